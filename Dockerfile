@@ -1,0 +1,23 @@
+# Any image with Python 3.11+ as python3, and its venv module, will do.
+ARG BASE_IMAGE=python:3.11-slim
+
+FROM ${BASE_IMAGE} AS build
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+RUN python3 -m venv /opt/dra-driver
+WORKDIR /src
+COPY requirements.txt ./
+RUN /opt/dra-driver/bin/pip install --only-binary :all: --requirement requirements.txt
+COPY . ./
+RUN /opt/dra-driver/bin/pip install --no-deps . \
+    && /opt/dra-driver/bin/pip check \
+    && /opt/dra-driver/bin/pip uninstall --yes setuptools pip
+
+FROM ${BASE_IMAGE}
+# The agent's root is read-only, so bytecode that is missing here is compiled at every start.
+# pip compiles what it installs, but slim images ship the standard library without any.
+RUN python3 -m compileall -q -x '/(site-packages|tests?)/' \
+    "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
+COPY --from=build /opt/dra-driver /opt/dra-driver
+ENV PATH=/opt/dra-driver/bin:$PATH PYTHONUNBUFFERED=1
+ENTRYPOINT ["dra-driver"]
+CMD ["run"]

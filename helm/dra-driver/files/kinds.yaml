@@ -1,0 +1,23 @@
+# What each device kind needs from the chart. A pool gets these only for the kinds that it has on.
+#   onByDefault    on without being named in the config
+#   hostPaths      mounted read-only under /host, by volume name
+#   rules          added to the agents' ClusterRole
+#   deviceClasses  by name, the attribute values that each selects
+hypervisor:
+  onByDefault: true
+  hostPaths:
+    dev: {path: /dev, type: Directory}
+    sys: {path: /sys, type: Directory}
+    cpuinfo: {path: /proc/cpuinfo, type: File}
+  deviceClasses:
+    dra.hypervisor: {kind: hypervisor}
+    kvm.dra.hypervisor: {kind: hypervisor, type: kvm}
+    mshv.dra.hypervisor: {kind: hypervisor, type: mshv}
+domain:
+  onByDefault: true
+  rules:
+    - apiGroups: [dra.hypervisor]
+      resources: [domains]
+      verbs: [get, list, watch]
+  deviceClasses:
+    domain.dra.hypervisor: {kind: domain}

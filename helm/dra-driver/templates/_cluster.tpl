@@ -1,0 +1,31 @@
+{{/*
+The version of resource.k8s.io to render, or "none".
+Offline, Helm claims every group version that it was built with, but lists no kinds. So kinds are
+what we ask for, and a list without DaemonSet did not come from a cluster.
+*/}}
+{{- define "dra-driver.resourceApiVersion" -}}
+{{- $version := .Values.resourceApiVersion -}}
+{{- if eq $version "auto" -}}
+  {{- $version = "none" -}}
+  {{- range list "v1beta1" "v1beta2" "v1" -}}
+    {{- if $.Capabilities.APIVersions.Has (printf "resource.k8s.io/%s/DeviceClass" .) -}}
+      {{- $version = . -}}
+    {{- end -}}
+  {{- end -}}
+  {{- $offline := not (.Capabilities.APIVersions.Has "apps/v1/DaemonSet") -}}
+  {{- if and $offline (eq $version "none") (semverCompare ">=1.34.0-0" .Capabilities.KubeVersion.Version) -}}
+    {{- $version = "v1" -}}
+  {{- end -}}
+{{- end -}}
+{{- $version -}}
+{{- end }}
+
+{{/*
+Not empty if the cluster has admission policies, as every cluster with DRA does. The right to write
+slices is granted only then, so that a later cluster upgrade can't leave it unguarded.
+*/}}
+{{- define "dra-driver.hasAdmissionPolicies" -}}
+{{- if or (ne (include "dra-driver.resourceApiVersion" .) "none") (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) -}}
+true
+{{- end -}}
+{{- end }}

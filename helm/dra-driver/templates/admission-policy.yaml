@@ -1,0 +1,47 @@
+{{- if and .Values.admissionPolicy.enabled (include "dra-driver.hasAdmissionPolicies" .) }}
+{{- $account := printf "%s-agent" (include "dra-driver.name" .) }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $account }}-own-slices
+  labels: {{- include "dra-driver.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: ["*"]
+        resources: [resourceslices]
+        operations: [CREATE, UPDATE, DELETE]
+  matchConditions:
+    - name: is-the-agent
+      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $account }}"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
+    # An update must neither take another's slice nor give one away, so both sides count.
+    - name: specs
+      expression: "[dyn(object), dyn(oldObject)].filter(slice, slice != null).map(slice, slice.spec)"
+  validations:
+    - expression: variables.node != ""
+      reason: Forbidden
+      message: "this token names no node: only the token of an agent's pod may write ResourceSlices"
+    - expression: >-
+        variables.specs.all(spec,
+        spec.?nodeName.orValue("") == variables.node && spec.pool.name == variables.node)
+      reason: Forbidden
+      messageExpression: >-
+        "the agent on " + variables.node + " may write only the ResourceSlices of its own node and pool"
+    - expression: variables.specs.all(spec, spec.driver == "dra.hypervisor")
+      reason: Forbidden
+      message: the agent may write only the ResourceSlices of driver dra.hypervisor
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $account }}-own-slices
+  labels: {{- include "dra-driver.labels" . | nindent 4 }}
+spec:
+  policyName: {{ $account }}-own-slices
+  validationActions: [Deny]
+{{- end }}

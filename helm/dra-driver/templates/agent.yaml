@@ -1,0 +1,139 @@
+{{- range include "dra-driver.pools" . | fromJsonArray }}
+{{- $kubeletDir := clean .kubeletDir }}
+{{- $hostPaths := dict }}
+{{- range .kinds }}
+  {{- $hostPaths = merge $hostPaths (.hostPaths | default dict) }}
+{{- end }}
+{{- $selector := include "dra-driver.selector" $ | fromYaml | merge (dict "app.kubernetes.io/component" "agent" "dra.hypervisor/pool" .name) }}
+{{- $config := merge (dict "apiVersion" "dra.hypervisor/v1alpha1" "kind" "DriverConfig") (.config | default dict) }}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ include "dra-driver.name" $ }}-{{ .name }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "dra-driver.labels" $ | fromYaml | merge (deepCopy $selector) | toYaml | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- toYaml $selector | nindent 6 }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  template:
+    metadata:
+      labels: {{- merge (deepCopy $selector) (.podLabels | default dict) | toYaml | nindent 8 }}
+      {{- /*
+      The config is part of the pod. A ConfigMap would change on every node at once, and an agent
+      that restarted ahead of the roll-out would pick up a config that has not been tried yet.
+      */}}
+      annotations: {{- merge (dict "dra.hypervisor/config" (toYaml $config)) (.podAnnotations | default dict) | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "dra-driver.name" $ }}-agent
+      enableServiceLinks: false
+      {{- with .priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      {{- with $.Values.image.pullSecrets }}
+      imagePullSecrets: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .nodeSelector }}
+      nodeSelector: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .nodeSelectorTerms }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms: {{- toYaml . | nindent 14 }}
+      {{- end }}
+      {{- with .tolerations }}
+      tolerations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      containers:
+        - name: agent
+          image: {{ include "dra-driver.image" $ | quote }}
+          imagePullPolicy: {{ $.Values.image.pullPolicy }}
+          args:
+            - run
+            - --config=/etc/dra-driver/config.yaml
+            - --host-root=/host
+            - {{ printf "--kubelet-dir=%s" $kubeletDir | quote }}
+            - {{ printf "--device-plugin-dir=%s" (clean .devicePluginDir) | quote }}
+            - --cdi-dir=/var/run/cdi
+            - --http-address=:{{ .httpPort }}
+            - --log-format={{ .logFormat }}
+            - --log-level={{ .logLevel }}
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            {{- range $name, $value := .env }}
+            - name: {{ quote $name }}
+              value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: {{ .httpPort }}}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 120
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 3
+            timeoutSeconds: 3
+          {{- with .resources }}
+          resources: {{- toYaml . | nindent 12 }}
+          {{- end }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            # Root owns the kubelet's directories, so no capability is needed to write there.
+            runAsUser: 0
+            runAsGroup: 0
+            readOnlyRootFilesystem: true
+            {{- if .privileged }}
+            privileged: true
+            {{- else }}
+            privileged: false
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+            {{- end }}
+            {{- with .seLinuxOptions }}
+            seLinuxOptions: {{- toYaml . | nindent 14 }}
+            {{- end }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/dra-driver, readOnly: true}
+            - {name: state, mountPath: {{ printf "%s/plugins/dra.hypervisor" $kubeletDir | quote }}}
+            - {name: registration, mountPath: {{ printf "%s/plugins_registry" $kubeletDir | quote }}}
+            - {name: pod-resources, mountPath: {{ printf "%s/pod-resources" $kubeletDir | quote }}, readOnly: true}
+            - {name: device-plugins, mountPath: {{ clean .devicePluginDir | quote }}}
+            - {name: cdi, mountPath: /var/run/cdi}
+            {{- range $name, $source := $hostPaths }}
+            - {name: host-{{ $name }}, mountPath: /host{{ $source.path }}, readOnly: true}
+            {{- end }}
+      volumes:
+        - name: config
+          downwardAPI:
+            items:
+              - path: config.yaml
+                fieldRef: {fieldPath: "metadata.annotations['dra.hypervisor/config']"}
+        - name: state
+          hostPath: {path: {{ printf "%s/plugins/dra.hypervisor" $kubeletDir | quote }}, type: DirectoryOrCreate}
+        # The kubelet makes the next three, so a wrong directory stops the pod with an event that names it.
+        - name: registration
+          hostPath: {path: {{ printf "%s/plugins_registry" $kubeletDir | quote }}, type: Directory}
+        - name: pod-resources
+          hostPath: {path: {{ printf "%s/pod-resources" $kubeletDir | quote }}, type: Directory}
+        - name: device-plugins
+          hostPath: {path: {{ clean .devicePluginDir | quote }}, type: Directory}
+        - name: cdi
+          hostPath: {path: {{ clean .cdiDir | quote }}, type: DirectoryOrCreate}
+        {{- range $name, $source := $hostPaths }}
+        - name: host-{{ $name }}
+          hostPath: {{ toJson $source }}
+        {{- end }}
+{{- end }}

@@ -1,0 +1,64 @@
+image:
+  repository: dra-driver
+  # Empty: the chart's appVersion.
+  tag: ""
+  # sha256:... Beats the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The version of resource.k8s.io to write DeviceClasses in: auto, v1, v1beta2, v1beta1, or none on a
+# cluster without DRA. auto asks the cluster. Offline, it means v1 from Kubernetes 1.34 and none before.
+resourceApiVersion: auto
+
+# Keeps each agent to the ResourceSlices of its own node. Left out before Kubernetes 1.30.
+admissionPolicy:
+  enabled: true
+
+# The agent on every node. A pool may override any of these.
+agent:
+  # The agent's config file, without apiVersion and kind. For example:
+  #   kinds: {hypervisor: {classicCount: 500}, domain: {enabled: false}}
+  config: {}
+  # Variables, such as Hyperlight's DEVICE_COUNT, DEVICE_UID and DEVICE_GID. They beat the file.
+  env: {}
+  # Lets the agent open the hypervisor to probe it. Pods get the device either way.
+  privileged: false
+  # Where SELinux is enforced, a confined container can't use the kubelet's sockets: set {type: spc_t}.
+  seLinuxOptions: {}
+
+  # The kubelet's --root-dir.
+  kubeletDir: /var/lib/kubelet
+  # Where the kubelet's classic socket is. It does not move with --root-dir.
+  devicePluginDir: /var/lib/kubelet/device-plugins
+  # A directory in which the container runtime looks for CDI specs.
+  cdiDir: /var/run/cdi
+
+  logFormat: text
+  logLevel: info
+  httpPort: 8080
+
+  nodeSelector:
+    kubernetes.io/os: linux
+  # Required node affinity, as in a pod spec: a node must match one of the terms.
+  nodeSelectorTerms: []
+  tolerations:
+    - operator: Exists
+  priorityClassName: system-node-critical
+  podLabels: {}
+  podAnnotations: {}
+  resources:
+    requests:
+      cpu: 10m
+      memory: 64Mi
+    limits:
+      memory: 256Mi
+
+# Groups of nodes with settings of their own. Each takes a name and any key of `agent`; maps are merged
+# with those above and lists replace them. A node belongs to the first pool whose nodeSelector it
+# matches, and one that matches none gets no agent. With no pools, every node gets the agent above.
+#   - name: dense
+#     nodeSelector: {example.com/pool: dense}
+#     config: {kinds: {hypervisor: {slots: 250}}}
+#   - name: default
+pools: []

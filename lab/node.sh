@@ -159,7 +159,7 @@ YAML
 }
 
 _restart_kubelet() { # NODE
-  _stop "$1/kubelet"
+  [ ! -f "$LAB/$1/kubelet.pid" ] || _stop "$1/kubelet"
   start_kubelet "$1"
 }
 

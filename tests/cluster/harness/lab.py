@@ -1,0 +1,114 @@
+"""The lab, and what only it gives a test: a shell on a node, and power over its programs."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from .cluster import DRIVER, Cluster
+from .commands import REPOSITORY, run
+
+SCRIPT = REPOSITORY / "lab" / "lab"
+IMAGE = "dra-driver:lab"
+MOVED_KUBELET_DIR = "/var/lib/k0s/kubelet"
+KUBELET_DIRS = {
+    "node-1": "/var/lib/kubelet",
+    "node-2": "/var/lib/kubelet",
+    "node-3": MOVED_KUBELET_DIR,
+}
+
+
+class Lab:
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self._env = {**os.environ, "LAB": str(directory / "lab")}
+        self.cluster = Cluster(directory / "lab" / "kubeconfig", self._env, [SCRIPT, "control"])
+        self.nodes = {name: Node(self, name, root) for name, root in KUBELET_DIRS.items()}
+
+    def run(self, *args: str | Path) -> str:
+        return run([SCRIPT, *args], self._env, timeout=900)
+
+    def up(self) -> None:
+        self.run("install")
+        roots = [arg for item in KUBELET_DIRS.items() for arg in ("--root-dir", "=".join(item))]
+        with ThreadPoolExecutor() as pool:
+            archives = pool.submit(self._build_images)
+            self.run("up", str(len(self.nodes)), *roots)
+        self.run("load", *archives.result())
+        for archive in archives.result():
+            archive.unlink()
+
+    def _build_images(self) -> list[Path]:
+        archives = {name: self._directory / f"{name}.tar" for name in ("base-image", "image")}
+        for command, archive in archives.items():
+            self.run(command, archive)
+        return list(archives.values())
+
+    def down(self) -> None:
+        self.run("down")
+
+    @contextmanager
+    def api_stopped(self) -> Iterator[None]:
+        self.run("stop-api")
+        try:
+            yield
+        finally:
+            self.run("start-api")
+
+
+@dataclass(frozen=True)
+class Node:
+    lab: Lab
+    name: str
+    kubelet_dir: str
+
+    @property
+    def state_dir(self) -> str:
+        return f"{self.kubelet_dir}/plugins/{DRIVER}"
+
+    def sh(self, script: str) -> str:
+        """Run as root on the node. Only its /dev, /run, /etc, /var/lib and /var/log are its own."""
+        return self.lab.run("on", self.name, "sh", "-ec", script).strip()
+
+    def traces_of(self, uid: str) -> list[str]:
+        """The driver's files and directories that have `uid` in their path or their content."""
+        roots = f"{self.state_dir} /run/cdi"
+        named = self.sh(f"find {roots} -path '*{uid}*'")
+        mentioned = self.sh(f"grep -rlsF -D skip {uid} {roots} || true")
+        return sorted({*named.split(), *mentioned.split()})
+
+    def restart_kubelet(self) -> None:
+        self.lab.run("restart-kubelet", self.name)
+
+    @contextmanager
+    def kubelet_stopped(self) -> Iterator[None]:
+        self.lab.run("stop-kubelet", self.name)
+        try:
+            yield
+        finally:
+            self.restart_kubelet()
+
+    def kubelet_log(self) -> str:
+        return self.sh(f'cat "$LAB/{self.name}/kubelet.log"')
+
+    def reboot(self) -> None:
+        self.lab.run("reboot", self.name)
+
+    @contextmanager
+    def cdi_off(self) -> Iterator[None]:
+        self.lab.run("cdi", self.name, "off")
+        try:
+            yield
+        finally:
+            self.lab.run("cdi", self.name, "on")
+
+    @contextmanager
+    def without_device(self, path: str) -> Iterator[None]:
+        assert path.startswith("/dev/")
+        self.sh(f"mv {path} /dev/.unplugged")
+        try:
+            yield
+        finally:
+            self.sh(f"mv /dev/.unplugged {path}")

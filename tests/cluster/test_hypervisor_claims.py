@@ -1,5 +1,6 @@
 """The hypervisor through DRA."""
 
+import json
 import platform
 from pathlib import Path
 
@@ -129,4 +130,5 @@ def test_the_mshv_class_does_not_give_kvm(namespace: Namespace) -> None:
 def test_the_shipped_device_classes_are_the_installed_ones(cluster: Cluster) -> None:
     for device_class in shipped("deviceclasses.yaml"):
         installed = cluster.get("deviceclass", device_class["metadata"]["name"])
-        assert installed["spec"] == device_class["spec"]
+        applied = cluster.send("apply", device_class, "--dry-run=server", "--output=json")
+        assert json.loads(applied)["spec"] == installed["spec"]

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+K8S ?= 1.34.3
+WIRE ?= dra_driver/kubelet/wire
+WITH_LAB = K8S=$(K8S) lab/lab install && PATH="$$(K8S=$(K8S) lab/lab path):$$PATH"
+
+.PHONY: demo test lint contract-test chart-test cluster-test protos
+
+demo: .venv/run ## The whole job on this machine: no cluster, no root
+	@$(BIN)/dra-driver demo
+
+test: .venv/dev ## Unit tests: no cluster, no root
+	$(BIN)/pytest -q -n 3 --timeout 120 tests/unit
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+contract-test: .venv/dev ## Against a real etcd and kube-apiserver on loopback
+	$(WITH_LAB) $(BIN)/pytest -q --timeout 300 tests/contract
+
+chart-test: .venv/dev
+	$(WITH_LAB) sh -c 'helm lint --strict helm/dra-driver && $(BIN)/pytest -q tests/chart'
+
+cluster-test: .venv/dev ## On a real cluster: see docs/lab.md
+	K8S=$(K8S) $(BIN)/pytest -q tests/cluster
+
+protos: .venv/dev
+	$(BIN)/python -m grpc_tools.protoc -Iprotos --python_out=$(WIRE) --pyi_out=$(WIRE) protos/*.proto
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/run: requirements.txt pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -r requirements.txt -e .
+	@touch $@
+
+.venv/dev: requirements-dev.txt .venv/run
+	$(BIN)/pip install -q -r requirements-dev.txt
+	@touch $@

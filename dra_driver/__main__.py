@@ -1,0 +1,3 @@
+from dra_driver.cli import main
+
+main()

@@ -1,0 +1,124 @@
+"""The node agent: which parts run, and when."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from dra_driver.agent.driver import Cluster, Driver
+from dra_driver.agent.probes import Check
+from dra_driver.cluster.api import Api
+from dra_driver.cluster.dra_support import DraSupport
+from dra_driver.cluster.own_node import OwnNode
+from dra_driver.concurrency.signals import Signal, ticks
+from dra_driver.concurrency.tasks import Loop, Tasks
+from dra_driver.config.loading import Config
+from dra_driver.domains.directories import DomainDirectories
+from dra_driver.domains.held import HeldDomains
+from dra_driver.inventory.inventory import Inventory
+from dra_driver.kinds.interface import Node
+from dra_driver.kubelet.classic import ClassicPlugin, ClassicShim
+from dra_driver.model.errors import DriverError
+from dra_driver.model.host import Host
+from dra_driver.model.names import DRIVER
+from dra_driver.storage.leadership import Instance
+from dra_driver.storage.state import DriverState
+
+log = logging.getLogger(__name__)
+
+_BETWEEN_CLEANUPS = 1.0  # many deletions at once prompt one cleanup
+
+
+class Agent:
+    def __init__(
+        self, config: Config, environ: Mapping[str, str], api: Api | None, instance: Instance
+    ) -> None:
+        self._fixed = fixed = config.agent
+        self._environ, self._instance = environ, instance
+        self._cluster = api and Cluster(api, OwnNode(api, fixed.node_name), DraSupport(api))
+        directories = DomainDirectories(DriverState(fixed.kubelet_dir))
+        self._domains = HeldDomains(api, directories, lambda: instance.leads)
+        self._inventory = Inventory(self._node)
+        self._classic = ClassicShim(
+            self._inventory, fixed.classic_dir, fixed.cdi_dir, instance.number
+        )
+        self._drivers: dict[str, Driver] = {}
+        self._reconfigured, self._cleanup_due = Signal(), Signal()
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        self._cleanup_interval = config.agent.cleanup_interval
+        self._inventory.configure(config.kinds, config.agent.rescan_interval)
+        # A driver stays once started, since its claims must still be unprepared.
+        for name in sorted({DRIVER, *self._inventory.drivers} - self._drivers.keys()):
+            if self._cluster:
+                parts = self._fixed, self._cluster, self._inventory, self._instance
+                self._drivers[name] = Driver(name, *parts)
+        self._reconfigured.notify()
+
+    async def run(self) -> None:
+        async with Tasks() as tasks:
+            async for _ in ticks(self._instance.changes, self._reconfigured):
+                await tasks.keep_only(self._loops())
+
+    def checks(self) -> list[Check]:
+        """A node with no hardware is ready: it must not hold up a roll-out."""
+        inventory = self._inventory
+        return [
+            *(Check(key, "not scanned yet", ok=False) for key in inventory.unscanned),
+            *(Check(f.key, f.offer.note or "scanned", f.offer.ready) for f in inventory.findings),
+            *(driver.check() for driver in self._drivers.values()),
+            *(_classic_check(plugin) for plugin in self._classic.plugins.values()),
+        ]
+
+    def _loops(self) -> dict[str, Loop]:
+        rescans, cleanups = self._inventory.rescans, self._cleanup_due
+        loops: dict[str, Loop] = {
+            "scan for devices": self._inventory.run,
+            "take the lead on this node": self._instance.seek_leadership,
+            "keep the cleanup interval": self._time_cleanups,
+        }
+        if self._instance.leads:
+            loops["serve classic resources"] = partial(self._classic.run, rescans)
+        if self._cluster:
+            loops["find the cluster's DRA version"] = partial(self._cluster.dra.run, rescans)
+            loops["watch this Node"] = self._cluster.node.run
+            loops["follow domains"] = self._domains.run
+            loops |= {f"run {name}": partial(d.run, cleanups) for name, d in self._drivers.items()}
+        if self._cluster and self._instance.leads:
+            loops["clean up"] = self._clean_up
+        return loops
+
+    async def _time_cleanups(self) -> None:
+        async for _ in ticks(self._reconfigured, every=lambda: self._cleanup_interval):
+            self._cleanup_due.notify()
+
+    async def _clean_up(self) -> None:
+        """Claims go first, since an orphan may be the last thing that holds a domain."""
+        async for _ in ticks(self._cleanup_due, self._domains.deletions):
+            sweeps = [driver.cleanup.sweep for driver in self._drivers.values()]
+            for sweep in (*sweeps, self._domains.clean):
+                try:
+                    await sweep()
+                except (DriverError, OSError) as doubt:
+                    log.warning("cleanup will try again later: %s", doubt)
+            await asyncio.sleep(min(_BETWEEN_CLEANUPS, self._cleanup_interval))
+
+    def _node(self, driver: str, rescan: Callable[[], None]) -> Node:
+        return Node(
+            name=self._fixed.node_name,
+            host=Host(self._fixed.host_root),
+            environ=self._environ,
+            state=DriverState(self._fixed.kubelet_dir, driver),
+            domains=self._domains,
+            api=self._cluster.api if self._cluster else None,
+            own=self._cluster.node if self._cluster else None,
+            rescan=rescan,
+        )
+
+
+def _classic_check(plugin: ClassicPlugin) -> Check:
+    if plugin.standing_by:
+        return Check(plugin.name, "standing by while another plugin serves it")
+    detail = "registered" if plugin.registered else "not registered with the kubelet"
+    return Check(plugin.name, detail, plugin.registered)

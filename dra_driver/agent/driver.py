@@ -1,0 +1,129 @@
+"""The DRA route for one driver name: its plugin, its slices and the upkeep of its claims."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+
+from dra_driver.agent.probes import Check
+from dra_driver.claims.cleanup import Cleanup
+from dra_driver.claims.plan import Plan, Planner
+from dra_driver.claims.prepare import Preparer
+from dra_driver.claims.store import ClaimStore
+from dra_driver.claims.unprepare import Unpreparer
+from dra_driver.cluster.api import Api
+from dra_driver.cluster.dra_support import DraSupport
+from dra_driver.cluster.own_node import OwnNode
+from dra_driver.cluster.publisher import Publisher
+from dra_driver.concurrency.signals import Signal, ticks, until
+from dra_driver.concurrency.tasks import Loop, Tasks
+from dra_driver.concurrency.threads import on_disk
+from dra_driver.config.schema import DriverConfig
+from dra_driver.inventory.inventory import Inventory
+from dra_driver.kubelet.dra import DraService
+from dra_driver.kubelet.health import HealthService
+from dra_driver.kubelet.pod_resources import PodResources
+from dra_driver.kubelet.registration import DraPlugin
+from dra_driver.model.claims import Claim
+from dra_driver.model.errors import describe
+from dra_driver.storage.leadership import Instance
+from dra_driver.storage.state import DriverState
+
+log = logging.getLogger(__name__)
+
+_FIRST_SCANS = 1.0  # how long the first publication waits for a slow kind
+
+
+@dataclass(frozen=True)
+class Cluster:
+    api: Api
+    node: OwnNode
+    dra: DraSupport
+
+
+class Driver:
+    def __init__(
+        self,
+        name: str,
+        config: DriverConfig,
+        cluster: Cluster,
+        inventory: Inventory,
+        instance: Instance,
+    ) -> None:
+        self.name = name
+        self._cluster, self._inventory, self._instance = cluster, inventory, instance
+        api, kubelet_dir = cluster.api, config.kubelet_dir
+        self._planner = planner = Planner(name, config.node_name)
+        self._store = store = ClaimStore(DriverState(kubelet_dir, name), config.cdi_dir, name)
+        unpreparer = Unpreparer(name, store, inventory)
+        in_use = PodResources(kubelet_dir).cdi_ids_in_use
+        self.cleanup = Cleanup(api, planner, store, unpreparer, in_use)
+        preparer = Preparer(api, inventory, planner, store, unpreparer, self.cleanup)
+        self._publisher = Publisher(
+            api, cluster.node, name, lambda: inventory.catalog.published(name)
+        )
+        changes = inventory.changes, self._publisher.changes
+        health = HealthService(config.node_name, self._problems, changes)
+        claims = DraService(preparer, unpreparer)
+        self._plugin = DraPlugin(kubelet_dir, name, instance, claims, health)
+
+    async def run(self, recheck: Signal) -> None:
+        async with Tasks() as tasks:
+            wakers = self._instance.changes, self._plugin.changes, self._cluster.dra.changes
+            async for _ in ticks(*wakers):
+                loops: dict[str, Loop] = {}
+                if self._cluster.dra.likely:
+                    loops[f"serve {self.name}"] = self._plugin.run
+                if self._instance.leads:
+                    loops[f"rebuild the claims of {self.name}"] = lambda: self._rebuild(recheck)
+                if self._instance.leads and self._plugin.registered:
+                    loops[f"publish the slices of {self.name}"] = self._publish
+                await tasks.keep_only(loops)
+
+    def check(self) -> Check:
+        plugin, problem = self._plugin, self._publisher.problem
+        if self._cluster.dra.absent:
+            return Check(self.name, "the cluster has no DRA")
+        if plugin.kubelet_lacks_dra:
+            return Check(self.name, "this node's kubelet has no DRA")
+        if not plugin.registered:
+            reason = plugin.refusal or "is it running, and is --kubelet-dir its root?"
+            return Check(self.name, f"the kubelet has not registered it: {reason}", ok=False)
+        if not self._instance.leads:
+            return Check(self.name, "registered; another agent publishes")
+        return Check(self.name, problem or "registered and published", ok=problem is None)
+
+    async def _publish(self) -> None:
+        # Without this wait, a restart would take devices out of the slices and put them back.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_FIRST_SCANS):
+                await until(lambda: not self._inventory.unscanned, self._inventory.changes)
+        await self._publisher.run(self._inventory.changes)
+
+    async def _rebuild(self, recheck: Signal) -> None:
+        async for _ in ticks(self._inventory.changes, recheck):
+            uids = await on_disk(self._store.claim_uids)
+            for uid in uids | self._store.allocated.keys():
+                try:
+                    await on_disk(self._store.rebuild, uid, self._plan)
+                except Exception as error:
+                    if not self._inventory.unscanned:
+                        log.warning("can't rebuild claim %s: %s", uid, describe(error))
+
+    def _plan(self, claim: Claim) -> Plan:
+        return self._planner.plan(claim, self._inventory.catalog)
+
+    def _problems(self) -> dict[str, str | None]:
+        """For each published name, and each allocated one: that may be in the other form."""
+        catalog, form = self._inventory.catalog, self._publisher.form
+        problems = {
+            name: device.problem
+            for device in catalog.published(self.name)
+            for name in form.names(device)
+        }
+        for name in {name for names in [*self._store.allocated.values()] for name in names}:
+            if entry := catalog.find(self.name, name):
+                problems[name] = entry.device.problem
+            elif not self._inventory.unscanned:
+                problems[name] = "the device is gone"
+        return problems

@@ -1,0 +1,94 @@
+"""The agent as a process: start, SIGHUP and SIGTERM."""
+
+import asyncio
+import logging
+import os
+import signal
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
+
+from pydantic.alias_generators import to_camel
+
+from dra_driver.agent.agent import Agent
+from dra_driver.agent.probes import serving_probes
+from dra_driver.cluster.api import Api
+from dra_driver.cluster.credentials import credential_source
+from dra_driver.cluster.transport import Transport
+from dra_driver.concurrency.tasks import running
+from dra_driver.config.loading import Config
+from dra_driver.config.logs import configure_logs
+from dra_driver.config.schema import FIXED_AT_START
+from dra_driver.kubelet.registration import socket_paths
+from dra_driver.kubelet.sockets import check_length
+from dra_driver.model.errors import DriverError, InputError
+from dra_driver.storage.leadership import Instance
+from dra_driver.storage.state import DriverState
+
+log = logging.getLogger(__name__)
+
+_DISK_THREADS = 8
+
+
+def run_agent(load: Callable[[], Config], environ: Mapping[str, str]) -> None:
+    """Returns after SIGTERM or SIGINT. Prepared claims stay as they are, for the next agent."""
+    config = load()
+    configure_logs(config.agent.log_format, config.agent.log_level)
+    os.umask(0o022)  # containers of any user read the files that we mount
+    asyncio.run(_serve(config, load, environ))
+
+
+async def _serve(config: Config, load: Callable[[], Config], environ: Mapping[str, str]) -> None:
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    loop.set_default_executor(ThreadPoolExecutor(_DISK_THREADS))
+    async with AsyncExitStack() as stack:
+        api = None
+        if source := credential_source(config.agent.kubeconfig, environ):
+            source()  # a kubeconfig that can't be used is bad configuration
+            transport = Transport(source)
+            stack.push_async_callback(transport.close)
+            api = Api(transport)
+        else:
+            log.warning("no kubeconfig and no service account: serving classic resources only")
+        instance = _claim_instance(config, with_dra=api is not None)
+        stack.callback(instance.close)
+        agent = Agent(config, environ, api, instance)
+        loop.add_signal_handler(signal.SIGHUP, _reload, agent, config, load)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, stop.set)
+        await stack.enter_async_context(serving_probes(config.agent.http_address, agent.checks))
+        log.info("starting on node %s with %s", config.agent.node_name, ", ".join(config.kinds))
+        async with running("run the agent", agent.run):
+            await stop.wait()
+    log.info("stopped")
+
+
+def _claim_instance(config: Config, *, with_dra: bool) -> Instance:
+    kubelet_dir = config.agent.kubelet_dir
+    try:
+        for driver in {one.kind.driver for one in config.kinds.values() if with_dra}:
+            for path in socket_paths(kubelet_dir, driver, 0):
+                check_length(path)
+    except DriverError as error:
+        raise InputError([str(error)]) from None
+    try:
+        return Instance(DriverState(kubelet_dir).locks)
+    except OSError as error:
+        raise DriverError(
+            f"can't keep state in {error.filename} ({error.strerror}): "
+            "run as root, or name a writable --kubelet-dir"
+        ) from None
+
+
+def _reload(agent: Agent, first: Config, load: Callable[[], Config]) -> None:
+    try:
+        config = load()
+    except InputError as error:
+        log.error("keeping the old config, because the new one is bad: %s", error)
+        return
+    configure_logs(config.agent.log_format, config.agent.log_level)
+    for name in FIXED_AT_START:
+        if getattr(config.agent, name) != getattr(first.agent, name):
+            log.warning("%s changes only at a restart", to_camel(name))
+    agent.configure(config)
+    log.info("reloaded the config, with %s", ", ".join(config.kinds))

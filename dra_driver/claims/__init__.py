@@ -1,0 +1,1 @@
+"""Prepare and Unprepare: records, CDI specs and cleanup."""

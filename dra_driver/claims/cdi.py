@@ -1,0 +1,97 @@
+"""Edits as CDI specs."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from dra_driver.model.edits import DeviceNode, Edits, Hook, Mount
+from dra_driver.model.names import Json, is_uid
+from dra_driver.storage import files
+
+
+def write_spec(path: Path, kind: str, devices: Mapping[str, Edits]) -> None:
+    """There are no spec-wide edits, because a container may take just one of the devices."""
+    spec = {
+        "cdiVersion": _lowest_version(kind, devices),
+        "kind": kind,
+        "devices": [{"name": name, "containerEdits": _edits(one)} for name, one in devices.items()],
+    }
+    files.replace(path, files.as_json(spec))
+
+
+def _lowest_version(kind: str, devices: Mapping[str, Edits]) -> str:
+    """A runtime voids a spec whose version is newer than it knows."""
+    if "." in kind.partition("/")[2]:
+        return "0.6.0"
+    moved = any(node.host_path for edits in devices.values() for node in edits.nodes)
+    return "0.5.0" if moved or any(name[0].isdigit() for name in devices) else "0.3.0"
+
+
+def _without_blanks(fields: Json) -> Json:
+    return {key: value for key, value in fields.items() if value not in (None, [])}
+
+
+def _edits(edits: Edits) -> Json:
+    rendered = {
+        "env": [f"{name}={value}" for name, value in edits.env.items()],
+        "deviceNodes": [_node(node) for node in edits.nodes],
+        "mounts": [_mount(mount) for mount in edits.mounts],
+        "hooks": [_hook(hook) for hook in edits.hooks],
+    }
+    # One device with no edits would void the whole file.
+    return _without_blanks(rendered) or {"env": ["DRA_DEVICE_WITHOUT_EDITS=1"]}
+
+
+def _node(node: DeviceNode) -> Json:
+    fields: Json = {
+        "path": node.path,
+        "hostPath": node.host_path,
+        "permissions": node.permissions,
+        "fileMode": node.mode,
+        "uid": node.uid,
+        "gid": node.gid,
+    }
+    if node.numbers:
+        fields |= {"type": "c", "major": node.numbers[0], "minor": node.numbers[1]}
+    return _without_blanks(fields)
+
+
+def _mount(mount: Mount) -> Json:
+    paths = {"hostPath": mount.host_path, "containerPath": mount.container_path}
+    return {**paths, "options": list(mount.options)}
+
+
+def _hook(hook: Hook) -> Json:
+    fields = {"hookName": hook.name, "path": hook.path, "args": [*hook.args], "env": [*hook.env]}
+    return _without_blanks(fields)
+
+
+class ClaimSpecs:
+    """One spec for each claim, with one CDI device for each allocation result."""
+
+    def __init__(self, cdi_dir: Path, driver: str) -> None:
+        self._directory, self._kind, self._prefix = cdi_dir, f"{driver}/claim", f"{driver}-claim-"
+
+    def device_id(self, claim_uid: str, position: int) -> str:
+        return f"{self._kind}={self._name(claim_uid, position)}"
+
+    def write(self, claim_uid: str, edits: Mapping[int, Edits]) -> None:
+        devices = {self._name(claim_uid, position): edits[position] for position in sorted(edits)}
+        write_spec(self._path(claim_uid), self._kind, devices)
+
+    def remove(self, claim_uid: str) -> None:
+        path = self._path(claim_uid)
+        path.unlink(missing_ok=True)
+        path.with_name(path.name + files.TEMPORARY).unlink(missing_ok=True)
+
+    def claim_uids(self) -> set[str]:
+        """The claims that have a spec of ours, whole or half written."""
+        names = (name.removesuffix(files.TEMPORARY) for name in files.names_in(self._directory))
+        ours = (name for name in names if name.startswith(self._prefix) and name.endswith(".json"))
+        return set(filter(is_uid, (name[len(self._prefix) : -len(".json")] for name in ours)))
+
+    def _path(self, claim_uid: str) -> Path:
+        return self._directory / f"{self._prefix}{claim_uid}.json"
+
+    @staticmethod
+    def _name(claim_uid: str, position: int) -> str:
+        return f"claim-{claim_uid}-{position}"

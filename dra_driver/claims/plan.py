@@ -1,0 +1,138 @@
+"""From a claim to the grants that its kinds will be given. This validates, and touches nothing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from dra_driver.inventory.catalog import Catalog, Entry
+from dra_driver.kinds.interface import Grant, Kind, State
+from dra_driver.model.claims import Claim, OpaqueConfig, Result
+from dra_driver.model.edits import Edits, merged
+from dra_driver.model.errors import ClaimError, InputError, quoted
+from dra_driver.parsing.schema import Schema, suggestion, validate
+
+
+@dataclass(frozen=True)
+class Step:
+    """One kind's part of one request."""
+
+    request: str
+    entries: Mapping[int, Entry]  # by position among the claim's results
+    claim: Claim
+    parameters: tuple[Schema, ...]
+
+    @property
+    def _first(self) -> Entry:
+        return next(iter(self.entries.values()))
+
+    @property
+    def kind(self) -> Kind:
+        return self._first.kind
+
+    @property
+    def kind_key(self) -> str:
+        return self._first.key
+
+    @property
+    def name(self) -> str:
+        return f"{self.request} {self.kind_key}"
+
+    def grant(self, states: Mapping[str, State]) -> Grant:
+        devices = tuple(entry.device for entry in self.entries.values())
+        return Grant(devices, self.claim, self.parameters, states.get(self.name, {}))
+
+    def edits(self, grant: Grant) -> dict[int, Edits]:
+        whole = Edits(env=self.kind.variables(grant))
+        return {
+            position: merged([self.kind.edits(entry.device, grant), whole])
+            for position, entry in self.entries.items()
+        }
+
+
+@dataclass(frozen=True)
+class Plan:
+    claim: Claim
+    steps: tuple[Step, ...]
+
+    @property
+    def exclusive(self) -> list[str]:
+        """The devices that this claim must hold alone."""
+        return [entry.device.name for entry in self._ordinary() if not entry.device.shared]
+
+    @property
+    def objection(self) -> str | None:
+        """Why a claim that is not yet prepared can't be. Admin access may look at anything."""
+        for entry in self._ordinary():
+            if entry.device.problem:
+                return f"device {entry.device.name} is unhealthy: {entry.device.problem}"
+            if not entry.published:
+                return (
+                    f"device {entry.device.name} is no longer offered to claims on this node: "
+                    "delete the pod so that it is scheduled again"
+                )
+        return None
+
+    def _ordinary(self) -> list[Entry]:
+        return [
+            entry
+            for step in self.steps
+            for position, entry in step.entries.items()
+            if not self.claim.results[position].admin_access
+        ]
+
+
+@dataclass(frozen=True)
+class Planner:
+    driver: str
+    pool: str
+
+    def plan(self, claim: Claim, catalog: Catalog) -> Plan:
+        groups: dict[tuple[str, str], dict[int, Entry]] = {}
+        for position, result in enumerate(claim.results):
+            entry = self._find(result, catalog)
+            groups.setdefault((result.request, entry.key), {})[position] = entry
+        steps = [Step(request, entries, claim, ()) for (request, _), entries in groups.items()]
+        configs = [(config, _parse(config, catalog.kinds(self.driver))) for config in claim.configs]
+        for config, parameters in configs:
+            _check_fit(config, parameters, steps)
+        return Plan(claim, tuple(_configured(step, configs) for step in steps))
+
+    def _find(self, result: Result, catalog: Catalog) -> Entry:
+        if result.pool != self.pool:
+            raise ClaimError(
+                f"device {quoted(result.device)} is in pool {quoted(result.pool)}, not on this "
+                f'node "{self.pool}": let the scheduler place the pod'
+            )
+        if entry := catalog.find(self.driver, result.device):
+            return entry
+        raise ClaimError(
+            f'device {quoted(result.device)} is not on node "{self.pool}": '
+            "see the agent's log for why, or delete the pod so that it is scheduled again"
+        )
+
+
+def _parse(config: OpaqueConfig, kinds: Mapping[str, Kind]) -> Schema:
+    schemas = {
+        schema.__name__: schema for kind in kinds.values() for schema in kind.parameter_schemas
+    }
+    name = config.parameters.get("kind")
+    if not isinstance(name, str) or name not in schemas:
+        hint = suggestion(str(name), schemas)
+        raise ClaimError(f"bad opaque parameters: kind {quoted(name)} is unknown: {hint}")
+    try:
+        return validate(schemas[name], config.parameters)
+    except InputError as error:
+        raise ClaimError(f"bad opaque parameters in {name}: {error}") from None
+
+
+def _check_fit(config: OpaqueConfig, parameters: Schema, steps: list[Step]) -> None:
+    named = [step for step in steps if config.names(step.request)]
+    if named and not any(type(parameters) in step.kind.parameter_schemas for step in named):
+        raise ClaimError(
+            f"{type(parameters).__name__} does not apply to request {quoted(named[0].request)}, "
+            f"which got a {named[0].kind_key} device: correct the config's `requests`"
+        )
+
+
+def _configured(step: Step, configs: list[tuple[OpaqueConfig, Schema]]) -> Step:
+    applying = (parameters for config, parameters in configs if config.applies_to(step.request))
+    return replace(step, parameters=tuple(applying))

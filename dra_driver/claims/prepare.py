@@ -1,0 +1,125 @@
+"""Prepare: validate, record the intent, act, record the result."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+
+from dra_driver.claims.cleanup import Cleanup
+from dra_driver.claims.plan import Plan, Planner
+from dra_driver.claims.records import Record
+from dra_driver.claims.store import ClaimStore, InTheWayError, Sighting
+from dra_driver.claims.unprepare import Preparation, Unpreparer
+from dra_driver.cluster.api import Api, patiently
+from dra_driver.cluster.claims import claim_of
+from dra_driver.cluster.resources import CLAIMS
+from dra_driver.concurrency.signals import until
+from dra_driver.concurrency.tasks import waited_for, waiting_for
+from dra_driver.concurrency.threads import on_disk
+from dra_driver.inventory.inventory import Inventory
+from dra_driver.model.claims import Claim, ObjectRef, Result
+from dra_driver.model.errors import ClaimError, quoted
+from dra_driver.model.names import is_dns_label, is_object_name, is_uid
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class PreparedDevice:
+    result: Result
+    cdi_id: str
+
+
+@dataclass(frozen=True)
+class Preparer:
+    api: Api
+    inventory: Inventory
+    planner: Planner
+    store: ClaimStore
+    unpreparer: Unpreparer
+    cleanup: Cleanup
+
+    async def prepare(self, ref: ObjectRef, seconds: float) -> list[PreparedDevice]:
+        """Idempotent, and safe beside any other call, in this agent or another.
+
+        A refusal leaves nothing behind. Running out of time keeps the intent and what was done
+        for it, because the kubelet will either ask again or unprepare.
+        """
+        deadline = asyncio.timeout(seconds)
+        preparation = Preparation(deadline)
+        try:
+            with self.unpreparer.may_interrupt(ref.uid, preparation):
+                async with deadline:
+                    return await self._prepare(ref)
+        except TimeoutError as timeout:
+            if preparation.interrupted:
+                raise ClaimError("the claim was unprepared while it was being prepared") from None
+            what = waited_for(timeout) or "the node"
+            raise ClaimError(f"still waiting after {seconds:.0f} s for {what}") from None
+
+    async def _prepare(self, ref: ObjectRef) -> list[PreparedDevice]:
+        claim = await self._read(ref)
+        plan = await self._plan(claim)
+        try:
+            record = await self._begin(plan)
+            states = {
+                step.name: await step.kind.prepare(step.grant(record.states)) for step in plan.steps
+            }
+            await on_disk(self.store.finish, plan, states)
+        except Exception:
+            await self.unpreparer.release(ref.uid, only_if=_never_prepared)
+            raise
+        devices = ", ".join(result.device for result in claim.results)
+        log.info("prepared claim %s (%s): %s", ref, ref.uid, devices)
+        return [
+            PreparedDevice(result, self.store.specs.device_id(ref.uid, position))
+            for position, result in enumerate(claim.results)
+        ]
+
+    async def _read(self, ref: ObjectRef) -> Claim:
+        if not (is_uid(ref.uid) and is_dns_label(ref.namespace) and is_object_name(ref.name)):
+            raise ClaimError(
+                f"claim {quoted(str(ref))} with UID {quoted(ref.uid)} is not one that Kubernetes "
+                "could have made"
+            )
+        found = await patiently(lambda: self.api.get(CLAIMS, ref.namespace, ref.name))
+        if found is None:
+            raise ClaimError(f"claim {ref} not found: it was deleted, so delete its pod too")
+        if (uid := found["metadata"]["uid"]) != ref.uid:
+            raise ClaimError(
+                f"claim {ref} has UID {uid}, not {ref.uid}: it was replaced, so replace its pod too"
+            )
+        claim = claim_of(found, self.planner.driver)
+        if not claim.results:
+            raise ClaimError(
+                f"claim {ref} is not allocated any device of {self.planner.driver}: "
+                "let the scheduler place its pod"
+            )
+        return claim
+
+    async def _plan(self, claim: Claim) -> Plan:
+        inventory, driver = self.inventory, self.planner.driver
+
+        def known() -> bool:
+            found = (inventory.catalog.find(driver, result.device) for result in claim.results)
+            return not inventory.unscanned or all(found)
+
+        with waiting_for(lambda: f"the first scan of {', '.join(inventory.unscanned)}"):
+            await until(known, inventory.changes)
+        return self.planner.plan(claim, inventory.catalog)
+
+    async def _begin(self, plan: Plan) -> Record:
+        try:
+            return await on_disk(self.store.begin, plan)
+        except InTheWayError as obstacle:
+            if obstacle.claim_uid == plan.claim.ref.uid:
+                await self.unpreparer.release(obstacle.claim_uid)
+            elif not await self.cleanup.remove_if_orphaned(obstacle.claim_uid):
+                raise
+        return await self._begin(plan)
+
+
+def _never_prepared(sighting: Sighting) -> bool:
+    """A record that can't be read, or is of a newer format, may belong to a running pod."""
+    if sighting.set_aside:
+        return False
+    return not sighting.record.prepared if sighting.record else sighting.stamp is None

@@ -1,0 +1,32 @@
+"""The commands and their output. Each imports what it needs when it runs."""
+
+import sys
+
+import click
+
+from dra_driver.cli.check_config import check_config
+from dra_driver.cli.demo import demo
+from dra_driver.cli.run import run
+from dra_driver.model.errors import DriverError, InputError
+
+
+@click.group(commands=[run, demo, check_config], context_settings={"max_content_width": 100})
+@click.help_option("-h", "--help")
+@click.version_option(package_name="dra-driver")
+def commands() -> None:
+    """Gives unprivileged pods a hypervisor and the settings of their domain.
+
+    Exit status: 0 fine, 1 a problem found or met, 2 bad usage or bad configuration.
+    """
+
+
+def main() -> None:
+    try:
+        commands(prog_name="dra-driver")
+    except InputError as error:
+        for fault in error.faults:
+            click.echo(f"error: {fault}", err=True)
+        sys.exit(2)
+    except DriverError as error:
+        click.echo(f"error: {error}", err=True)
+        sys.exit(1)

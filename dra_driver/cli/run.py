@@ -1,0 +1,26 @@
+import os
+import signal
+from functools import partial
+from pathlib import Path
+
+import click
+
+from dra_driver.cli.flags import flags
+
+
+@click.command()
+@flags()
+def run(config: str | None, **given: str | None) -> None:
+    """Run the node agent.
+
+    A flag beats its variable, which beats the config file. SIGHUP reloads the file.
+    """
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is something to reload
+    # grpcio's core writes its own lines to standard error, which would break JSON logs.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+
+    from dra_driver.agent.process import run_agent
+    from dra_driver.config.loading import load_config
+
+    run_agent(partial(load_config, Path(config) if config else None, given), os.environ)

@@ -1,0 +1,1 @@
+"""The API server: access, the informer, and the slice publisher."""

@@ -1,0 +1,67 @@
+"""ResourceClaims as the API server has them, in any of its DRA versions."""
+
+from dra_driver.model.claims import Claim, ObjectRef, OpaqueConfig, Result
+from dra_driver.model.errors import ClaimError, quoted
+from dra_driver.model.names import DRIVER, Json
+
+
+def _allocated(api_claim: Json, field: str) -> list[Json]:
+    allocation = (api_claim.get("status") or {}).get("allocation") or {}
+    return (allocation.get("devices") or {}).get(field) or []
+
+
+def results_of(api_claim: Json, driver: str) -> tuple[Result, ...]:
+    return tuple(
+        Result(
+            request=result["request"],
+            pool=result["pool"],
+            device=result["device"],
+            share_id=result.get("shareID"),
+            admin_access=bool(result.get("adminAccess")),
+        )
+        for result in _allocated(api_claim, "results")
+        if result["driver"] == driver
+    )
+
+
+def owner_pod(api_claim: Json) -> ObjectRef | None:
+    metadata = api_claim["metadata"]
+    for owner in metadata.get("ownerReferences") or []:
+        if (owner["apiVersion"], owner["kind"]) == ("v1", "Pod"):
+            return ObjectRef(metadata["namespace"], owner["name"], owner["uid"])
+    return None
+
+
+def first_consumer(api_claim: Json) -> ObjectRef | None:
+    for consumer in (api_claim.get("status") or {}).get("reservedFor") or []:
+        if (consumer.get("apiGroup", ""), consumer["resource"]) == ("", "pods"):
+            return ObjectRef(api_claim["metadata"]["namespace"], consumer["name"], consumer["uid"])
+    return None
+
+
+def _configs(api_claim: Json, driver: str) -> tuple[OpaqueConfig, ...]:
+    ours = [
+        config
+        for config in _allocated(api_claim, "config")
+        if (config.get("opaque") or {}).get("driver") == driver
+    ]
+    for config in ours:
+        if not isinstance(parameters := config["opaque"].get("parameters"), dict):
+            raise ClaimError(f"opaque parameters {quoted(parameters)} should be a mapping")
+    return tuple(
+        OpaqueConfig(config["opaque"]["parameters"], tuple(config.get("requests") or ()))
+        for config in sorted(ours, key=lambda config: config.get("source") == "FromClaim")
+    )
+
+
+def claim_of(api_claim: Json, driver: str) -> Claim:
+    """The part of the claim that is this driver's."""
+    labels = api_claim["metadata"].get("labels") or {}
+    return Claim(
+        ref=ObjectRef.of(api_claim),
+        results=results_of(api_claim, driver),
+        configs=_configs(api_claim, driver),
+        labels={key: value for key, value in labels.items() if key.startswith(f"{DRIVER}/")},
+        pod=owner_pod(api_claim),
+        first_consumer=first_consumer(api_claim),
+    )

@@ -1,0 +1,151 @@
+"""HTTP to the API server: raw JSON, a timeout on everything, and no retries of its own."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+
+import aiohttp
+from cachetools import TTLCache
+
+from dra_driver.cluster.credentials import Credentials, CredentialSource
+from dra_driver.concurrency.threads import may_hang
+from dra_driver.model.errors import DriverError, describe
+from dra_driver.model.names import Json
+
+_TIMEOUT = aiohttp.ClientTimeout(total=10)
+_CREDENTIALS_LAST = 60.0
+_MOST_REQUESTS = 16  # at once, watches aside: a burst of claims reuses connections
+_LONGEST_EVENT = 8 * 1024 * 1024
+
+
+class ApiError(DriverError):
+    """The API server refused (`status`), or gave no usable answer (`status` 0)."""
+
+    def __init__(
+        self, message: str, status: int = 0, *, about: str = "", retry_after: float = 0
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.about = about  # the name of the object that the refusal is about
+        self.retry_after = retry_after
+
+    @property
+    def transient(self) -> bool:
+        return self.status in (0, 401, 408, 429) or self.status >= 500
+
+    @classmethod
+    def from_status(cls, body: object, code: int, retry_after: str = "") -> "ApiError":
+        status = body if isinstance(body, dict) else {}
+        message = status.get("message") or "the API server gave no reason"
+        return cls(
+            f"{message} (HTTP {code})",
+            code,
+            about=(status.get("details") or {}).get("name", ""),
+            retry_after=float(retry_after) if retry_after.isdecimal() else 0,
+        )
+
+
+class Transport:
+    def __init__(self, source: CredentialSource) -> None:
+        self._source = source
+        self._credentials: TTLCache[None, Credentials] = TTLCache(1, _CREDENTIALS_LAST)
+        self._loading = asyncio.Lock()
+        self._turns = asyncio.Semaphore(_MOST_REQUESTS)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0), headers={"User-Agent": "dra-driver"}
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def request(
+        self, method: str, path: str, query: Mapping[str, str] | None = None, body: object = None
+    ) -> Json:
+        async with self._turns, self._open(method, path, query, body, _TIMEOUT) as response:
+            return _object(await response.read())
+
+    async def stream(
+        self, path: str, query: Mapping[str, str], *, silence: float
+    ) -> AsyncIterator[Json]:
+        """One object a line. Ends when the server ends it, or says nothing for `silence`."""
+        timeout = aiohttp.ClientTimeout(connect=_TIMEOUT.total, sock_read=silence)
+        async with self._open("GET", path, query, None, timeout) as response:
+            rest = b""
+            try:
+                async for chunk in response.content.iter_any():
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    if len(rest) > _LONGEST_EVENT:
+                        raise ApiError(f"a watch event is over {_LONGEST_EVENT} bytes")
+                    for line in filter(bytes.strip, lines):
+                        yield _object(line)
+            except aiohttp.SocketTimeoutError:
+                return
+
+    @asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None,
+        body: object,
+        limits: aiohttp.ClientTimeout,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        credentials = await self._current_credentials()
+        headers = {"Accept": "application/json"}
+        if credentials.authorization:
+            headers["Authorization"] = credentials.authorization
+        if method == "PATCH":
+            headers["Content-Type"] = "application/merge-patch+json"
+        try:
+            async with self._session.request(
+                method,
+                credentials.server + path,
+                params=query,
+                json=body,
+                headers=headers,
+                timeout=limits,
+                ssl=credentials.tls,
+                server_hostname=credentials.server_name,
+                proxy=credentials.proxy,
+                allow_redirects=False,
+            ) as response:
+                if response.status == 401:
+                    self._credentials.clear()
+                if response.status >= 300:
+                    raise await _refusal(response)
+                yield response
+        except (aiohttp.ClientError, OSError) as error:
+            reason = "it timed out" if isinstance(error, TimeoutError) else describe(error)
+            raise ApiError(
+                f"no answer from the API server {credentials.server}: {reason}"
+            ) from None
+
+    async def _current_credentials(self) -> Credentials:
+        async with self._loading:
+            if known := self._credentials.get(None):
+                return known
+            try:
+                fresh = self._credentials[None] = await may_hang(self._source)
+            except (DriverError, OSError) as error:
+                raise ApiError(f"no credentials for the API server: {error}") from None
+            return fresh
+
+
+def _object(data: bytes) -> Json:
+    try:
+        value = json.loads(data)
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, dict):
+        raise ApiError(f"the API server sent something other than a JSON object: {data[:80]!r}")
+    return value
+
+
+async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
+    data = await response.read()
+    try:
+        body = _object(data)
+    except ApiError:
+        body = {"message": data[:200].decode(errors="replace").strip()}
+    return ApiError.from_status(body, response.status, response.headers.get("Retry-After", ""))

@@ -1,0 +1,1 @@
+"""The few asyncio idioms that every loop here is built from."""

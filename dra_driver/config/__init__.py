@@ -1,0 +1,1 @@
+"""The agent's configuration: flags over variables over the file over the defaults."""

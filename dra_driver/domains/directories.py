@@ -1,0 +1,79 @@
+"""`domains/<uid>/`: one directory for each domain on the node, whatever its type.
+
+Every method blocks.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from dra_driver.model.claims import ObjectRef
+from dra_driver.model.names import is_dns_label, is_object_name, is_uid
+from dra_driver.storage import files
+from dra_driver.storage.state import DriverState
+
+_ORIGIN = ".domain.json"
+
+
+class Origin(BaseModel):
+    """Which API object a directory stands for, so that cleanup can ask about it by name."""
+
+    format: int = 1
+    resource: str
+    ref: ObjectRef
+    version: str = ""  # the resourceVersion that the files show
+
+    def is_older_than(self, other: "Origin") -> bool:
+        comparable = self.version.isdecimal() and other.version.isdecimal()
+        return comparable and int(self.version) < int(other.version)
+
+
+class DomainDirectories:
+    def __init__(self, state: DriverState) -> None:
+        self._root = state.root / "domains"
+        self._locks = state.locks
+
+    def path(self, uid: str) -> Path:
+        if not is_uid(uid):
+            raise ValueError(f"{uid!r} is not a UID")
+        return self._root / uid
+
+    def locked(self, uid: str) -> AbstractContextManager[None]:
+        return self._locks.holding(f"domain {uid}")
+
+    def survey(self) -> dict[str, Origin | None]:
+        """Each directory and its origin. Symlinks and others' files are not ours to list."""
+        names = filter(is_uid, files.names_in(self._root))
+        return {uid: self.origin(uid) for uid in names if files.is_real_directory(self.path(uid))}
+
+    def origin(self, uid: str) -> Origin | None:
+        try:
+            origin = Origin.model_validate_json((self.path(uid) / _ORIGIN).read_bytes())
+        except (FileNotFoundError, IsADirectoryError, ValidationError):
+            return None
+        ref = origin.ref
+        sound = ref.uid == uid and is_dns_label(ref.namespace) and is_object_name(ref.name)
+        return origin if sound else None
+
+    def write(self, origin: Origin, render: Callable[[Path], None]) -> None:
+        """Render the directory, unless it shows a later version. The caller holds its lock.
+
+        A Prepare, the watch and a second agent may each bring their own view of the object.
+        """
+        directory = self.path(origin.ref.uid)
+        if directory.is_symlink():
+            directory.unlink()
+        stored = self.origin(origin.ref.uid)
+        if stored and origin.is_older_than(stored):
+            return
+        files.replace(directory / _ORIGIN, origin.model_dump_json().encode(), durable=True)
+        render(directory)
+
+    def remove(self, uid: str, unless: Callable[[], object]) -> bool:
+        with self.locked(uid):
+            if unless():
+                return False
+            files.remove(self.path(uid))
+            return True

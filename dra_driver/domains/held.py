@@ -1,0 +1,227 @@
+"""Follows each domain that has a directory here, and removes the directory on proof.
+
+There is one watch for each domain, selected by name, so the traffic grows with what this node
+holds and not with the cluster.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from dra_driver.cluster.api import Api
+from dra_driver.cluster.informer import Informer
+from dra_driver.concurrency.retries import keep_trying
+from dra_driver.concurrency.signals import Signal, ticks, until
+from dra_driver.concurrency.tasks import running
+from dra_driver.concurrency.threads import on_disk
+from dra_driver.domains.directories import DomainDirectories, Origin
+from dra_driver.domains.types import DomainType, hold_key
+from dra_driver.model.claims import ObjectRef
+from dra_driver.model.errors import ClaimError
+from dra_driver.model.names import Json
+
+log = logging.getLogger(__name__)
+
+_IDLE_WATCH = 600.0  # a domain that no claim has used for this long is polled, not watched
+
+
+@dataclass
+class _Watch:
+    resource: str
+    ref: ObjectRef
+    informer: Informer[Json]
+    nudge: Signal = field(default_factory=Signal)
+    last_used: float = field(default_factory=time.monotonic)
+    gone: bool = False
+    task: asyncio.Task[None] | None = None
+
+    @property
+    def current(self) -> Json | None:
+        return self.informer.objects.get(self.ref.uid)
+
+
+def _trimmed(domain: Json) -> Json:
+    bulky = ("managedFields", "annotations")
+    return domain | {"metadata": {k: v for k, v in domain["metadata"].items() if k not in bulky}}
+
+
+class HeldDomains:
+    def __init__(
+        self, api: Api | None, directories: DomainDirectories, leads: Callable[[], bool]
+    ) -> None:
+        self.directories = directories
+        self.deletions = Signal()  # a domain here was deleted: a good moment to clean up
+        self._optional_api, self._leads = api, leads
+        self._loop = asyncio.get_running_loop()
+        self._types: dict[str, DomainType] = {}
+        self._new_types = Signal()
+        self._watches: dict[str, _Watch] = {}
+
+    @property
+    def _api(self) -> Api:
+        if self._optional_api is None:
+            raise ClaimError("domains need an API server: give the agent --kubeconfig")
+        return self._optional_api
+
+    def register(self, domain_type: DomainType) -> None:
+        self._types[str(domain_type.resource)] = domain_type
+        self._new_types.notify()
+
+    async def run(self) -> None:
+        try:
+            async for _ in ticks(self._new_types):
+                for origin in (await on_disk(self.directories.survey)).values():
+                    if origin and origin.resource in self._types:
+                        self._watch(origin.resource, origin.ref)
+        finally:
+            tasks = [self._drop(uid) for uid in list(self._watches)]
+            await asyncio.gather(*filter(None, tasks), return_exceptions=True)
+
+    # For kinds
+
+    def hold(self, domain_type: DomainType, ref: ObjectRef, claim_uid: str, note: str = "") -> None:
+        """Keep the domain's directory, and keep it current, until the claim goes. Blocks."""
+        with self.directories.locked(ref.uid):
+            domain_type.holds.share(hold_key(ref.uid), claim_uid, note)
+        self._loop.call_soon_threadsafe(self._watch, str(domain_type.resource), ref)
+
+    async def join(
+        self, domain_type: DomainType, domain: Json, claim_uid: str, note: str = ""
+    ) -> None:
+        """Hold a domain that was just read, and render its directory."""
+        ref = ObjectRef.of(domain)
+        if domain["metadata"].get("deletionTimestamp"):
+            raise ClaimError(
+                f'domain "{ref.name}" in namespace "{ref.namespace}" is being deleted and takes '
+                "no new claims: create it again once it is gone"
+            )
+
+        def hold_and_render() -> None:
+            self.hold(domain_type, ref, claim_uid, note)
+            self._render(domain_type, domain)
+
+        await on_disk(hold_and_render)
+
+    async def wait(
+        self, domain_type: DomainType, ref: ObjectRef, condition: Callable[[Json], object]
+    ) -> Json:
+        """The domain, once it meets the condition and its directory shows that."""
+        watch = self._watch(str(domain_type.resource), ref)
+        await until(
+            lambda: watch.informer.synced and (watch.current is None or condition(watch.current)),
+            watch.informer.changes,
+        )
+        if (domain := watch.current) is None:
+            raise ClaimError(f'domain "{ref.name}" in namespace "{ref.namespace}" was deleted')
+        await on_disk(self._render, domain_type, domain)
+        return domain
+
+    def released(self) -> None:
+        """A claim has let go. It may have been the last on a deleted domain."""
+        for watch in self._watches.values():
+            if watch.gone:
+                watch.nudge.notify()
+
+    # Cleanup
+
+    async def clean(self) -> None:
+        """Look at every directory again. One that can't be judged is left for next time."""
+        found = await on_disk(self.directories.survey)
+        for watch in self._watches.values():
+            watch.nudge.notify()
+        for origin in filter(None, found.values()):
+            if origin.resource in self._types:
+                await self._review(self._types[origin.resource], origin.ref)
+        if nameless := {uid for uid, origin in found.items() if origin is None}:
+            await self._clean_nameless(nameless)
+
+    async def _review(self, domain_type: DomainType, ref: ObjectRef) -> None:
+        resource, watch = str(domain_type.resource), self._watches.get(ref.uid)
+        if domain_type.holders(ref.uid):
+            self._watch(resource, ref)
+        elif watch is None:
+            if not await self._exists(domain_type, ref):
+                self._watch(resource, ref)
+        elif not watch.gone and time.monotonic() - watch.last_used > _IDLE_WATCH:
+            self._drop(ref.uid)
+
+    async def _clean_nameless(self, uids: set[str]) -> None:
+        """With no name to ask for, the only proof is a full list that lacks the UID."""
+        types = list(self._types.values())
+        for domain_type in types:
+            async for domain in self._api.items(domain_type.resource):
+                if (ref := ObjectRef.of(domain)).uid in uids:
+                    uids.remove(ref.uid)
+                    self._watch(str(domain_type.resource), ref)
+
+        def in_use(uid: str) -> bool:
+            return bool(self.directories.origin(uid)) or any(t.holders(uid) for t in types)
+
+        for uid in uids if types else ():
+            if await on_disk(self.directories.remove, uid, partial(in_use, uid)):
+                log.info("removed the directory of domain %s, which no longer exists", uid)
+
+    async def _exists(self, domain_type: DomainType, ref: ObjectRef) -> bool:
+        live = await self._api.get(domain_type.resource, ref.namespace, ref.name)
+        return live is not None and live["metadata"]["uid"] == ref.uid
+
+    async def _remove_if_proven(self, domain_type: DomainType, ref: ObjectRef) -> bool:
+        in_use = partial(domain_type.holders, ref.uid)
+        if not self._leads() or in_use() or await self._exists(domain_type, ref):
+            return False
+        return await on_disk(self.directories.remove, ref.uid, in_use)
+
+    # Watches
+
+    def _watch(self, resource: str, ref: ObjectRef) -> _Watch:
+        if (watch := self._watches.get(ref.uid)) is None:
+            informer = Informer(
+                self._api,
+                self._types[resource].resource,
+                _trimmed,
+                namespace=ref.namespace,
+                fields=f"metadata.name={ref.name}",
+            )
+            watch = self._watches[ref.uid] = _Watch(resource, ref, informer)
+            follow = partial(self._follow, watch)
+            watch.task = asyncio.create_task(keep_trying(f"follow domain {ref}", follow))
+        watch.last_used = time.monotonic()
+        return watch
+
+    def _drop(self, uid: str) -> asyncio.Task[None] | None:
+        task = self._watches.pop(uid).task
+        if task:
+            task.cancel()
+        return task
+
+    async def _follow(self, watch: _Watch) -> None:
+        async with running(f"watch domain {watch.ref}", watch.informer.run):
+            async for _ in ticks(watch.informer.changes, watch.nudge):
+                domain_type = self._types[watch.resource]
+                if watch.current:
+                    await on_disk(self._update, domain_type, watch.current)
+                elif watch.informer.synced:
+                    if not watch.gone:
+                        watch.gone = True
+                        self.deletions.notify()
+                    if await self._remove_if_proven(domain_type, watch.ref):
+                        log.info("removed the directory of deleted domain %s", watch.ref)
+                        del self._watches[watch.ref.uid]
+                        return
+
+    def _update(self, domain_type: DomainType, domain: Json) -> None:
+        try:
+            self._render(domain_type, domain)
+        except ClaimError as refusal:  # trying again can't help until the object changes
+            log.warning("%s; its pods keep the files that they have", refusal)
+        else:
+            domain_type.updated(domain["metadata"]["uid"])
+
+    def _render(self, domain_type: DomainType, domain: Json) -> None:
+        ref, version = ObjectRef.of(domain), domain["metadata"]["resourceVersion"]
+        origin = Origin(resource=str(domain_type.resource), ref=ref, version=version)
+        with self.directories.locked(ref.uid):
+            self.directories.write(origin, partial(domain_type.render, domain))

@@ -1,0 +1,77 @@
+"""Every kind's findings at one moment, indexed for the two routes."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from dra_driver.inventory.scanner import Findings
+from dra_driver.kinds.interface import Kind
+from dra_driver.model.devices import ClassicResource, Device, Route, device_of_slot
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str  # the kind's
+    kind: Kind
+    device: Device
+    published: bool  # False: new claims can't have it, but those that hold it are kept up
+
+
+@dataclass(frozen=True)
+class ClassicEntry:
+    kind: Kind
+    resource: ClassicResource
+    devices: Mapping[str, Device]  # by name
+
+
+class Catalog:
+    """Never changes once made, so threads may read it. Of two kinds, the first keeps a name."""
+
+    def __init__(self, findings: Iterable[Findings] = ()) -> None:
+        self.classic: dict[str, ClassicEntry] = {}
+        self._entries: dict[str, dict[str, Entry]] = {}  # by driver, then by device
+        self._kinds: dict[str, Kind] = {}
+        for found in findings:
+            self._kinds[found.key] = found.kind
+            self._add_devices(found)
+            if found.settings.serves(Route.CLASSIC):
+                self._add_classic(found)
+
+    def find(self, driver: str, name: str) -> Entry | None:
+        """The device that an allocated name stands for, in either form of a shared device."""
+        entries = self._entries.get(driver, {})
+        if name in entries:
+            return entries[name]
+        whole = entries.get(device_of_slot(name) or "")
+        return whole if whole and whole.device.shared else None
+
+    def kinds(self, driver: str) -> dict[str, Kind]:
+        return {key: kind for key, kind in self._kinds.items() if kind.driver == driver}
+
+    def published(self, driver: str) -> list[Device]:
+        entries = self._entries.get(driver, {}).values()
+        return [entry.device for entry in entries if entry.published]
+
+    def _add_devices(self, found: Findings) -> None:
+        driver, published = found.kind.driver, found.settings.serves(Route.DRA)
+        entries = self._entries.setdefault(driver, {})
+        for device in found.offer.devices:
+            rival = self.find(driver, device.name)
+            if not rival and device.shared:
+                slots = (e for name, e in entries.items() if device_of_slot(name) == device.name)
+                rival = next(slots, None)
+            if rival:
+                log.error("%s: %s has the name %s: rename it", found.key, rival.key, device.name)
+            else:
+                entries[device.name] = Entry(found.key, found.kind, device, published)
+
+    def _add_classic(self, found: Findings) -> None:
+        devices = {device.name: device for device in found.offer.devices}
+        for resource in found.offer.classic:
+            if resource.name in self.classic:
+                log.error("%s: another kind serves %s: rename it", found.key, resource.name)
+            else:
+                own = {name: devices[name] for name in dict.fromkeys(resource.ids.values())}
+                self.classic[resource.name] = ClassicEntry(found.kind, resource, own)

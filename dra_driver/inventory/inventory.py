@@ -1,0 +1,67 @@
+"""The kinds that are on, and what they offer now."""
+
+from collections.abc import Callable, Mapping
+
+from dra_driver.concurrency.signals import Signal, ticks
+from dra_driver.concurrency.tasks import Tasks
+from dra_driver.inventory.catalog import Catalog
+from dra_driver.inventory.scanner import Findings, Scanner
+from dra_driver.kinds.interface import Node
+from dra_driver.kinds.registry import KindConfig
+from dra_driver.model.devices import Route
+
+
+class Inventory:
+    def __init__(self, make_node: Callable[[str, Callable[[], None]], Node]) -> None:
+        self.catalog = Catalog()
+        self.changes = Signal()
+        self.rescans = Signal()  # each rescan interval, changes or not
+        self._make_node = make_node
+        self._scanners: dict[str, Scanner] = {}
+        self._interval = 0.0
+        self._reconfigured = Signal()
+
+    def configure(self, kinds: Mapping[str, KindConfig], rescan_interval: float) -> None:
+        """A kind whose settings are the same keeps running, and scans again."""
+
+        def scanner(key: str, config: KindConfig) -> Scanner:
+            old = self._scanners.get(key)
+            if old and old.config == config:
+                return old
+            earlier = old.findings if old else None
+            return Scanner(key, config, self._make_node, self._rebuild, earlier)
+
+        self._scanners = {key: scanner(key, config) for key, config in kinds.items()}
+        self._interval = rescan_interval
+        self._rebuild()
+        self._reconfigured.notify()
+
+    async def run(self) -> None:
+        started: dict[str, Scanner] = {}
+        async with Tasks() as tasks:
+            async for _ in ticks(self._reconfigured, every=lambda: self._interval):
+                wanted = {f"scan {key}": scanner for key, scanner in self._scanners.items()}
+                await tasks.stop(*(what for what in started if started[what] != wanted.get(what)))
+                started = wanted
+                for what, scanner in wanted.items():
+                    tasks.start(what, scanner.run)
+                    scanner.wake.notify()
+                self.rescans.notify()
+
+    @property
+    def findings(self) -> list[Findings]:
+        return [scanner.findings for scanner in self._scanners.values() if scanner.findings]
+
+    @property
+    def unscanned(self) -> list[str]:
+        return [key for key, scanner in self._scanners.items() if scanner.findings is None]
+
+    @property
+    def drivers(self) -> set[str]:
+        """The driver names under which some kind is offered to claims."""
+        configs = [scanner.config for scanner in self._scanners.values()]
+        return {config.kind.driver for config in configs if config.settings.serves(Route.DRA)}
+
+    def _rebuild(self) -> None:
+        self.catalog = Catalog(self.findings)
+        self.changes.notify()

@@ -1,0 +1,93 @@
+"""Runs one kind, so that its failure or hang is its own."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from dra_driver.concurrency.signals import Signal, ticks
+from dra_driver.concurrency.tasks import running
+from dra_driver.concurrency.threads import may_hang
+from dra_driver.kinds.interface import Kind, Node
+from dra_driver.kinds.registry import KindConfig
+from dra_driver.kinds.settings import KindSettings
+from dra_driver.model.devices import Offer
+from dra_driver.model.errors import DriverError, describe
+
+log = logging.getLogger(__name__)
+
+_PATIENCE = 10.0
+
+
+@dataclass(frozen=True)
+class Findings:
+    """An offer, with the instance that made it and so can give its edits."""
+
+    key: str
+    kind: Kind
+    settings: KindSettings
+    offer: Offer
+
+
+class Scanner:
+    def __init__(
+        self,
+        key: str,
+        config: KindConfig,
+        make_node: Callable[[str, Callable[[], None]], Node],
+        changed: Callable[[], None],
+        earlier: Findings | None = None,
+    ) -> None:
+        self.key, self.config = key, config
+        self.findings = earlier  # across a reload, the old offer stands until the first scan
+        self.wake = Signal()
+        self._changed = changed
+        loop = asyncio.get_running_loop()
+
+        def rescan() -> None:
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(self.wake.notify)
+
+        self._kind = config.kind(config.settings, make_node(config.kind.driver, rescan))
+
+    async def run(self) -> None:
+        async with running(f"watch for {self.key}'s changes", self._kind.watch):
+            async for _ in ticks(self.wake):
+                await self._scan()
+
+    async def _scan(self) -> None:
+        scan = may_hang(self._kind.scan)
+        if not (await asyncio.wait([scan], timeout=_PATIENCE))[0]:
+            self._failed(f"no answer from the hardware in {_PATIENCE:.0f} s")
+        try:
+            self._report(Findings(self.key, self._kind, self.config.settings, await scan))
+        except Exception as error:
+            self._failed(describe(error), None if isinstance(error, DriverError) else error)
+
+    def _failed(self, reason: str, bug: Exception | None = None) -> None:
+        """Devices that can't be judged are unhealthy. They don't vanish: pods may hold them."""
+        last = self.findings or Findings(self.key, self._kind, self.config.settings, Offer())
+        note = f"scan failed: {reason}"
+        if note != last.offer.note:
+            log.error("%s: %s", self.key, note, exc_info=bug)
+        devices = tuple(replace(device, problem=note) for device in last.offer.devices)
+        offer = replace(last.offer, devices=devices, note=note)
+        self._report(replace(last, settings=self.config.settings, offer=offer), quiet=True)
+
+    def _report(self, findings: Findings, *, quiet: bool = False) -> None:
+        before, self.findings = self.findings, findings
+        if findings == before:
+            return
+        offer = findings.offer
+        if not quiet and (before is None or _summary(before.offer) != _summary(offer)):
+            well = offer.devices and not any(device.problem for device in offer.devices)
+            log.log(logging.INFO if well else logging.WARNING, "%s: %s", self.key, _summary(offer))
+        self._changed()
+
+
+def _summary(offer: Offer) -> str:
+    problems = dict.fromkeys(device.problem for device in offer.devices if device.problem)
+    healthy = sum(1 for device in offer.devices if not device.problem)
+    count = f"{healthy} of {len(offer.devices)} devices healthy" if offer.devices else ""
+    reasons = [problem for problem in problems if problem not in offer.note]
+    return "; ".join(filter(None, [count, offer.note, *reasons])) or "no devices"

@@ -1,0 +1,51 @@
+"""The files that a Domain shows to all of its claims."""
+
+import re
+
+from dra_driver.model.claims import ObjectRef
+from dra_driver.model.errors import ClaimError, quoted
+from dra_driver.model.members import Member, is_ready, members_of
+from dra_driver.model.names import Json
+from dra_driver.storage.files import as_json
+from dra_driver.storage.projection import Contents
+
+MOST_BYTES = 256 * 1024
+MOST_FILES = 64
+PEERS = "peers.json"
+
+
+def check(domain: Json) -> None:
+    """The CRD refuses all this too, but the agent runs as root and takes no one's word."""
+    spec, ref = domain.get("spec") or {}, ObjectRef.of(domain)
+    settings, files = spec.get("settings") or {}, spec.get("files") or {}
+    prefix = f'domain "{ref.name}" in namespace "{ref.namespace}"'
+    for name in files:
+        if not re.fullmatch(r"(?!\.\.|\.$)[A-Za-z0-9._-]{1,253}", name):
+            raise ClaimError(
+                f"{prefix} has a file named {quoted(name)}: "
+                'use letters, digits, ".", "_" and "-", and don\'t start with ".."'
+            )
+    if len(files) > MOST_FILES:
+        raise ClaimError(f"{prefix} has {len(files)} files: keep at most {MOST_FILES}")
+    size = sum(len(text.encode()) for pair in (*settings.items(), *files.items()) for text in pair)
+    if size > MOST_BYTES:
+        raise ClaimError(
+            f"{prefix} has {size} bytes of settings and files: keep at most {MOST_BYTES}"
+        )
+
+
+def shared_files(domain: Json) -> Contents:
+    check(domain)
+    spec, ref, members = domain.get("spec") or {}, ObjectRef.of(domain), members_of(domain)
+    return {
+        "settings.json": as_json(spec.get("settings") or {}),
+        "files": None,
+        **{f"files/{name}": text.encode() for name, text in (spec.get("files") or {}).items()},
+        PEERS: as_json([member.as_json(ref.uid) for member in members]),
+        "hosts": "".join(_hosts_line(ref, one) for one in members if one.address).encode(),
+        **({"ready": b""} if is_ready(domain, members) else {}),
+    }
+
+
+def _hosts_line(domain: ObjectRef, member: Member) -> str:
+    return f"{member.address} {member.pod} member-{member.index}.{domain.name}\n"

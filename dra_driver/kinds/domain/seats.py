@@ -1,0 +1,65 @@
+"""A claim's own directory for one Domain: the shared files, hard-linked, and `identity.json`.
+
+Everything here blocks.
+"""
+
+import json
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from dra_driver.domains.directories import DomainDirectories
+from dra_driver.domains.types import hold_key
+from dra_driver.kinds.domain.contents import PEERS
+from dra_driver.model.claims import ObjectRef
+from dra_driver.model.names import Json
+from dra_driver.storage.files import as_json
+from dra_driver.storage.projection import project, projected
+from dra_driver.storage.state import DriverState
+
+
+class Seat(BaseModel):
+    """Kept as the note on the claim's hold, so that an update needs no claim record."""
+
+    claim: ObjectRef
+    domain: ObjectRef
+    node: str
+    pod: ObjectRef | None = None  # the claim's owner
+    member: str | None = None  # the UID of the pod whose index this claim shows
+
+    def identity(self, peers: list[Json]) -> Json:
+        identity = self.model_dump(exclude={"member"}, exclude_none=True)
+        for peer in peers:
+            if peer["podUID"] == self.member:
+                identity |= {"index": peer["index"], "mac": peer["mac"]}
+        return identity
+
+
+class Seats:
+    def __init__(self, state: DriverState, directories: DomainDirectories) -> None:
+        self._state, self._directories = state, directories
+
+    def directory(self, seat: Seat) -> Path:
+        return self._state.claim_directory(seat.claim.uid) / seat.domain.name
+
+    def has_files(self, domain_uid: str) -> bool:
+        return bool(projected(self._directories.path(domain_uid)))
+
+    def furnish(self, seat: Seat) -> None:
+        """The caller holds the claim's lock."""
+        with self._directories.locked(seat.domain.uid):
+            shared = projected(self._directories.path(seat.domain.uid))
+            # If the shared files were lost, the claim keeps its links until the watch is back.
+            if peers := shared.get(PEERS):
+                identity = as_json(seat.identity(json.loads(peers.read_bytes())))
+                project(self.directory(seat), {**shared, "identity.json": identity})
+
+    def furnish_all(self, domain_uid: str) -> None:
+        key, state = hold_key(domain_uid), self._state
+        for claim_uid in state.holds.holders(key):
+            with state.locks.holding(state.claim_lock(claim_uid)):
+                try:
+                    seat = Seat.model_validate_json(state.holds.note(key, claim_uid) or "")
+                except ValidationError:
+                    continue  # released meanwhile; or cut short, and its record will restore it
+                self.furnish(seat)

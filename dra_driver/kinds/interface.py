@@ -1,0 +1,127 @@
+"""What a kind is, and what it is given. A kind sees no gRPC and no CDI file."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Protocol, TypeVar
+
+from dra_driver.cluster.api import Api
+from dra_driver.cluster.own_node import OwnNode
+from dra_driver.domains.held import HeldDomains
+from dra_driver.kinds.settings import KindSettings
+from dra_driver.model.claims import Claim
+from dra_driver.model.devices import ClassicResource, Device, Offer
+from dra_driver.model.edits import ClassicAnswer, Edits
+from dra_driver.model.host import Host
+from dra_driver.model.names import DRIVER
+from dra_driver.parsing.schema import Schema
+from dra_driver.storage.state import DriverState
+
+P = TypeVar("P", bound=Schema)
+
+# What a kind decided for one request. It is kept in the claim's record, so its keys are a format.
+State = Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Node:
+    """The node, as one kind sees it."""
+
+    name: str
+    host: Host
+    environ: Mapping[str, str]
+    state: DriverState
+    domains: HeldDomains
+    api: Api | None  # None: the agent runs with no API server
+    own: OwnNode | None
+    rescan: Callable[[], None]  # scan this kind now; safe to call from any thread
+
+
+@dataclass(frozen=True)
+class Grant:
+    """The devices of one kind that one request gets, on either route."""
+
+    devices: tuple[Device, ...]
+    claim: Claim | None = None  # None on the classic route
+    parameters: tuple[Schema, ...] = ()  # DRA: the opaque configs that apply, weakest first
+    state: State = field(default_factory=dict)  # DRA: what `prepare` returned
+    resource: str | None = None  # classic: the resource's name
+    ids: tuple[str, ...] = ()  # classic: the ids asked for
+
+    def config(self, schema: type[P]) -> P | None:
+        """The strongest opaque config of this type."""
+        return next((one for one in reversed(self.parameters) if isinstance(one, schema)), None)
+
+
+class Kind(Protocol):
+    """Subclass this, write `scan` and `edits`, and add a line to the registry.
+
+    Raise ClaimError to fail one claim. Any failure or hang is this kind's alone, provided that
+    only `scan` touches hardware and the async methods never block.
+    """
+
+    settings_schema: ClassVar[type[KindSettings]]
+    # The opaque parameters that it takes. Each class is named for its `kind` field.
+    parameter_schemas: ClassVar[tuple[type[Schema], ...]] = ()
+    driver: ClassVar[str] = DRIVER
+
+    def __init__(self, settings: Any, node: Node) -> None:
+        """Does no I/O. A reload that changes the settings makes a new instance."""
+
+    def scan(self) -> Offer:
+        """List the devices and their health, for both routes, whichever is served.
+
+        Runs in a thread of its own. While it fails or hangs, the last devices are unhealthy.
+        """
+
+    def edits(self, device: Device, grant: Grant) -> Edits:
+        """What a container needs for one of the grant's devices, from what `scan` last found."""
+
+    def variables(self, grant: Grant) -> Mapping[str, str]:
+        """Variables that describe the grant as a whole, such as a list of its ids.
+
+        Of two claims that set one variable either may win, so give `edits` a per-device form too.
+        """
+        return {}
+
+    async def watch(self) -> None:
+        """Runs while the kind is on, to call `node.rescan` as things happen."""
+        return
+
+    # The DRA route
+
+    async def prepare(self, grant: Grant) -> State:
+        """Check, wait and act for one request, after its intent is recorded. No lock is held.
+
+        A repeated Prepare gets the earlier result in `grant.state`. May be cancelled.
+        """
+        return {}
+
+    def restore(self, grant: Grant) -> None:
+        """Put back the holds and files that follow from `grant.state`, without the API server.
+
+        Runs in a thread, under the claim's lock: after `prepare`, at start and periodically.
+        """
+        return
+
+    async def unprepare(self, claim_uid: str) -> None:
+        """Undo `prepare`, without the API server. The claim's holds and files are gone already.
+
+        Not called if the claim's record was lost, so `watch` must reach the same end by itself.
+        """
+        return
+
+    # The classic route
+
+    def answer(self, grant: Grant, usual: ClassicAnswer) -> ClassicAnswer:
+        """The reply to Allocate, for a kind whose users expect something other than the usual."""
+        return usual
+
+    def prefer(
+        self,
+        resource: ClassicResource,
+        available: Sequence[str],
+        required: Sequence[str],
+        size: int,
+    ) -> Sequence[str]:
+        """The best `size` ids, the required ones among them. Asked if `has_preference` is set."""
+        return ()

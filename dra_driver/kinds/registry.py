@@ -1,0 +1,26 @@
+"""Every kind, by its key under `kinds:` in the config. A kind that is off is never imported."""
+
+from dataclasses import dataclass
+from pkgutil import resolve_name
+
+from dra_driver.kinds.interface import Kind
+from dra_driver.kinds.settings import KindSettings
+
+KINDS = {
+    "hypervisor": "dra_driver.kinds.hypervisor.kind:HypervisorKind",
+    "domain": "dra_driver.kinds.domain.kind:DomainKind",
+}
+ON_BY_DEFAULT = ("hypervisor", "domain")
+
+
+@dataclass(frozen=True)
+class KindConfig:
+    """A kind that is on."""
+
+    kind: type[Kind]
+    settings: KindSettings
+
+
+def load_kind(key: str) -> type[Kind]:
+    kind: type[Kind] = resolve_name(KINDS[key])
+    return kind

@@ -1,0 +1,1 @@
+"""gRPC with the kubelet: registration, DRA, health and the classic shim."""

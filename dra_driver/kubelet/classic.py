@@ -1,0 +1,177 @@
+"""The classic shim: one device plugin for each classic resource, kept registered."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from pathlib import Path
+
+import grpc
+
+from dra_driver.concurrency.retries import keep_trying
+from dra_driver.concurrency.signals import Signal, ticks
+from dra_driver.concurrency.tasks import Tasks, running
+from dra_driver.concurrency.threads import on_disk
+from dra_driver.inventory.catalog import ClassicEntry
+from dra_driver.inventory.inventory import Inventory
+from dra_driver.kubelet import classic_answers as answers
+from dra_driver.kubelet import sockets
+from dra_driver.kubelet.rpc import Context, RpcError, call, handlers
+from dra_driver.kubelet.wire import classic_pb2 as wire
+from dra_driver.model.errors import DriverError, describe
+
+log = logging.getLogger(__name__)
+
+_REGISTER_DEADLINE = 10.0
+
+
+class ClassicPlugin:
+    def __init__(self, entry: ClassicEntry, directory: Path, cdi_dir: Path, instance: int) -> None:
+        self.name = entry.resource.name
+        self.standing_by = False
+        self._entry, self._cdi_dir = entry, cdi_dir
+        self._kubelet = directory / "kubelet.sock"
+        self._registered_with: object = None  # the identity of the kubelet's socket
+        self._streams = 0
+        self._writing = asyncio.Lock()
+        self._changes, self._stream_ended = Signal(), Signal()
+        service = handlers(
+            wire.DESCRIPTOR.services_by_name["DevicePlugin"],
+            GetDevicePluginOptions=self._get_options,
+            ListAndWatch=self._list_and_watch,
+            GetPreferredAllocation=self._prefer,
+            Allocate=self._allocate,
+        )
+        self._socket = sockets.ServedSocket(directory / entry.resource.socket, instance, [service])
+
+    @property
+    def registered(self) -> bool:
+        return self._registered_with is not None
+
+    def update(self, entry: ClassicEntry) -> None:
+        self._entry = entry
+        self._changes.notify()
+
+    async def run(self) -> None:
+        try:
+            async with running(f"write the CDI spec of {self.name}", self._keep_spec):
+                async for _ in ticks(self._stream_ended, every=sockets.POLL):
+                    await keep_trying(f"register {self.name}", self._reconcile, longest=0.5)
+        finally:
+            await self._socket.close()
+
+    async def _reconcile(self) -> None:
+        if not self._socket.intact:
+            self._registered_with = None
+            await self._socket.close()
+            if self._stand_by():
+                return
+            await self._socket.open()
+            with suppress(OSError, DriverError):  # `_keep_spec` reports it and tries again
+                await self._write_spec()
+            self._changes.notify()
+        kubelet = sockets.identity(self._kubelet)
+        if kubelet is None or kubelet != self._registered_with:
+            await self._register(kubelet)
+
+    def _stand_by(self) -> bool:
+        """Two plugins must not overlap on a name: when either's stream ends, both are dropped."""
+        was, self.standing_by = self.standing_by, sockets.answers(self._socket.path)
+        if self.standing_by and not was:
+            log.warning(
+                "standing by for %s: another plugin answers on %s", self.name, self._socket.path
+            )
+        return self.standing_by
+
+    async def _register(self, kubelet: object) -> None:
+        request = wire.RegisterRequest(
+            version="v1beta1",
+            endpoint=self._socket.path.name,
+            resource_name=self.name,
+            options=self._options(),
+        )
+        service = wire.DESCRIPTOR.services_by_name["Registration"]
+        self._registered_with = kubelet  # first, so that a stream which ends meanwhile undoes it
+        try:
+            await call(self._kubelet, service, "Register", request, _REGISTER_DEADLINE)
+        except RpcError:
+            self._registered_with = None
+            raise
+        log.info("registered %s with %d ids", self.name, len(self._entry.resource.ids))
+
+    async def _keep_spec(self) -> None:
+        async for _ in ticks(self._changes):
+            if self._socket.intact:  # until then, the file may be the other plugin's
+                await self._write_spec()
+
+    async def _write_spec(self) -> None:
+        async with self._writing:
+            await on_disk(answers.write_classic_spec, self._entry, self._cdi_dir)
+
+    def _options(self) -> wire.DevicePluginOptions:
+        prefers = self._entry.resource.has_preference
+        return wire.DevicePluginOptions(get_preferred_allocation_available=prefers)
+
+    async def _get_options(self, request: wire.Empty, context: Context) -> wire.DevicePluginOptions:
+        return self._options()
+
+    async def _list_and_watch(
+        self, request: wire.Empty, context: Context
+    ) -> AsyncIterator[wire.ListAndWatchResponse]:
+        self._streams += 1
+        context.add_done_callback(self._on_stream_end)
+        sent = None
+        async for _ in ticks(self._changes):
+            if (current := (self._entry.resource, self._entry.devices)) != sent:
+                sent = current
+                yield answers.device_list(self._entry)
+
+    def _on_stream_end(self, context: Context) -> None:
+        self._streams -= 1
+        if not self._streams:
+            self._registered_with = None
+            self._stream_ended.notify()
+
+    async def _prefer(
+        self, request: wire.PreferredAllocationRequest, context: Context
+    ) -> wire.PreferredAllocationResponse:
+        entry, response = self._entry, wire.PreferredAllocationResponse()
+        for one in request.container_requests:
+            available, required = [*one.available_deviceIDs], [*one.must_include_deviceIDs]
+            ids = entry.kind.prefer(entry.resource, available, required, one.allocation_size)
+            response.container_responses.add(deviceIDs=ids)
+        return response
+
+    async def _allocate(
+        self, request: wire.AllocateRequest, context: Context
+    ) -> wire.AllocateResponse:
+        entry = self._entry
+        try:
+            replies = [
+                answers.allocate(entry, [*r.devices_ids]) for r in request.container_requests
+            ]
+            await self._write_spec()
+        except (DriverError, OSError) as error:
+            log.warning("can't allocate %s: %s", self.name, describe(error))
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, describe(error))
+        return wire.AllocateResponse(container_responses=replies)
+
+
+class ClassicShim:
+    def __init__(self, inventory: Inventory, directory: Path, cdi_dir: Path, instance: int) -> None:
+        self.plugins: dict[str, ClassicPlugin] = {}
+        self._inventory = inventory
+        self._directory, self._cdi_dir, self._instance = directory, cdi_dir, instance
+
+    async def run(self, recheck: Signal) -> None:
+        async with Tasks() as tasks:
+            async for _ in ticks(self._inventory.changes, recheck):
+                entries = self._inventory.catalog.classic
+                self.plugins = {name: self._plugin(entry) for name, entry in entries.items()}
+                await tasks.keep_only({f"serve {name}": p.run for name, p in self.plugins.items()})
+
+    def _plugin(self, entry: ClassicEntry) -> ClassicPlugin:
+        if plugin := self.plugins.get(entry.resource.name):
+            plugin.update(entry)
+            return plugin
+        return ClassicPlugin(entry, self._directory, self._cdi_dir, self._instance)

@@ -1,0 +1,80 @@
+"""A classic resource's device list, CDI spec and Allocate replies, made from its kind's edits."""
+
+from pathlib import Path
+
+from dra_driver.claims.cdi import write_spec
+from dra_driver.inventory.catalog import ClassicEntry
+from dra_driver.kinds.interface import Grant
+from dra_driver.kubelet.wire import classic_pb2 as wire
+from dra_driver.model.edits import ClassicAnswer, Edits, merged
+from dra_driver.model.errors import ClaimError, quoted
+from dra_driver.model.names import shortened
+
+
+def device_list(entry: ClassicEntry) -> wire.ListAndWatchResponse:
+    response = wire.ListAndWatchResponse()
+    for device_id, name in entry.resource.ids.items():
+        device = entry.devices[name]
+        listed = response.devices.add(ID=device_id)
+        listed.health = "Unhealthy" if device.problem else "Healthy"
+        if device.numa_node is not None:
+            listed.topology.nodes.add(ID=device.numa_node)
+    return response
+
+
+def write_classic_spec(entry: ClassicEntry, cdi_dir: Path) -> None:
+    if entry.resource.cdi and entry.devices:
+        devices = {
+            name: entry.kind.edits(device, Grant((device,), resource=entry.resource.name))
+            for name, device in entry.devices.items()
+        }
+        write_spec(cdi_dir / entry.resource.cdi.file, entry.resource.cdi.kind, devices)
+
+
+def allocate(entry: ClassicEntry, ids: list[str]) -> wire.ContainerAllocateResponse:
+    grant = _grant(entry, ids)
+    return _reply(entry.kind.answer(grant, _usual_answer(entry, grant)))
+
+
+def _grant(entry: ClassicEntry, ids: list[str]) -> Grant:
+    resource = entry.resource
+    for device_id in ids:
+        if device_id not in resource.ids:
+            raise ClaimError(f"{resource.name} has no device {quoted(device_id)} on this node")
+        if problem := entry.devices[resource.ids[device_id]].problem:
+            raise ClaimError(f"{resource.name} device {device_id} is unhealthy: {problem}")
+    names = dict.fromkeys(resource.ids[device_id] for device_id in ids)
+    devices = tuple(entry.devices[name] for name in names)
+    return Grant(devices, resource=resource.name, ids=tuple(ids))
+
+
+def _usual_answer(entry: ClassicEntry, grant: Grant) -> ClassicAnswer:
+    """Everything twice. A runtime with CDI applies the owner and mode from the spec; one without
+    it ignores CDI silently, and still gives the device from the plain form.
+    """
+    each = [entry.kind.edits(device, grant) for device in grant.devices]
+    edits = merged([*each, Edits(env=entry.kind.variables(grant))])
+    if entry.resource.cdi is None or not grant.devices:
+        return ClassicAnswer(edits)
+    names = tuple(f"{entry.resource.cdi.kind}={device.name}" for device in grant.devices)
+    # Kubelets before 1.29 drop CDI names, but pass annotations on.
+    key = shortened(entry.resource.name.replace("/", "_"), 63)
+    return ClassicAnswer(edits, names, {f"cdi.k8s.io/{key}": ",".join(names)})
+
+
+def _reply(answer: ClassicAnswer) -> wire.ContainerAllocateResponse:
+    reply = wire.ContainerAllocateResponse(envs=answer.edits.env, annotations=answer.annotations)
+    for node in answer.edits.nodes:
+        host_path = node.host_path or node.path
+        reply.devices.add(
+            container_path=node.path, host_path=host_path, permissions=node.permissions
+        )
+    for mount in answer.edits.mounts:
+        reply.mounts.add(
+            container_path=mount.container_path,
+            host_path=mount.host_path,
+            read_only="ro" in mount.options,
+        )
+    for name in answer.cdi_devices:
+        reply.cdi_devices.add(name=name)
+    return reply

@@ -1,0 +1,50 @@
+"""The DRA health stream, which puts a device's health into its pod's status."""
+
+import time
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+
+import grpc
+
+from dra_driver.concurrency.signals import Signal, ticks
+from dra_driver.kubelet.rpc import Context, handlers
+from dra_driver.kubelet.wire import health_pb2 as wire
+
+VERSIONS = ("v1.DRAResourceHealth", "v1alpha1.DRAResourceHealth")
+_HEARTBEAT = 10.0  # the kubelet calls a device's health unknown after 30 s without news
+
+
+class HealthService:
+    def __init__(
+        self, pool: str, problems: Callable[[], Mapping[str, str | None]], changes: Sequence[Signal]
+    ) -> None:
+        """`problems` gives every device name, with why it is unhealthy or None."""
+        self._pool, self._problems, self._changes = pool, problems, changes
+        self._ending = Signal()
+        self._endings = 0
+
+    def handlers(self) -> list[grpc.GenericRpcHandler]:
+        service = wire.DESCRIPTOR.services_by_name["DRAResourceHealth"]
+        return [handlers(service, alias=name, NodeWatchResources=self._watch) for name in VERSIONS]
+
+    def end_streams(self) -> None:
+        """Otherwise a graceful stop would wait for them."""
+        self._endings += 1
+        self._ending.notify()
+
+    async def _watch(
+        self, request: wire.NodeWatchResourcesRequest, context: Context
+    ) -> AsyncIterator[wire.NodeWatchResourcesResponse]:
+        endings = self._endings
+        async for _ in ticks(self._ending, *self._changes, every=_HEARTBEAT):
+            if self._endings != endings:
+                return
+            devices = [self._entry(name, problem) for name, problem in self._problems().items()]
+            yield wire.NodeWatchResourcesResponse(devices=devices)
+
+    def _entry(self, name: str, problem: str | None) -> wire.DeviceHealth:
+        return wire.DeviceHealth(
+            device=wire.DeviceIdentifier(pool_name=self._pool, device_name=name),
+            health=wire.UNHEALTHY if problem else wire.HEALTHY,
+            last_updated_time=int(time.time()),
+            message=problem,
+        )

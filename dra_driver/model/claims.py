@@ -1,0 +1,57 @@
+"""A ResourceClaim, cut down to what one driver needs. Records store these as they are."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from dra_driver.model.names import Json
+
+
+@dataclass(frozen=True)
+class ObjectRef:
+    namespace: str
+    name: str
+    uid: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @classmethod
+    def of(cls, api_object: Json) -> "ObjectRef":
+        metadata = api_object["metadata"]
+        return cls(metadata.get("namespace", ""), metadata["name"], metadata["uid"])
+
+
+@dataclass(frozen=True)
+class Result:
+    """One device that the scheduler allocated."""
+
+    request: str  # "request" or "request/subrequest"
+    pool: str
+    device: str
+    share_id: str | None = None
+    admin_access: bool = False
+
+
+@dataclass(frozen=True)
+class OpaqueConfig:
+    parameters: Json
+    requests: tuple[str, ...] = ()
+
+    def names(self, request: str) -> bool:
+        return request in self.requests or request.partition("/")[0] in self.requests
+
+    def applies_to(self, request: str) -> bool:
+        return not self.requests or self.names(request)
+
+
+@dataclass(frozen=True)
+class Claim:
+    ref: ObjectRef
+    results: tuple[Result, ...]
+    configs: tuple[OpaqueConfig, ...] = ()  # weakest first: the class's, then the claim's
+    labels: Mapping[str, str] = field(default_factory=dict)  # those under our API group
+    pod: ObjectRef | None = None  # the pod that owns it
+    first_consumer: ObjectRef | None = None
+
+    def same_allocation(self, other: "Claim") -> bool:
+        return (self.results, self.configs) == (other.results, other.configs)

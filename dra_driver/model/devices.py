@@ -1,0 +1,117 @@
+"""Devices, and how a kind offers them on the two routes."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from dra_driver.model.errors import DriverError, quoted
+from dra_driver.model.names import is_dns_label
+
+MOST_SLOTS = 2048
+LONGEST_SHARED_NAME = 63 - len(f"-{MOST_SLOTS}")
+_MOST_ATTRIBUTES = 30  # of Kubernetes' 32, one is `kind` and one the slot capacity
+_LONGEST_STRING = 64
+
+
+class Route(StrEnum):
+    DRA = "dra"
+    CLASSIC = "classic"
+
+
+@dataclass(frozen=True)
+class Version:
+    """A `version` attribute. Made of numbers, because the API takes only strict semver."""
+
+    major: int
+    minor: int = 0
+    patch: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}.{self.patch}"
+
+
+Attribute = str | int | bool | Version
+
+
+@dataclass(frozen=True)
+class Shared:
+    """Many claims may hold the device at once."""
+
+    slots: int | None = None  # None: as many as the node takes pods
+
+
+@dataclass(frozen=True)
+class Device:
+    """One piece of hardware, as last seen.
+
+    One bad value makes the API server reject a whole slice, other kinds' devices included. So a
+    device checks itself, and a bad one fails only the scan that made it.
+    """
+
+    name: str
+    kind: str  # the `kind` attribute, on which DeviceClasses select
+    attributes: Mapping[str, Attribute] = field(default_factory=dict)
+    capacity: Mapping[str, int] = field(default_factory=dict)
+    shared: Shared | None = None  # None: exclusive
+    problem: str | None = None  # why it is unhealthy
+    numa_node: int | None = None
+
+    def __post_init__(self) -> None:
+        longest = LONGEST_SHARED_NAME if self.shared else 63
+        if not is_dns_label(self.name) or len(self.name) > longest:
+            raise DriverError(
+                f"device name {quoted(self.name)} is not a DNS label of at most {longest} bytes"
+            )
+        if len(self.attributes) + len(self.capacity) > _MOST_ATTRIBUTES:
+            raise DriverError(f"device {self.name} has more than {_MOST_ATTRIBUTES} attributes")
+        for key, value in {"kind": self.kind, **self.attributes}.items():
+            if isinstance(value, str) and len(value.encode()) > _LONGEST_STRING:
+                raise DriverError(
+                    f"device {self.name}: {key} {quoted(value)} is over {_LONGEST_STRING} bytes"
+                )
+
+
+def slot_names(device: str, count: int) -> list[str]:
+    return [f"{device}-{number}" for number in range(count)]
+
+
+def device_of_slot(name: str) -> str | None:
+    """The device that a slot of this name would stand for.
+
+    Today's slot count plays no part: a slot stays valid after the count is lowered.
+    """
+    match = re.fullmatch(r"(.+)-(0|[1-9][0-9]{0,3})", name)
+    return match[1] if match and int(match[2]) < MOST_SLOTS else None
+
+
+@dataclass(frozen=True)
+class ClassicCdi:
+    """The spec that names a classic resource's devices.
+
+    It is never deleted, because running pods have its names in the kubelet's checkpoint.
+    """
+
+    kind: str  # vendor/class
+    file: str
+
+
+@dataclass(frozen=True)
+class ClassicResource:
+    """An extended resource, such as `hyperlight.dev/hypervisor`."""
+
+    name: str
+    socket: str  # a file name: that of the plugin which this replaces, if there is one
+    ids: Mapping[str, str]  # each id that the kubelet counts, to the name of its device
+    cdi: ClassicCdi | None = None
+    has_preference: bool = False  # whether the kubelet should ask `Kind.prefer`
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What one scan of one kind found."""
+
+    devices: tuple[Device, ...] = ()
+    classic: tuple[ClassicResource, ...] = ()
+    note: str = ""  # for people: how health was judged, or why nothing is offered
+    ready: bool = True  # False fails the agent's readiness; the other kinds keep serving

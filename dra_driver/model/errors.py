@@ -1,0 +1,37 @@
+"""Errors that people read. Each names the value, the rule it broke and the fix."""
+
+import json
+from collections.abc import Iterable
+
+_LONGEST_QUOTE = 300
+
+
+class DriverError(Exception):
+    """A failure whose message is fit to show as it is, with no traceback."""
+
+
+class InputError(DriverError):
+    """A file, flag or parameter is wrong. Carries every fault, not just the first."""
+
+    def __init__(self, faults: Iterable[str]) -> None:
+        self.faults = tuple(faults)
+        super().__init__("; ".join(self.faults))
+
+
+class ClaimError(DriverError):
+    """One claim, or one classic request, can't be served. Shown by `kubectl describe pod`."""
+
+
+def quoted(value: object) -> str:
+    """Someone else's value, on one line and of bounded length."""
+    text = json.dumps(value, default=str)
+    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
+
+
+def describe(error: BaseException) -> str:
+    """One line about any error, even one that has no message."""
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(describe(inner) for inner in error.exceptions)
+    if isinstance(error, DriverError | OSError) and str(error):
+        return str(error)
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -1,0 +1,34 @@
+"""The driver's name, and the shapes a name must have before it reaches a path or a variable."""
+
+import hashlib
+import re
+from typing import Any
+
+DRIVER = "dra.hypervisor"
+API_VERSION = f"{DRIVER}/v1alpha1"
+
+Json = dict[str, Any]
+
+_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+_PART = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+
+
+def is_uid(text: str) -> bool:
+    return re.fullmatch(r"[A-Za-z0-9][-A-Za-z0-9]{0,62}", text) is not None
+
+
+def is_dns_label(text: str) -> bool:
+    return re.fullmatch(_LABEL, text) is not None
+
+
+def is_object_name(text: str) -> bool:
+    """Whether Kubernetes would take this as an object's name: a DNS subdomain."""
+    return len(text) <= 253 and re.fullmatch(rf"{_PART}(\.{_PART})*", text) is not None
+
+
+def shortened(name: str, longest: int) -> str:
+    """The name itself if it fits, or else its start and a digest that keeps it distinct."""
+    if len(name) <= longest:
+        return name
+    digest = hashlib.sha256(name.encode()).hexdigest()[:8]
+    return f"{name[: longest - 9].rstrip('-.')}-{digest}"

@@ -1,0 +1,111 @@
+"""YAML as people save it, within stated limits.
+
+Every scalar but null is read as text, and the schema converts it. So `"8"` is as good as `8`, and
+YAML's own guesses (`0403` is octal, `no` is false) never change what someone typed.
+"""
+
+import codecs
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from dra_driver.model.errors import InputError, quoted
+
+MOST_BYTES = 256 * 1024
+MOST_DEPTH = 32
+MOST_VALUES = 50_000  # counted with aliases expanded
+
+_NULL = "tag:yaml.org,2002:null"
+_MERGE = "tag:yaml.org,2002:merge"
+
+
+def _fault(problem: str, mark: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
+
+
+class _Loader(yaml.SafeLoader):
+    yaml_implicit_resolvers = {  # noqa: RUF012 - PyYAML reads this from the class
+        first: [(tag, pattern) for tag, pattern in resolvers if tag in (_NULL, _MERGE)]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+    depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.depth += 1
+        if self.depth > MOST_DEPTH:
+            raise _fault(f"nested deeper than {MOST_DEPTH} levels", self.get_mark())
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+
+def _check(root: yaml.Node) -> None:
+    """Refuse repeated keys, and aliases that expand past the limits."""
+    pending, count = [(root, 1)], 0
+    while pending:
+        node, depth = pending.pop()
+        count += 1
+        if count > MOST_VALUES or depth > MOST_DEPTH:
+            limits = f"{MOST_VALUES} values or {MOST_DEPTH} levels"
+            raise _fault(f"holds over {limits} once aliases are expanded", root.start_mark)
+        if isinstance(node, yaml.SequenceNode):
+            pending += [(item, depth + 1) for item in node.value]
+        elif isinstance(node, yaml.MappingNode):
+            seen = set()
+            for key, value in node.value:
+                if not isinstance(key, yaml.ScalarNode):
+                    raise _fault("a key must be plain text", key.start_mark)
+                if key.value in seen:
+                    raise _fault(f"key {quoted(key.value)} is repeated: keep one", key.start_mark)
+                seen.add(key.value)
+                pending.append((value, depth + 1))
+
+
+def _decode(data: bytes) -> str:
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise InputError([f"line {line}: not UTF-8 text: save the file as UTF-8"]) from None
+
+
+def _only_document(loader: _Loader) -> Any:
+    found = None
+    while loader.check_node():
+        node = loader.get_node()
+        if node is None or node.tag == _NULL:
+            continue
+        if found:
+            raise _fault("a second document starts here: keep one", node.start_mark)
+        found = node
+    if found is None:
+        return {}
+    _check(found)
+    return loader.construct_document(found)
+
+
+def parse_yaml(data: bytes) -> Any:
+    """The one document in the data; an empty mapping if there is none."""
+    if len(data) > MOST_BYTES:
+        raise InputError([f"larger than the limit of {MOST_BYTES // 1024} KiB"])
+    try:
+        return _only_document(_Loader(_decode(data)))
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
+        hint = ": indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+        raise InputError([f"{where}{error.problem}{hint}"]) from None
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
+        # The last three are how PyYAML meets an explicit tag that its value doesn't fit.
+        raise InputError([f"not YAML: {str(error).splitlines()[0]}"]) from None
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise InputError([f"can't be read: {error.strerror}"]) from None
+    return parse_yaml(data)

@@ -1,0 +1,1 @@
+"""The node's disk: atomic files, locks, holds and ConfigMap-style directories."""

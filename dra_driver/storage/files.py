@@ -1,0 +1,91 @@
+"""Files that a reader sees whole or not at all."""
+
+import json
+import os
+import shutil
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+TEMPORARY = ".tmp"  # not .json or .yaml, which the container runtime reads as they appear
+
+
+def as_json(value: object) -> bytes:
+    return json.dumps(value, indent=2, sort_keys=True).encode() + b"\n"
+
+
+def has_content(path: Path, content: bytes) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(len(content) + 1) == content
+    except OSError:
+        return False
+
+
+def create(path: Path, content: bytes, *, durable: bool, mode: int = 0o644) -> None:
+    """Write a new file. It follows no symlink, since a pod may be able to plant one."""
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        file.write(content)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def replace(path: Path, content: bytes, *, durable: bool = False, mode: int = 0o644) -> None:
+    """Put the content at the path, unless it is there. The caller is the path's only writer.
+
+    A durable file survives a power cut once this returns. Derived files needn't.
+    """
+    if not path.is_symlink() and has_content(path, content):
+        return
+    make_directory(path.parent, durable=durable)
+    temporary = path.with_name(path.name + TEMPORARY)
+    try:
+        temporary.unlink(missing_ok=True)
+        create(temporary, content, durable=durable, mode=mode)
+        temporary.rename(path)
+    except OSError:
+        with suppress(OSError):
+            temporary.unlink()
+        raise
+    if durable:
+        sync_directory(path.parent)
+
+
+def make_directory(path: Path, *, durable: bool = False) -> None:
+    if path.is_dir():
+        return
+    make_directory(path.parent, durable=durable)
+    path.mkdir(exist_ok=True)
+    if durable:
+        sync_directory(path.parent)
+
+
+def sync_directory(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def names_in(directory: Path) -> list[str]:
+    try:
+        return sorted(os.listdir(directory))
+    except FileNotFoundError:
+        return []
+
+
+def is_real_directory(path: Path) -> bool:
+    try:
+        return stat.S_ISDIR(path.lstat().st_mode)
+    except FileNotFoundError:
+        return False
+
+
+def remove(path: Path) -> None:
+    """Remove a file or a tree if it is there, following no symlink."""
+    if is_real_directory(path):
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,33 @@
+"""Where a driver keeps its state."""
+
+from pathlib import Path
+
+from dra_driver.model.names import DRIVER
+from dra_driver.storage.holds import Holds
+from dra_driver.storage.locks import Locks
+
+
+class DriverState:
+    """A kind that registers under another driver's name keeps its claims in a folder of that name,
+    because one claim can be prepared and unprepared by both drivers, each on its own.
+    """
+
+    def __init__(self, kubelet_dir: Path, driver: str = DRIVER) -> None:
+        ours = kubelet_dir / "plugins" / DRIVER
+        self.root = ours if driver == DRIVER else ours / driver
+        self.claims = self.root / "claims"
+        self.locks = Locks(self.root / "locks")
+        self.holds = Holds(self.root / "holds", self.locks)
+
+    def claim_directory(self, claim_uid: str) -> Path:
+        return self.claims / claim_uid
+
+    @staticmethod
+    def claim_lock(claim_uid: str) -> str:
+        """Taken before a domain's lock, which is taken before a hold's."""
+        return f"claim {claim_uid}"
+
+    @staticmethod
+    def device_key(device: str) -> str:
+        """The hold on an exclusive device."""
+        return f"device.{device}"

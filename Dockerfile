@@ -1,4 +1,4 @@
-# Any image with Python 3.11+ as python3, and its venv module, will do.
+# The base needs Python 3.11+ as python3, its venv module, and libstdc++ for grpcio.
 ARG BASE_IMAGE=python:3.11-slim
 
 FROM ${BASE_IMAGE} AS build
@@ -10,6 +10,7 @@ RUN /opt/dra-driver/bin/pip install --only-binary :all: --requirement requiremen
 COPY . ./
 RUN /opt/dra-driver/bin/pip install --no-deps . \
     && /opt/dra-driver/bin/pip check \
+    && /opt/dra-driver/bin/python -c 'import grpc' \
     && /opt/dra-driver/bin/pip uninstall --yes setuptools pip
 
 FROM ${BASE_IMAGE}

@@ -3,7 +3,8 @@
 # names that the examples use.
 
 BUSYBOX_IMAGE=busybox:1.37 # also the pods' sandbox image
-BASE_IMAGE=localhost/dra-lab-base:bookworm
+BASE_PACKAGES=python3,python3-venv,ca-certificates,libstdc++6
+BASE_IMAGE=localhost/dra-lab-base:$(cksum <<<"$BASE_PACKAGES" | cut -d' ' -f1)
 
 write_busybox_image() { # TAR
   local dir=$LAB/busybox applet
@@ -31,7 +32,7 @@ build_base() {
   ! builder inspect --type image "$BASE_IMAGE" >/dev/null 2>&1 || return 0
   local rootfs=$LAB_TOOLS/base.tar mirror container
   mirror=$(debian_mirror)
-  mmdebstrap --quiet --variant=essential --include=python3,python3-venv,ca-certificates \
+  mmdebstrap --quiet --variant=essential --include="$BASE_PACKAGES" \
     --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/man/*' \
     --dpkgopt='path-exclude=/usr/share/locale/*' --dpkgopt=force-unsafe-io bookworm "$rootfs" "$mirror"
   container=$(builder from scratch)

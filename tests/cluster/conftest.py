@@ -6,6 +6,7 @@ by the fixtures that it takes, and is skipped with the reason where that is miss
 
 import os
 import shutil
+import signal
 import tempfile
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, suppress
@@ -50,11 +51,14 @@ def lab_if_used() -> Iterator[Lab | None]:
         pytest.skip(reason)
     with tempfile.TemporaryDirectory(prefix="dra-lab-") as directory:
         lab = Lab(Path(directory))
+        # The lab's processes are detached, and SIGTERM would end pytest without any teardown.
+        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             lab.up()
             yield lab
         finally:
             lab.down()
+            signal.signal(signal.SIGTERM, before)
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,47 @@
+"""An exclusive kind that follows a script, to test the core apart from any hardware.
+
+Run as a module, it is the real command with this kind in the registry.
+"""
+
+import json
+import time
+
+from dra_driver.cli import main
+from dra_driver.concurrency.signals import ticks
+from dra_driver.concurrency.tasks import waiting_for
+from dra_driver.kinds.interface import Kind
+from dra_driver.kinds.registry import KINDS
+from dra_driver.kinds.settings import ExclusiveSettings
+from dra_driver.model.devices import Device, Offer
+from dra_driver.model.edits import Edits
+
+
+class ScriptedKind(Kind):
+    settings_schema = ExclusiveSettings
+
+    def __init__(self, settings, node):
+        self._host = node.host
+
+    def _script(self):
+        return json.loads(self._host.read("/script.json"))
+
+    def scan(self):
+        while (script := self._script()).get("scan") == "hang":
+            time.sleep(0.02)
+        if script.get("scan") == "fail":
+            raise OSError("the bus is on fire")
+        return Offer(tuple(Device(f"card-{n}", "card") for n in range(script["cards"])))
+
+    def edits(self, device, grant):
+        return Edits(env={device.name.upper().replace("-", "_"): self._script().get("value", "1")})
+
+    async def prepare(self, grant):
+        with waiting_for(lambda: "the card to warm up"):
+            async for _ in ticks(every=0.02):
+                if self._script().get("prepare") != "wait":
+                    return {}
+
+
+if __name__ == "__main__":
+    KINDS["scripted"] = "tests.support.scripted_kind:ScriptedKind"
+    main()

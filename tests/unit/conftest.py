@@ -1,0 +1,22 @@
+import pytest
+from hypothesis import settings
+
+from dra_driver.simulator.api_server import ApiServer
+from tests.support.fixtures import cards, make_rig, rig  # noqa: F401
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def server():
+    """The stand-in API server. A test that names this fixture is left out of the contract tier."""
+    server = ApiServer()
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def api(server):
+    return server.client

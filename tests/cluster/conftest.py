@@ -150,7 +150,12 @@ def namespace(cluster: Cluster) -> Iterator[Namespace]:
 def evidence(cluster: Cluster) -> str:
     views = [
         ["get", "pods", "--all-namespaces", "--output=wide"],
-        ["get", "events", "--all-namespaces", "--field-selector=type=Warning"],
+        [
+            "get",
+            "events",
+            "--all-namespaces",
+            "--field-selector=type=Warning,reason!=MissingClusterDNS",
+        ],
         [
             "logs",
             f"--namespace={NAMESPACE}",

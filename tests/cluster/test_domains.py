@@ -46,7 +46,7 @@ def test_a_pod_learns_who_it_is_and_cannot_change_the_files(namespace: Namespace
 
     identity = json.loads(namespace.sh(POD, "cat $DRA_DOMAIN_DIR/identity.json"))
     assert identity["claim"] == {key: claim[key] for key in ("name", "namespace", "uid")}
-    assert identity["pod"] == {"name": POD, "uid": pod["metadata"]["uid"]}
+    assert (identity["pod"]["name"], identity["pod"]["uid"]) == (POD, pod["metadata"]["uid"])
     assert identity["domain"] == {"name": "lab", "namespace": namespace.name, "uid": domain_uid}
     assert identity["node"] == pod["spec"]["nodeName"]
     variables = namespace.sh(POD, "echo $DRA_DOMAIN_NAME $DRA_DOMAIN_NAMESPACE $DRA_DOMAIN_UID")

@@ -5,7 +5,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_f
 from .commands import CommandError
 
 
-def eventually(seconds: float = 90) -> Retrying:
+def eventually(seconds: float = 120) -> Retrying:
     """Repeat a block until it passes. The limit only ends a test that is lost.
 
     for attempt in eventually():

@@ -7,6 +7,7 @@ from functools import partial
 
 from dra_driver.agent.driver import Cluster, Driver
 from dra_driver.agent.probes import Check
+from dra_driver.agent.route_gate import RouteGate
 from dra_driver.cluster.api import Api
 from dra_driver.cluster.dra_support import DraSupport
 from dra_driver.cluster.own_node import OwnNode
@@ -16,8 +17,10 @@ from dra_driver.config.loading import Config
 from dra_driver.domains.directories import DomainDirectories
 from dra_driver.domains.held import HeldDomains
 from dra_driver.inventory.inventory import Inventory
+from dra_driver.inventory.scanner import Findings
 from dra_driver.kinds.interface import Node
 from dra_driver.kubelet.classic import ClassicPlugin, ClassicShim
+from dra_driver.kubelet.classic_holders import ClassicHolders
 from dra_driver.model.errors import DriverError
 from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER
@@ -38,6 +41,7 @@ class Agent:
         self._cluster = api and Cluster(api, OwnNode(api, fixed.node_name), DraSupport(api))
         directories = DomainDirectories(DriverState(fixed.kubelet_dir))
         self._domains = HeldDomains(api, directories, lambda: instance.leads)
+        self._holders = ClassicHolders(fixed.kubelet_dir, fixed.classic_dir)
         self._inventory = Inventory(self._node)
         self._classic = ClassicShim(
             self._inventory, fixed.classic_dir, fixed.cdi_dir, instance.number
@@ -49,6 +53,9 @@ class Agent:
     def configure(self, config: Config) -> None:
         self._cleanup_interval = config.agent.cleanup_interval
         self._inventory.configure(config.kinds, config.agent.rescan_interval)
+        self._gated = {
+            key: c.kind.driver for key, c in config.kinds.items() if c.settings.one_route
+        }
         # A driver stays once started, since its claims must still be unprepared.
         for name in sorted({DRIVER, *self._inventory.drivers} - self._drivers.keys()):
             if self._cluster:
@@ -66,7 +73,7 @@ class Agent:
         inventory = self._inventory
         return [
             *(Check(key, "not scanned yet", ok=False) for key in inventory.unscanned),
-            *(Check(f.key, f.offer.note or "scanned", f.offer.ready) for f in inventory.findings),
+            *(_kind_check(found) for found in inventory.findings),
             *(driver.check() for driver in self._drivers.values()),
             *(_classic_check(plugin) for plugin in self._classic.plugins.values()),
         ]
@@ -78,6 +85,8 @@ class Agent:
             "take the lead on this node": self._instance.seek_leadership,
             "keep the cleanup interval": self._time_cleanups,
         }
+        for key, driver in self._gated.items():
+            loops[f"keep {key} to one route"] = partial(self._keep_to_one_route, key, driver)
         if self._instance.leads:
             loops["serve classic resources"] = partial(self._classic.run, rescans)
         if self._cluster:
@@ -88,6 +97,11 @@ class Agent:
         if self._cluster and self._instance.leads:
             loops["clean up"] = self._clean_up
         return loops
+
+    async def _keep_to_one_route(self, key: str, driver: str) -> None:
+        state = DriverState(self._fixed.kubelet_dir, driver)
+        parts = self._inventory, self._instance, state, self._holders, self._fixed.classic_dir
+        await RouteGate(key, *parts).run()
 
     async def _time_cleanups(self) -> None:
         async for _ in ticks(self._reconfigured, every=lambda: self._cleanup_interval):
@@ -105,6 +119,11 @@ class Agent:
             await asyncio.sleep(min(_BETWEEN_CLEANUPS, self._cleanup_interval))
 
     def _node(self, driver: str, rescan: Callable[[], None]) -> Node:
+        loop = asyncio.get_running_loop()
+
+        def classic_ids_held(resource: str) -> set[str]:
+            return asyncio.run_coroutine_threadsafe(self._holders.ids(resource), loop).result()
+
         return Node(
             name=self._fixed.node_name,
             host=Host(self._fixed.host_root),
@@ -114,7 +133,15 @@ class Agent:
             api=self._cluster.api if self._cluster else None,
             own=self._cluster.node if self._cluster else None,
             rescan=rescan,
+            classic_ids_held=classic_ids_held,
         )
+
+
+def _kind_check(found: Findings) -> Check:
+    detail = found.offer.note or "scanned"
+    if found.withheld:
+        detail = f"withheld from the {found.settings.serve} route: {found.withheld.reason}"
+    return Check(found.key, detail, found.offer.ready)
 
 
 def _classic_check(plugin: ClassicPlugin) -> Check:

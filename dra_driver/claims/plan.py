@@ -59,6 +59,11 @@ class Plan:
         return [entry.device.name for entry in self._ordinary() if not entry.device.shared]
 
     @property
+    def one_route_kinds(self) -> set[str]:
+        """The kinds that this claim keeps off the classic route, even if it shares the device."""
+        return {entry.key for entry in self._ordinary() if entry.one_route}
+
+    @property
     def objection(self) -> str | None:
         """Why a claim that is not yet prepared can't be. Admin access may look at anything."""
         for entry in self._ordinary():

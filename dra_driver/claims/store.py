@@ -65,6 +65,8 @@ class ClaimStore:
                 record = Record(claim=plan.claim, kinds=kinds)
                 self._records.save(record)
             self._hold_devices(plan)
+            if not record.prepared:
+                self._check_routes(plan)
             return record
 
     def finish(self, plan: Plan, states: Mapping[str, State]) -> None:
@@ -116,6 +118,8 @@ class ClaimStore:
 
     def _hold_devices(self, plan: Plan) -> None:
         ref, holds = plan.claim.ref, self._state.holds
+        for kind in plan.one_route_kinds:
+            holds.share(self._state.kind_key(kind), ref.uid, note=str(ref), durable=True)
         for device in sorted(plan.exclusive):
             key = self._state.device_key(device)
             if holder := holds.take(key, ref.uid, note=str(ref)):
@@ -123,6 +127,15 @@ class ClaimStore:
                     f"device {device} is held by claim {holds.note(key, holder)} (UID {holder}) "
                     "and can't be shared: it is free once that claim's pod is gone",
                     holder,
+                )
+
+    def _check_routes(self, plan: Plan) -> None:
+        """The plan may be older than a change of route, or this agent's config may be."""
+        for kind in plan.one_route_kinds:
+            if not self._state.routes.load(kind).open_to_claims:
+                raise ClaimError(
+                    f"{kind} is no longer offered to claims on this node: "
+                    "delete the pod so that it is scheduled again"
                 )
 
     def _derive(self, plan: Plan, states: Mapping[str, State]) -> None:

@@ -17,6 +17,7 @@ class Entry:
     kind: Kind
     device: Device
     published: bool  # False: new claims can't have it, but those that hold it are kept up
+    one_route: bool = False
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class ClassicEntry:
     kind: Kind
     resource: ClassicResource
     devices: Mapping[str, Device]  # by name
+    emptied: bool = False  # served only to make the kubelet write its checkpoint
 
 
 class Catalog:
@@ -36,8 +38,10 @@ class Catalog:
         for found in findings:
             self._kinds[found.key] = found.kind
             self._add_devices(found)
-            if found.settings.serves(Route.CLASSIC):
-                self._add_classic(found)
+            if found.offered_on(Route.CLASSIC):
+                self._add_classic(found, found.offer.classic)
+            elif found.withheld:
+                self._add_classic(found, found.withheld.emptied)
 
     def find(self, driver: str, name: str) -> Entry | None:
         """The device that an allocated name stands for, in either form of a shared device."""
@@ -55,7 +59,7 @@ class Catalog:
         return [entry.device for entry in entries if entry.published]
 
     def _add_devices(self, found: Findings) -> None:
-        driver, published = found.kind.driver, found.settings.serves(Route.DRA)
+        driver, published = found.kind.driver, found.offered_on(Route.DRA)
         entries = self._entries.setdefault(driver, {})
         for device in found.offer.devices:
             rival = self.find(driver, device.name)
@@ -65,13 +69,17 @@ class Catalog:
             if rival:
                 log.error("%s: %s has the name %s: rename it", found.key, rival.key, device.name)
             else:
-                entries[device.name] = Entry(found.key, found.kind, device, published)
+                one_route = found.settings.one_route
+                entries[device.name] = Entry(found.key, found.kind, device, published, one_route)
 
-    def _add_classic(self, found: Findings) -> None:
+    def _add_classic(self, found: Findings, resources: Iterable[ClassicResource]) -> None:
         devices = {device.name: device for device in found.offer.devices}
-        for resource in found.offer.classic:
+        emptied = found.withheld is not None
+        for resource in resources:
             if resource.name in self.classic:
                 log.error("%s: another kind serves %s: rename it", found.key, resource.name)
+            elif any(resource.socket == other.resource.socket for other in self.classic.values()):
+                log.error("%s: %s has another's socket: rename it", found.key, resource.name)
             else:
                 own = {name: devices[name] for name in dict.fromkeys(resource.ids.values())}
-                self.classic[resource.name] = ClassicEntry(found.kind, resource, own)
+                self.classic[resource.name] = ClassicEntry(found.kind, resource, own, emptied)

@@ -16,7 +16,9 @@ class Inventory:
         self.catalog = Catalog()
         self.changes = Signal()
         self.rescans = Signal()  # each rescan interval, changes or not
+        self.scans = Signal()  # a scan found something new, which may not be admitted yet
         self._make_node = make_node
+        self._admitted: dict[str, Findings] = {}
         self._scanners: dict[str, Scanner] = {}
         self._interval = 0.0
         self._reconfigured = Signal()
@@ -29,11 +31,11 @@ class Inventory:
             if old and old.config == config:
                 return old
             earlier = old.findings if old else None
-            return Scanner(key, config, self._make_node, self._rebuild, earlier)
+            return Scanner(key, config, self._make_node, self._on_scan, earlier)
 
         self._scanners = {key: scanner(key, config) for key, config in kinds.items()}
         self._interval = rescan_interval
-        self._rebuild()
+        self._on_scan()
         self._reconfigured.notify()
 
     async def run(self) -> None:
@@ -50,17 +52,35 @@ class Inventory:
 
     @property
     def findings(self) -> list[Findings]:
-        return [scanner.findings for scanner in self._scanners.values() if scanner.findings]
+        return [self._admitted[key] for key in self._scanners if key in self._admitted]
 
     @property
     def unscanned(self) -> list[str]:
-        return [key for key, scanner in self._scanners.items() if scanner.findings is None]
+        return [key for key in self._scanners if key not in self._admitted]
+
+    def scanned(self, key: str) -> Findings | None:
+        return self._scanners[key].findings if key in self._scanners else None
+
+    def admit(self, found: Findings) -> None:
+        """The findings of a kind that keeps to one route reach the catalog only through this."""
+        latest = self.scanned(found.key)
+        if latest and latest.settings.one_route and found != self._admitted.get(found.key):
+            self._admitted[found.key] = found
+            self._rebuild()
 
     @property
     def drivers(self) -> set[str]:
         """The driver names under which some kind is offered to claims."""
         configs = [scanner.config for scanner in self._scanners.values()]
         return {config.kind.driver for config in configs if config.settings.serves(Route.DRA)}
+
+    def _on_scan(self) -> None:
+        self._admitted = {key: old for key, old in self._admitted.items() if key in self._scanners}
+        for key, scanner in self._scanners.items():
+            if scanner.findings and not scanner.findings.settings.one_route:
+                self._admitted[key] = scanner.findings
+        self._rebuild()
+        self.scans.notify()
 
     def _rebuild(self) -> None:
         self.catalog = Catalog(self.findings)

@@ -11,12 +11,20 @@ from dra_driver.concurrency.threads import may_hang
 from dra_driver.kinds.interface import Kind, Node
 from dra_driver.kinds.registry import KindConfig
 from dra_driver.kinds.settings import KindSettings
-from dra_driver.model.devices import Offer
+from dra_driver.model.devices import ClassicResource, Offer, Route
 from dra_driver.model.errors import DriverError, describe
 
 log = logging.getLogger(__name__)
 
 _PATIENCE = 10.0
+
+
+@dataclass(frozen=True)
+class Withheld:
+    """Why an exclusive kind is offered on neither route."""
+
+    reason: str
+    emptied: tuple[ClassicResource, ...] = ()  # served with no ids meanwhile
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,10 @@ class Findings:
     kind: Kind
     settings: KindSettings
     offer: Offer
+    withheld: Withheld | None = None
+
+    def offered_on(self, route: Route) -> bool:
+        return self.settings.serves(route) and not self.withheld
 
 
 class Scanner:

@@ -34,6 +34,8 @@ class Node:
     api: Api | None  # None: the agent runs with no API server
     own: OwnNode | None
     rescan: Callable[[], None]  # scan this kind now; safe to call from any thread
+    # The ids of a classic resource that pods may hold. For `scan`: it blocks, and raises on doubt.
+    classic_ids_held: Callable[[str], set[str]]
 
 
 @dataclass(frozen=True)

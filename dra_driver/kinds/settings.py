@@ -22,11 +22,20 @@ class KindSettings(Schema):
     def serves(self, route: Route) -> bool:
         return self.serve in ("both", route)
 
+    @property
+    def one_route(self) -> bool:
+        """Whether the kind is withheld from its route while the other holds any of it."""
+        return False
+
 
 class ExclusiveSettings(KindSettings):
     """Classic by default, so that pods written for the plugin it replaces keep running."""
 
     serve: Serve = "classic"
+
+    @property
+    def one_route(self) -> bool:
+        return True
 
     @field_validator("serve")
     @classmethod

@@ -23,6 +23,7 @@ from dra_driver.model.errors import DriverError, describe
 log = logging.getLogger(__name__)
 
 _REGISTER_DEADLINE = 10.0
+_REPEAT_EMPTY_LIST = 2.0  # each list makes the kubelet write its checkpoint
 
 
 class ClassicPlugin:
@@ -121,8 +122,9 @@ class ClassicPlugin:
         self._streams += 1
         context.add_done_callback(self._on_stream_end)
         sent = None
-        async for _ in ticks(self._changes):
-            if (current := (self._entry.resource, self._entry.devices)) != sent:
+        async for _ in ticks(self._changes, every=_REPEAT_EMPTY_LIST):
+            current = self._entry.resource, self._entry.devices
+            if current != sent or self._entry.emptied:
                 sent = current
                 yield answers.device_list(self._entry)
 

@@ -1,8 +1,9 @@
 """A stand-in kubelet that speaks the real protocols over real sockets."""
 
+import json
 import stat
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
+from dra_driver.kubelet.classic_holders import CHECKPOINT
 from dra_driver.kubelet.rpc import Context, handlers, target
 from dra_driver.kubelet.sockets import identity
 from dra_driver.kubelet.wire import (
@@ -23,6 +25,7 @@ from dra_driver.kubelet.wire import (
     registration_pb2,
 )
 from dra_driver.model.names import DRIVER, Json
+from dra_driver.storage import files
 
 _DEADLINE = 45.0
 
@@ -87,9 +90,12 @@ class ClassicClient(_Peer):
 
     _SERVICE = classic_pb2.DESCRIPTOR.services_by_name["DevicePlugin"]
 
-    def __init__(self, directory: Path, request: classic_pb2.RegisterRequest) -> None:
+    def __init__(
+        self, directory: Path, request: classic_pb2.RegisterRequest, on_list: Callable[[], None]
+    ) -> None:
         super().__init__(directory / request.endpoint)
         self.request = request
+        self._on_list = on_list
         self.devices: list[classic_pb2.Device] | None = None  # None: no stream
         threading.Thread(target=self._follow, daemon=True).start()
 
@@ -116,6 +122,7 @@ class ClassicClient(_Peer):
         with suppress(grpc.RpcError, ValueError):  # ValueError: the channel was closed first
             for message in self.call(self._SERVICE, "ListAndWatch", classic_pb2.Empty()):
                 self.devices = list(message.devices)
+                self._on_list()
         self.devices = None
 
 
@@ -127,6 +134,9 @@ class Kubelet:
         self.pods: list[pod_resources_pb2.PodResources] = []  # what the pod-resources API lists
         self.dra_refusal = ""  # if set, DRA plugins are refused with this
         self._plugins: dict[tuple[Path, object], DraClient] = {}  # by registration socket
+        self._allocations: dict[str, Json] = {}  # classic, by pod
+        self._checkpointing = threading.Lock()
+        self._checkpointed = False
         self._servers: list[grpc.Server] = []
         self._stopping = threading.Event()
         self._watcher: threading.Thread | None = None
@@ -162,6 +172,29 @@ class Kubelet:
             peer.close()
         self._servers, self.classic, self._plugins = [], {}, {}
 
+    def admit(self, pod: str, resource: str, ids: Sequence[str], *, init: bool = False) -> None:
+        """Note that a pod holds classic ids. The pod-resources API leaves out init containers."""
+        entry = {"PodUID": f"uid-of-{pod}", "ResourceName": resource, "DeviceIDs": {"-1": ids}}
+        self._allocations[pod] = entry
+        self._checkpointed = True
+        self._write_checkpoint()
+        listed = pod_resources_pb2.PodResources(namespace="default", name=pod)
+        if not init:
+            listed.containers.add().devices.add(resource_name=resource, device_ids=ids)
+        self.pods.append(listed)
+
+    def end(self, pod: str) -> None:
+        """Like the real one, it leaves the pod in its checkpoint until a plugin sends a list."""
+        del self._allocations[pod]
+        self.pods = [listed for listed in self.pods if listed.name != pod]
+
+    def _write_checkpoint(self) -> None:
+        with self._checkpointing:
+            if self._checkpointed:
+                content = {"Data": {"PodDeviceEntries": [*self._allocations.values()] or None}}
+                path = self.root / "device-plugins" / CHECKPOINT
+                files.replace(path, json.dumps(content).encode())
+
     def _serve(self, directory: str, service: grpc.GenericRpcHandler) -> None:
         server = grpc.server(ThreadPoolExecutor(2), [service])
         server.add_insecure_port(target(self.root / directory / "kubelet.sock"))
@@ -171,7 +204,9 @@ class Kubelet:
     def _register(self, request: classic_pb2.RegisterRequest, context: Context) -> Message:
         self.registrations.append(request.resource_name)
         old = self.classic.get(request.resource_name)
-        self.classic[request.resource_name] = ClassicClient(self.root / "device-plugins", request)
+        self.classic[request.resource_name] = ClassicClient(
+            self.root / "device-plugins", request, self._write_checkpoint
+        )
         if old and old.devices is None:
             old.close()
         return classic_pb2.Empty()

@@ -23,9 +23,9 @@ class Holds:
         self._by_claim = root / "by-claim"
         self._locks = locks
 
-    def share(self, key: str, claim_uid: str, note: str = "") -> None:
+    def share(self, key: str, claim_uid: str, note: str = "", *, durable: bool = False) -> None:
         with self._locks.holding(f"hold {key}"):
-            self._write(key, claim_uid, note, durable=False)
+            self._write(key, claim_uid, note, durable=durable)
 
     def take(self, key: str, claim_uid: str, note: str = "") -> str | None:
         """Hold the key alone, durably. If another claim has it, return that claim's UID."""

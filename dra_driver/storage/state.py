@@ -5,6 +5,7 @@ from pathlib import Path
 from dra_driver.model.names import DRIVER
 from dra_driver.storage.holds import Holds
 from dra_driver.storage.locks import Locks
+from dra_driver.storage.routes import Routes
 
 
 class DriverState:
@@ -18,6 +19,7 @@ class DriverState:
         self.claims = self.root / "claims"
         self.locks = Locks(self.root / "locks")
         self.holds = Holds(self.root / "holds", self.locks)
+        self.routes = Routes(self.root / "routes")
 
     def claim_directory(self, claim_uid: str) -> Path:
         return self.claims / claim_uid
@@ -31,3 +33,8 @@ class DriverState:
     def device_key(device: str) -> str:
         """The hold on an exclusive device."""
         return f"device.{device}"
+
+    @staticmethod
+    def kind_key(kind: str) -> str:
+        """The hold that every claim has on a kind that keeps to one route."""
+        return f"kind.{kind}"

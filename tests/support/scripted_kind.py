@@ -12,7 +12,7 @@ from dra_driver.concurrency.tasks import waiting_for
 from dra_driver.kinds.interface import Kind
 from dra_driver.kinds.registry import KINDS
 from dra_driver.kinds.settings import ExclusiveSettings
-from dra_driver.model.devices import Device, Offer
+from dra_driver.model.devices import ClassicResource, Device, Offer, Shared
 from dra_driver.model.edits import Edits
 
 
@@ -30,7 +30,13 @@ class ScriptedKind(Kind):
             time.sleep(0.02)
         if script.get("scan") == "fail":
             raise OSError("the bus is on fire")
-        return Offer(tuple(Device(f"card-{n}", "card") for n in range(script["cards"])))
+        names = [f"card-{n}" for n in range(script["cards"])]
+        shared = Shared(2) if script.get("shared") else None
+        devices = tuple(Device(name, "card", shared=shared) for name in names)
+        if "classic" not in script:
+            return Offer(devices)
+        ids = {name: name for name in names}
+        return Offer(devices, (ClassicResource(script["classic"], "cards.sock", ids),))
 
     def edits(self, device, grant):
         return Edits(env={device.name.upper().replace("-", "_"): self._script().get("value", "1")})
@@ -39,7 +45,8 @@ class ScriptedKind(Kind):
         with waiting_for(lambda: "the card to warm up"):
             async for _ in ticks(every=0.02):
                 if self._script().get("prepare") != "wait":
-                    return {}
+                    break
+        return {}
 
 
 if __name__ == "__main__":

@@ -1,0 +1,130 @@
+"""The one-route rule: an exclusive kind is offered on its route once the other holds none of it."""
+
+import asyncio
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from dra_driver.concurrency.signals import ticks
+from dra_driver.concurrency.threads import on_disk
+from dra_driver.inventory.inventory import Inventory
+from dra_driver.inventory.scanner import Findings, Withheld
+from dra_driver.kubelet import sockets
+from dra_driver.kubelet.classic_holders import ClassicHolders
+from dra_driver.model.devices import ClassicResource, Route
+from dra_driver.model.errors import DriverError, describe
+from dra_driver.storage.leadership import Instance
+from dra_driver.storage.routes import RouteRecord
+from dra_driver.storage.state import DriverState
+
+log = logging.getLogger(__name__)
+
+_WHILE_WITHHELD = 1.0
+_WHILE_OFFERED = 5.0
+_SETTLE = 0.2  # for the kubelet to record an Allocate that was answered just before a socket closed
+_MOST_NAMED = 3
+
+
+class RouteGate:
+    """Stands between one kind's scans and the catalog. The leader decides, and others follow."""
+
+    def __init__(
+        self,
+        key: str,
+        inventory: Inventory,
+        instance: Instance,
+        state: DriverState,
+        holders: ClassicHolders,
+        classic_dir: Path,
+    ) -> None:
+        self._key, self._inventory, self._instance = key, inventory, instance
+        self._state, self._holders, self._classic_dir = state, holders, classic_dir
+        self._withheld: Withheld | None = None
+        self._cleared: Mapping[str, str] | None = None  # the classic names last proved free
+
+    async def run(self) -> None:
+        wakers = self._inventory.scans, self._inventory.rescans, self._instance.changes
+        async for _ in ticks(*wakers, every=self._interval):
+            found = self._inventory.scanned(self._key)
+            if found and found.settings.one_route:
+                withheld = await self._decide(found)
+                self._announce(found, withheld)
+                self._inventory.admit(replace(found, withheld=withheld))
+
+    def _interval(self) -> float:
+        return _WHILE_WITHHELD if self._withheld else _WHILE_OFFERED
+
+    async def _decide(self, found: Findings) -> Withheld | None:
+        for_claims = found.settings.serves(Route.DRA)
+        try:
+            record = await on_disk(self._state.routes.load, self._key)
+            if not self._instance.leads:
+                agreed = for_claims and record.open_to_claims
+                return None if agreed else Withheld("another agent leads on this node")
+            today = {resource.name: resource.socket for resource in found.offer.classic}
+            if for_claims:
+                return await self._open_to_claims(record.classic, today)
+            return await on_disk(self._open_to_classic, record.classic | today)
+        except (DriverError, OSError) as doubt:
+            return Withheld(f"can't tell who holds it: {describe(doubt)}")
+
+    def _open_to_classic(self, names: dict[str, str]) -> Withheld | None:
+        self._cleared = None
+        self._state.routes.save(self._key, RouteRecord(classic=names))
+        holds, key = self._state.holds, self._state.kind_key(self._key)
+        if claims := [holds.note(key, uid) or uid for uid in holds.holders(key)]:
+            return Withheld(f"held through DRA by {_some('claim', claims)}")
+        return None
+
+    async def _open_to_claims(
+        self, earlier: dict[str, str], today: dict[str, str]
+    ) -> Withheld | None:
+        names = earlier | today
+        # Once proved free, the kind is withdrawn only on evidence: not by a kubelet's restart.
+        proved = self._cleared is not None and names.items() <= self._cleared.items()
+        try:
+            withheld = await self._classic_use(names)
+            if not (withheld or proved):
+                await asyncio.sleep(_SETTLE)
+                withheld = await self._classic_use(names)
+        except (DriverError, OSError) as doubt:
+            withheld = self._rival(names)
+            if not (withheld or proved):
+                withheld = Withheld(f"can't tell who holds it: {describe(doubt)}")
+        self._cleared = None if withheld else names
+        record = RouteRecord(open_to_claims=not withheld, classic=names if withheld else today)
+        await on_disk(self._state.routes.save, self._key, record)
+        return withheld
+
+    async def _classic_use(self, names: Mapping[str, str]) -> Withheld | None:
+        if not names:
+            return None
+        listed = await self._holders.listed(names)
+        if holders := listed or await self._holders.checkpointed(names):
+            held = sorted({holder.resource for holder in holders})
+            pods = _some("pod", (holder.pod for holder in holders))
+            # Only the checkpoint says so, and it may be out of date: have it written again.
+            emptied = () if listed else tuple(ClassicResource(n, names[n], {}) for n in held)
+            return Withheld(f"held as {', '.join(held)} by {pods}", emptied)
+        return self._rival(names)
+
+    def _rival(self, names: Mapping[str, str]) -> Withheld | None:
+        for name, socket in names.items():
+            if sockets.answers(path := self._classic_dir / socket):
+                return Withheld(f"a plugin for {name} still answers on {path}")
+        return None
+
+    def _announce(self, found: Findings, withheld: Withheld | None) -> None:
+        before, self._withheld = self._withheld, withheld
+        route = found.settings.serve
+        if withheld and withheld != before:
+            log.warning("%s: withheld from the %s route: %s", self._key, route, withheld.reason)
+        elif before and not withheld:
+            log.info("%s: now offered on the %s route", self._key, route)
+
+
+def _some(noun: str, names: Iterable[str]) -> str:
+    distinct = sorted(set(names))
+    more = f" and {len(distinct) - _MOST_NAMED} more" if len(distinct) > _MOST_NAMED else ""
+    return f"{noun}{'s' if len(distinct) > 1 else ''} {', '.join(distinct[:_MOST_NAMED])}{more}"

@@ -41,7 +41,7 @@ def ready_since(pod: Object) -> str:
     return str(ready["lastTransitionTime"])
 
 
-@pytest.mark.usefixtures("kvm")
+@pytest.mark.usefixtures("dra", "kvm")
 def test_a_config_change_rolls_through_its_pool_node_by_node_and_spares_the_pods(
     release: Release, namespace: Namespace, lab: Lab
 ) -> None:
@@ -49,7 +49,7 @@ def test_a_config_change_rolls_through_its_pool_node_by_node_and_spares_the_pods
     namespace.running("classic")
     bystander = release.agent("node-3")["metadata"]["uid"]
     special, default = release.values["pools"]
-    changed = default | {"config": {"kinds": {"hypervisor": {"classicCount": 50}}}}
+    changed = default | {"config": {"kinds": {"hypervisor": {"classicCount": 50, "slots": 9}}}}
 
     with release.upgraded({"pools": [special, changed]}):
         release.wait_until_rolled_out()
@@ -57,12 +57,15 @@ def test_a_config_change_rolls_through_its_pool_node_by_node_and_spares_the_pods
         for attempt in eventually():
             with attempt:
                 assert [release.cluster.allocatable(name) for name in lab.nodes] == [50, 50, 12]
+                slots = [len(release.cluster.devices(name, "hypervisor")) for name in lab.nodes]
+                assert slots == [9, 9, 7]
         first, second = sorted(map(release.agent, ["node-1", "node-2"]), key=ready_since)
         assert ready_since(first) <= second["metadata"]["creationTimestamp"]
         assert release.agent("node-3")["metadata"]["uid"] == bystander
         assert namespace.sh("classic", "exec 3<>/dev/kvm; echo opened") == "opened"
 
 
+@pytest.mark.usefixtures("dra")  # the same on every version, so not repeated on the old ones
 def test_a_config_that_the_agent_refuses_stops_at_the_first_node(
     release: Release, lab: Lab
 ) -> None:

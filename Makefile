@@ -4,7 +4,7 @@ K8S ?= 1.34.3
 WIRE ?= dra_driver/kubelet/wire
 WITH_LAB = K8S=$(K8S) lab/lab install && PATH="$$(K8S=$(K8S) lab/lab path):$$PATH"
 
-.PHONY: demo test lint contract-test chart-test cluster-test protos
+.PHONY: demo test lint install-test contract-test chart-test cluster-test protos
 
 demo: .venv/run ## The whole job on this machine: no cluster, no root
 	@$(BIN)/dra-driver demo
@@ -20,6 +20,9 @@ lint: .venv/dev
 
 contract-test: .venv/dev ## Against a real etcd and kube-apiserver on loopback
 	$(WITH_LAB) $(BIN)/pytest -q --timeout 300 tests/contract
+
+install-test: .venv/dev ## The built wheel and the git URL, installed outside the checkout
+	$(BIN)/pytest -q tests/install
 
 chart-test: .venv/dev
 	$(WITH_LAB) sh -c 'helm lint --strict helm/dra-driver && $(BIN)/pytest -q tests/chart'

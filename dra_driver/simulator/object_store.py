@@ -48,6 +48,10 @@ class Selection:
         return all(key in labels and (not eq or labels[key] == value) for key, eq, value in terms)
 
 
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
 def merge_patch(target: Any, patch: Any) -> Any:
     if not isinstance(patch, dict):
         return patch
@@ -89,7 +93,7 @@ class ObjectStore:
         item["metadata"] = body["metadata"] | {
             "uid": str(uuid.uuid4()),
             "generation": 1,
-            "creationTimestamp": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            "creationTimestamp": _now(),
             **({"namespace": namespace} if namespace else {}),
         }
         return item if dry_run else self._commit(plural, None, item)
@@ -110,6 +114,9 @@ class ObjectStore:
     def delete(self, plural: str, old: Json, preconditions: Json) -> Json:
         if preconditions.get("uid", old["metadata"]["uid"]) != old["metadata"]["uid"]:
             raise RefusalError(409, "Conflict", "the UID differs", old["metadata"]["name"])
+        if old["metadata"].get("finalizers"):
+            marked = merge_patch(old, {"metadata": {"deletionTimestamp": _now()}})
+            return self._commit(plural, old, marked)
         return self._commit(plural, old, None)
 
     def events(self, selection: Selection, after: int) -> list[Json]:

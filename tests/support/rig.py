@@ -122,7 +122,8 @@ class Rig(SimulatedNode):
         return {device["name"]: fields_of(device) for spec in specs for device in spec["devices"]}
 
     def wait_for_devices(self, names, driver=DRIVER):
-        wait_for(f"devices {names}", lambda: self.published(driver).keys() == set(names))
+        names = set(names)
+        wait_for(f"devices {names}", lambda: self.published(driver).keys() == names)
         return self.published(driver)
 
 

@@ -14,6 +14,7 @@ from dra_driver.kinds.registry import KINDS
 from dra_driver.kinds.settings import ExclusiveSettings
 from dra_driver.model.devices import ClassicResource, Device, Offer, Shared
 from dra_driver.model.edits import Edits
+from dra_driver.model.errors import DriverError
 
 
 class ScriptedKind(Kind):
@@ -29,7 +30,7 @@ class ScriptedKind(Kind):
         while (script := self._script()).get("scan") == "hang":
             time.sleep(0.02)
         if script.get("scan") == "fail":
-            raise OSError("the bus is on fire")
+            raise DriverError("the bus is on fire")
         names = [f"card-{n}" for n in range(script["cards"])]
         shared = Shared(2) if script.get("shared") else None
         devices = tuple(Device(name, "card", shared=shared) for name in names)

@@ -1,0 +1,12 @@
+"""The unit tier's behaviour tests again, with a real API server in the stand-in's place."""
+# ruff: noqa: F403
+
+from tests.unit.test_classic import *
+from tests.unit.test_cleanup import *
+from tests.unit.test_domain_files import *
+from tests.unit.test_health import *
+from tests.unit.test_informer import *
+from tests.unit.test_prepare import *
+from tests.unit.test_process import *
+from tests.unit.test_records import *
+from tests.unit.test_slices import *

@@ -1,0 +1,62 @@
+"""Real API servers with DRA's older versions and optional features, and real outages."""
+
+import pytest
+
+from dra_driver.cluster.resources import DOMAINS
+from dra_driver.simulator.node import wait_for
+from tests.contract.real_server import RealServer
+from tests.support.rig import parameters
+
+GATES = "--feature-gates=DRAConsumableCapacity=true,DRADeviceTaints=true"
+
+
+def only(version):
+    versions = ("v1", "v1beta2", "v1beta1")
+    switches = (f"resource.k8s.io/{one}={str(one == version).lower()}" for one in versions)
+    return f"--runtime-config={','.join(switches)}"
+
+
+@pytest.mark.parametrize("version", ["v1beta1", "v1beta2"])
+def test_a_cluster_upgrade_changes_version_and_form_under_a_running_agent(
+    tmp_path, make_rig, version
+):
+    with RealServer(tmp_path) as server:
+        server.stop()
+        server.start(only(version))
+        rig = make_rig(server.client)
+        rig.run(kinds={"hypervisor": {"slots": 2000}, "domain": {"slots": 1}})
+        rig.wait_for_devices(["domain-0", *(f"kvm-{n}" for n in range(2000))])
+        domain = rig.domain()
+        config = parameters("DomainConfig", domain="lab")
+        claim = rig.claim({"vm": "kvm-1999", "seat": "domain-0"}, config)
+        ids, leaving = rig.prepare(claim), rig.claim({"vm": "kvm-0"})
+        rig.prepare(leaving)
+
+        server.stop()
+        for _ in range(2):  # field case 7
+            rig.unprepare(leaving)
+        assert rig.traces(leaving) == []
+        server.start(only("v1"), GATES)
+        del rig.api.__dict__["dra_version"]
+
+        shared = rig.wait_for_devices(["kvm", "domain"])["kvm"]
+        assert shared["allowMultipleAllocations"]
+        assert shared["capacity"]["slots"]["value"] == "2k"
+        assert shared["capacity"]["slots"]["requestPolicy"]["default"] == "1"
+        assert rig.prepare(claim) == ids
+        rig.api.patch(DOMAINS, domain, {"spec": {"files": {"after": ""}}})
+        wait_for(
+            "the edit", (rig.container(ids).mounted("/run/domains/lab") / "files/after").exists
+        )
+
+        share = {"device": "kvm", "shareID": "0c8a2d0e-57a3-4b7c-9d3a-6e1f5b2c4a90"}
+        sharer = rig.claim({"vm": [share]})
+        [answer] = rig.plugin().prepare(sharer).values()
+        assert answer.devices[0].share_id == share["shareID"]
+
+        rig.host.remove("/dev/kvm")
+        [taint] = wait_for("a taint", lambda: rig.published().get("kvm", {}).get("taints"))
+        assert (taint["key"], taint["effect"]) == ("dra.hypervisor/unhealthy", "NoSchedule")
+        rig.host.add_hypervisor()
+        wait_for("the taint to go", lambda: "taints" not in rig.published().get("kvm", ["taints"]))
+        assert "changed slice" not in rig.agent.log

@@ -1,0 +1,119 @@
+"""The informer, against watches that misbehave."""
+
+import asyncio
+import threading
+from contextlib import asynccontextmanager
+
+import pytest
+
+from dra_driver.cluster.api import Api
+from dra_driver.cluster.credentials import credential_source
+from dra_driver.cluster.informer import Informer
+from dra_driver.cluster.resources import DOMAINS
+from dra_driver.cluster.transport import Transport
+from dra_driver.concurrency.signals import until
+from dra_driver.concurrency.tasks import running
+from dra_driver.simulator.api_server import Reply
+from tests.support.rig import new_namespace
+
+
+@asynccontextmanager
+async def informer_on(api, namespace, tmp_path, **options):
+    api.write_kubeconfig(tmp_path / "kubeconfig")
+    transport = Transport(credential_source(str(tmp_path / "kubeconfig"), {}))
+    informer = Informer(
+        Api(transport), DOMAINS, lambda d: d["metadata"]["name"], namespace=namespace, **options
+    )
+    try:
+        async with asyncio.timeout(60), running("watch", informer.run):
+            await until(lambda: informer.synced, informer.changes)
+            yield informer
+    finally:
+        await transport.close()
+
+
+async def sees(informer, *names):
+    await until(lambda: sorted(informer.objects.values()) == sorted(names), informer.changes)
+
+
+def first_watch_gives(server, events):
+    """The first watch misses every real event. Once released, it sends these."""
+    release, replies = threading.Event(), []
+
+    def stream():
+        release.wait(60)
+        yield from events
+
+    replies.append(Reply(200, stream()))
+    server.intercept = lambda r: replies.pop() if replies and "watch" in r.query else None
+    return release
+
+
+def test_it_lists_in_pages_and_then_follows_changes(api, tmp_path):
+    namespace, names = new_namespace(api), [f"d{n}" for n in range(501)]
+    first, *_ = [api.create_domain(namespace, name) for name in names]
+    changes = []
+
+    async def scenario():
+        options = {"on_change": lambda *change: changes.append(change)}
+        async with informer_on(api, namespace, tmp_path, **options) as informer:
+            assert len(informer.objects) == 501
+            changes.clear()
+            api.patch(DOMAINS, first, {"spec": {"size": 1}})
+            api.delete(DOMAINS, first)
+            api.create_domain(namespace, "late")
+            await sees(informer, "late", *names[1:])
+
+    asyncio.run(scenario())
+    assert changes == [("d0", None), (None, "late")]
+
+
+def test_a_watch_that_goes_silent_is_given_up(api, server, tmp_path):
+    """Field case 15."""
+    release = first_watch_gives(server, [])
+
+    async def scenario():
+        async with informer_on(api, "ci", tmp_path, silence=0.3) as informer:
+            api.create_domain("ci", "lab")
+            await sees(informer, "lab")
+
+    asyncio.run(scenario())
+    assert not release.is_set()
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        {"type": "ERROR", "object": {"kind": "Status", "code": 410, "message": "too old"}},
+        {"type": "ADDED", "object": {"metadata": None}},
+    ],
+)
+def test_an_expired_or_garbled_watch_leads_to_a_list_that_finds_deletions(
+    api, server, tmp_path, event
+):
+    """Field case 15."""
+    old, release = api.create_domain("ci", "old"), first_watch_gives(server, [event])
+
+    async def scenario():
+        async with informer_on(api, "ci", tmp_path) as informer:
+            api.delete(DOMAINS, old)
+            api.create_domain("ci", "new")
+            release.set()
+            await sees(informer, "new")
+
+    asyncio.run(scenario())
+    assert sum("limit" in request.query for request in server.requests) == 2
+
+
+def test_the_next_watch_resumes_from_a_bookmark(api, server, tmp_path):
+    api.create_domain("elsewhere", "unrelated")
+    bookmark = {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "0"}}}
+    first_watch_gives(server, [bookmark]).set()
+
+    async def scenario():
+        async with informer_on(api, "ci", tmp_path) as informer:
+            api.create_domain("ci", "lab")
+            await sees(informer, "lab")
+
+    asyncio.run(scenario())
+    assert [r.query["resourceVersion"] for r in server.requests if "watch" in r.query] == ["1", "0"]

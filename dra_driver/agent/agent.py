@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from dra_driver.agent.driver import Cluster, Driver
-from dra_driver.agent.probes import Check
 from dra_driver.agent.route_gate import RouteGate
 from dra_driver.cluster.api import Api
 from dra_driver.cluster.dra_support import DraSupport
@@ -24,6 +23,7 @@ from dra_driver.kubelet.classic_holders import ClassicHolders
 from dra_driver.model.errors import DriverError
 from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER
+from dra_driver.probes import Check
 from dra_driver.storage.leadership import Instance
 from dra_driver.storage.state import DriverState
 

@@ -5,7 +5,6 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass
 
-from dra_driver.agent.probes import Check
 from dra_driver.claims.cleanup import Cleanup
 from dra_driver.claims.plan import Plan, Planner
 from dra_driver.claims.prepare import Preparer
@@ -26,6 +25,8 @@ from dra_driver.kubelet.pod_resources import PodResources
 from dra_driver.kubelet.registration import DraPlugin
 from dra_driver.model.claims import Claim
 from dra_driver.model.errors import describe
+from dra_driver.model.names import DRIVER
+from dra_driver.probes import Check
 from dra_driver.storage.leadership import Instance
 from dra_driver.storage.state import DriverState
 
@@ -70,9 +71,9 @@ class Driver:
     async def run(self, recheck: Signal) -> None:
         async with Tasks() as tasks:
             wakers = self._instance.changes, self._plugin.changes, self._cluster.dra.changes
-            async for _ in ticks(*wakers):
+            async for _ in ticks(*wakers, self._inventory.changes):
                 loops: dict[str, Loop] = {}
-                if self._cluster.dra.likely:
+                if self._cluster.dra.likely and self._has_business():
                     loops[f"serve {self.name}"] = self._plugin.run
                 if self._instance.leads:
                     loops[f"rebuild the claims of {self.name}"] = lambda: self._rebuild(recheck)
@@ -84,6 +85,8 @@ class Driver:
         plugin, problem = self._plugin, self._publisher.problem
         if self._cluster.dra.absent:
             return Check(self.name, "the cluster has no DRA")
+        if not self._has_business():
+            return Check(self.name, "not served while it has no devices")
         if plugin.kubelet_lacks_dra:
             return Check(self.name, "this node's kubelet has no DRA")
         if not plugin.registered:
@@ -92,6 +95,12 @@ class Driver:
         if not self._instance.leads:
             return Check(self.name, "registered; another agent publishes")
         return Check(self.name, problem or "registered and published", ok=problem is None)
+
+    def _has_business(self) -> bool:
+        """Another driver's name is taken only when needed, since its own plugin may still run."""
+        if self.name == DRIVER or self._inventory.catalog.published(self.name):
+            return True
+        return bool(self._store.claim_uids())
 
     async def _publish(self) -> None:
         # Without this wait, a restart would take devices out of the slices and put them back.

@@ -11,10 +11,7 @@ from contextlib import AsyncExitStack
 from pydantic.alias_generators import to_camel
 
 from dra_driver.agent.agent import Agent
-from dra_driver.agent.probes import serving_probes
-from dra_driver.cluster.api import Api
-from dra_driver.cluster.credentials import credential_source
-from dra_driver.cluster.transport import Transport
+from dra_driver.cluster.connection import connect
 from dra_driver.concurrency.tasks import running
 from dra_driver.config.loading import Config
 from dra_driver.config.logs import configure_logs
@@ -22,6 +19,7 @@ from dra_driver.config.schema import FIXED_AT_START
 from dra_driver.kubelet.registration import socket_paths
 from dra_driver.kubelet.sockets import check_length
 from dra_driver.model.errors import DriverError, InputError
+from dra_driver.probes import serving_probes
 from dra_driver.storage.leadership import Instance
 from dra_driver.storage.state import DriverState
 
@@ -42,13 +40,8 @@ async def _serve(config: Config, load: Callable[[], Config], environ: Mapping[st
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     loop.set_default_executor(ThreadPoolExecutor(_DISK_THREADS))
     async with AsyncExitStack() as stack:
-        api = None
-        if source := credential_source(config.agent.kubeconfig, environ):
-            source()  # a kubeconfig that can't be used is bad configuration
-            transport = Transport(source)
-            stack.push_async_callback(transport.close)
-            api = Api(transport)
-        else:
+        api = await stack.enter_async_context(connect(config.agent.kubeconfig, environ))
+        if api is None:
             log.warning("no kubeconfig and no service account: serving classic resources only")
         instance = _claim_instance(config, with_dra=api is not None)
         stack.callback(instance.close)

@@ -10,12 +10,12 @@ from dra_driver.concurrency.signals import ticks
 from dra_driver.concurrency.threads import on_disk
 from dra_driver.inventory.inventory import Inventory
 from dra_driver.inventory.scanner import Findings, Withheld
-from dra_driver.kubelet import sockets
 from dra_driver.kubelet.classic_holders import ClassicHolders
 from dra_driver.model.devices import ClassicResource, Route
 from dra_driver.model.errors import DriverError, describe
 from dra_driver.storage.leadership import Instance
 from dra_driver.storage.routes import RouteRecord
+from dra_driver.storage.sockets import is_listening
 from dra_driver.storage.state import DriverState
 
 log = logging.getLogger(__name__)
@@ -111,7 +111,7 @@ class RouteGate:
 
     def _rival(self, names: Mapping[str, str]) -> Withheld | None:
         for name, socket in names.items():
-            if sockets.answers(path := self._classic_dir / socket):
+            if is_listening(path := self._classic_dir / socket):
                 return Withheld(f"a plugin for {name} still answers on {path}")
         return None
 

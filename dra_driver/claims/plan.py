@@ -56,7 +56,8 @@ class Plan:
     @property
     def exclusive(self) -> list[str]:
         """The devices that this claim must hold alone."""
-        return [entry.device.name for entry in self._ordinary() if not entry.device.shared]
+        devices = [entry.device for entry in self._ordinary()]
+        return [device.name for device in devices if device.held_alone and not device.shared]
 
     @property
     def one_route_kinds(self) -> set[str]:

@@ -93,14 +93,16 @@ class Api:
         query = {"dryRun": "All"} if dry_run else {}
         return await self._call("POST", resource, namespace, query=query, body=body)
 
-    async def update(self, resource: Resource, body: Json, subresource: str = "") -> Json:
+    async def update(self, resource: Resource, body: Json) -> Json:
         """Fails with status 409 if the object changed since the body's resourceVersion."""
         metadata = body["metadata"]
-        names = metadata.get("namespace", ""), metadata["name"], subresource
+        names = metadata.get("namespace", ""), metadata["name"]
         return await self._call("PUT", resource, *names, body=body)
 
-    async def patch(self, resource: Resource, namespace: str, name: str, changes: Json) -> Json:
-        return await self._call("PATCH", resource, namespace, name, body=changes)
+    async def patch(
+        self, resource: Resource, namespace: str, name: str, changes: Json, subresource: str = ""
+    ) -> Json:
+        return await self._call("PATCH", resource, namespace, name, subresource, body=changes)
 
     async def delete(self, resource: Resource, api_object: Json) -> None:
         """Delete this object, never a successor of the same name. Already gone is fine."""

@@ -37,6 +37,13 @@ def credential_source(
     return None
 
 
+def own_namespace() -> str:
+    try:
+        return (SERVICE_ACCOUNT / "namespace").read_text().strip()
+    except OSError:
+        return "default"
+
+
 def _in_cluster(address: str) -> Credentials:
     token = (SERVICE_ACCOUNT / "token").read_text().strip()
     return Credentials(

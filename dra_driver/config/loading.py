@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ConfigDict
-from pydantic.alias_generators import to_camel
+from pydantic.alias_generators import to_camel, to_snake
 
 from dra_driver.config.schema import DriverConfig
 from dra_driver.kinds.registry import KINDS, ON_BY_DEFAULT, KindConfig, load_kind
 from dra_driver.model.errors import InputError
-from dra_driver.parsing.schema import Schema, key_path, suggestion, validate
+from dra_driver.parsing.schema import M, Schema, key_path, suggestion, validate
 from dra_driver.parsing.yaml_file import read_yaml
 
 
@@ -38,15 +38,25 @@ def _collecting(faults: list[str], source: object = None) -> Iterator[None]:
         faults += [f"{source}: {fault}" if source else fault for fault in error.faults]
 
 
-def load_config(file: Path | None, flags: Mapping[str, str | None]) -> Config:
+def _given(flags: Mapping[str, str | None]) -> dict[str, str]:
+    return {to_camel(name): value for name, value in flags.items() if value is not None}
+
+
+def from_flags(schema: type[M], flags: Mapping[str, str | None]) -> M:
     """`flags` holds what the command line and the variables gave, by field name."""
+    try:
+        return validate(schema, _given(flags))
+    except InputError as error:
+        faults = (fault.partition(":") for fault in error.faults)
+        raise InputError(
+            f"--{to_snake(key).replace('_', '-')}:{rest}" for key, _, rest in faults
+        ) from None
+
+
+def load_config(file: Path | None, flags: Mapping[str, str | None]) -> Config:
     faults: list[str] = []
-    given = {name: value for name, value in flags.items() if value is not None}
-    for name, value in given.items():
-        try:
-            validate(DriverConfig, {to_camel(name): value})
-        except InputError as error:
-            faults.append(f"--{name.replace('_', '-')}:{str(error).partition(':')[2]}")
+    with _collecting(faults):
+        from_flags(DriverConfig, flags)
     document: Any = {}
     kinds: dict[str, KindConfig] = {}
     with _collecting(faults, file):
@@ -59,8 +69,7 @@ def load_config(file: Path | None, flags: Mapping[str, str | None]) -> Config:
             kinds |= _kind_configs(key, {} if settings is None else settings)
     if faults:
         raise InputError(faults)
-    overrides = {to_camel(name): value for name, value in given.items()}
-    return Config(validate(DriverConfig, document | overrides), kinds)
+    return Config(validate(DriverConfig, document | _given(flags)), kinds)
 
 
 def _kind_configs(key: str, settings: object) -> dict[str, KindConfig]:

@@ -34,19 +34,24 @@ LogFormat = Annotated[Literal["text", "json"], BeforeValidator(lowercase)]
 LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(lowercase)]
 
 
-class DriverConfig(Schema):
+class ProcessConfig(Schema):
+    """What the agent and the controller both take."""
+
+    kubeconfig: str | None = None
+    http_address: Annotated[str, AfterValidator(_address)] = ""
+    log_format: LogFormat = "text"
+    log_level: LogLevel = "info"
+
+
+class DriverConfig(ProcessConfig):
     api_version: Literal["dra.hypervisor/v1alpha1"] = "dra.hypervisor/v1alpha1"
     kind: Literal["DriverConfig"] = "DriverConfig"
 
     node_name: ObjectName = Field(default_factory=lambda: socket.gethostname().lower())
-    kubeconfig: str | None = None
     host_root: Directory = Path("/")
     kubelet_dir: Directory = Path("/var/lib/kubelet")
     device_plugin_dir: Directory | None = None
     cdi_dir: Directory = Path("/var/run/cdi")
-    http_address: Annotated[str, AfterValidator(_address)] = ""
-    log_format: LogFormat = "text"
-    log_level: LogLevel = "info"
 
     cleanup_interval: Seconds = 600.0
     rescan_interval: Seconds = 30.0

@@ -49,9 +49,10 @@ class DomainDirectories:
         return {uid: self.origin(uid) for uid in names if files.is_real_directory(self.path(uid))}
 
     def origin(self, uid: str) -> Origin | None:
+        stored = files.read_regular(self.path(uid) / _ORIGIN, 4096) or b""
         try:
-            origin = Origin.model_validate_json((self.path(uid) / _ORIGIN).read_bytes())
-        except (FileNotFoundError, IsADirectoryError, ValidationError):
+            origin = Origin.model_validate_json(stored)
+        except ValidationError:
             return None
         ref = origin.ref
         sound = ref.uid == uid and is_dns_label(ref.namespace) and is_object_name(ref.name)

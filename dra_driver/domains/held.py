@@ -105,6 +105,14 @@ class HeldDomains:
 
         await on_disk(hold_and_render)
 
+    async def find(self, domain_type: DomainType, uid: str, namespace: str = "") -> Json | None:
+        """A live read by UID, in one namespace or in any. It lists only if the name is unknown."""
+        origin = await on_disk(self.directories.origin, uid)
+        if origin and namespace in ("", origin.ref.namespace):
+            return await self._read(domain_type, origin.ref)
+        listed = self._api.items(domain_type.resource, namespace)
+        return next(iter([one async for one in listed if one["metadata"]["uid"] == uid]), None)
+
     async def wait(
         self, domain_type: DomainType, ref: ObjectRef, condition: Callable[[Json], object]
     ) -> Json:
@@ -143,7 +151,7 @@ class HeldDomains:
         if domain_type.holders(ref.uid):
             self._watch(resource, ref)
         elif watch is None:
-            if not await self._exists(domain_type, ref):
+            if not await self._read(domain_type, ref):
                 self._watch(resource, ref)
         elif not watch.gone and time.monotonic() - watch.last_used > _IDLE_WATCH:
             self._drop(ref.uid)
@@ -158,19 +166,22 @@ class HeldDomains:
                     self._watch(str(domain_type.resource), ref)
 
         def in_use(uid: str) -> bool:
-            return bool(self.directories.origin(uid)) or any(t.holders(uid) for t in types)
+            return bool(self.directories.origin(uid)) or self._in_use(uid)
 
         for uid in uids if types else ():
             if await on_disk(self.directories.remove, uid, partial(in_use, uid)):
                 log.info("removed the directory of domain %s, which no longer exists", uid)
 
-    async def _exists(self, domain_type: DomainType, ref: ObjectRef) -> bool:
+    async def _read(self, domain_type: DomainType, ref: ObjectRef) -> Json | None:
         live = await self._api.get(domain_type.resource, ref.namespace, ref.name)
-        return live is not None and live["metadata"]["uid"] == ref.uid
+        return live if live and live["metadata"]["uid"] == ref.uid else None
+
+    def _in_use(self, uid: str) -> bool:
+        return any(domain_type.holders(uid) for domain_type in [*self._types.values()])
 
     async def _remove_if_proven(self, domain_type: DomainType, ref: ObjectRef) -> bool:
-        in_use = partial(domain_type.holders, ref.uid)
-        if not self._leads() or in_use() or await self._exists(domain_type, ref):
+        in_use = partial(self._in_use, ref.uid)
+        if not self._leads() or in_use() or await self._read(domain_type, ref):
             return False
         return await on_disk(self.directories.remove, ref.uid, in_use)
 

@@ -9,6 +9,7 @@ from dra_driver.kinds.settings import KindSettings
 KINDS = {
     "hypervisor": "dra_driver.kinds.hypervisor.kind:HypervisorKind",
     "domain": "dra_driver.kinds.domain.kind:DomainKind",
+    "computeDomain": "dra_driver.kinds.compute_domain.kind:ComputeDomainKind",
 }
 ON_BY_DEFAULT = ("hypervisor", "domain")
 

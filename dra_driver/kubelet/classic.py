@@ -19,6 +19,7 @@ from dra_driver.kubelet import sockets
 from dra_driver.kubelet.rpc import Context, RpcError, call, handlers
 from dra_driver.kubelet.wire import classic_pb2 as wire
 from dra_driver.model.errors import DriverError, describe
+from dra_driver.storage.sockets import is_listening
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +78,7 @@ class ClassicPlugin:
 
     def _stand_by(self) -> bool:
         """Two plugins must not overlap on a name: when either's stream ends, both are dropped."""
-        was, self.standing_by = self.standing_by, sockets.answers(self._socket.path)
+        was, self.standing_by = self.standing_by, is_listening(self._socket.path)
         if self.standing_by and not was:
             log.warning(
                 "standing by for %s: another plugin answers on %s", self.name, self._socket.path

@@ -5,7 +5,6 @@ then. So it binds a private name, which is then renamed into place.
 """
 
 import os
-import socket
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,18 +25,6 @@ def identity(path: Path) -> tuple[int, int] | None:
     except OSError:
         return None
     return found.st_ino, found.st_mtime_ns
-
-
-def answers(path: Path) -> bool:
-    with socket.socket(socket.AF_UNIX) as probe:
-        probe.setblocking(False)
-        try:
-            probe.connect(str(path))
-        except BlockingIOError:
-            return True  # its backlog is full
-        except OSError:
-            return False
-        return True
 
 
 def check_length(path: Path) -> None:

@@ -56,6 +56,7 @@ class Device:
     shared: Shared | None = None  # None: exclusive
     problem: str | None = None  # why it is unhealthy
     numa_node: int | None = None
+    held_alone: bool = True  # False: though not shared, its kind decides which claims may overlap
 
     def __post_init__(self) -> None:
         longest = LONGEST_SHARED_NAME if self.shared else 63
@@ -115,3 +116,4 @@ class Offer:
     classic: tuple[ClassicResource, ...] = ()
     note: str = ""  # for people: how health was judged, or why nothing is offered
     ready: bool = True  # False fails the agent's readiness; the other kinds keep serving
+    revision: object = None  # whatever else the edits depend on: a change rebuilds the CDI specs

@@ -1,6 +1,7 @@
 """Strict schemas for what people write, and faults that name the key, the value and the fix."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, TypeVar
 
@@ -63,6 +64,13 @@ def _uid(text: str) -> str:
     return text
 
 
+def _absolute_path(path: str) -> str:
+    if not path.startswith("/") or ".." in path.split("/") or not path.isprintable():
+        raise ValueError("should be an absolute path without '..'")
+    return re.sub("/+", "/", path)
+
+
+AbsolutePath = Annotated[str, AfterValidator(_absolute_path)]
 Integer = Annotated[int, BeforeValidator(_not_a_boolean)]
 UnixId = Annotated[Integer, Field(ge=0, le=2**32 - 2)]
 Seconds = Annotated[float, BeforeValidator(_seconds)]

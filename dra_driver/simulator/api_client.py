@@ -106,14 +106,17 @@ class ApiClient:
         body = {"metadata": {"namespace": namespace, "name": name}, "spec": spec}
         return self.create(DOMAINS, {"apiVersion": API_VERSION, "kind": "Domain", **body})
 
-    def create_claim(self, metadata: Json, requests: Sequence[str]) -> Json:
+    def create_claim(
+        self, metadata: Json, requests: Sequence[str], opaque: Sequence[Json] = ()
+    ) -> Json:
         def request(name: str) -> Json:
             wanted = {"deviceClassName": DRIVER}
             return {"name": name} | (
                 wanted if self.dra_version == "v1beta1" else {"exactly": wanted}
             )
 
-        spec = {"devices": {"requests": [request(name) for name in requests]}}
+        config = [{"opaque": one} for one in opaque]
+        spec = {"devices": {"requests": [request(name) for name in requests], "config": config}}
         return self.create(CLAIMS, {"metadata": metadata, "spec": spec})
 
     def allocate(

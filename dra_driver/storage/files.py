@@ -1,5 +1,6 @@
 """Files that a reader sees whole or not at all."""
 
+import errno
 import json
 import os
 import shutil
@@ -14,12 +15,22 @@ def as_json(value: object) -> bytes:
     return json.dumps(value, indent=2, sort_keys=True).encode() + b"\n"
 
 
-def has_content(path: Path, content: bytes) -> bool:
+def read_regular(path: Path, most: int) -> bytes | None:
+    """The start of a regular file. None if there is none: a pod may have planted a link or FIFO."""
     try:
-        with path.open("rb") as file:
-            return file.read(len(content) + 1) == content
-    except OSError:
-        return False
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO):
+            return None
+        raise
+    try:
+        return os.read(descriptor, most) if stat.S_ISREG(os.fstat(descriptor).st_mode) else None
+    finally:
+        os.close(descriptor)
+
+
+def has_content(path: Path, content: bytes) -> bool:
+    return read_regular(path, len(content) + 1) == content
 
 
 def create(path: Path, content: bytes, *, durable: bool, mode: int = 0o644) -> None:
@@ -36,7 +47,7 @@ def replace(path: Path, content: bytes, *, durable: bool = False, mode: int = 0o
 
     A durable file survives a power cut once this returns. Derived files needn't.
     """
-    if not path.is_symlink() and has_content(path, content):
+    if has_content(path, content):
         return
     make_directory(path.parent, durable=durable)
     temporary = path.with_name(path.name + TEMPORARY)

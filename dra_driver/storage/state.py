@@ -14,7 +14,8 @@ class DriverState:
     """
 
     def __init__(self, kubelet_dir: Path, driver: str = DRIVER) -> None:
-        ours = kubelet_dir / "plugins" / DRIVER
+        self.plugins = kubelet_dir / "plugins"
+        ours = self.plugins / DRIVER
         self.root = ours if driver == DRIVER else ours / driver
         self.claims = self.root / "claims"
         self.locks = Locks(self.root / "locks")

@@ -2,7 +2,8 @@ import inspect
 
 import pytest
 
-from tests.contract.real_server import RealServer
+from dra_driver.kinds.compute_domain.kind import COMPUTE_DOMAINS
+from tests.contract.real_server import RealServer, install_crd, loose_crd
 from tests.support.fixtures import cards, make_rig, rig  # noqa: F401
 
 
@@ -21,6 +22,7 @@ def pytest_pycollect_makeitem(collector, name, obj):
 def real_server(tmp_path_factory):
     """Kubernetes as it comes: no optional DRA feature is on."""
     with RealServer(tmp_path_factory.mktemp("api")) as server:
+        install_crd(server.client, loose_crd(COMPUTE_DOMAINS, "ComputeDomain"), COMPUTE_DOMAINS)
         yield server
 
 

@@ -26,6 +26,19 @@ def succeeds(call):
     return True
 
 
+def loose_crd(resource, kind):
+    """Another project's resource, with its names and none of its schema."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    version = {"name": resource.version, "served": True, "storage": True, "schema": schema}
+    spec = {
+        "group": resource.group,
+        "scope": "Namespaced",
+        "names": {"kind": kind, "plural": resource.plural},
+        "versions": [version | {"subresources": {"status": {}}}],
+    }
+    return {"metadata": {"name": str(resource)}, "spec": spec}
+
+
 def install_crd(api, crd, resource):
     api.create(CRDS, crd)
     wait_for(f"{resource} to be served", lambda: succeeds(lambda: api.items(resource)))

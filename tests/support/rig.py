@@ -94,7 +94,8 @@ class Rig(SimulatedNode):
     def claim(self, devices, *configs, driver=DRIVER, **metadata):
         """An allocated claim. `devices` maps each request to its device or devices."""
         defaults = {"namespace": self.namespace, "name": f"{self.name}-{next(self._numbers)}"}
-        claim = self.api.create_claim(defaults | metadata, list(devices))
+        opaque = [{"driver": driver, "parameters": one} for one in configs if "opaque" not in one]
+        claim = self.api.create_claim(defaults | metadata, list(devices), opaque)
         return self.api.allocate(claim, self.name, devices, configs, driver)
 
     def domain(self, name="lab", **spec):

@@ -8,6 +8,7 @@ from tenacity import AsyncRetrying, retry_if_result, stop_after_delay
 from dra_driver.cluster.api import patiently
 from dra_driver.cluster.resources import DOMAINS
 from dra_driver.concurrency.retries import backoff
+from dra_driver.concurrency.tasks import waiting_for
 from dra_driver.domains.types import DomainType
 from dra_driver.kinds.domain import contents
 from dra_driver.kinds.domain.seats import Seat, Seats
@@ -136,14 +137,17 @@ class DomainKind(Kind):
 
         if seat.member is None:
             raise ClaimError(f"a claim labelled {MEMBER_LABEL} must be for a pod: remove the label")
+        what = (
+            f'this pod\'s index in domain "{seat.domain.name}": check that `dra-driver controller` '
+            f"runs, and that the domain has under {MOST_MEMBERS} members"
+        )
         try:
             async with asyncio.timeout(_WAIT_FOR_INDEX):
-                return indexes(await self._node.domains.wait(self._type, seat.domain, indexes))[0]
+                with waiting_for(lambda: what):
+                    domain = await self._node.domains.wait(self._type, seat.domain, indexes)
         except TimeoutError:
-            raise ClaimError(
-                f'domain "{seat.domain.name}" has not given this pod an index: check that '
-                f"`dra-driver controller` runs, and that it has under {MOST_MEMBERS} members"
-            ) from None
+            raise ClaimError(f"gave up waiting for {what}") from None
+        return indexes(domain)[0]
 
 
 def _render(domain: Json, directory: Path) -> None:

@@ -22,11 +22,18 @@ spec:
         status: {}
       additionalPrinterColumns:
         - {name: Size, type: integer, jsonPath: .spec.size}
+        - {name: Members, type: integer, jsonPath: .status.memberCount}
+        - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
           description: A group of pods in one namespace that share settings and files.
           type: object
+          x-kubernetes-validations:
+            - rule: "!has(self.spec.claimTemplate) || size(self.metadata.name) <= 63"
+              message: >-
+                a Domain with a claimTemplate has a name of at most 63 characters,
+                because its members carry that name in a label
           properties:
             apiVersion: {type: string}
             kind: {type: string}
@@ -93,4 +100,49 @@ spec:
                         maxLength: 253
                         pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'
             status:
+              description: Written by the controller.
               type: object
+              properties:
+                observedGeneration: {type: integer, format: int64}
+                memberCount: {type: integer, format: int32}
+                members:
+                  description: The live member pods, by index.
+                  type: array
+                  maxItems: 1024
+                  # Atomic, as the default is: a keyed list would list every member in managedFields.
+                  items:
+                    type: object
+                    required: [index, pod]
+                    properties:
+                      index: {type: integer, format: int32, minimum: 0, maximum: 1023}
+                      pod: {type: string, maxLength: 253}
+                      podUID: {type: string, maxLength: 63}
+                      node: {type: string, maxLength: 253}
+                      address: {type: string, maxLength: 45}
+                      mac: {type: string, maxLength: 17}
+                departed:
+                  description: Free indexes, each with the name of the pod that had it last.
+                  type: array
+                  maxItems: 1024
+                  items:
+                    type: object
+                    required: [index, pod]
+                    properties:
+                      index: {type: integer, format: int32, minimum: 0, maximum: 1023}
+                      pod: {type: string, maxLength: 253}
+                conditions:
+                  description: Ready, and with a claimTemplate also TemplateReady.
+                  type: array
+                  maxItems: 8
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [type]
+                  items:
+                    type: object
+                    required: [type, status, lastTransitionTime]
+                    properties:
+                      type: {type: string}
+                      status: {type: string, enum: ["True", "False", Unknown]}
+                      reason: {type: string}
+                      message: {type: string}
+                      observedGeneration: {type: integer, format: int64}
+                      lastTransitionTime: {type: string, format: date-time}

@@ -1,0 +1,1 @@
+"""The cluster-wide part of Domains: their claim templates, members and status."""

@@ -1,0 +1,57 @@
+"""The controller as a process."""
+
+import asyncio
+import logging
+import secrets
+import signal
+import socket
+from collections.abc import Mapping
+from functools import partial
+
+from pydantic import Field
+
+from dra_driver.cluster.connection import connect
+from dra_driver.cluster.credentials import own_namespace
+from dra_driver.concurrency.tasks import running
+from dra_driver.config.logs import configure_logs
+from dra_driver.config.schema import ProcessConfig
+from dra_driver.controller.election import Election
+from dra_driver.controller.reconciler import Reconciler
+from dra_driver.model.errors import InputError
+from dra_driver.parsing.schema import ObjectName, Seconds
+from dra_driver.probes import Check, serving_probes
+
+log = logging.getLogger(__name__)
+
+LEASE = "dra-driver-controller"
+
+
+class ControllerConfig(ProcessConfig):
+    namespace: ObjectName = Field(default_factory=own_namespace)
+    lease_duration: Seconds = 15.0
+
+
+def run_controller(config: ControllerConfig, environ: Mapping[str, str]) -> None:
+    configure_logs(config.log_format, config.log_level)
+    asyncio.run(_serve(config, environ))
+
+
+async def _serve(config: ControllerConfig, environ: Mapping[str, str]) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with connect(config.kubeconfig, environ) as api:
+        if api is None:
+            raise InputError(["no API server: give --kubeconfig, or run in a pod"])
+        identity = f"{socket.gethostname()}-{secrets.token_hex(4)}"
+        election = Election(api, config.namespace, LEASE, identity, config.lease_duration)
+
+        def checks() -> list[Check]:
+            role = "leading" if election.leads else "standing by"
+            return [Check("lease", election.problem or role, ok=election.problem is None)]
+
+        campaign = partial(election.run, lambda: Reconciler(api).run())
+        async with serving_probes(config.http_address, checks), running("campaign", campaign):
+            await stop.wait()
+        await election.resign()
+    log.info("stopped")

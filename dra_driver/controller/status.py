@@ -1,0 +1,56 @@
+"""A Domain's status."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from dra_driver.controller.roster import Roster
+from dra_driver.controller.views import DomainView
+from dra_driver.model.members import MOST_MEMBERS, members_of
+from dra_driver.model.names import Json
+
+
+@dataclass(frozen=True)
+class Condition:
+    type: str
+    holds: bool
+    reason: str
+    message: str
+
+
+def roster_in(status: Json) -> Roster:
+    domain = {"status": status}
+    return Roster(tuple(members_of(domain)), tuple(members_of(domain, "departed")))
+
+
+def status_of(domain: DomainView, roster: Roster, template: Condition | None) -> Json:
+    conditions = filter(None, [_readiness(domain, roster), template])
+    return {
+        "observedGeneration": domain.generation,
+        "memberCount": len(roster.members),
+        "members": [member.as_json(domain.ref.uid) for member in roster.members],
+        "departed": [{"index": one.index, "pod": one.pod} for one in roster.departed],
+        "conditions": [_stamped(condition, domain) for condition in conditions],
+    }
+
+
+def _readiness(domain: DomainView, roster: Roster) -> Condition:
+    addressed, size = sum(1 for member in roster.members if member.address), domain.size or 0
+    message = f"{addressed} of {size or len(roster.members)} members have an address"
+    if roster.turned_away:
+        message += f"; {roster.turned_away} more pods wait, as the limit is {MOST_MEMBERS}"
+    ready = addressed >= size
+    return Condition("Ready", ready, "SizeMet" if ready else "WaitingForMembers", message)
+
+
+def _stamped(condition: Condition, domain: DomainView) -> Json:
+    fields = {"type": condition.type, "status": str(condition.holds)}
+    since = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    for old in domain.status.get("conditions") or []:
+        if fields.items() <= old.items():
+            since = old["lastTransitionTime"]
+    return fields | {
+        "reason": condition.reason,
+        "message": condition.message,
+        "observedGeneration": domain.generation,
+        "lastTransitionTime": since,
+    }

@@ -1,0 +1,16 @@
+"""Tells a live socket from the file that a dead process left."""
+
+import socket
+from pathlib import Path
+
+
+def is_listening(path: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        try:
+            probe.connect(str(path))
+        except BlockingIOError:
+            return True  # its backlog is full
+        except OSError:
+            return False
+        return True

@@ -1,0 +1,43 @@
+"""Member pods, made as the workload controllers and the kubelet would make them."""
+
+from dra_driver.cluster.resources import DOMAINS, PODS
+from dra_driver.model.members import MEMBER_LABEL
+from dra_driver.simulator.node import wait_for
+from tests.support.rig import owned_by, parameters, uid
+
+
+def start_controller(rig, *flags):
+    """Its Lease is in the test's namespace, so a killed one from another test delays nothing."""
+    own = [f"--kubeconfig={rig.kubeconfig}", f"--namespace={rig.namespace}"]
+    return rig.start("controller", *own, *flags)
+
+
+def member(rig, domain, name, **pod_metadata):
+    """A pod on the rig's node, and its allocated claim."""
+    pod, domain_name = rig.pod(name, **pod_metadata), domain["metadata"]["name"]
+    config = parameters("DomainConfig", domain=domain_name, uid=uid(domain))
+    metadata = {"labels": {MEMBER_LABEL: domain_name}, "ownerReferences": owned_by(pod)}
+    return pod, rig.claim({"seat": "domain-0"}, config, **metadata)
+
+
+def give_address(rig, pod, address):
+    rig.api.patch(PODS, pod, {"status": {"podIP": address, "podIPs": [{"ip": address}]}})
+
+
+def status(rig, domain):
+    return rig.api.get(DOMAINS, domain).get("status") or {}
+
+
+def condition(rig, domain, name):
+    return next((c for c in status(rig, domain).get("conditions", []) if c["type"] == name), {})
+
+
+def indexes(rig, domain):
+    return {one["pod"]: one["index"] for one in status(rig, domain).get("members", [])}
+
+
+def wait_for_indexes(rig, domain, wanted):
+    def matches():
+        return "members" in status(rig, domain) and indexes(rig, domain) == wanted
+
+    wait_for(f"members {wanted}", matches)

@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 K8S ?= 1.34.3
 WIRE ?= dra_driver/kubelet/wire
+DPU_WIRE ?= dra_driver/kinds/dpu/wire
 WITH_LAB = K8S=$(K8S) lab/lab install && PATH="$$(K8S=$(K8S) lab/lab path):$$PATH"
 
 .PHONY: demo test lint install-test contract-test chart-test cluster-test protos
@@ -32,6 +33,7 @@ cluster-test: .venv/dev ## On a real cluster: see docs/lab.md
 
 protos: .venv/dev
 	$(BIN)/python -m grpc_tools.protoc -Iprotos --python_out=$(WIRE) --pyi_out=$(WIRE) protos/*.proto
+	$(BIN)/python -m grpc_tools.protoc -Iprotos/dpu --python_out=$(DPU_WIRE) --pyi_out=$(DPU_WIRE) protos/dpu/*.proto
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

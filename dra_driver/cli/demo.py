@@ -1,9 +1,22 @@
+import os
+
 import click
 
 
 @click.command()
-def demo() -> None:
+@click.option(
+    "--kind",
+    metavar="NAME",
+    help="Show one more kind, such as vm, hostDevices, nitroCpu or dpu, on simulated hardware.",
+)
+def demo(kind: str | None) -> None:
     """Show the whole job on this machine, with no cluster and no root."""
-    from dra_driver.simulator.demo import run_demo
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # it remarks on every socket that closes
+    if kind is None:
+        from dra_driver.simulator.demo import run_demo
 
-    run_demo(click.echo)
+        run_demo(click.echo)
+    else:
+        from dra_driver.simulator.kind_tour import run_tour
+
+        run_tour(kind, click.echo)

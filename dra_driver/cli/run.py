@@ -23,4 +23,5 @@ def run(config: str | None, **given: str | None) -> None:
     from dra_driver.agent.process import run_agent
     from dra_driver.config.loading import load_config
 
-    run_agent(partial(load_config, Path(config) if config else None, given), os.environ)
+    file = Path(config) if config else None
+    run_agent(partial(load_config, file, given, os.environ), os.environ)

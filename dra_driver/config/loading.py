@@ -1,6 +1,7 @@
 """Reads the configuration, and reports all of its faults at once."""
 
-from collections.abc import Iterator, Mapping
+import logging
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +11,13 @@ from pydantic import ConfigDict
 from pydantic.alias_generators import to_camel, to_snake
 
 from dra_driver.config.schema import DriverConfig
-from dra_driver.kinds.registry import KINDS, ON_BY_DEFAULT, KindConfig, load_kind
-from dra_driver.model.errors import InputError
+from dra_driver.kinds.registry import KINDS, ON_BY_DEFAULT, SWITCHES, KindConfig, load_kind
+from dra_driver.kinds.settings import EntrySettings
+from dra_driver.model.errors import InputError, quoted
 from dra_driver.parsing.schema import M, Schema, key_path, suggestion, validate
 from dra_driver.parsing.yaml_file import read_yaml
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,9 @@ def from_flags(schema: type[M], flags: Mapping[str, str | None]) -> M:
         ) from None
 
 
-def load_config(file: Path | None, flags: Mapping[str, str | None]) -> Config:
+def load_config(
+    file: Path | None, flags: Mapping[str, str | None], environ: Mapping[str, str] | None = None
+) -> Config:
     faults: list[str] = []
     with _collecting(faults):
         from_flags(DriverConfig, flags)
@@ -64,12 +70,24 @@ def load_config(file: Path | None, flags: Mapping[str, str | None]) -> Config:
         validate(DriverConfig, document)
     named = document.get("kinds") if isinstance(document, dict) else None
     wanted = dict.fromkeys(ON_BY_DEFAULT) | (named if isinstance(named, dict) else {})
-    for key, settings in wanted.items():
+    for key, settings in _switched(wanted, environ or {}).items():
         with _collecting(faults, file):
             kinds |= _kind_configs(key, {} if settings is None else settings)
     if faults:
         raise InputError(faults)
     return Config(validate(DriverConfig, document | _given(flags)), kinds)
+
+
+def _switched(wanted: dict[str, Any], environ: Mapping[str, str]) -> dict[str, Any]:
+    for key, variable in SWITCHES.items():
+        settings = wanted.get(key) or {}
+        if (value := environ.get(variable)) and isinstance(settings, dict):
+            try:
+                on = validate(_Switch, {"enabled": value}).enabled
+                wanted = wanted | {key: settings | {"enabled": on}}
+            except InputError:
+                log.warning("ignoring %s: %s should be true or false", variable, quoted(value))
+    return wanted
 
 
 def _kind_configs(key: str, settings: object) -> dict[str, KindConfig]:
@@ -79,7 +97,30 @@ def _kind_configs(key: str, settings: object) -> dict[str, KindConfig]:
     if _is_off(settings):
         return {}
     kind = load_kind(key)
+    if issubclass(kind.settings_schema, EntrySettings):
+        entries = _entries(kind.settings_schema, [] if settings == {} else settings, at)
+        return {f"{key}.{entry.name}": KindConfig(kind, entry) for entry in entries}
     return {key: KindConfig(kind, validate(kind.settings_schema, settings, at))}
+
+
+def _entries(schema: type[EntrySettings], listed: object, at: Sequence[str]) -> list[EntrySettings]:
+    if not isinstance(listed, list):
+        raise InputError([f"{key_path(at)}: should be a list: start each entry with a dash"])
+    faults: list[str] = []
+    entries: dict[int, EntrySettings] = {}
+    for index, given in enumerate(listed):
+        with _collecting(faults):
+            if not _is_off(given):
+                entries[index] = validate(schema, given, (*at, index))
+    for field in schema.distinct:
+        first: dict[object, int] = {}
+        for index, entry in entries.items():
+            if (value := getattr(entry, field)) and first.setdefault(value, index) != index:
+                where = key_path([*at, index, to_camel(field)])
+                faults.append(f"{where}: {quoted(value)} is entry {first[value]}'s too: change one")
+    if faults:
+        raise InputError(faults)
+    return list(entries.values())
 
 
 def _is_off(settings: object) -> bool:

@@ -61,7 +61,7 @@ class Catalog:
     def _add_devices(self, found: Findings) -> None:
         driver, published = found.kind.driver, found.offered_on(Route.DRA)
         entries = self._entries.setdefault(driver, {})
-        for device in found.offer.devices:
+        for device in (device for device in found.offer.devices if device.claimable):
             rival = self.find(driver, device.name)
             if not rival and device.shared:
                 slots = (e for name, e in entries.items() if device_of_slot(name) == device.name)

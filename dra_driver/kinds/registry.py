@@ -10,8 +10,15 @@ KINDS = {
     "hypervisor": "dra_driver.kinds.hypervisor.kind:HypervisorKind",
     "domain": "dra_driver.kinds.domain.kind:DomainKind",
     "computeDomain": "dra_driver.kinds.compute_domain.kind:ComputeDomainKind",
+    "vm": "dra_driver.kinds.vm.kind:VmKind",
+    "hostDevices": "dra_driver.kinds.host_devices.kind:HostDeviceKind",
+    "nitroEnclave": "dra_driver.kinds.nitro.enclave:NitroEnclaveKind",
+    "nitroCpu": "dra_driver.kinds.nitro.cpu:NitroCpuKind",
+    "dpu": "dra_driver.kinds.dpu.kind:DpuKind",
 }
 ON_BY_DEFAULT = ("hypervisor", "domain")
+# Variables of the replaced plugins that turn a kind on or off, whatever the file says.
+SWITCHES = {"nitroCpu": "ENCLAVE_CPU_ADVERTISEMENT"}
 
 
 @dataclass(frozen=True)

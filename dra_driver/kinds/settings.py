@@ -1,11 +1,19 @@
 """The settings that every kind has."""
 
-from typing import Annotated, Literal
+import logging
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator
 
 from dra_driver.model.devices import MOST_SLOTS, Route
-from dra_driver.parsing.schema import Integer, Schema, lowercase
+from dra_driver.model.errors import InputError
+from dra_driver.model.names import is_dns_label
+from dra_driver.parsing.schema import Integer, Schema, lowercase, validate
+
+log = logging.getLogger(__name__)
+
+_LONGEST_ENTRY_NAME = 40  # which leaves room in a device's name to tell it from the others
 
 Serve = Annotated[Literal["both", "dra", "classic"], BeforeValidator(lowercase)]
 Slots = Annotated[Integer, Field(ge=1, le=MOST_SLOTS)]
@@ -26,6 +34,18 @@ class KindSettings(Schema):
     def one_route(self) -> bool:
         """Whether the kind is withheld from its route while the other holds any of it."""
         return False
+
+    def with_variables(self, keys: Mapping[str, str], environ: Mapping[str, str]) -> Self:
+        """A replaced plugin's variables beat the file's keys. As there, a bad one only warns."""
+        settings = self
+        for variable, key in keys.items():
+            if value := environ.get(variable):
+                before = settings.model_dump(by_alias=True)
+                try:
+                    settings = validate(type(self), before | {key: value})
+                except InputError as error:
+                    log.warning("ignoring %s and using %s: %s", variable, before[key], error)
+        return settings
 
 
 class ExclusiveSettings(KindSettings):
@@ -57,3 +77,18 @@ class ClaimOnlySettings(KindSettings):
         if serve == "classic":
             raise ValueError("can't carry this kind's parameters: choose dra, or enabled: false")
         return serve
+
+
+class EntrySettings(KindSettings):
+    """For a kind whose key holds a list. Each entry runs as a kind of its own, `<key>.<name>`."""
+
+    distinct: ClassVar[tuple[str, ...]] = ("name",)  # the fields that no two entries may share
+
+    name: str
+
+    @field_validator("name")
+    @classmethod
+    def _label(cls, name: str) -> str:
+        if not is_dns_label(name) or len(name) > _LONGEST_ENTRY_NAME:
+            raise ValueError(f"should be up to {_LONGEST_ENTRY_NAME} of a-z, 0-9 and inner '-'")
+        return name

@@ -57,6 +57,7 @@ class Device:
     problem: str | None = None  # why it is unhealthy
     numa_node: int | None = None
     held_alone: bool = True  # False: though not shared, its kind decides which claims may overlap
+    claimable: bool = True  # False: it only stands behind classic ids
 
     def __post_init__(self) -> None:
         longest = LONGEST_SHARED_NAME if self.shared else 63

@@ -32,3 +32,15 @@ def shortened(name: str, longest: int) -> str:
         return name
     digest = hashlib.sha256(name.encode()).hexdigest()[:8]
     return f"{name[: longest - 9].rstrip('-.')}-{digest}"
+
+
+def label_for(prefix: str, text: str, longest: int) -> str:
+    """A DNS label that recalls any text, with a digest that keeps it distinct."""
+    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
+    words = "-".join([prefix, *re.findall("[a-z0-9]+", text.lower())])
+    return f"{words[: longest - 9].rstrip('-')}-{digest}"
+
+
+def as_variable(label: str) -> str:
+    """A DNS label as part of a variable's name."""
+    return label.upper().replace("-", "_")

@@ -25,22 +25,40 @@ Say = Callable[[str], None]
 
 def run_demo(say: Say) -> None:
     with ExitStack() as stack:
-        server = ApiServer()
-        server.start()
-        stack.callback(server.stop)
-        node = stack.enter_context(closing(SimulatedNode("demo-node", server.client)))
-        server.client.create_node(node.name)
-        node.kubelet.start()
+        node, api = stand_ins(stack, say)
         agent = node.start_agent(f"--host-root={_choose_host(node, say)}")
         try:
-            Demo(node, server.client, say).play()
+            Demo(node, api, say).play()
         except DriverError as error:
             raise DriverError(f"{error}. The agent's log:\n{agent.log}") from None
         say(f"\nThe agent stopped with status {agent.stop()}. Nothing is left on this machine.")
 
 
-def _choose_host(node: SimulatedNode, say: Say) -> Path:
+def stand_ins(stack: ExitStack, say: Say) -> tuple[SimulatedNode, ApiClient]:
+    server = ApiServer()
+    server.start()
+    stack.callback(server.stop)
+    node = stack.enter_context(closing(SimulatedNode("demo-node", server.client)))
+    server.client.create_node(node.name)
+    node.kubelet.start()
     say(f"The agent is real. The kubelet and the API server are stand-ins, in {node.root}.")
+    return node, server.client
+
+
+def show(say: Say, title: str, *details: object) -> None:
+    say(f"\n== {title}")
+    for detail in details:
+        text = detail if isinstance(detail, str) else yaml.safe_dump(detail, sort_keys=False)
+        say(textwrap.indent(text.rstrip(), "   "))
+
+
+def whole_pool(api: ApiClient, node: str) -> list[Json]:
+    found = api.slices(node)
+    whole = found and len(found) == found[0]["spec"]["pool"]["resourceSliceCount"]
+    return found if whole else []
+
+
+def _choose_host(node: SimulatedNode, say: Say) -> Path:
     machine = Host(Path("/"))
     present = [name for name in ("mshv", "kvm") if machine.exists(f"/dev/{name}")]
     if present and not judge(machine, present[0]).problem:
@@ -67,23 +85,13 @@ class Demo:
         self._allocate_classic()
         self._clean_up(claim, domain)
 
-    def _step(self, title: str, *details: object) -> None:
-        self.say(f"\n== {title}")
-        for detail in details:
-            text = detail if isinstance(detail, str) else yaml.safe_dump(detail, sort_keys=False)
-            self.say(textwrap.indent(text.rstrip(), "   "))
-
     def _publish(self) -> str:
-        def whole_pool() -> list[Json]:
-            found = self.api.slices(self.node.name)
-            whole = found and len(found) == found[0]["spec"]["pool"]["resourceSliceCount"]
-            return found if whole else []
-
-        slices = wait_for("the slices", whole_pool)
+        slices = wait_for("the slices", lambda: whole_pool(self.api, self.node.name))
         devices = [device for one in slices for device in one["spec"]["devices"]]
         kinds = Counter(device["attributes"]["kind"]["string"] for device in devices)
         counts = " and ".join(f"{count} {kind} slots" for kind, count in kinds.items())
-        self._step(
+        show(
+            self.say,
             "The agent registers with the kubelet and publishes its ResourceSlices",
             f"{len(slices)} slices hold {counts}. The first device:",
             devices[0],
@@ -96,12 +104,13 @@ class Demo:
         claim = self.api.create_claim({"namespace": "ci", "name": "sandbox"}, list(devices))
         self.api.allocate(claim, self.node.name, devices, [config])
         ids = self.node.prepare(claim)
-        self._step('A claim for the hypervisor and the Domain "lab" is prepared', *ids)
+        show(self.say, 'A claim for the hypervisor and the Domain "lab" is prepared', *ids)
         spec = next(self.node.cdi_dir.glob(f"*{claim['metadata']['uid']}*"))
-        self._step(f"Its CDI spec, {spec.name}", json.loads(spec.read_text()))
+        show(self.say, f"Its CDI spec, {spec.name}", json.loads(spec.read_text()))
         directory = self.node.container(ids).mounted("/run/domains/lab")
         names = ("settings.json", "files/vmm.toml", "identity.json", "peers.json")
-        self._step(
+        show(
+            self.say,
             "Its config directory, which the pod sees at /run/domains/lab",
             *(f"{name}: {_one_line(directory / name)}" for name in names),
         )
@@ -112,12 +121,17 @@ class Demo:
         before = settings.read_text()
         self.api.patch(DOMAINS, domain, {"spec": {"settings": {"snapshot": "v8"}}})
         wait_for("the edit", lambda: settings.read_text() != before)
-        self._step("An edit to the Domain reaches the pod", f"settings.json: {_one_line(settings)}")
+        show(
+            self.say,
+            "An edit to the Domain reaches the pod",
+            f"settings.json: {_one_line(settings)}",
+        )
 
     def _allocate_classic(self) -> None:
         plugin = self.node.classic(HYPERLIGHT)
         [reply] = plugin.allocate(plugin.healthy[:1])
-        self._step(
+        show(
+            self.say,
             f"A classic pod asks for {HYPERLIGHT}: 1, of {len(plugin.healthy)}",
             {
                 "devices": [device.container_path for device in reply.devices],
@@ -134,7 +148,8 @@ class Demo:
         self.api.delete(CLAIMS, claim)
         self.api.delete(DOMAINS, domain)
         wait_for("the cleanup", lambda: not traces())
-        self._step(
+        show(
+            self.say,
             "The claim and the Domain are deleted, and the kubelet never unprepares",
             f"The cleanup confirms that both are gone. Paths left: {len(traces())} of {before}.",
         )

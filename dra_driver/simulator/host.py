@@ -1,5 +1,6 @@
 """A host tree for `--host-root`, made without root."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,12 +23,12 @@ class SimulatedHost(Host):
         draft.write_text(text)
         draft.rename(path)
 
-    def add_node(self, host_path: str) -> Path:
-        """Only root can make a device node, so this is a link to /dev/null, which is one."""
+    def add_node(self, host_path: str, like: str = "/dev/null") -> Path:
+        """Only root can make a device node, so this is a link to a harmless one."""
         path = self.path(host_path)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
-        path.symlink_to("/dev/null")
+        path.symlink_to(like)
         return path
 
     def remove(self, host_path: str) -> None:
@@ -37,3 +38,10 @@ class SimulatedHost(Host):
         self.write(f"/sys/class/misc/{name}/dev", "1:3\n")
         self.write("/sys/module/kvm_intel/parameters/nested", "Y\n")
         self.add_node(f"/dev/{name}")
+
+    def link(self, host_path: str, target: str) -> None:
+        """A relative link, as sysfs and udev make them."""
+        path = self.path(host_path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        path.symlink_to(os.path.relpath(self.path(target), path.parent))

@@ -8,6 +8,7 @@ import pytest
 from dra_driver.kubelet.classic_holders import CHECKPOINT
 from dra_driver.model.errors import ClaimError
 from dra_driver.simulator.node import wait_for
+from tests.support.bench import ALONE
 from tests.support.rig import uid
 
 CARD = "example.com/card"
@@ -15,9 +16,7 @@ BOTH_CARDS = ["card-0", "card-1"]
 
 
 def on(route):
-    return {"hypervisor": {"enabled": False}, "domain": {"enabled": False}} | {
-        "scripted": {"serve": route}
-    }
+    return ALONE | {"scripted": {"serve": route}}
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,10 @@
 from dra_driver.kinds.hypervisor import processor
 from dra_driver.kinds.hypervisor.probe import Verdict, judge
-from dra_driver.kinds.hypervisor.settings import HypervisorConfig, HypervisorSettings
+from dra_driver.kinds.hypervisor.settings import (
+    HYPERLIGHT_VARIABLES,
+    HypervisorConfig,
+    HypervisorSettings,
+)
 from dra_driver.kinds.interface import Grant, Kind, Node
 from dra_driver.model.devices import ClassicCdi, ClassicResource, Device, Offer, Shared, slot_names
 from dra_driver.model.edits import DeviceNode, Edits
@@ -14,7 +18,7 @@ class HypervisorKind(Kind):
     parameter_schemas = (HypervisorConfig,)
 
     def __init__(self, settings: HypervisorSettings, node: Node) -> None:
-        self._settings = settings.with_variables(node.environ)
+        self._settings = settings.with_variables(HYPERLIGHT_VARIABLES, node.environ)
         self._host = node.host
         self._names: list[str] = []
 

@@ -1,0 +1,129 @@
+import re
+from collections.abc import Mapping
+from typing import Annotated
+
+from pydantic import Field
+
+from dra_driver.concurrency.signals import ticks
+from dra_driver.kinds.dpu.vendor import get_devices, locate
+from dra_driver.kinds.dpu.wire import dpu_vendor_pb2 as wire
+from dra_driver.kinds.interface import Grant, Kind, Node
+from dra_driver.kinds.pci import (
+    PCI_BUS_ID,
+    is_pci_address,
+    numa_number,
+    pci_address_of,
+    pci_attributes,
+    pci_numa_node,
+)
+from dra_driver.kinds.roster import Roster, Seen
+from dra_driver.kinds.settings import ExclusiveSettings
+from dra_driver.model.devices import Attribute, ClassicResource, Device, Offer
+from dra_driver.model.edits import Edits
+from dra_driver.model.errors import DriverError, quoted
+from dra_driver.model.names import as_variable, is_dns_label, label_for
+from dra_driver.parsing.schema import AbsolutePath, Seconds
+
+DPU = "openshift.io/dpu"
+VENDOR_SOCKET = "/var/run/dpu-daemon/vendor-plugin/vendor-plugin.sock"
+_MULTUS_ID = "k8s.cni.cncf.io/deviceID"
+_MULTUS_RESOURCE = "k8s.cni.cncf.io/resourceName"
+_ID = re.compile(r"\w[-.:@\w]{0,62}", re.ASCII)  # it goes into a path and a list with commas
+
+
+class DpuSettings(ExclusiveSettings):
+    socket: AbsolutePath = VENDOR_SOCKET
+    poll_interval: Seconds = 5.0
+    timeout: Annotated[Seconds, Field(le=9)] = 5.0  # a scan has 10 s
+
+
+class Function(Seen):
+    pci: dict[str, str] = Field(default_factory=dict)  # as attributes
+    numa_node: int | None = None
+    problem: str | None = None
+
+
+class DpuKind(Kind):
+    settings_schema = DpuSettings
+
+    def __init__(self, settings: DpuSettings, node: Node) -> None:
+        self._settings, self._host, self._rescan = settings, node.host, node.rescan
+        self._roster = Roster(node, "dpu", Function, DPU)
+
+    def scan(self) -> Offer:
+        try:
+            listed = get_devices(locate(self._host, self._settings.socket), self._settings.timeout)
+        except DriverError as silence:
+            known = self._roster.recall().items()
+            return _offer({name: _ailing(one, str(silence)) for name, one in known}, str(silence))
+        earlier = self._roster.recall()
+        present = {
+            _name(one): self._describe(one, device, earlier.get(_name(one)))
+            for one, device in listed.items()
+            if _ID.fullmatch(one)
+        }
+        away = {name: self._judge(one) for name, one in self._roster.update(present).items()}
+        odd = [one for one in listed if not _ID.fullmatch(one)]
+        note = f"left out {quoted(odd)}: an id is a PCI address or an interface's name"
+        return _offer(present | away, note if odd else "")
+
+    def edits(self, device: Device, grant: Grant) -> Edits:
+        own = {f"NF_DEV_{as_variable(device.name)}": str(device.attributes[_MULTUS_ID])}
+        return Edits(env=own if grant.claim else {})
+
+    def variables(self, grant: Grant) -> Mapping[str, str]:
+        return {"NF-DEV": "".join(f"{device.attributes[_MULTUS_ID]}," for device in grant.devices)}
+
+    async def watch(self) -> None:
+        async for _ in ticks(every=self._settings.poll_interval):
+            self._rescan()
+
+    def _describe(self, device_id: str, device: wire.Device, earlier: Function | None) -> Function:
+        interface = self._host.path(f"/sys/class/net/{device_id}")
+        address = device_id.lower() if is_pci_address(device_id.lower()) else None
+        if address is None and interface.exists():
+            address = pci_address_of(interface / "device")
+        elif address is None and earlier:  # the interface is in a pod's namespace
+            address = earlier.pci.get(PCI_BUS_ID)
+        numa_node = numa_number(device.topology.node)
+        if numa_node is None and address:
+            numa_node = pci_numa_node(self._host, address)
+        healthy = device.health.lower() == "healthy"
+        return Function(
+            ids=(device_id,),
+            pci=pci_attributes(self._host, address) if address else {},
+            numa_node=numa_node,
+            problem=None if healthy else f"the vendor plugin calls it {quoted(device.health)}",
+        )
+
+    def _judge(self, held: Function) -> Function:
+        """A vendor stops listing an interface that has moved into its pod. That is no illness."""
+        address = held.pci.get(PCI_BUS_ID)
+        unplugged = address and not self._host.exists(f"/sys/bus/pci/devices/{address}")
+        if unplugged or self._host.exists(f"/sys/class/net/{held.ids[0]}"):
+            return _ailing(held, "the vendor plugin no longer lists it")
+        return held
+
+
+def _name(device_id: str) -> str:
+    plain = re.sub("[:.]", "-", device_id) if is_pci_address(device_id) else device_id
+    return f"dpu-{plain}" if is_dns_label(f"dpu-{plain}") else label_for("dpu", device_id, 63)
+
+
+def _ailing(function: Function, problem: str) -> Function:
+    return function.model_copy(update={"problem": problem})
+
+
+def _offer(functions: Mapping[str, Function], note: str) -> Offer:
+    ordered = sorted(functions.items())
+    ids = {function.ids[0]: name for name, function in ordered}
+    devices = tuple(_device(name, function) for name, function in ordered)
+    return Offer(devices, (ClassicResource(DPU, "sriovNet.sock", ids),), note)
+
+
+def _device(name: str, function: Function) -> Device:
+    attributes: dict[str, Attribute] = {_MULTUS_ID: function.ids[0], _MULTUS_RESOURCE: DPU}
+    attributes |= function.pci
+    if function.numa_node is not None:
+        attributes["numaNode"] = function.numa_node
+    return Device(name, "dpu", attributes, problem=function.problem, numa_node=function.numa_node)

@@ -1,0 +1,1 @@
+"""Generated from protos/dpu by `make protos`."""

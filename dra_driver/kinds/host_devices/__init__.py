@@ -1,0 +1,1 @@
+"""Devices that the config defines, by their paths or their USB ids."""

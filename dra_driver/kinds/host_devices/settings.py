@@ -1,0 +1,144 @@
+"""One entry of `hostDevices`."""
+
+import posixpath
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from dra_driver.kinds.settings import EntrySettings, Slots
+from dra_driver.model.names import is_object_name
+from dra_driver.parsing.schema import AbsolutePath, Schema, lowercase
+
+# An entry's name is its `kind` attribute and its DeviceClass, so these would pose as another kind.
+_TAKEN = ("hypervisor", "kvm", "mshv", "domain", "nitro-enclave", "nitro-core", "dpu", "gpu", "mig")
+
+
+def is_glob(path: str) -> bool:
+    return any(character in path for character in "*?[")
+
+
+def _plain(path: str) -> str:
+    if is_glob(path):
+        raise ValueError("can't be a glob: name one path")
+    return path
+
+
+def _permissions(letters: str) -> str:
+    if not letters or not set(letters) <= set("rwm"):
+        raise ValueError("should be some of r (read), w (write) and m (mknod)")
+    return "".join(letter for letter in "rwm" if letter in letters)
+
+
+def _usb_id(text: str) -> str:
+    if not re.fullmatch(r"(0x)?[0-9a-f]{4}", text):
+        raise ValueError('should be four hex digits as lsusb prints them, in quotes: "0403"')
+    return text.removeprefix("0x")
+
+
+def _resource_name(name: str) -> str:
+    domain, _, rest = name.partition("/")
+    well_formed = re.fullmatch(r"[A-Za-z0-9]([-.\w]{0,61}[A-Za-z0-9])?", rest, re.ASCII)
+    if not (well_formed and is_object_name(domain)) or domain.endswith("kubernetes.io"):
+        raise ValueError("should be like example.com/fuse, in a domain outside kubernetes.io")
+    return name
+
+
+def _variables(env: dict[str, str]) -> dict[str, str]:
+    for name, value in env.items():
+        if not re.fullmatch(r"[-.\w]+", name, re.ASCII) or "\0" in value:
+            raise ValueError(f"{name!r} should be letters, digits and '_', and its value text")
+    return env
+
+
+PlainPath = Annotated[AbsolutePath, AfterValidator(_plain)]
+UsbId = Annotated[str, BeforeValidator(lowercase), AfterValidator(_usb_id)]
+
+
+class NodePath(Schema):
+    """A device node. A bare string stands for its `path`."""
+
+    path: AbsolutePath
+    container_path: PlainPath | None = None  # with a final "/", a directory to put it in
+    permissions: Annotated[str, BeforeValidator(lowercase), AfterValidator(_permissions)] = "rw"
+    optional: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, given: object) -> object:
+        return {"path": given} if isinstance(given, str) else given
+
+    def in_container(self, matched: str) -> str:
+        path = self.container_path or matched
+        return path + posixpath.basename(matched) if path.endswith("/") else path
+
+
+class Group(Schema):
+    """Nodes that go together. Each match of the leading one is a device."""
+
+    paths: tuple[NodePath, ...] = Field(min_length=1)
+
+    @property
+    def leader(self) -> NodePath:
+        """The first glob, or else the first path. A required one beats an optional one."""
+        return min(self.paths, key=lambda one: (one.optional, not is_glob(one.path)))
+
+
+class UsbMatch(Schema):
+    vendor: UsbId
+    product: UsbId | None = None
+    serial: str | None = None
+
+
+class HostMount(Schema):
+    path: PlainPath
+    container_path: PlainPath | None = None
+    read_only: bool = True
+
+
+class HostDeviceSettings(EntrySettings):
+    distinct = ("name", "classic_name")
+
+    paths: tuple[NodePath, ...] = ()
+    groups: tuple[Group, ...] = ()
+    usb: tuple[UsbMatch, ...] = ()
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    mounts: tuple[HostMount, ...] = ()
+    env: Annotated[dict[str, str], AfterValidator(_variables)] = Field(default_factory=dict)
+    count: Slots | None = None
+    exclusive: bool | None = None
+    classic_name: Annotated[str, AfterValidator(_resource_name)] | None = None
+
+    @property
+    def one_route(self) -> bool:
+        return self.count in (None, 1) if self.exclusive is None else self.exclusive
+
+    @field_validator("name")
+    @classmethod
+    def _not_taken(cls, name: str) -> str:
+        if name in _TAKEN:
+            raise ValueError("is the name of a built-in kind: choose another")
+        return name
+
+    @field_validator("usb", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: object) -> object:
+        return [given] if isinstance(given, dict) else given
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not (self.paths or self.groups or self.usb):
+            raise ValueError("names no device: give it paths, groups or usb")
+        if self.count and self.one_route != (self.count == 1):
+            raise ValueError(f"count: {self.count} contradicts exclusive: remove one of them")
+        if self.serve == "classic" and not self.classic_name:
+            raise ValueError("serve: classic needs a classicName, such as example.com/fuse")
+        if not (self.one_route and self.serve == "both"):
+            return self
+        if "serve" in self.model_fields_set:
+            raise ValueError(
+                "serve: both would let the scheduler and the kubelet each hand out an exclusive "
+                "device: choose dra or classic, or give it a count"
+            )
+        return self.model_copy(update={"serve": "classic" if self.classic_name else "dra"})

@@ -1,0 +1,117 @@
+from collections.abc import Mapping, Sequence
+from itertools import count
+
+from dra_driver.kinds.interface import Grant, Kind, Node
+from dra_driver.kinds.nitro.cpu_list import as_ranges
+from dra_driver.kinds.nitro.pool import read_pool
+from dra_driver.kinds.roster import Roster, Seen
+from dra_driver.kinds.settings import ExclusiveSettings
+from dra_driver.model.devices import ClassicResource, Device, Offer
+from dra_driver.model.edits import Edits
+from dra_driver.model.names import as_variable
+
+CPUS = "aws.ec2.nitro/nitro_enclaves_cpus"
+
+
+class Core(Seen):
+    cpus: tuple[int, ...]  # in the order of `ids`
+    numa_node: int
+
+
+class NitroCpuKind(Kind):
+    """A device is a whole core, and a classic id is one of its threads."""
+
+    settings_schema = ExclusiveSettings
+
+    def __init__(self, settings: ExclusiveSettings, node: Node) -> None:
+        self._host = node.host
+        self._roster = Roster(node, "nitro-cores", Core, CPUS)
+        self._cores: dict[str, Core] = {}
+
+    def scan(self) -> Offer:
+        pool = read_pool(self._host)
+        present = self._numbered(
+            {
+                f"nitro-core-{cpus[0]}": Core(cpus=cpus, numa_node=numa_node)
+                for cpus, numa_node in pool.cores.items()
+            }
+        )
+        gone = self._roster.update(present)
+        every = present | gone
+        self._cores |= every
+        ids = {one: name for name, core in every.items() for one in core.ids}
+        ids = dict(sorted(ids.items(), key=lambda item: (len(item[0]), item[0])))
+        return Offer(
+            tuple(_device(name, core, name in gone) for name, core in every.items()),
+            (ClassicResource(CPUS, "nitro_enclaves_cpus.sock", ids, has_preference=True),),
+            pool.note,
+        )
+
+    def edits(self, device: Device, grant: Grant) -> Edits:
+        own = {as_variable(device.name): _listed(self._cores[device.name].cpus)}
+        return Edits(env=own if grant.claim else {})
+
+    def variables(self, grant: Grant) -> Mapping[str, str]:
+        cpus = [
+            cpu
+            for core in (self._cores[device.name] for device in grant.devices)
+            for one, cpu in zip(core.ids, core.cpus, strict=True)
+            if grant.claim or one in grant.ids
+        ]
+        return {"NITRO_ENCLAVES_CPUS": str(len(cpus)), "NITRO_ENCLAVES_CPU_IDS": _listed(cpus)}
+
+    def prefer(
+        self,
+        resource: ClassicResource,
+        available: Sequence[str],
+        required: Sequence[str],
+        size: int,
+    ) -> Sequence[str]:
+        """Finish the required cores, then take whole ones from the NUMA node that fits best."""
+        needed, free = set(required), {*available, *required}
+        cores = [self._cores[name] for name in dict.fromkeys(resource.ids.values())]
+        whole = [core for core in cores if free.issuperset(core.ids)]
+        begun = {core.numa_node for core in cores if needed.intersection(core.ids)}
+
+        def rank(core: Core) -> tuple[object, ...]:
+            room = sum(len(one.ids) for one in whole if one.numa_node == core.numa_node)
+            fit = core.numa_node not in begun, room < size, abs(room - size), core.numa_node
+            return needed.isdisjoint(core.ids), core not in whole, *fit, core.cpus
+
+        best = (one for core in sorted(cores, key=rank) for one in core.ids if one in free)
+        return list(dict.fromkeys([*required, *best, *available]))[:size]
+
+    def _numbered(self, cores: dict[str, Core]) -> dict[str, Core]:
+        """Ids count from 0. When the pool changes, a held one still means the CPU that it did."""
+        earlier = self._roster.recall()
+        same = {n: e for n, e in earlier.items() if n in cores and e.cpus == cores[n].cpus}
+        held = {} if same.keys() == earlier.keys() == cores.keys() else self._roster.held(earlier)
+        unchanged = same.keys() == cores.keys() and earlier.keys() <= same.keys() | held.keys()
+        kept = earlier if unchanged else held
+        ids = {cpu: one for c in kept.values() for cpu, one in zip(c.cpus, c.ids, strict=True)}
+        taken = set(ids.values())
+        spare = (one for n in count() if (one := f"nitro_enclaves_cpus_{n}") not in taken)
+        new = sorted(cpu for core in cores.values() for cpu in core.cpus if cpu not in ids)
+        ids |= zip(new, spare, strict=False)
+        return {
+            name: core.model_copy(update={"ids": tuple(ids[cpu] for cpu in core.cpus)})
+            for name, core in cores.items()
+        }
+
+
+def _device(name: str, core: Core, gone: bool) -> Device:
+    return Device(
+        name=name,
+        kind="nitro-core",
+        attributes={
+            "numaNode": core.numa_node,
+            "threads": len(core.cpus),
+            "firstCpu": core.cpus[0],
+        },
+        problem=f"CPUs {as_ranges(core.cpus)} have left the enclave pool" if gone else None,
+        numa_node=core.numa_node,
+    )
+
+
+def _listed(cpus: Sequence[int]) -> str:
+    return ",".join(map(str, sorted(cpus)))

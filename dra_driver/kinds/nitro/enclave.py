@@ -1,0 +1,53 @@
+from typing import Annotated
+
+from pydantic import Field
+
+from dra_driver.kinds.interface import Grant, Kind, Node
+from dra_driver.kinds.roster import Roster, Seen
+from dra_driver.kinds.settings import ExclusiveSettings
+from dra_driver.model.devices import ClassicResource, Device, Offer
+from dra_driver.model.edits import DeviceNode, Edits
+from dra_driver.parsing.schema import Integer
+
+ENCLAVES = "aws.ec2.nitro/nitro_enclaves"
+_NODE = "/dev/nitro_enclaves"
+_MOST_ENCLAVES = 4  # on one instance
+
+
+class NitroEnclaveSettings(ExclusiveSettings):
+    count: Annotated[Integer, Field(ge=1, le=_MOST_ENCLAVES)] = _MOST_ENCLAVES
+
+
+class NitroEnclaveKind(Kind):
+    """Each device is the right to run one enclave. All of them give the same node."""
+
+    settings_schema = NitroEnclaveSettings
+
+    def __init__(self, settings: NitroEnclaveSettings, node: Node) -> None:
+        variables = {"MAX_ENCLAVES_PER_NODE": "count"}
+        self._count = settings.with_variables(variables, node.environ).count
+        self._host = node.host
+        self._roster = Roster(node, "nitro-enclaves", Seen, ENCLAVES)
+
+    def scan(self) -> Offer:
+        usable = self._host.character_device(_NODE) is not None
+        note = (
+            "" if usable else f"no {_NODE}: turn enclaves on for the instance, and load its module"
+        )
+        present = {
+            f"nitro-enclave-{number}": Seen(ids=(f"nitro_enclaves_{number}",))
+            for number in range(self._count if usable else 0)
+        }
+        gone = self._roster.update(present)
+        problems = dict.fromkeys(gone, note or f"the count is now {self._count}")
+        every = present | gone
+        ids = {seen.ids[0]: name for name, seen in every.items()}
+        return Offer(
+            tuple(Device(name, "nitro-enclave", problem=problems.get(name)) for name in every),
+            # No CDI name: as with AWS's plugin, a classic pod sees the host's owner and mode.
+            (ClassicResource(ENCLAVES, "nitro_enclaves.sock", ids),),
+            note,
+        )
+
+    def edits(self, device: Device, grant: Grant) -> Edits:
+        return Edits(nodes=(DeviceNode(_NODE),))

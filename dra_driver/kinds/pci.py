@@ -1,0 +1,37 @@
+"""Where a device sits on the PCI bus."""
+
+import os
+import re
+from pathlib import Path
+
+from dra_driver.model.host import Host
+
+# Kubernetes' own names, so that one claim can align the devices of several drivers.
+PCIE_ROOT = "resource.kubernetes.io/pcieRoot"
+PCI_BUS_ID = "resource.kubernetes.io/pciBusID"
+
+
+def is_pci_address(text: str) -> bool:
+    return re.fullmatch(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]", text) is not None
+
+
+def pci_address_of(sysfs: Path) -> str | None:
+    """Of the PCI function that a sysfs entry is, or hangs from."""
+    parts = reversed(Path(os.path.realpath(sysfs)).parts)
+    return next(filter(is_pci_address, parts), None)
+
+
+def pci_attributes(host: Host, address: str) -> dict[str, str]:
+    """The root is left out where sysfs doesn't show it: a guess could misalign a claim."""
+    parts = Path(os.path.realpath(host.path(f"/sys/bus/pci/devices/{address}"))).parts
+    roots = [part for part in parts if re.fullmatch(r"pci[0-9a-f]{4,8}:[0-9a-f]{2}", part)]
+    return {PCI_BUS_ID: address} | ({PCIE_ROOT: roots[0]} if roots else {})
+
+
+def pci_numa_node(host: Host, address: str) -> int | None:
+    return numa_number(host.read(f"/sys/bus/pci/devices/{address}/numa_node") or "")
+
+
+def numa_number(text: str) -> int | None:
+    """None for the kernel's -1, and for anything else that is no node's number."""
+    return int(text) if re.fullmatch(r"[0-9]{1,4}", text.strip()) else None

@@ -1,0 +1,93 @@
+import asyncio
+from collections.abc import Mapping
+from dataclasses import replace
+
+from dra_driver.concurrency.threads import on_disk
+from dra_driver.kinds.host_devices.kind import HostDeviceKind
+from dra_driver.kinds.host_devices.settings import HostDeviceSettings
+from dra_driver.kinds.interface import Grant, Kind, Node, State
+from dra_driver.kinds.settings import KindSettings, Slots
+from dra_driver.kinds.vm.cids import classic_cid, hold_cid, take_cid
+from dra_driver.model.devices import ClassicResource, Device, Offer
+from dra_driver.model.edits import Edits
+from dra_driver.model.errors import ClaimError
+from dra_driver.model.names import DRIVER
+from dra_driver.parsing.schema import validate
+
+_NODES = {"tun": "/dev/net/tun", "vhost-net": "/dev/vhost-net", "vsock": "/dev/vhost-vsock"}
+_KUBEVIRT_KVM = "kubevirt-kvm"  # claims get /dev/kvm from the hypervisor kind
+_KUBEVIRT = {"kvm": _KUBEVIRT_KVM, "tun": "tun", "vhost-net": "vhost-net"}
+_KUBEVIRT_COUNT = 1000
+
+
+class VmSettings(KindSettings):
+    count: Slots | None = None
+    kubevirt: bool = False
+
+
+class VmKind(Kind):
+    """Three ready-made host devices, and a context id for each holder of vsock."""
+
+    settings_schema = VmSettings
+
+    def __init__(self, settings: VmSettings, node: Node) -> None:
+        def part(name: str, path: str, **rest: object) -> HostDeviceKind:
+            entry = validate(HostDeviceSettings, {"name": name, "paths": [path], **rest})
+            shared = entry.model_copy(update={"exclusive": False, "count": settings.count})
+            return HostDeviceKind(shared, node)
+
+        self._parts = {n: part(n, path, classicName=f"{DRIVER}/{n}") for n, path in _NODES.items()}
+        if settings.kubevirt:
+            self._parts[_KUBEVIRT_KVM] = part(_KUBEVIRT_KVM, "/dev/kvm")
+        self._kubevirt, self._holds = settings.kubevirt, node.state.holds
+
+    def scan(self) -> Offer:
+        offers = [part.scan() for part in self._parts.values()]
+        devices = {
+            device.name: replace(device, claimable=device.name != _KUBEVIRT_KVM)
+            for offer in offers
+            for device in offer.devices
+        }
+        classic = [resource for offer in offers for resource in offer.classic]
+        if self._kubevirt:
+            classic += [_kubevirt(name, devices.get(ours)) for name, ours in _KUBEVIRT.items()]
+        note = "; ".join(
+            f"no {path}: load the {path.rpartition('/')[2].replace('-', '_')} module"
+            for name, path in _NODES.items()
+            if name not in devices
+        )
+        return Offer(tuple(devices.values()), tuple(classic), note)
+
+    def edits(self, device: Device, grant: Grant) -> Edits:
+        return Edits(nodes=self._parts[device.name].edits(device, grant).nodes)
+
+    def variables(self, grant: Grant) -> Mapping[str, str]:
+        if not _has_vsock(grant):
+            return {}
+        cids = [grant.state["cid"]] if grant.claim else [str(classic_cid(i)) for i in grant.ids]
+        return {"VSOCK_GUEST_CID": cids[0]} | {f"VSOCK_GUEST_CID_{cid}": cid for cid in cids}
+
+    async def watch(self) -> None:
+        async with asyncio.TaskGroup() as watches:
+            for part in self._parts.values():
+                watches.create_task(part.watch())
+
+    async def prepare(self, grant: Grant) -> State:
+        if grant.state or not (grant.claim and _has_vsock(grant)):
+            return grant.state
+        return {"cid": str(await on_disk(take_cid, self._holds, grant.claim.ref))}
+
+    def restore(self, grant: Grant) -> None:
+        cid = grant.state.get("cid")
+        if cid and grant.claim and not hold_cid(self._holds, grant.claim.ref, int(cid)):
+            raise ClaimError(f"another claim has taken vsock CID {cid}: replace this claim's pod")
+
+
+def _has_vsock(grant: Grant) -> bool:
+    return any(device.name == "vsock" for device in grant.devices)
+
+
+def _kubevirt(name: str, device: Device | None) -> ClassicResource:
+    """As KubeVirt serves it: with no CDI name, so the node has the host's owner and mode."""
+    ids = {f"{name}{number}": device.name for number in range(_KUBEVIRT_COUNT) if device}
+    return ClassicResource(f"devices.kubevirt.io/{name}", f"kubevirt-{name}.sock", ids)

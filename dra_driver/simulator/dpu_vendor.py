@@ -1,0 +1,43 @@
+"""A stand-in for a DPU vendor's plugin: a real gRPC server, with no DPU behind it."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import grpc
+
+from dra_driver.kinds.dpu.wire import dpu_vendor_pb2 as wire
+from dra_driver.kubelet.rpc import Context, handlers, target
+
+
+class VendorPlugin:
+    def __init__(self, socket: Path) -> None:
+        self.answering = threading.Event()  # clear it, and calls hang
+        self._socket = socket
+        self._devices: dict[str, wire.Device] = {}
+        self._server: grpc.Server | None = None
+
+    def offer(self, device_id: str, health: str = "Healthy", numa_node: str = "") -> None:
+        topology = wire.TopologyInfo(node=numa_node)
+        self._devices[device_id] = wire.Device(ID=device_id, health=health, topology=topology)
+
+    def drop(self, device_id: str) -> None:
+        del self._devices[device_id]
+
+    def start(self) -> None:
+        self._socket.parent.mkdir(parents=True, exist_ok=True)
+        service = wire.DESCRIPTOR.services_by_name["DeviceService"]
+        self.answering.set()
+        self._server = grpc.server(ThreadPoolExecutor(4), [handlers(service, GetDevices=self._get)])
+        self._server.add_insecure_port(target(self._socket))
+        self._server.start()
+
+    def stop(self) -> None:
+        server, self._server = self._server, None
+        self.answering.set()
+        if server:
+            server.stop(None).wait()
+
+    def _get(self, request: wire.Empty, context: Context) -> wire.DeviceListResponse:
+        self.answering.wait()
+        return wire.DeviceListResponse(devices=self._devices.copy())

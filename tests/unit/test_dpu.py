@@ -1,0 +1,163 @@
+"""DPU functions, from a vendor plugin that is a real gRPC server."""
+
+import grpc
+import pytest
+
+from dra_driver.kinds.dpu.wire import dpu_vendor_pb2 as wire
+from dra_driver.simulator.dpu_vendor import VendorPlugin
+from dra_driver.simulator.hardware import add_interface, add_pci_function
+from dra_driver.simulator.node import SimulatedNode, wait_for
+from tests.support.bench import ALONE, Bench
+
+DPU = "openshift.io/dpu"
+SOCKET = "/run/dpu-daemon/vendor-plugin/vendor-plugin.sock"
+A, B, C = "0000:3b:00.2", "0000:3b:00.3", "0000:3b:00.4"
+
+
+@pytest.fixture
+def start_vendor():
+    started = []
+
+    def start(host, *ids):
+        started.append(VendorPlugin(host.path(SOCKET)))
+        for one in ids:
+            started[-1].offer(one)
+        started[-1].start()
+        return started[-1]
+
+    yield start
+    for vendor in started:
+        vendor.stop()
+
+
+@pytest.fixture
+def bench():
+    node = SimulatedNode("node", None)  # for its short directory, which a socket needs
+    yield Bench(node.root)
+    node.close()
+
+
+def problems(devices):
+    return {one.attributes["k8s.cni.cncf.io/deviceID"]: one.problem for one in devices.values()}
+
+
+def test_the_vendors_message_is_read_by_the_operators_field_numbers():
+    device = b"\x0a\x01a" + b"\x12\x07Healthy" + b"\x1a\x03\x0a\x011"
+    entry = b"\x0a\x01k" + b"\x12" + bytes([len(device)]) + device
+
+    found = wire.DeviceListResponse.FromString(b"\x0a" + bytes([len(entry)]) + entry).devices["k"]
+
+    assert (found.ID, found.health, found.topology.node) == ("a", "Healthy", "1")
+
+
+def test_classic_pods_get_their_own_ids_and_only_those_that_are_known_and_well(rig, start_vendor):
+    vendor = start_vendor(rig.host, A, B)
+    vendor.offer(C, numa_node="1")
+    rig.run(kinds=ALONE | {"dpu": {"pollInterval": "50ms"}}, rescanInterval="1h")
+    plugin = rig.classic(DPU)
+
+    replies = plugin.allocate([B, A], [C])
+
+    assert plugin.path.name == "sriovNet.sock"
+    assert [reply.envs for reply in replies] == [{"NF-DEV": f"{B},{A},"}, {"NF-DEV": f"{C},"}]
+    assert [[node.ID for node in one.topology.nodes] for one in plugin.devices] == [[], [], [1]]
+
+    vendor.offer(A, "Unhealthy")
+    vendor.drop(B)
+    wait_for("the changes", lambda: (plugin.healthy, len(plugin.devices)) == ([C], 2))
+    for refused, reason in ((A, 'calls it "Unhealthy"'), (B, "has no device")):
+        with pytest.raises(grpc.RpcError) as refusal:
+            plugin.allocate([refused])
+        assert reason in refusal.value.details()
+
+
+def test_new_interfaces_are_published_and_held_ones_keep_their_names(rig, start_vendor):
+    """Field cases 22 and 17."""
+    rig.run(kinds=ALONE | {"dpu": {"serve": "dra"}})
+    assert "is not there" in rig.wait_until_ready()
+    add_interface(rig.host, "ens1v0", add_pci_function(rig.host, A, "pci0000:3a", numa_node=1))
+    add_interface(rig.host, "ens1v1", add_pci_function(rig.host, B, "pci0000:3a"))
+    vendor = start_vendor(rig.host, "ens1v0", "ens1v1")
+
+    before = rig.wait_for_devices(["dpu-ens1v0", "dpu-ens1v1"])
+    claim = rig.claim({"nf": "dpu-ens1v0"})
+    one = rig.prepare(claim)
+
+    assert before["dpu-ens1v0"]["attributes"] == {
+        "kind": {"string": "dpu"},
+        "k8s.cni.cncf.io/deviceID": {"string": "ens1v0"},
+        "k8s.cni.cncf.io/resourceName": {"string": DPU},
+        "resource.kubernetes.io/pciBusID": {"string": A},
+        "resource.kubernetes.io/pcieRoot": {"string": "pci0000:3a"},
+        "numaNode": {"int": 1},
+    }
+
+    rig.stop()
+    rig.host.remove("/sys/class/net/ens1v0")
+    vendor.drop("ens1v0")
+    vendor.offer("ens1v2")
+    rig.run()
+
+    after = rig.wait_for_devices([*before, "dpu-ens1v2"])
+    assert after["dpu-ens1v0"] == before["dpu-ens1v0"]
+    assert rig.prepare(claim) == one
+    assert rig.container(one).env["NF-DEV"] == "ens1v0,"
+    other = rig.prepare(rig.claim({"nf": "dpu-ens1v1"}))
+    for ids in (one + other, other + one):
+        assert {"ens1v0", "ens1v1"} <= set(rig.container(ids).env.values())
+
+    rig.unprepare(claim)
+    rig.wait_for_devices(["dpu-ens1v1", "dpu-ens1v2"])
+
+
+def test_a_hung_vendor_delays_no_other_kind(rig, start_vendor):
+    vendor = start_vendor(rig.host, A)
+    vendor.answering.clear()
+    rig.run(kinds={"dpu": {"timeout": "9s"}})
+
+    assert rig.run_claim(rig.claim({"vm": "kvm-0"})).nodes
+    assert rig.classic("hyperlight.dev/hypervisor").healthy
+    assert "dpu: not scanned yet" in rig.http("/readyz")[1]
+
+    vendor.answering.set()
+    wait_for("the function", lambda: rig.classic(DPU).healthy == [A])
+
+
+def test_devices_go_unhealthy_while_the_vendor_hangs_or_is_gone_even_across_a_restart(
+    bench, start_vendor
+):
+    vendor = start_vendor(bench.host, A)
+    assert problems(bench.start(dpu={})) == {A: None}
+
+    vendor.answering.clear()
+    assert "did not answer in 0.2 s" in problems(bench.start(dpu={"timeout": "200ms"}))[A]
+    vendor.stop()
+    assert "is not there" in problems(bench.start(dpu={}))[A]
+
+    vendor.start()
+    assert problems(bench.scan()) == {A: None}
+
+
+def test_a_held_function_that_has_left_the_bus_is_unhealthy(bench, start_vendor):
+    add_pci_function(bench.host, A, "pci0000:3a")
+    vendor = start_vendor(bench.host, A)
+    bench.start(dpu={})
+    bench.held_ids = {A}
+
+    vendor.drop(A)
+    assert problems(bench.scan()) == {A: None}
+    bench.host.remove(f"/sys/bus/pci/devices/{A}")
+    assert problems(bench.scan()) == {A: "the vendor plugin no longer lists it"}
+
+
+def test_odd_ids_get_distinct_names_and_those_that_would_break_nf_dev_are_left_out(
+    bench, start_vendor
+):
+    usable = ["eth_0", "eth-0", "ETH.0", "x" * 63]
+    start_vendor(bench.host, *usable, "a,b", "../c").offer("eth-0", numa_node="-1")
+
+    devices = bench.start(dpu={})
+
+    assert problems(devices) == dict.fromkeys(usable)
+    assert devices["dpu-eth-0"].numa_node is None
+    assert 'left out ["../c", "a,b"]' in bench.offer.note

@@ -1,0 +1,276 @@
+"""Devices that the config defines."""
+
+import pytest
+
+from dra_driver.kinds.host_devices.settings import HostDeviceSettings
+from dra_driver.model.edits import DeviceNode
+from dra_driver.model.errors import ClaimError, InputError
+from dra_driver.parsing.schema import validate
+from dra_driver.simulator.hardware import SerialAdapter
+from dra_driver.simulator.node import wait_for
+from tests.support.bench import ALONE, Bench
+from tests.support.rig import uid
+
+SERIAL = {"name": "serial", "paths": ["/dev/ttyUSB*"], "classicName": "example.com/serial"}
+FUSE = {"name": "fuse", "paths": ["/dev/fuse"]}
+
+
+@pytest.fixture
+def bench(tmp_path):
+    return Bench(tmp_path)
+
+
+def paths(devices):
+    return {name: device.attributes["path"] for name, device in devices.items()}
+
+
+def nodes(bench):
+    """Each device's nodes."""
+    return sorted(
+        [node.host_path or node.path for node in bench.edits(one).nodes]
+        for one in bench.offer.classic[0].ids
+    )
+
+
+def test_a_shared_entry_gives_its_nodes_mounts_and_variables_on_both_routes(rig):
+    rig.host.add_node("/dev/fuse")
+    rig.host.add_node("/dev/cuse")
+    entry = FUSE | {
+        "paths": [
+            "/dev/fuse",
+            {"path": "/dev/cuse", "containerPath": "/dev/c", "permissions": "r"},
+            {"path": "/dev/absent", "optional": True},
+        ],
+        "mounts": [{"path": "/etc/fuse.conf"}],
+        "env": {"FUSE": "yes"},
+        "count": 3,
+        "classicName": "example.com/fuse",
+    }
+    rig.run(kinds=ALONE | {"hostDevices": [entry]})
+
+    published = rig.wait_for_devices(["fuse-0", "fuse-1", "fuse-2"])
+    plugin = rig.classic("example.com/fuse")
+    [reply] = plugin.allocate(["fuse-2"])
+
+    assert published["fuse-0"]["attributes"]["kind"] == {"string": "fuse"}
+    assert plugin.healthy == ["fuse-0", "fuse-1", "fuse-2"]
+    assert [(one.host_path, one.container_path, one.permissions) for one in reply.devices] == [
+        ("/dev/fuse", "/dev/fuse", "rw"),
+        ("/dev/cuse", "/dev/c", "r"),
+    ]
+    assert [(one.host_path, one.read_only) for one in reply.mounts] == [("/etc/fuse.conf", True)]
+    classic = rig.container([one.name for one in reply.cdi_devices])
+    assert classic == rig.run_claim(rig.claim({"it": "fuse-1"}))
+    assert classic.env == reply.envs == {"FUSE": "yes", "DRA_DEVICE_FUSE": "/dev/fuse,/dev/c"}
+    assert classic.nodes["/dev/c"]["hostPath"] == "/dev/cuse"
+    assert "ro" in classic.mounts["/etc/fuse.conf"]["options"]
+
+
+def test_an_exclusive_device_has_one_claim_at_a_time_admin_access_aside(rig):
+    """Field case 5."""
+    rig.host.add_node("/dev/fuse")
+    rig.run(kinds=ALONE | {"hostDevices": [FUSE]})
+    first, second = rig.claim({"it": "fuse"}, name="first"), rig.claim({"it": "fuse"})
+    rig.prepare(first)
+
+    with pytest.raises(ClaimError, match=f"held by claim {rig.namespace}/first .UID {uid(first)}"):
+        rig.prepare(second)
+    assert rig.run_claim(rig.claim({"it": [{"device": "fuse", "adminAccess": True}]})).nodes
+
+    rig.unprepare(first)
+    assert list(rig.run_claim(second).nodes) == ["/dev/fuse"]
+
+
+def test_devices_are_published_as_they_are_plugged_and_two_claims_tell_of_both(rig):
+    """Field cases 22 and 17. No rescan comes to help."""
+    rig.run(kinds=ALONE | {"hostDevices": [SERIAL | {"serve": "dra"}]}, rescanInterval="1h")
+    assert "no device matches /dev/ttyUSB*" in rig.wait_until_ready()
+
+    SerialAdapter(rig.host, 0, port=1).plug()
+    second = SerialAdapter(rig.host, 1, port=2).plug()
+    wait_for("both adapters", lambda: len(rig.published()) == 2)
+    one, other = (rig.prepare(rig.claim({"it": name})) for name in rig.published())
+
+    for ids in (one + other, other + one):
+        assert sorted(rig.container(ids).env.values()) == ["/dev/ttyUSB0", "/dev/ttyUSB1"]
+    second.unplug()
+    wait_for("the withdrawal", lambda: len(rig.published()) == 1)
+
+
+def test_a_classic_pods_cdi_name_outlasts_its_device_a_restart_and_a_change_of_route(rig):
+    adapter = SerialAdapter(rig.host, 0, port=1).plug()
+    SerialAdapter(rig.host, 1, port=2).plug()
+    rig.run(kinds=ALONE | {"hostDevices": [SERIAL]})
+    plugin = rig.classic("example.com/serial")
+    replies = {one: plugin.allocate([one])[0] for one in plugin.healthy}
+    [held] = (one for one, reply in replies.items() if reply.devices[0].host_path.endswith("0"))
+    names = [one.name for one in replies[held].cdi_devices]
+    rig.kubelet.admit("old", "example.com/serial", [held])
+    rig.stop()
+
+    adapter.unplug()
+    rig.run()
+    wait_for("the new list", lambda: len(rig.classic("example.com/serial").healthy) == 1)
+    assert held in [device.ID for device in rig.classic("example.com/serial").devices]
+    assert list(rig.container(names).nodes) == ["/dev/ttyUSB0"]
+
+    rig.reload(kinds=ALONE | {"hostDevices": [{"name": "serial", "paths": SERIAL["paths"]}]})
+    rig.agent.wait_for_log("withheld from the dra route: held as example.com/serial")
+    assert list(rig.container(names).nodes) == ["/dev/ttyUSB0"]
+
+
+def test_names_follow_the_hardware_when_a_reboot_numbers_it_anew(tmp_path):
+    before, after = Bench(tmp_path / "before"), Bench(tmp_path / "after")  # and no state survives
+    SerialAdapter(before.host, 0, port=1, serial="A50285BI").plug()
+    SerialAdapter(before.host, 1, port=2).plug()
+    SerialAdapter(after.host, 1, port=4, serial="A50285BI", bus=3).plug()
+    SerialAdapter(after.host, 0, port=2, bus=3).plug()
+
+    old, new = (paths(bench.start(hostDevices=[SERIAL])) for bench in (before, after))
+
+    assert {old[name]: new[name] for name in old} == {
+        "/dev/ttyUSB0": "/dev/ttyUSB1",
+        "/dev/ttyUSB1": "/dev/ttyUSB0",
+    }
+
+
+def test_a_second_adapter_with_the_same_serial_number_takes_no_ones_name(bench):
+    SerialAdapter(bench.host, 1, port=2, serial="0001").plug()
+    first = paths(bench.start(hostDevices=[SERIAL]))
+
+    SerialAdapter(bench.host, 0, port=1, serial="0001").plug()
+    both = paths(bench.start(hostDevices=[SERIAL]))
+
+    assert len(both) == 2
+    assert first.items() < both.items()
+
+
+def test_a_device_that_goes_stays_unhealthy_only_while_it_is_held(bench):
+    adapters = [SerialAdapter(bench.host, number, port=number + 1).plug() for number in (0, 1)]
+    (held, path), _ = paths(bench.start(hostDevices=[SERIAL])).items()
+    bench.held_ids = {held}
+
+    for adapter in adapters:
+        adapter.unplug()
+
+    assert {name: one.problem for name, one in bench.scan().items()} == {held: f"{path} is gone"}
+    bench.held_ids = set()
+    assert bench.scan() == {}
+
+
+@pytest.mark.parametrize(
+    ("usb", "expected"),
+    [
+        ({"vendor": "0403"}, [2, 3]),
+        ({"vendor": "0x0403", "product": "6001", "serial": "B"}, [3]),
+        ({"vendor": "0403", "product": "6002"}, []),
+    ],
+)
+def test_usb_ids_give_each_matching_devices_node_with_its_own_tty(bench, usb, expected):
+    SerialAdapter(bench.host, 0, port=1, serial="A").plug()
+    SerialAdapter(bench.host, 1, port=2, serial="B").plug()
+
+    bench.start(hostDevices=[SERIAL | {"usb": [usb]}])
+
+    assert nodes(bench) == [[f"/dev/bus/usb/001/00{n}", f"/dev/ttyUSB{n - 2}"] for n in expected]
+
+
+def test_the_globs_of_a_group_pair_up_and_a_device_that_lacks_a_part_is_unhealthy(bench):
+    for name in ("controlC0", "pcmC0D0c", "controlC1", "controlC2", "pcmC2D0c", "timer"):
+        bench.host.add_node(f"/dev/snd/{name}")
+    group = ["/dev/snd/timer", "/dev/snd/controlC*", "/dev/snd/pcmC*D0c"]
+
+    devices = bench.start(hostDevices=[SERIAL | {"paths": group}])
+
+    assert nodes(bench) == [
+        ["/dev/snd/controlC0", "/dev/snd/timer", "/dev/snd/pcmC0D0c"],
+        ["/dev/snd/controlC1", "/dev/snd/timer"],
+        ["/dev/snd/controlC2", "/dev/snd/timer", "/dev/snd/pcmC2D0c"],
+    ]
+    assert [one.problem for one in devices.values() if one.problem] == [
+        "/dev/snd/controlC1 has no /dev/snd/pcmC*D0c"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("filters", "expected"),
+    [
+        ({}, ["ttyACM0", "ttyUSB0", "ttyUSB1"]),
+        ({"include": ["*USB*"], "exclude": ["/dev/ttyUSB0"]}, ["ttyUSB1"]),
+        ({"exclude": ["CONSOLE*"]}, ["ttyACM0", "ttyUSB0"]),
+    ],
+)
+def test_groups_add_up_and_filters_go_by_path_or_serial_number(bench, filters, expected):
+    SerialAdapter(bench.host, 0, port=1).plug()
+    SerialAdapter(bench.host, 1, port=2, serial="CONSOLE7").plug()
+    bench.host.add_node("/dev/ttyACM0")
+    bench.host.write("/dev/ttyACM1", "a file, and no device")
+
+    bench.start(hostDevices=[SERIAL | {"groups": [{"paths": ["/dev/ttyACM*"]}], **filters}])
+
+    assert nodes(bench) == [[f"/dev/{name}"] for name in expected]
+
+
+def test_links_to_one_node_are_one_device_and_the_runtime_gets_the_node(bench):
+    SerialAdapter(bench.host, 0, port=1).plug()
+    bench.host.link("/dev/serial/a", "/dev/ttyUSB0")
+    bench.host.path("/dev/serial/b").symlink_to("/dev/ttyUSB0")
+    path = {"path": "/dev/serial/*", "containerPath": "/dev/ports/"}
+
+    [name] = bench.start(hostDevices=[SERIAL | {"paths": [path]}])
+
+    assert bench.edits(name).nodes == (DeviceNode("/dev/ports/a", "/dev/ttyUSB0"),)
+
+
+def test_two_devices_are_never_given_one_container_path(bench):
+    for number in (0, 1):
+        bench.host.add_node(f"/dev/video{number}")
+    path = {"path": "/dev/video*", "containerPath": "/dev/camera"}
+    names = bench.start(hostDevices=[SERIAL | {"paths": [path]}])
+
+    with pytest.raises(ClaimError, match="2 serial devices would all be /dev/camera"):
+        bench.edits(*names)
+
+
+@pytest.mark.parametrize(
+    ("keys", "serve", "exclusive"),
+    [
+        ({}, "dra", True),
+        ({"count": 1, "classicName": "a.io/b"}, "classic", True),
+        ({"count": 2}, "both", False),
+        ({"exclusive": False}, "both", False),
+    ],
+)
+def test_an_entry_is_exclusive_unless_it_says_otherwise(keys, serve, exclusive):
+    entry = validate(HostDeviceSettings, FUSE | keys)
+
+    assert (entry.serve, entry.one_route) == (serve, exclusive)
+
+
+@pytest.mark.parametrize(
+    ("entries", "fault"),
+    [
+        (FUSE, ": should be a list"),
+        ([{"name": "fuse"}], "[0]: names no device"),
+        ([FUSE, FUSE], '[1].name: "fuse" is entry 0\'s too'),
+        ([SERIAL, SERIAL | {"name": "b"}], "[1].classicName: "),
+        ([FUSE | {"name": "hypervisor"}], "is the name of a built-in kind"),
+        ([FUSE | {"name": "My_Fuse"}], '[0].name: "My_Fuse" should be up to 40'),
+        ([FUSE | {"paths": ["/dev/../etc/x"]}], "[0].paths[0].path: "),
+        ([FUSE | {"paths": [{"path": "/dev/x", "optinal": True}]}], "did you mean optional?"),
+        ([FUSE | {"paths": [{"path": "/dev/x", "permissions": "rx"}]}], "some of r (read)"),
+        ([FUSE | {"serve": "both"}], "choose dra or classic, or give it a count"),
+        ([FUSE | {"serve": "classic"}], "needs a classicName"),
+        ([FUSE | {"count": 2, "exclusive": True}], "count: 2 contradicts exclusive"),
+        ([FUSE | {"classicName": "fuse"}], "should be like example.com/fuse"),
+        ([FUSE | {"usb": [{"vendor": 259}]}], "four hex digits"),
+        ([FUSE | {"env": {"A=B": "c"}}], "'A=B' should be letters"),
+    ],
+)
+def test_a_bad_entry_is_refused_with_its_place_and_the_fix(bench, entries, fault):
+    with pytest.raises(InputError) as refusal:
+        bench.load(hostDevices=entries)
+
+    [found] = refusal.value.faults
+    assert "kinds.hostDevices" in found
+    assert fault in found

@@ -1,0 +1,85 @@
+"""tun, vhost-net and vsock."""
+
+import shutil
+
+from dra_driver.kinds.vm.cids import take_cid
+from dra_driver.model.claims import ObjectRef
+from dra_driver.simulator.hardware import add_vm_devices
+from dra_driver.simulator.node import wait_for
+from dra_driver.storage.state import DriverState
+from tests.support.bench import Bench
+
+
+def test_one_claim_gets_the_hypervisor_and_the_devices_around_it(rig):
+    add_vm_devices(rig.host)
+    rig.run(kinds={"vm": {}})
+
+    claim = rig.claim({"kvm": "kvm-0", "tun": "tun-3", "net": "vhost-net-0", "vsock": "vsock-0"})
+
+    assert sorted(rig.run_claim(claim).nodes) == [
+        "/dev/kvm",
+        "/dev/net/tun",
+        "/dev/vhost-net",
+        "/dev/vhost-vsock",
+    ]
+    rig.wait_until_ready()
+    assert not any("kubevirt" in name for name in rig.kubelet.registrations)
+
+
+def test_each_holder_of_vsock_has_its_own_cid_and_a_claim_keeps_it_across_a_reboot(rig):
+    add_vm_devices(rig.host)
+    rig.run(kinds={"vm": {}})
+    claims = [rig.claim({"it": f"vsock-{number}"}) for number in range(3)]
+    replies = rig.classic("dra.hypervisor/vsock").allocate(["vsock-0"], ["vsock-1"])
+
+    cids = [rig.run_claim(claim).env["VSOCK_GUEST_CID"] for claim in claims]
+
+    every = {*cids, *(reply.envs["VSOCK_GUEST_CID"] for reply in replies)}
+    assert len(every) == 5
+    assert all(3 <= int(cid) < 2**32 - 1 for cid in every)
+
+    rig.stop()
+    shutil.rmtree(rig.cdi_dir)
+    rig.run()
+    assert [rig.run_claim(claim).env["VSOCK_GUEST_CID"] for claim in claims] == cids
+
+    one, other = rig.prepare(claims[0]), rig.prepare(claims[1])
+    for ids in (one + other, other + one):  # field case 17
+        assert set(rig.container(ids).env.values()) == set(cids[:2])
+    rig.unprepare(claims[0])
+    assert rig.traces(claims[0]) == []
+
+
+def test_claims_that_start_at_the_same_cid_get_different_ones_and_keep_them(tmp_path):
+    holds = DriverState(tmp_path).holds
+    first, second = (ObjectRef("ci", "vm", uid) for uid in ("plumless", "buckeroo"))  # one CRC-32
+
+    cid = take_cid(holds, first)
+
+    assert take_cid(holds, second) == cid + 1
+    holds.release(first.uid)
+    assert take_cid(holds, second) == cid + 1
+
+
+def test_kubevirts_names_are_served_on_request_and_add_no_device_for_claims(rig):
+    add_vm_devices(rig.host)
+    rig.run(kinds={"hypervisor": {"enabled": False}, "vm": {"kubevirt": True, "count": 1}})
+
+    for name, path in {"kvm": "kvm", "tun": "net/tun", "vhost-net": "vhost-net"}.items():
+        plugin = rig.classic(f"devices.kubevirt.io/{name}")
+        [reply] = plugin.allocate([f"{name}999"])
+        assert (len(plugin.healthy), plugin.path.name) == (1000, f"kubevirt-{name}.sock")
+        assert [device.host_path for device in reply.devices] == [f"/dev/{path}"]
+    rig.wait_for_devices(["tun-0", "vhost-net-0", "vsock-0", *(f"domain-{n}" for n in range(4))])
+
+    rig.host.remove("/dev/net/tun")
+    wait_for("the withdrawal", lambda: not rig.classic("devices.kubevirt.io/tun").healthy)
+
+
+def test_a_missing_node_names_its_module_and_leaves_the_others_offered(tmp_path):
+    bench = Bench(tmp_path)
+    add_vm_devices(bench.host)
+    bench.host.remove("/dev/vhost-vsock")
+
+    assert list(bench.start(vm={})) == ["tun", "vhost-net"]
+    assert bench.offer.note == "no /dev/vhost-vsock: load the vhost_vsock module"

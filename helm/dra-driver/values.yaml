@@ -11,7 +11,7 @@ image:
 # cluster without DRA. auto asks the cluster. Offline, it means v1 from Kubernetes 1.34 and none before.
 resourceApiVersion: auto
 
-# Keeps each agent to the ResourceSlices of its own node. Left out before Kubernetes 1.30.
+# Keeps each agent to its own node's ResourceSlices and label. Left out before Kubernetes 1.30.
 admissionPolicy:
   enabled: true
 
@@ -53,6 +53,27 @@ agent:
       memory: 64Mi
     limits:
       memory: 256Mi
+
+# Makes each Domain's claim template, and keeps its members. Left out on a cluster without DRA.
+controller:
+  enabled: true
+  # One leads, and the others stand by.
+  replicas: 2
+  logFormat: text
+  logLevel: info
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  priorityClassName: system-cluster-critical
+  podLabels: {}
+  podAnnotations: {}
+  # The leader keeps a few fields of every pod in the cluster.
+  resources:
+    requests:
+      cpu: 10m
+      memory: 64Mi
+    limits:
+      memory: 512Mi
 
 # Groups of nodes with settings of their own. Each takes a name and any key of `agent`; maps are merged
 # with those above and lists replace them. A node belongs to the first pool whose nodeSelector it

@@ -78,6 +78,7 @@ def release(bare_cluster: Cluster, lab_if_used: Lab | None) -> Iterator[Release]
     values: Object = {
         "image": {"repository": repository, "tag": tag},
         "agent": {"config": {"rescanInterval": "1s"}},
+        "controller": {"replicas": 1},
         "pools": LAB_POOLS if lab_if_used else [],
     }
     release = Release(bare_cluster, values)

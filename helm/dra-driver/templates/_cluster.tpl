@@ -29,3 +29,11 @@ slices is granted only then, so that a later cluster upgrade can't leave it ungu
 true
 {{- end -}}
 {{- end }}
+
+{{/* Not empty if the controller has work: it needs DRA, and a pool that serves domains. */}}
+{{- define "dra-driver.hasController" -}}
+{{- $domains := hasKey (include "dra-driver.kinds" . | fromJson) "domain" -}}
+{{- if and .Values.controller.enabled $domains (ne (include "dra-driver.resourceApiVersion" .) "none") -}}
+true
+{{- end -}}
+{{- end }}

@@ -1,5 +1,9 @@
 {{- if and .Values.admissionPolicy.enabled (include "dra-driver.hasAdmissionPolicies" .) }}
 {{- $account := printf "%s-agent" (include "dra-driver.name" .) }}
+{{- $drivers := list "dra.hypervisor" }}
+{{- range include "dra-driver.kinds" . | fromJson }}
+  {{- $drivers = append $drivers .driver | compact | uniq }}
+{{- end }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -32,9 +36,9 @@ spec:
       reason: Forbidden
       messageExpression: >-
         "the agent on " + variables.node + " may write only the ResourceSlices of its own node and pool"
-    - expression: variables.specs.all(spec, spec.driver == "dra.hypervisor")
+    - expression: variables.specs.all(spec, spec.driver in {{ toJson $drivers }})
       reason: Forbidden
-      message: the agent may write only the ResourceSlices of driver dra.hypervisor
+      message: the agent may write only the ResourceSlices of driver {{ join " or " $drivers }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

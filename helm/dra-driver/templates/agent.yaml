@@ -1,8 +1,12 @@
 {{- range include "dra-driver.pools" . | fromJsonArray }}
 {{- $kubeletDir := clean .kubeletDir }}
 {{- $hostPaths := dict }}
+{{- $kubeletPaths := dict }}
+{{- $privileged := .privileged }}
 {{- range .kinds }}
   {{- $hostPaths = merge $hostPaths (.hostPaths | default dict) }}
+  {{- $kubeletPaths = merge $kubeletPaths (.kubeletPaths | default dict) }}
+  {{- $privileged = or $privileged .privileged }}
 {{- end }}
 {{- $selector := include "dra-driver.selector" $ | fromYaml | merge (dict "app.kubernetes.io/component" "agent" "dra.hypervisor/pool" .name) }}
 {{- $config := merge (dict "apiVersion" "dra.hypervisor/v1alpha1" "kind" "DriverConfig") (.config | default dict) }}
@@ -71,20 +75,7 @@ spec:
             {{- end }}
           ports:
             - {name: http, containerPort: {{ .httpPort }}}
-          startupProbe:
-            httpGet: {path: /healthz, port: http}
-            periodSeconds: 1
-            timeoutSeconds: 5
-            failureThreshold: 120
-          livenessProbe:
-            httpGet: {path: /healthz, port: http}
-            periodSeconds: 10
-            timeoutSeconds: 5
-            failureThreshold: 6
-          readinessProbe:
-            httpGet: {path: /readyz, port: http}
-            periodSeconds: 3
-            timeoutSeconds: 3
+          {{- include "dra-driver.probes" $ | nindent 10 }}
           {{- with .resources }}
           resources: {{- toYaml . | nindent 12 }}
           {{- end }}
@@ -94,7 +85,7 @@ spec:
             runAsUser: 0
             runAsGroup: 0
             readOnlyRootFilesystem: true
-            {{- if .privileged }}
+            {{- if $privileged }}
             privileged: true
             {{- else }}
             privileged: false
@@ -113,7 +104,16 @@ spec:
             - {name: device-plugins, mountPath: {{ clean .devicePluginDir | quote }}}
             - {name: cdi, mountPath: /var/run/cdi}
             {{- range $name, $source := $hostPaths }}
-            - {name: host-{{ $name }}, mountPath: /host{{ $source.path }}, readOnly: true}
+            - name: host-{{ $name }}
+              mountPath: {{ clean (print "/host" $source.path) }}
+              readOnly: true
+              {{- if eq $source.path "/" }}
+              # A driver container mounts its root after the agent has started.
+              mountPropagation: HostToContainer
+              {{- end }}
+            {{- end }}
+            {{- range $name, $path := $kubeletPaths }}
+            - {name: {{ $name }}, mountPath: {{ printf "%s/%s" $kubeletDir $path | quote }}, readOnly: true}
             {{- end }}
       volumes:
         - name: config
@@ -135,5 +135,9 @@ spec:
         {{- range $name, $source := $hostPaths }}
         - name: host-{{ $name }}
           hostPath: {{ toJson $source }}
+        {{- end }}
+        {{- range $name, $path := $kubeletPaths }}
+        - name: {{ $name }}
+          hostPath: {path: {{ printf "%s/%s" $kubeletDir $path | quote }}, type: DirectoryOrCreate}
         {{- end }}
 {{- end }}

@@ -60,6 +60,8 @@ class Release:
                     wanted = status["desiredNumberScheduled"]
                     assert status.get("observedGeneration") == daemon_set["metadata"]["generation"]
                     assert status.get("updatedNumberScheduled") == status["numberReady"] == wanted
+                for deployment in self.cluster.items("deployments", f"--namespace={NAMESPACE}"):
+                    assert deployment["status"].get("readyReplicas")
 
     def agents(self) -> list[Object]:
         selector = "--selector=app.kubernetes.io/component=agent"

@@ -1,0 +1,46 @@
+# Keeps one claim from taking all of a node's slots. A container needs just one slot of a shared device.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: dra-driver-slots-per-claim
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1] # the API server converts the other versions
+        resources: [resourceclaims, resourceclaimtemplates]
+        operations: [CREATE]
+  variables:
+    - name: most
+      expression: "4"
+    # The classes of each shared device. Add your own.
+    - name: devices
+      expression: >-
+        [["dra.hypervisor", "kvm.dra.hypervisor", "mshv.dra.hypervisor"],
+         ["domain.dra.hypervisor"]]
+    # Each request, as the list of its alternatives. Admin access takes no slot.
+    - name: requests
+      expression: >-
+        (request.resource.resource == "resourceclaims" ? dyn(object).spec : dyn(object).spec.spec)
+        .?devices.?requests.orValue([])
+        .filter(r, !r.?exactly.?adminAccess.orValue(false))
+        .map(r, has(r.exactly) ? [r.exactly] : r.?firstAvailable.orValue([]))
+  validations:
+    - expression: >-
+        variables.devices.all(classes, variables.requests.map(alternatives,
+          ([0] + alternatives.filter(a, a.deviceClassName in classes).map(a,
+            a.?allocationMode.orValue("") == "All" ? 1000 : int(a.?count.orValue(1)))).max()
+        ).sum() <= variables.most)
+      reason: Forbidden
+      messageExpression: >-
+        "a claim may take at most " + string(variables.most) + " slots of one shared device:"
+        + " lower its counts, and don't use allocationMode: All"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: dra-driver-slots-per-claim
+spec:
+  policyName: dra-driver-slots-per-claim
+  validationActions: [Deny]

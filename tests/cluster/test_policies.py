@@ -1,0 +1,103 @@
+"""The shipped quota and policy, against a tenant who tries every name."""
+
+from collections.abc import Iterator
+
+import pytest
+
+from .harness.cluster import CLASSIC_RESOURCE, Cluster, Object
+from .harness.commands import CommandError
+from .harness.manifests import example_pod, shipped
+from .harness.namespace import Namespace
+from .harness.waiting import eventually
+
+pytestmark = pytest.mark.usefixtures("dra")
+
+
+def claim(*requests: Object, template: bool = False) -> Object:
+    named = [{"name": f"r{number}", **request} for number, request in enumerate(requests)]
+    spec = {"devices": {"requests": named}}
+    return {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "ResourceClaimTemplate" if template else "ResourceClaim",
+        "metadata": {"generateName": "claim-"},
+        "spec": {"spec": spec} if template else spec,
+    }
+
+
+def exactly(device_class: str, **fields: object) -> Object:
+    return {"exactly": {"deviceClassName": device_class, **fields}}
+
+
+def either(*alternatives: Object) -> Object:
+    named = [{"name": f"a{n}", **one["exactly"]} for n, one in enumerate(alternatives)]
+    return {"firstAvailable": named}
+
+
+def classic_pod(resource: str, count: int) -> Object:
+    pod = example_pod("classic-pod.yaml", node="nowhere")
+    pod["metadata"] = {"generateName": "classic-"}
+    pod["spec"]["containers"][0]["resources"] = {"limits": {resource: count}}
+    return pod
+
+
+def test_no_class_or_classic_name_gets_a_team_past_its_quota(
+    cluster: Cluster, namespace: Namespace
+) -> None:
+    namespace.create(*shipped("policies/team-quota.yaml"))
+    for attempt in eventually():
+        with attempt:
+            status = namespace.get("resourcequota", "dra-driver").get("status", {})
+            assert status.get("used", {}).keys() == status.get("hard", {"not yet": 0}).keys()
+    namespace.create(*(claim(exactly("dra.hypervisor", count=4)) for _ in range(5)))
+    namespace.create(classic_pod(CLASSIC_RESOURCE, 10))
+    classes = [
+        each["metadata"]["name"]
+        for each in cluster.items("deviceclasses")
+        if '"hypervisor"' in each["spec"]["selectors"][0]["cel"]["expression"]
+    ]
+    assert len(classes) >= 3
+
+    attempts = [
+        *(claim(exactly(name)) for name in classes),
+        claim(either(exactly("other.example.com"), exactly("kvm.dra.hypervisor"))),
+        claim(exactly("mshv.dra.hypervisor", allocationMode="All")),
+        classic_pod(CLASSIC_RESOURCE, 1),
+        classic_pod("devices.kubevirt.io/kvm", 1),
+    ]
+    for one_more in attempts:
+        with pytest.raises(CommandError, match="exceeded quota"):
+            namespace.create(one_more)
+
+
+@pytest.fixture
+def policy(cluster: Cluster) -> Iterator[None]:
+    body = {"apiVersion": "v1", "kind": "List", "items": shipped("policies/slots-per-claim.yaml")}
+    cluster.send("create", body)
+    yield
+    cluster.send("delete", body)
+
+
+def test_one_claim_cannot_take_all_of_a_nodes_slots(namespace: Namespace, policy: None) -> None:
+    def refused(body: Object) -> bool:
+        try:
+            namespace.cluster.send(
+                "create", body, f"--namespace={namespace.name}", "--dry-run=server"
+            )
+        except CommandError as error:
+            assert "at most 4 slots" in str(error)  # noqa: PT017
+            return True
+        return False
+
+    for attempt in eventually():
+        with attempt:
+            assert refused(claim(exactly("dra.hypervisor", allocationMode="All")))
+    assert refused(claim(exactly("domain.dra.hypervisor", count=5), template=True))
+    assert refused(
+        claim(exactly("dra.hypervisor", count=3), exactly("kvm.dra.hypervisor", count=2))
+    )
+    assert refused(claim(either(exactly("dra.hypervisor", count=32), exactly("other.example.com"))))
+
+    assert not refused(claim(exactly("dra.hypervisor", count=4), exactly("domain.dra.hypervisor")))
+    assert not refused(claim(either(*[exactly("dra.hypervisor", count=4)] * 2), template=True))
+    assert not refused(claim(exactly("other.example.com", allocationMode="All")))
+    assert not refused(claim())

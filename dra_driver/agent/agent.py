@@ -129,6 +129,7 @@ class Agent:
             host=Host(self._fixed.host_root),
             environ=self._environ,
             state=DriverState(self._fixed.kubelet_dir, driver),
+            classic_dir=self._fixed.classic_dir,
             domains=self._domains,
             api=self._cluster.api if self._cluster else None,
             own=self._cluster.node if self._cluster else None,

@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -20,6 +21,8 @@ def check_config(file: Path, output: str) -> None:
 
     try:
         config = load_config(file, {})
+        for kind in config.kinds.values():
+            kind.settings.check(os.environ)
     except InputError as error:
         if output == "text":
             raise

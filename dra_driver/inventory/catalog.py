@@ -61,7 +61,7 @@ class Catalog:
     def _add_devices(self, found: Findings) -> None:
         driver, published = found.kind.driver, found.offered_on(Route.DRA)
         entries = self._entries.setdefault(driver, {})
-        for device in (device for device in found.offer.devices if device.claimable):
+        for device in found.offer.devices:
             rival = self.find(driver, device.name)
             if not rival and device.shared:
                 slots = (e for name, e in entries.items() if device_of_slot(name) == device.name)
@@ -69,8 +69,8 @@ class Catalog:
             if rival:
                 log.error("%s: %s has the name %s: rename it", found.key, rival.key, device.name)
             else:
-                one_route = found.settings.one_route
-                entries[device.name] = Entry(found.key, found.kind, device, published, one_route)
+                offered, one_route = published and device.claimable, found.settings.one_route
+                entries[device.name] = Entry(found.key, found.kind, device, offered, one_route)
 
     def _add_classic(self, found: Findings, resources: Iterable[ClassicResource]) -> None:
         devices = {device.name: device for device in found.offer.devices}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from dra_driver.cluster.api import Api
@@ -36,6 +37,7 @@ class Node:
     rescan: Callable[[], None]  # scan this kind now; safe to call from any thread
     # The ids of a classic resource that pods may hold. For `scan`: it blocks, and raises on doubt.
     classic_ids_held: Callable[[str], set[str]]
+    classic_dir: Path = Path("/var/lib/kubelet/device-plugins")  # where the kubelet's socket is
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ KINDS = {
     "nitroEnclave": "dra_driver.kinds.nitro.enclave:NitroEnclaveKind",
     "nitroCpu": "dra_driver.kinds.nitro.cpu:NitroCpuKind",
     "dpu": "dra_driver.kinds.dpu.kind:DpuKind",
+    "nvidiaGpu": "dra_driver.kinds.nvidia_gpu.kind:NvidiaGpuKind",
 }
 ON_BY_DEFAULT = ("hypervisor", "domain")
 # Variables of the replaced plugins that turn a kind on or off, whatever the file says.

@@ -30,6 +30,9 @@ class KindSettings(Schema):
     def serves(self, route: Route) -> bool:
         return self.serve in ("both", route)
 
+    def check(self, environ: Mapping[str, str]) -> None:
+        """For `check-config`: raise InputError for faults in the kind's own files and variables."""
+
     @property
     def one_route(self) -> bool:
         """Whether the kind is withheld from its route while the other holds any of it."""

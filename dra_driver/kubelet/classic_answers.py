@@ -1,5 +1,6 @@
 """A classic resource's device list, CDI spec and Allocate replies, made from its kind's edits."""
 
+import threading
 from pathlib import Path
 
 from dra_driver.claims.cdi import write_spec
@@ -9,6 +10,8 @@ from dra_driver.kubelet.wire import classic_pb2 as wire
 from dra_driver.model.edits import ClassicAnswer, Edits, merged
 from dra_driver.model.errors import ClaimError, quoted
 from dra_driver.model.names import shortened
+
+_writing_shared = threading.Lock()
 
 
 def device_list(entry: ClassicEntry) -> wire.ListAndWatchResponse:
@@ -29,6 +32,9 @@ def write_classic_spec(entry: ClassicEntry, cdi_dir: Path) -> None:
             for name, device in entry.devices.items()
         }
         write_spec(cdi_dir / entry.resource.cdi.file, entry.resource.cdi.kind, devices)
+    for spec in entry.resource.specs:
+        with _writing_shared:
+            write_spec(cdi_dir / spec.file, spec.kind, spec.devices)
 
 
 def allocate(entry: ClassicEntry, ids: list[str]) -> wire.ContainerAllocateResponse:

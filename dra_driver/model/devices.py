@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from dra_driver.model.edits import Edits
 from dra_driver.model.errors import DriverError, quoted
 from dra_driver.model.names import is_dns_label
 
@@ -57,7 +58,7 @@ class Device:
     problem: str | None = None  # why it is unhealthy
     numa_node: int | None = None
     held_alone: bool = True  # False: though not shared, its kind decides which claims may overlap
-    claimable: bool = True  # False: it only stands behind classic ids
+    claimable: bool = True  # False: in no slice; it is for classic ids, or claims that hold it
 
     def __post_init__(self) -> None:
         longest = LONGEST_SHARED_NAME if self.shared else 63
@@ -99,6 +100,13 @@ class ClassicCdi:
 
 
 @dataclass(frozen=True)
+class CdiSpec(ClassicCdi):
+    """A spec whose devices the kind names itself, in its `answer`. Resources may share one."""
+
+    devices: Mapping[str, Edits]
+
+
+@dataclass(frozen=True)
 class ClassicResource:
     """An extended resource, such as `hyperlight.dev/hypervisor`."""
 
@@ -107,6 +115,7 @@ class ClassicResource:
     ids: Mapping[str, str]  # each id that the kubelet counts, to the name of its device
     cdi: ClassicCdi | None = None
     has_preference: bool = False  # whether the kubelet should ask `Kind.prefer`
+    specs: tuple[CdiSpec, ...] = ()
 
 
 @dataclass(frozen=True)

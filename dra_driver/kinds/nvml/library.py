@@ -5,7 +5,7 @@ import ctypes
 import os
 import platform
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,13 @@ import pynvml
 from dra_driver.model.errors import DriverError
 
 Nvml = Any  # the pynvml module, which has no types
+Handle = Any  # NVML's, to a GPU or a MIG instance; good until its session ends
 
 LIBRARY = "libnvidia-ml.so.1"
 _MULTIARCH = f"{platform.machine()}-linux-gnu"
 _DIRECTORIES = (
     *("usr/lib64", f"usr/lib/{_MULTIARCH}", "lib64", f"lib/{_MULTIARCH}", "usr/lib"),
-    "usr/lib/wsl/lib",
+    "usr/local/lib",
 )
 _MOST_LINKS = 40
 
@@ -118,3 +119,11 @@ def nvml_session(driver_root: Path, *, attach: bool = True) -> Iterator[Nvml]:
         finally:
             with suppress(pynvml.NVMLError):
                 pynvml.nvmlShutdown()
+
+
+def if_supported(function: Callable[..., Any], *arguments: object) -> Any:
+    """The NVML function's result, or None if this GPU or driver has no such thing."""
+    try:
+        return function(*arguments)
+    except (pynvml.NVMLError_NotSupported, pynvml.NVMLError_FunctionNotFound):
+        return None

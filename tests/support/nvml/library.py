@@ -68,8 +68,9 @@ class FakeNvml:
     @property
     def attached(self):
         """The indexes of the GPUs that are open, and so could not be reset."""
-        bits = int([0, *self._lines("nvml.attached")][-1])
-        return {index for index in range(bits.bit_length()) if bits >> index & 1}
+        latest = dict(line.split() for line in self._lines("nvml.attached"))
+        masks = [int(mask) for pid, mask in latest.items() if os.path.exists(f"/proc/{pid}/exe")]
+        return {index for mask in masks for index in range(64) if mask >> index & 1}
 
     @property
     def compute_modes(self):

@@ -11,7 +11,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum { OK, UNINITIALIZED, INVALID, UNSUPPORTED, NOT_FOUND = 6, TIMEOUT = 10, UNKNOWN = 999 };
@@ -93,7 +92,7 @@ static void set_attached(u64 gpus) {
     if (gpus == attached) return;
     attached = gpus;
     FILE *file = beside("nvml.attached", "ae");
-    if (file) fprintf(file, "%llu\n", gpus), fclose(file);
+    if (file) fprintf(file, "%d %llu\n", getpid(), gpus), fclose(file);
 }
 
 #define ENTER(device) do { int failure = enter(__func__, device); if (failure) return failure; } while (0)
@@ -129,6 +128,14 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device *out) {
     if (!get(*out = handle_of(index), "uuid")) return INVALID;
     set_attached(attached | 1ULL << index);
     return OK;
+}
+
+int nvmlDeviceGetHandleByUUID(const char *uuid, Device *out) {
+    ENTER(0);
+    const char *found;
+    for (unsigned index = 0; (found = get(handle_of(index), "uuid")); index++)
+        if (!strcmp(found, uuid)) return nvmlDeviceGetHandleByIndex_v2(index, out);
+    return NOT_FOUND;
 }
 
 TEXT(nvmlDeviceGetUUID, "uuid")

@@ -1,0 +1,151 @@
+"""What containers get, on both routes. Made by a scan, it touches nothing itself."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from dra_driver.kinds.nvidia_gpu.mps import MpsPlan
+from dra_driver.kinds.nvidia_gpu.nodes import CommonNodes
+from dra_driver.kinds.nvidia_gpu.options import Options
+from dra_driver.kinds.nvidia_gpu.toolkit_spec import ToolkitSpec
+from dra_driver.kinds.nvidia_gpu.units import Form, Placement
+from dra_driver.model.devices import CdiSpec, ClassicResource
+from dra_driver.model.edits import ClassicAnswer, DeviceNode, Edits, Mount, merged
+from dra_driver.model.errors import ClaimError
+from dra_driver.model.names import as_variable
+
+_CDI_VENDOR = "k8s.device-plugin.nvidia.com"
+_VISIBLE = "NVIDIA_VISIBLE_DEVICES"
+_LIST_DIRECTORY = "/var/run/nvidia-container-devices"
+
+
+@dataclass(frozen=True)
+class Handout:
+    options: Options
+    placements: Mapping[str, Placement]  # by device name
+    own_nodes: Mapping[str, tuple[DeviceNode, ...]]  # by UUID
+    common: CommonNodes
+    toolkit: ToolkitSpec | str  # or why there is none
+    mps: MpsPlan | None
+
+    def placed(self, name: str) -> Placement:
+        if name not in self.placements:
+            raise ClaimError(f"device {name} has just gone: delete the pod to schedule it again")
+        return self.placements[name]
+
+    def check_count(self, placements: Sequence[Placement], count: int) -> None:
+        replicas = any(one.form is not Form.WHOLE for one in placements)
+        if replicas and count > 1 and self.options.sharing.one_at_most:
+            raise ClaimError(
+                f"maximum request size for shared resources is 1; found {count}: more replicas "
+                "give no more of a GPU, so ask for one, or set failRequestsGreaterThanOne to false"
+            )
+
+    # The DRA route
+
+    def claim_edits(self, placement: Placement) -> Edits:
+        channels = Edits(tuple(self.common.channels.values()))
+        own = {f"DRA_{as_variable(placement.unit.name())}": placement.unit.uuid}
+        extras = *self.common.features.values(), channels, self._mps_edits([placement])
+        return merged([self._for_cuda(placement), *extras, Edits(env=own)])
+
+    def claim_variables(self, placements: Sequence[Placement]) -> dict[str, str]:
+        """Unless it names the devices, the list is void: a CUDA image's own says `all`."""
+        listed = "envvar" in self.options.device_list_strategy
+        return self._feature_variables() | (
+            self._list(placements) if listed else {_VISIBLE: "void"}
+        )
+
+    # The classic route
+
+    def resources(self) -> tuple[ClassicResource, ...]:
+        ids: dict[str, dict[str, str]] = {}
+        for one in self.placements.values():
+            if one.resource:
+                ids.setdefault(one.resource, {}).update(dict.fromkeys(one.ids, one.name))
+        specs = self._classic_specs()
+        return tuple(
+            ClassicResource(name, _socket(name), ids[name], has_preference=True, specs=specs)
+            for name in ids
+        )
+
+    def answer(self, placements: Sequence[Placement]) -> ClassicAnswer:
+        strategies, ids = self.options.device_list_strategy, self._ids(placements)
+        parts = [Edits(env=self._feature_variables()), self._mps_edits(placements)]
+        if "envvar" in strategies:
+            parts.append(Edits(env=self._list(placements)))
+        if "volume-mounts" in strategies:
+            entries = *ids, *(f"imex/{number}" for number in self.common.channels)
+            mounts = (Mount("/dev/null", f"{_LIST_DIRECTORY}/{one}", ("bind",)) for one in entries)
+            parts.append(Edits(mounts=tuple(mounts), env={_VISIBLE: _LIST_DIRECTORY}))
+        if self.options.pass_device_specs and {"envvar", "volume-mounts"} & {*strategies}:
+            parts.append(Edits(self.common.control))
+            parts += [Edits(self.own_nodes.get(one.unit.uuid, ())) for one in placements]
+            parts.append(Edits(tuple(self.common.channels.values())))
+        names = (
+            *(f"{_CDI_VENDOR}/gpu={one}" for one in ids),
+            *(f"{_CDI_VENDOR}/imex-channel={number}" for number in self.common.channels),
+            *(f"{_CDI_VENDOR}/{feature}=all" for feature in self.common.features),
+        )
+        key = f"{self.options.cdi_annotation_prefix}nvidia-device-plugin_{uuid.uuid4()}"
+        return ClassicAnswer(
+            merged(parts),
+            cdi_devices=names if "cdi-cri" in strategies else (),
+            annotations={key: ",".join(names)} if "cdi-annotations" in strategies else {},
+        )
+
+    def _classic_specs(self) -> tuple[CdiSpec, ...]:
+        if not self.options.lists_by_cdi or isinstance(self.toolkit, str):
+            return ()
+        classes = {
+            # Under both names: a running pod keeps the one it got, whatever the strategy is now.
+            "gpu": {
+                name: self._for_cuda(one)
+                for one in self.placements.values()
+                if one.resource and one.unit.uuid in self.own_nodes
+                for name in (one.unit.uuid, one.unit.index)
+            },
+            "imex-channel": {name: Edits((node,)) for name, node in self.common.channels.items()},
+            **{feature: {"all": edits} for feature, edits in self.common.features.items()},
+        }
+        return tuple(
+            CdiSpec(f"{_CDI_VENDOR}/{name}", f"{_CDI_VENDOR}-{name}.json", devices)
+            for name, devices in classes.items()
+            if devices
+        )
+
+    # Both
+
+    def _for_cuda(self, placement: Placement) -> Edits:
+        if isinstance(self.toolkit, str):
+            raise ClaimError(self.toolkit)
+        if (own := self.own_nodes.get(placement.unit.uuid)) is None:
+            raise ClaimError(f"device {placement.name} has no device nodes: see the agent's log")
+        edits = merged([Edits(own), self.toolkit.edits_for(own)])
+        named = {node.path for node in edits.nodes}
+        # /dev/nvidia-uvm appears when CUDA first runs, which may be after a spec was written.
+        return merged([edits, Edits(tuple(n for n in self.common.control if n.path not in named))])
+
+    def _mps_edits(self, placements: Sequence[Placement]) -> Edits:
+        shared = any(one.form is Form.MPS for one in placements)
+        return self.mps.client_edits() if self.mps and shared else Edits()
+
+    def _ids(self, placements: Sequence[Placement]) -> list[str]:
+        by_index = self.options.device_id_strategy == "index"
+        return [*dict.fromkeys(p.unit.index if by_index else p.unit.uuid for p in placements)]
+
+    def _list(self, placements: Sequence[Placement]) -> dict[str, str]:
+        lists = {_VISIBLE: self._ids(placements), "NVIDIA_IMEX_CHANNELS": [*self.common.channels]}
+        return {name: ",".join(values) for name, values in lists.items() if values}
+
+    def _feature_variables(self) -> dict[str, str]:
+        features = {
+            "NVIDIA_GDRCOPY": self.options.gdrcopy_enabled,
+            "NVIDIA_GDS": self.options.gds_enabled,
+            "NVIDIA_MOFED": self.options.mofed_enabled,
+        }
+        return {name: "enabled" for name, on in features.items() if on}
+
+
+def _socket(resource: str) -> str:
+    return f"nvidia-{resource.partition('/')[2]}.sock"

@@ -1,0 +1,188 @@
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from dra_driver.concurrency.signals import ticks
+from dra_driver.concurrency.threads import may_hang, on_disk
+from dra_driver.kinds.interface import Grant, Kind, Node, State
+from dra_driver.kinds.nvidia_gpu import preference
+from dra_driver.kinds.nvidia_gpu.config import (
+    CONFIG_LABEL,
+    Config,
+    NvidiaGpuSettings,
+    choose_file,
+    effective_config,
+)
+from dra_driver.kinds.nvidia_gpu.handout import Handout
+from dra_driver.kinds.nvidia_gpu.labels import read_labels
+from dra_driver.kinds.nvidia_gpu.layout import rivals
+from dra_driver.kinds.nvidia_gpu.survey import HOLD, Surveyor
+from dra_driver.kinds.nvidia_gpu.units import Form, Placement
+from dra_driver.kinds.nvml.library import NvmlUnavailableError
+from dra_driver.model.devices import ClassicResource, Device, Offer, Route, device_of_slot
+from dra_driver.model.edits import ClassicAnswer, Edits
+from dra_driver.model.errors import ClaimError, InputError
+from dra_driver.storage import files
+
+log = logging.getLogger(__name__)
+
+_MPS_POLL = 2.0
+
+
+class NvidiaGpuKind(Kind):
+    settings_schema = NvidiaGpuSettings
+
+    def __init__(self, settings: NvidiaGpuSettings, node: Node) -> None:
+        self._settings, self._node = settings, node
+        self._surveyor = Surveyor(node, for_claims=settings.serves(Route.DRA))
+        self._config: Config | None = None  # the last that was good
+        self._offer = Offer()
+        self._last_handout: Handout | None = None
+
+    def scan(self) -> Offer:
+        labels = read_labels(self._node.own)
+        if labels.pause:
+            self._surveyor.let_go()
+            return self._stopped(f"paused by the label {labels.pause}", ready=True)
+        try:
+            return self._scan_with(self._read_config(labels.config))
+        except InputError as error:
+            refusal = str(error)
+        try:
+            if self._config:
+                offer = self._scan_with(self._config)
+                note = f"keeping the old config, because the new one is bad: {refusal}"
+                return replace(offer, note=f"{offer.note}; {note}")
+        except InputError:
+            pass  # it is the hardware that has changed
+        return self._stopped(f"stopped: {refusal}", ready=False)
+
+    async def watch(self) -> None:
+        own, surveyor, labels = self._node.own, self._surveyor, None
+        surveyor.listener.allow(True)
+        try:
+            async for _ in ticks(*([own.changes] if own else []), every=_MPS_POLL):
+                before, labels, mps = labels, read_labels(own), surveyor.awaited_mps
+                if labels != before or (mps and not await may_hang(mps.problem)):
+                    self._node.rescan()
+        finally:
+            surveyor.listener.allow(False)
+
+    # The DRA route
+
+    def edits(self, device: Device, grant: Grant) -> Edits:
+        handout = self._handout
+        return handout.claim_edits(handout.placed(device.name)) if grant.claim else Edits()
+
+    def variables(self, grant: Grant) -> Mapping[str, str]:
+        return self._handout.claim_variables(self._placements(grant))
+
+    async def prepare(self, grant: Grant) -> State:
+        if not grant.state:
+            self._handout.check_count(self._placements(grant), len(grant.devices))
+            await on_disk(self._hold_unrivalled, grant)
+        return {"admitted": "true"}
+
+    def restore(self, grant: Grant) -> None:
+        assert grant.claim
+        for one in self._in_use(grant):
+            self._node.state.holds.share(HOLD + one.name, grant.claim.ref.uid, str(grant.claim.ref))
+
+    async def unprepare(self, claim_uid: str) -> None:
+        if not all(device.claimable for device in self._offer.devices):
+            self._node.rescan()
+
+    # The classic route
+
+    def answer(self, grant: Grant, usual: ClassicAnswer) -> ClassicAnswer:
+        self._handout.check_count(self._placements(grant), len(grant.ids))
+        return self._handout.answer(self._placements(grant))
+
+    def prefer(
+        self,
+        resource: ClassicResource,
+        available: Sequence[str],
+        required: Sequence[str],
+        size: int,
+    ) -> Sequence[str]:
+        handout = self._handout
+        placed = {one: handout.placements.get(name) for one, name in resource.ids.items()}
+        known = {one: placement for one, placement in placed.items() if placement}
+        offered, required = {*available} - {*required}, [*dict.fromkeys(required)]
+        free = [one for one in known if one in offered]
+        if not ({*required} <= known.keys() and len(required) < size <= len(required) + len(free)):
+            return required  # the kubelet chooses the rest, if it can
+        if all(one.form is Form.WHOLE and not one.unit.mig for one in known.values()):
+            gpus = {one: placement.unit.gpu for one, placement in known.items()}
+            return preference.closest(gpus, free, required, size)
+        owners = {one: placement.unit.uuid for one, placement in known.items()}
+        packed = handout.options.shared_devices_allocation_policy == "packed"
+        return preference.by_load(owners, free, required, size, packed=packed)
+
+    @property
+    def _handout(self) -> Handout:
+        assert self._last_handout, "only a scan that made one offers devices"
+        return self._last_handout
+
+    def _placements(self, grant: Grant) -> list[Placement]:
+        return [self._handout.placed(device.name) for device in grant.devices]
+
+    def _in_use(self, grant: Grant) -> list[Placement]:
+        assert grant.claim
+        used = {result.device for result in grant.claim.results if not result.admin_access}
+        names = used | {device_of_slot(name) for name in used}
+        return [one for one in self._placements(grant) if one.name in names]
+
+    def _hold_unrivalled(self, grant: Grant) -> None:
+        """Hold first and then look, so that of two claims that race, one sees the other."""
+        self.restore(grant)
+        holds = self._node.state.holds
+        for one in self._in_use(grant):
+            for key in (HOLD + name for name in rivals(one)):
+                for holder in holds.holders(key):
+                    raise ClaimError(
+                        f"{one.unit.uuid} is held by claim {holds.note(key, holder)} from before "
+                        "its sharing was changed: it is free once that claim's pod is gone"
+                    )
+
+    def _read_config(self, label: str | None) -> Config:
+        options = self._settings.over(self._node.environ)
+        chosen = self._remembered(label) if options.config_directory else ""
+        config = effective_config(options, choose_file(options, chosen))
+        socket, ours = config.options.kubelet_socket, self._node.classic_dir / "kubelet.sock"
+        if socket and Path(socket) != ours:
+            fix = "set the agent's --device-plugin-dir, which holds for every kind"
+            raise InputError([f"kubeletSocket (KUBELET_SOCKET) is {socket}, not {ours}: {fix}"])
+        return config
+
+    def _remembered(self, label: str | None) -> str:
+        """After a reboot, the same ids have to be back before the API server may be."""
+        path = self._node.state.root / "nvidia-gpu/config-label"
+        with self._node.state.locks.holding("GPU config label"):
+            if label is not None:
+                files.replace(path, label.encode(), durable=True)
+            elif not path.exists():
+                raise InputError([f"the API server has not yet told this node's {CONFIG_LABEL}"])
+            return path.read_text()
+
+    def _scan_with(self, config: Config) -> Offer:
+        try:
+            self._offer, self._last_handout = self._surveyor.survey(config.options)
+        except NvmlUnavailableError as error:
+            self._surveyor.listener.stop()
+            needs = "deviceListStrategy: a CDI strategy needs NVML: "
+            reason = f"{needs if config.options.lists_by_cdi else ''}{error}"
+            return self._stopped(reason, ready=not config.options.fail_on_init_error)
+        if config != self._config:
+            self._config = config
+            shown = config.options.model_dump_json(by_alias=True, exclude_none=True)
+            log.info("nvidiaGpu: config from %s: %s", config.file or "options and variables", shown)
+            if config.ignores_resources:
+                log.warning("nvidiaGpu: ignoring `resources`, as NVIDIA's plugin does")
+        return self._offer
+
+    def _stopped(self, reason: str, *, ready: bool) -> Offer:
+        """Devices stay listed, unhealthy, since pods may hold them."""
+        devices = tuple(replace(device, problem=reason) for device in self._offer.devices)
+        return replace(self._offer, devices=devices, note=reason, ready=ready)

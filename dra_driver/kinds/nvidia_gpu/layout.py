@@ -1,0 +1,100 @@
+"""Which units are offered, under which resource and in which form. It touches nothing."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from dra_driver.kinds.nvidia_gpu.hardware import Hardware
+from dra_driver.kinds.nvidia_gpu.options import Options
+from dra_driver.kinds.nvidia_gpu.units import Form, Placement, Unit, units_of
+from dra_driver.kinds.nvidia_gpu.values import VENDOR
+from dra_driver.model.errors import InputError
+
+_MOST_MPS_CLIENTS = 48
+_MOST_MPS_CLIENTS_BEFORE_VOLTA = 16
+
+
+def lay_out(hardware: Hardware, options: Options) -> list[Placement]:
+    """Raises InputError for a config that does not fit this hardware."""
+    units = [unit for unit in units_of(hardware) if _wanted(unit, options)]
+    placements = [_place(unit, options) for unit in units]
+    faults = _single_faults(units) if options.mig_strategy == "single" else []
+    faults += [fault for one in placements if options.sharing.mps and (fault := _mps_fault(one))]
+    if faults:
+        raise InputError(dict.fromkeys(faults))
+    return placements
+
+
+def around_holders(
+    placements: Sequence[Placement], hardware: Hardware, held: Collection[str]
+) -> list[Placement]:
+    """Claims keep what they got under an earlier config, and the new form waits until they end."""
+    result = {one.name: one for one in placements}
+    for unit in units_of(hardware):
+        for form in Form:
+            if unit.name(form) in held:
+                result.setdefault(unit.name(form), Placement(unit, form))
+    return [
+        replace(one, claimable=False) if any(name in held for name in rivals(one)) else one
+        for one in result.values()
+    ]
+
+
+def rivals(placement: Placement) -> list[str]:
+    """The names of the same unit in its other forms."""
+    return [placement.unit.name(form) for form in Form if form is not placement.form]
+
+
+def _wanted(unit: Unit, options: Options) -> bool:
+    gpu = unit.gpu
+    names = {unit.uuid, unit.index, gpu.uuid, str(gpu.index), gpu.product, gpu.address or gpu.uuid}
+
+    def named_in(patterns: Sequence[str]) -> bool:
+        return any(fnmatchcase(name.lower(), one.lower()) for name in names for one in patterns)
+
+    return (not options.include or named_in(options.include)) and not named_in(options.exclude)
+
+
+def _place(unit: Unit, options: Options) -> Placement:
+    """The MIG strategy decides what the classic route lists. Claims get what CUDA can use."""
+    resource = f"{VENDOR}gpu"
+    if unit.mig and options.mig_strategy != "single":
+        resource = f"{VENDOR}mig-{unit.mig.profile.replace('+', '.')}"
+    usable = unit.mig is not None or unit.gpu.migs is None
+    listed = unit.mig is None if options.mig_strategy == "none" else usable
+    form, replicas = Form.WHOLE, 1
+    if replication := options.sharing.replication:
+        for shared in replication.resources:
+            if shared.name == resource:
+                form = Form.MPS if options.sharing.mps else Form.TIME_SLICED
+                replicas, resource = shared.replicas, replication.offered_as(resource)
+                break
+    return Placement(unit, form, replicas, resource if listed else None, claimable=usable)
+
+
+def _single_faults(units: Sequence[Unit]) -> list[str]:
+    gpus = {unit.gpu.index: unit.gpu for unit in units}.values()
+    profiles = sorted({unit.mig.profile for unit in units if unit.mig})
+    faults = [f"GPU {gpu.index} has MIG on and no instances" for gpu in gpus if gpu.migs == ()]
+    if profiles:
+        faults += [f"GPU {gpu.index} has MIG off" for gpu in gpus if gpu.migs is None]
+    if len(profiles) > 1:
+        faults.append(f"there are instances of {' and '.join(profiles)}")
+    rule = "migStrategy single needs every GPU divided alike"
+    return [f"{rule}, but {', and '.join(faults)}: use mixed, or change the GPUs"] if faults else []
+
+
+def _mps_fault(placement: Placement) -> str | None:
+    gpu = placement.unit.gpu
+    if gpu.migs is not None:
+        return f"sharing.mps can't be used with MIG, which GPU {gpu.index} has on: use timeSlicing"
+    if gpu.minor is None:
+        return "sharing.mps can't be used on Tegra: use timeSlicing"
+    old = gpu.capability is not None and gpu.capability.major < 7
+    most = _MOST_MPS_CLIENTS_BEFORE_VOLTA if old else _MOST_MPS_CLIENTS
+    if placement.replicas > most:
+        return (
+            f"sharing.mps: {placement.replicas} replicas are more than the {most} clients that MPS "
+            f"serves on {gpu.product}: lower it"
+        )
+    return None

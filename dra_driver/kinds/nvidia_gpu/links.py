@@ -1,0 +1,41 @@
+"""How close GPUs are, on the scale of NVIDIA's allocator: one NVLink beats any PCIe path."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from dra_driver.kinds.nvidia_gpu.hardware import Gpu
+from dra_driver.kinds.nvml.library import Handle, Nvml
+
+_PER_LINK = 100
+_SAME_BOARD = 60  # NVML's levels go from 0 for one board to 50 for different CPUs
+
+
+def pci_address(info: Any) -> str:
+    """NVML gives the domain eight digits, and sysfs at least four."""
+    domain, _, rest = str(info.busId).lower().partition(":")
+    return f"{domain.lstrip('0').zfill(4)}:{rest}"
+
+
+def closeness(nvml: Nvml, handle: Handle, gpus: Sequence[tuple[Gpu, Handle]]) -> dict[str, int]:
+    """To each of the other GPUs. A link that ends at no GPU ends at a switch, which joins all."""
+    ends = _link_ends(nvml, handle)
+    addresses = {gpu.address for gpu, _ in gpus}
+    switched = sum(end not in addresses for end in ends)
+    scores = {}
+    for other, other_handle in gpus:
+        if other_handle is not handle:
+            scores[other.uuid] = _PER_LINK * (switched + ends.count(other.address or ""))
+            with suppress(nvml.NVMLError):
+                level = nvml.nvmlDeviceGetTopologyCommonAncestor(handle, other_handle)
+                scores[other.uuid] += _SAME_BOARD - level
+    return scores
+
+
+def _link_ends(nvml: Nvml, handle: Handle) -> list[str]:
+    ends = []
+    for link in range(nvml.NVML_NVLINK_MAX_LINKS):
+        with suppress(nvml.NVMLError):  # no such link
+            if nvml.nvmlDeviceGetNvLinkState(handle, link) == nvml.NVML_FEATURE_ENABLED:
+                ends.append(pci_address(nvml.nvmlDeviceGetNvLinkRemotePciInfo(handle, link)))
+    return ends

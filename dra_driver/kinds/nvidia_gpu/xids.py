@@ -1,0 +1,129 @@
+"""Hears Xid events through a child process.
+
+A GPU can't be reset while a process has it open, and NVML lets go of GPUs only all at once. So the
+agent's own sessions are brief, and a new child takes over whenever the GPUs to listen to change.
+The two overlap, and no event falls between them.
+"""
+
+import json
+import logging
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dra_driver.kinds.nvidia_gpu import xid_reporter
+from dra_driver.kinds.nvidia_gpu.hardware import Gpu
+from dra_driver.kinds.nvml.library import find_library
+
+log = logging.getLogger(__name__)
+
+_TO_START = 60.0
+_TO_END = 2.0
+_BEFORE_RETRY = 1.0
+
+
+@dataclass(frozen=True)
+class Xid:
+    xid: int
+    gpu: str
+    gpu_instance: int | None
+    compute_instance: int | None
+
+
+class _Child:
+    def __init__(
+        self, arguments: Sequence[str], heard: Callable[[Xid], None], died: Callable[[], None]
+    ) -> None:
+        self.too_old: list[str] = []
+        self.failed: dict[str, str] = {}
+        self.error: str | None = "NVML gave no answer"
+        self._heard, self._died = heard, died
+        self._settled, self._dismissed = threading.Event(), threading.Event()
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", xid_reporter.__name__, *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,  # a signal for the agent's group is not for it
+        )
+        threading.Thread(target=self._read, daemon=True).start()
+        self._settled.wait(_TO_START)
+
+    def dismiss(self) -> None:
+        """Does not wait. The child reports what it has heard, and ends."""
+        self._dismissed.set()
+        assert self._process.stdin
+        self._process.stdin.close()
+        deadline = threading.Timer(_TO_END, self._process.kill)
+        deadline.daemon = True
+        deadline.start()
+
+    def _read(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as lines:
+            for line in lines:
+                match json.loads(line) if line.startswith(b'{"') else {}:  # NVML prints too
+                    case {"xid": _} as fields:
+                        self._heard(Xid(**fields))
+                    case {"too_old": too_old, "failed": failed}:
+                        self.too_old, self.failed, self.error = too_old, failed, None
+                        self._settled.set()
+                    case {"error": error}:
+                        self.error = error
+        was_listening, status = self._settled.is_set(), self._process.wait()
+        self.error = self.error or f"the listener ended with status {status}"
+        self._settled.set()
+        if was_listening and not self._dismissed.wait(_BEFORE_RETRY):
+            log.warning("listening for Xid events again, because %s", self.error)
+            self._died()
+
+
+class XidListener:
+    def __init__(self, counts: Callable[[int], bool], wake: Callable[[], None]) -> None:
+        self.heard: deque[Xid] = deque()  # for the scan to take from
+        self._counts, self._wake = counts, wake
+        self._lock = threading.Lock()
+        self._allowed = False
+        self._child: _Child | None = None
+        self._purpose: object = None
+
+    def allow(self, allowed: bool) -> None:
+        """A scan may outlive its kind, and must not leave a child behind then."""
+        self._allowed = allowed
+        if not allowed:
+            self.stop()
+
+    def stop(self) -> None:
+        self._take_over(None)
+
+    def listen(self, driver_root: Path, gpus: Sequence[Gpu]) -> dict[str, str]:
+        """To these GPUs and no others. Returns why any can't be heard, by UUID."""
+        if not (gpus and self._allowed):
+            self.stop()
+            return {}
+        arguments = [str(driver_root), *(f"{gpu.index}={gpu.uuid}" for gpu in gpus)]
+        purpose, child = (arguments, find_library(driver_root)), self._child
+        if child is None or child.error or child.failed or purpose != self._purpose:
+            child, self._purpose = _Child(arguments, self._on_xid, self._wake), purpose
+            self._take_over(child)
+            for uuid in child.too_old:
+                log.warning("%s reports no Xid events, so only probes judge its health", uuid)
+        errors = {gpu.uuid: child.error for gpu in gpus} if child.error else child.failed
+        return {uuid: f"can't listen for its Xid events: {error}" for uuid, error in errors.items()}
+
+    def _take_over(self, child: _Child | None) -> None:
+        with self._lock:
+            leaving = [self._child] if self._allowed else [self._child, child]
+            self._child = child if self._allowed else None
+        for one in filter(None, leaving):
+            one.dismiss()
+
+    def _on_xid(self, event: Xid) -> None:
+        if self._counts(event.xid):
+            self.heard.append(event)
+            self._wake()
+        else:
+            log.info("ignoring Xid %d on %s", event.xid, event.gpu)

@@ -11,6 +11,10 @@ image:
 # cluster without DRA. auto asks the cluster. Offline, it means v1 from Kubernetes 1.34 and none before.
 resourceApiVersion: auto
 
+# Gives each classic name a DeviceClass, so that pods which ask for it also run where the kind is
+# served through DRA: auto, true or false. auto means from Kubernetes 1.36, where that is on by default.
+extendedResources: auto
+
 # Keeps each agent to its own node's ResourceSlices and label. Left out before Kubernetes 1.30.
 admissionPolicy:
   enabled: true
@@ -19,6 +23,13 @@ admissionPolicy:
 agent:
   # The agent's config file, without apiVersion and kind. For example:
   #   kinds: {hypervisor: {classicCount: 500}, domain: {enabled: false}}
+  # Naming another kind turns it on, with its mounts and DeviceClasses. See docs/kinds/.
+  #   kinds:
+  #     vm: {}
+  #     hostDevices: [{name: fuse, paths: [/dev/fuse], count: 10, classicName: example.com/fuse}]
+  #     nitroEnclave: {count: 4}
+  #     nitroCpu: {serve: dra}
+  #     dpu: {}
   config: {}
   # Variables, such as Hyperlight's DEVICE_COUNT, DEVICE_UID and DEVICE_GID. They beat the file.
   env: {}
@@ -33,6 +44,8 @@ agent:
   devicePluginDir: /var/lib/kubelet/device-plugins
   # A directory in which the container runtime looks for CDI specs.
   cdiDir: /var/run/cdi
+  # Shows the agent another host path in place of one that a kind reads: {/sys: /var/lib/simulated/sys}.
+  hostPaths: {}
 
   logFormat: text
   logLevel: info

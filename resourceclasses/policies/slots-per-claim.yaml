@@ -17,7 +17,8 @@ spec:
     # The classes of each shared device. Add your own.
     - name: devices
       expression: >-
-        [["dra.hypervisor", "kvm.dra.hypervisor", "mshv.dra.hypervisor"],
+        [["dra.hypervisor", "kvm.dra.hypervisor", "mshv.dra.hypervisor",
+          "hypervisor.hyperlight.dev.dra.hypervisor", "kvm.devices.kubevirt.io.dra.hypervisor"],
          ["domain.dra.hypervisor"]]
     # Each request, as the list of its alternatives. Admin access takes no slot.
     - name: requests

@@ -14,6 +14,9 @@ spec:
     mshv.dra.hypervisor.deviceclass.resource.k8s.io/devices: 0
     requests.hyperlight.dev/hypervisor: 10
     requests.devices.kubevirt.io/kvm: 0
+    # The classes onto which a cluster may map those two names. The scheduler claims from them for a pod.
+    hypervisor.hyperlight.dev.dra.hypervisor.deviceclass.resource.k8s.io/devices: 10
+    kvm.devices.kubevirt.io.dra.hypervisor.deviceclass.resource.k8s.io/devices: 0
 
     domain.dra.hypervisor.deviceclass.resource.k8s.io/devices: 40
     count/domains.dra.hypervisor: 10

@@ -7,6 +7,8 @@
 #   nodeLabel      a label that it sets on its own Node
 #   rules          added to the agents' ClusterRole
 #   deviceClasses  by name, the attribute values that each selects
+#   classicNames   the same for each classic name, where the cluster maps those onto DRA
+# templates/_kinds.tpl adds what depends on a kind's settings.
 hypervisor:
   onByDefault: true
   hostPaths:
@@ -17,6 +19,8 @@ hypervisor:
     dra.hypervisor: {kind: hypervisor}
     kvm.dra.hypervisor: {kind: hypervisor, type: kvm}
     mshv.dra.hypervisor: {kind: hypervisor, type: mshv}
+  classicNames:
+    hyperlight.dev/hypervisor: {kind: hypervisor}
 domain:
   onByDefault: true
   rules:
@@ -38,3 +42,45 @@ computeDomain:
     - apiGroups: [resource.nvidia.com]
       resources: [computedomains]
       verbs: [get, list, watch]
+vm:
+  hostPaths:
+    dev: {path: /dev, type: Directory}
+  deviceClasses:
+    tun.dra.hypervisor: {kind: tun}
+    vhost-net.dra.hypervisor: {kind: vhost-net}
+    vsock.dra.hypervisor: {kind: vsock}
+  classicNames:
+    dra.hypervisor/tun: {kind: tun}
+    dra.hypervisor/vhost-net: {kind: vhost-net}
+    dra.hypervisor/vsock: {kind: vsock}
+  kubevirtNames:
+    devices.kubevirt.io/kvm: {kind: hypervisor, type: kvm}
+    devices.kubevirt.io/tun: {kind: tun}
+    devices.kubevirt.io/vhost-net: {kind: vhost-net}
+hostDevices:
+  hostPaths:
+    dev: {path: /dev, type: Directory}
+    sys: {path: /sys, type: Directory}
+nitroEnclave:
+  hostPaths:
+    dev: {path: /dev, type: Directory}
+    sys: {path: /sys, type: Directory} # ENCLAVE_CPU_ADVERTISEMENT can turn nitroCpu on
+  deviceClasses:
+    nitro-enclave.dra.hypervisor: {kind: nitro-enclave}
+  classicNames:
+    aws.ec2.nitro/nitro_enclaves: {kind: nitro-enclave}
+# Its classic name is never mapped: that counts threads, and a device is a whole core.
+nitroCpu:
+  hostPaths:
+    sys: {path: /sys, type: Directory}
+  deviceClasses:
+    nitro-core.dra.hypervisor: {kind: nitro-core}
+dpu:
+  hostPaths:
+    sys: {path: /sys, type: Directory}
+    # Not the socket's own directory, which the vendor plugin deletes and makes again as it starts.
+    dpu: {path: /var/run/dpu-daemon, type: DirectoryOrCreate}
+  deviceClasses:
+    dpu.dra.hypervisor: {kind: dpu}
+  classicNames:
+    openshift.io/dpu: {kind: dpu}

@@ -23,7 +23,8 @@ files/kinds.yaml, and with nodeSelectorTerms that keep it off the nodes of the p
       {{- $on = dig $name "enabled" true $named -}}
     {{- end -}}
     {{- if $on -}}
-      {{- $_ := set $kinds $name $needs -}}
+      {{- $given := dict "name" $name "needs" $needs "settings" (get $named $name) -}}
+      {{- $_ := set $kinds $name (include "dra-driver.needs" $given | fromJson) -}}
     {{- end -}}
   {{- end -}}
   {{- $pools = append $pools (set $pool "kinds" $kinds) -}}

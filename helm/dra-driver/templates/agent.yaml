@@ -1,4 +1,5 @@
 {{- range include "dra-driver.pools" . | fromJsonArray }}
+{{- $moved := .hostPaths | default dict }}
 {{- $kubeletDir := clean .kubeletDir }}
 {{- $hostPaths := dict }}
 {{- $kubeletPaths := dict }}
@@ -134,7 +135,7 @@ spec:
           hostPath: {path: {{ clean .cdiDir | quote }}, type: DirectoryOrCreate}
         {{- range $name, $source := $hostPaths }}
         - name: host-{{ $name }}
-          hostPath: {{ toJson $source }}
+          hostPath: {{ dict "path" (get $moved $source.path | default $source.path) "type" $source.type | toJson }}
         {{- end }}
         {{- range $name, $path := $kubeletPaths }}
         - name: {{ $name }}

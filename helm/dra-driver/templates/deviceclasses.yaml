@@ -1,7 +1,6 @@
 {{- $version := include "dra-driver.resourceApiVersion" . }}
 {{- if ne $version "none" }}
-{{- range include "dra-driver.kinds" . | fromJson }}
-{{- range $name, $attributes := .deviceClasses }}
+{{- range $name, $class := include "dra-driver.deviceClasses" . | fromJson }}
 ---
 apiVersion: resource.k8s.io/{{ $version }}
 kind: DeviceClass
@@ -9,13 +8,15 @@ metadata:
   name: {{ $name }}
   labels: {{- include "dra-driver.labels" $ | nindent 4 }}
 spec:
+  {{- with $class.classicName }}
+  extendedResourceName: {{ quote . }}
+  {{- end }}
   selectors:
     - cel:
         expression: >-
           device.driver == "dra.hypervisor"
-          {{- range $attribute, $value := $attributes }}
+          {{- range $attribute, $value := $class.selects }}
           && device.attributes["dra.hypervisor"].{{ $attribute }} == {{ quote $value }}
           {{- end }}
-{{- end }}
 {{- end }}
 {{- end }}

@@ -68,6 +68,11 @@ class Node:
     def state_dir(self) -> str:
         return f"{self.kubelet_dir}/plugins/{DRIVER}"
 
+    @property
+    def var_lib(self) -> Path:
+        """The node's /var/lib, as this machine sees it."""
+        return self.lab.cluster.kubeconfig.parent / self.name / "var-lib"
+
     def sh(self, script: str) -> str:
         """Run as root on the node. Only its /dev, /run, /etc, /var/lib and /var/log are its own."""
         return self.lab.run("on", self.name, "sh", "-ec", script).strip()

@@ -42,11 +42,15 @@ class Release:
     def upgraded(self, overrides: Object) -> Iterator[None]:
         """Start an upgrade. On leaving, go back to the first values and wait for that."""
         try:
-            self._helm("upgrade", merged(self.values, overrides))
+            self.upgrade(overrides)
             yield
         finally:
             self._helm("upgrade", self.values)
             self.wait_until_rolled_out()
+
+    def upgrade(self, overrides: Object) -> None:
+        """For use inside `upgraded`, which undoes it."""
+        self._helm("upgrade", merged(self.values, overrides))
 
     def _helm(self, verb: str, values: Object) -> None:
         flags = [f"--namespace={NAMESPACE}", "--values=-"]

@@ -1,0 +1,77 @@
+# The chart installs each of these when its kind is on. The last is for a hostDevices entry "fuse".
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: tun.dra.hypervisor
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "dra.hypervisor"
+          && device.attributes["dra.hypervisor"].kind == "tun"
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: vhost-net.dra.hypervisor
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "dra.hypervisor"
+          && device.attributes["dra.hypervisor"].kind == "vhost-net"
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: vsock.dra.hypervisor
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "dra.hypervisor"
+          && device.attributes["dra.hypervisor"].kind == "vsock"
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: nitro-enclave.dra.hypervisor
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "dra.hypervisor"
+          && device.attributes["dra.hypervisor"].kind == "nitro-enclave"
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: nitro-core.dra.hypervisor
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "dra.hypervisor"
+          && device.attributes["dra.hypervisor"].kind == "nitro-core"
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: dpu.dra.hypervisor
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "dra.hypervisor"
+          && device.attributes["dra.hypervisor"].kind == "dpu"
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: fuse.dra.hypervisor
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "dra.hypervisor"
+          && device.attributes["dra.hypervisor"].kind == "fuse"

@@ -1,5 +1,6 @@
 """For `demo --kind`: each kind's config, and the simulated hardware that it finds."""
 
+import json
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -49,6 +50,25 @@ def _dpu(host: SimulatedHost, stack: ExitStack) -> None:
     stack.callback(vendor.stop)
 
 
+def _jetson(host: SimulatedHost, stack: ExitStack) -> None:
+    """Tegra, because any other GPU is found through NVIDIA's own library."""
+    library = "/usr/lib/aarch64-linux-gnu/nvidia/libcuda.so.1.1"
+    host.write("/etc/nv_tegra_release", "# R36 (release)\n")
+    host.write(library, "")
+    host.add_node("/dev/nvmap")
+    edits = {
+        "deviceNodes": [{"path": "/dev/nvmap"}],
+        "mounts": [{"hostPath": library, "containerPath": library}],
+    }
+    spec = {"kind": "nvidia.com/gpu", "devices": [{"name": "0", "containerEdits": edits}]}
+    host.write("/etc/cdi/nvidia.json", json.dumps(spec))
+
+
+def _time_sliced(route: str) -> Json:
+    resources = [{"name": "nvidia.com/gpu", "replicas": 4}]
+    return _serve(route) | {"sharing": {"timeSlicing": {"resources": resources}}}
+
+
 KIND_DEMOS = {
     "vm": KindDemo(
         "tun, vhost-net and vhost-vsock",
@@ -60,4 +80,5 @@ KIND_DEMOS = {
     "nitroEnclave": KindDemo("an instance with enclaves", _nitro, _serve, ENCLAVES),
     "nitroCpu": KindDemo("an enclave pool of two cores", _nitro, _serve, CPUS, amount=2),
     "dpu": KindDemo("a vendor plugin with two functions", _dpu, _serve, DPU, amount=2),
+    "nvidiaGpu": KindDemo("a Jetson board, time-sliced", _jetson, _time_sliced, "nvidia.com/gpu"),
 }

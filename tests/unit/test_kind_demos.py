@@ -12,6 +12,7 @@ ENDINGS = {
     "nitroEnclave": "- /dev/nitro_enclaves",
     "nitroCpu": "NITRO_ENCLAVES_CPU_IDS: 2,10",
     "dpu": "NF-DEV: 0000:3b:00.2,",
+    "nvidiaGpu": "- /dev/nvmap",
 }
 
 

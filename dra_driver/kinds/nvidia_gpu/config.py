@@ -18,7 +18,7 @@ CONFIG_LABEL = "nvidia.com/device-plugin.config"
 class Config:
     options: Options
     file: Path | None
-    ignores_resources: bool
+    written: PluginFile
 
 
 class NvidiaGpuSettings(Options, ExclusiveSettings):
@@ -52,7 +52,7 @@ def effective_config(options: Options, file: Path | None) -> Config:
     merged = Options().model_copy(update=written.options() | options.given())
     if faults := _contradictions(merged):
         raise InputError(f"{file}: {fault}" if file else fault for fault in faults)
-    return Config(merged, file, any((written.resources or {}).values()))
+    return Config(merged, file, written)
 
 
 def _contradictions(options: Options) -> list[str]:

@@ -150,6 +150,10 @@ class NvidiaGpuKind(Kind):
         options = self._settings.over(self._node.environ)
         chosen = self._remembered(label) if options.config_directory else ""
         config = effective_config(options, choose_file(options, chosen))
+        old = self._config
+        if old and old.file == config.file and config.written.empty and not old.written.empty:
+            # As a file is for a moment while it is written in place.
+            raise InputError([f"{config.file} is empty now: for the defaults, write `version: v1`"])
         socket, ours = config.options.kubelet_socket, self._node.classic_dir / "kubelet.sock"
         if socket and Path(socket) != ours:
             fix = "set the agent's --device-plugin-dir, which holds for every kind"
@@ -178,7 +182,7 @@ class NvidiaGpuKind(Kind):
             self._config = config
             shown = config.options.model_dump_json(by_alias=True, exclude_none=True)
             log.info("nvidiaGpu: config from %s: %s", config.file or "options and variables", shown)
-            if config.ignores_resources:
+            if any((config.written.resources or {}).values()):
                 log.warning("nvidiaGpu: ignoring `resources`, as NVIDIA's plugin does")
         return self._offer
 

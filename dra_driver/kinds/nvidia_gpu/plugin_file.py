@@ -57,6 +57,10 @@ class PluginFile(GoSchema):
     sharing: values.Sharing | None = None
     resources: dict[str, Any] | None = None  # NVIDIA's plugin ignores it too
 
+    @property
+    def empty(self) -> bool:
+        return not self.model_fields_set
+
     def options(self) -> dict[str, object]:
         """What the file sets, by field name."""
         parts = self, self.imex, self.flags, self.flags and self.flags.plugin

@@ -198,7 +198,7 @@ def test_an_init_error_fails_readiness_if_asked_and_the_kind_waits_for_the_drive
     assert bench.offer.ready is not fails
 
 
-@pytest.mark.parametrize("bad", [shared(replicas=0), MPS | {"sharing": sharing("mps", 60)}])
+@pytest.mark.parametrize("bad", ["", shared(replicas=0), MPS | {"sharing": sharing("mps", 60)}])
 def test_a_bad_new_file_keeps_the_old_config_until_it_is_mended(bench, bad):
     bench.install(A)
     before = bench.start(shared())
@@ -207,7 +207,7 @@ def test_a_bad_new_file_keeps_the_old_config_until_it_is_mended(bench, bad):
     assert (bench.scan().devices, bench.offer.classic) == (before.devices, before.classic)
     assert "keeping the old config" in bench.offer.note
 
-    bench.write({})
+    bench.write("version: v1")
     bench.scan()
     assert bench.ids == {GPU: [A.uuid]}
 

@@ -46,6 +46,8 @@ agent:
   cdiDir: /var/run/cdi
   # Shows the agent another host path in place of one that a kind reads: {/sys: /var/lib/simulated/sys}.
   hostPaths: {}
+  # ConfigMaps to mount, by directory, for a kind that reads files: {/etc/nvidia: device-plugin-config}.
+  configMaps: {}
 
   logFormat: text
   logLevel: info

@@ -84,3 +84,16 @@ dpu:
     dpu.dra.hypervisor: {kind: dpu}
   classicNames:
     openshift.io/dpu: {kind: dpu}
+# templates/nvidia-mps.yaml adds the MPS control daemon.
+nvidiaGpu:
+  privileged: true
+  hostPaths:
+    root: {path: /, type: Directory}
+  deviceClasses:
+    gpu.dra.hypervisor: {kind: gpu}
+    mig.dra.hypervisor: {kind: mig}
+    shared-gpu.dra.hypervisor: {kind: shared-gpu}
+    shared-mig.dra.hypervisor: {kind: shared-mig}
+  classicNames:
+    nvidia.com/gpu: {kind: gpu}
+    nvidia.com/gpu.shared: {kind: shared-gpu}

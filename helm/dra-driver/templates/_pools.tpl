@@ -64,3 +64,25 @@ Such a node differs from that selector in some label, so each term becomes one t
 {{- end -}}
 {{- toJson $kinds -}}
 {{- end }}
+
+{{/* The fields of a pod spec that put it on the nodes of .pool, and let them pull .image. */}}
+{{- define "dra-driver.poolPlacement" -}}
+{{- with .pool.priorityClassName }}
+priorityClassName: {{ quote . }}
+{{- end }}
+{{- with .image.pullSecrets }}
+imagePullSecrets: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with .pool.nodeSelector }}
+nodeSelector: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with .pool.nodeSelectorTerms }}
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms: {{- toYaml . | nindent 8 }}
+{{- end }}
+{{- with .pool.tolerations }}
+tolerations: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}

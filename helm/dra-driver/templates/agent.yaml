@@ -35,24 +35,7 @@ spec:
     spec:
       serviceAccountName: {{ include "dra-driver.name" $ }}-agent
       enableServiceLinks: false
-      {{- with .priorityClassName }}
-      priorityClassName: {{ quote . }}
-      {{- end }}
-      {{- with $.Values.image.pullSecrets }}
-      imagePullSecrets: {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- with .nodeSelector }}
-      nodeSelector: {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- with .nodeSelectorTerms }}
-      affinity:
-        nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms: {{- toYaml . | nindent 14 }}
-      {{- end }}
-      {{- with .tolerations }}
-      tolerations: {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- include "dra-driver.poolPlacement" (dict "pool" . "image" $.Values.image) | trim | nindent 6 }}
       containers:
         - name: agent
           image: {{ include "dra-driver.image" $ | quote }}
@@ -116,7 +99,14 @@ spec:
             {{- range $name, $path := $kubeletPaths }}
             - {name: {{ $name }}, mountPath: {{ printf "%s/%s" $kubeletDir $path | quote }}, readOnly: true}
             {{- end }}
+            {{- range $path, $name := .configMaps }}
+            - {name: map-{{ sha256sum $path | trunc 8 }}, mountPath: {{ quote $path }}, readOnly: true}
+            {{- end }}
       volumes:
+        {{- range $path, $name := .configMaps }}
+        - name: map-{{ sha256sum $path | trunc 8 }}
+          configMap: {name: {{ quote $name }}}
+        {{- end }}
         - name: config
           downwardAPI:
             items:

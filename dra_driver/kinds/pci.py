@@ -22,10 +22,14 @@ def pci_address_of(sysfs: Path) -> str | None:
 
 
 def pci_attributes(host: Host, address: str) -> dict[str, str]:
-    """The root is left out where sysfs doesn't show it: a guess could misalign a claim."""
-    parts = Path(os.path.realpath(host.path(f"/sys/bus/pci/devices/{address}"))).parts
-    roots = [part for part in parts if re.fullmatch(r"pci[0-9a-f]{4,8}:[0-9a-f]{2}", part)]
-    return {PCI_BUS_ID: address} | ({PCIE_ROOT: roots[0]} if roots else {})
+    root = pcie_root_of(host.path(f"/sys/bus/pci/devices/{address}"))
+    return {PCI_BUS_ID: address} | ({PCIE_ROOT: root} if root else {})
+
+
+def pcie_root_of(sysfs: Path) -> str | None:
+    """None where sysfs doesn't show it: a guess could misalign a claim."""
+    parts = Path(os.path.realpath(sysfs)).parts
+    return next((p for p in parts if re.fullmatch(r"pci[0-9a-f]{4,8}:[0-9a-f]{2}", p)), None)
 
 
 def pci_numa_node(host: Host, address: str) -> int | None:

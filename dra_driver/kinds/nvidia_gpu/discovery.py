@@ -1,7 +1,6 @@
 """Finds the GPUs. Every function here may hang."""
 
 import os
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from dra_driver.kinds.nvml.library import (
     if_supported,
     nvml_session,
 )
+from dra_driver.kinds.pci import numa_number, pcie_root_of
 from dra_driver.model.devices import Version
 from dra_driver.model.errors import InputError
 from dra_driver.model.host import Host
@@ -98,9 +98,7 @@ def _read_all(nvml: Nvml, sysfs: Path, last: Hardware, *, may_be_tegra: bool) ->
 
 def _read(nvml: Nvml, handle: Handle, index: int, product: str, sysfs: Path) -> Gpu:
     address = pci_address(nvml.nvmlDeviceGetPciInfo(handle))
-    numa_node = Host(sysfs).read(f"/bus/pci/devices/{address}/numa_node") or ""
-    place = os.path.realpath(sysfs / "bus/pci/devices" / address)
-    root = re.search(r"/(pci[0-9a-f]{4,}:[0-9a-f]{2})/", place)
+    place = sysfs / "bus/pci/devices" / address
     memory = if_supported(nvml.nvmlDeviceGetMemoryInfo, handle)  # not where it is the system's
     capability = if_supported(nvml.nvmlDeviceGetCudaComputeCapability, handle)
     return Gpu(
@@ -112,8 +110,8 @@ def _read(nvml: Nvml, handle: Handle, index: int, product: str, sysfs: Path) -> 
         architecture=_ARCHITECTURES.get(if_supported(nvml.nvmlDeviceGetArchitecture, handle)),
         capability=Version(*capability) if capability else None,
         memory=memory.total if memory else None,
-        numa_node=int(numa_node) if numa_node.isdecimal() else None,  # -1: there is none
-        pcie_root=root[1] if root else None,
+        numa_node=numa_number(Host(place).read("numa_node") or ""),
+        pcie_root=pcie_root_of(place),
         migs=read_migs(nvml, handle),
         energy=if_supported(nvml.nvmlDeviceGetTotalEnergyConsumption, handle),
         needs=_recovery(nvml, handle),

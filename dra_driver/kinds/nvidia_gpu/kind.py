@@ -1,5 +1,6 @@
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,6 +38,8 @@ class NvidiaGpuKind(Kind):
         self._settings, self._node = settings, node
         self._surveyor = Surveyor(node, for_claims=settings.serves(Route.DRA))
         self._config: Config | None = None  # the last that was good
+        self._logged: Config | None = None
+        self._refusal = ""  # of the newest, as last logged
         self._offer = Offer()
         self._last_handout: Handout | None = None
 
@@ -46,17 +49,10 @@ class NvidiaGpuKind(Kind):
             self._surveyor.let_go()
             return self._stopped(f"paused by the label {labels.pause}", ready=True)
         try:
-            return self._scan_with(self._read_config(labels.config))
+            offer, self._refusal = self._scan_with(self._read_config(labels.config)), ""
         except InputError as error:
-            refusal = str(error)
-        try:
-            if self._config:
-                offer = self._scan_with(self._config)
-                note = f"keeping the old config, because the new one is bad: {refusal}"
-                return replace(offer, note=f"{offer.note}; {note}")
-        except InputError:
-            pass  # it is the hardware that has changed
-        return self._stopped(f"stopped: {refusal}", ready=False)
+            offer = self._despite(str(error))
+        return offer
 
     async def watch(self) -> None:
         own, surveyor, labels = self._node.own, self._surveyor, None
@@ -86,8 +82,9 @@ class NvidiaGpuKind(Kind):
 
     def restore(self, grant: Grant) -> None:
         assert grant.claim
+        ref = grant.claim.ref
         for one in self._in_use(grant):
-            self._node.state.holds.share(HOLD + one.name, grant.claim.ref.uid, str(grant.claim.ref))
+            self._node.state.holds.share(HOLD + one.name, ref.uid, str(ref), durable=True)
 
     async def unprepare(self, claim_uid: str) -> None:
         if not all(device.claimable for device in self._offer.devices):
@@ -171,20 +168,34 @@ class NvidiaGpuKind(Kind):
             return path.read_text()
 
     def _scan_with(self, config: Config) -> Offer:
+        options = config.options
         try:
-            self._offer, self._last_handout = self._surveyor.survey(config.options)
+            self._offer, self._last_handout = self._surveyor.survey(options)
+            offer, self._config = self._offer, config
         except NvmlUnavailableError as error:
             self._surveyor.listener.stop()
-            needs = "deviceListStrategy: a CDI strategy needs NVML: "
-            reason = f"{needs if config.options.lists_by_cdi else ''}{error}"
-            return self._stopped(reason, ready=not config.options.fail_on_init_error)
-        if config != self._config:
-            self._config = config
-            shown = config.options.model_dump_json(by_alias=True, exclude_none=True)
+            needs = (
+                "deviceListStrategy: a CDI strategy needs NVML: " if options.lists_by_cdi else ""
+            )
+            offer = self._stopped(f"{needs}{error}", ready=not options.fail_on_init_error)
+        if config != self._logged:
+            self._logged = config
+            shown = options.model_dump_json(by_alias=True, exclude_none=True)
             log.info("nvidiaGpu: config from %s: %s", config.file or "options and variables", shown)
             if any((config.written.resources or {}).values()):
                 log.warning("nvidiaGpu: ignoring `resources`, as NVIDIA's plugin does")
-        return self._offer
+        return offer
+
+    def _despite(self, refusal: str) -> Offer:
+        with suppress(InputError):  # the hardware has changed, and the old config fits no better
+            if self._config:
+                offer = self._scan_with(self._config)
+                note = f"keeping the old config, because the new one is bad: {refusal}"
+                if refusal != self._refusal:
+                    self._refusal = refusal
+                    log.error("nvidiaGpu: %s", note)
+                return replace(offer, note=f"{offer.note}; {note}")
+        return self._stopped(f"stopped: {refusal}", ready=False)
 
     def _stopped(self, reason: str, *, ready: bool) -> Offer:
         """Devices stay listed, unhealthy, since pods may hold them."""

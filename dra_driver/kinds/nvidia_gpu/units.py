@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from dra_driver.kinds.nvidia_gpu.hardware import Gpu, Hardware, Mig
+from dra_driver.kinds.pci import PCI_BUS_ID, PCIE_ROOT
 from dra_driver.model.devices import Attribute, Device, Shared, Version
 
 
@@ -74,8 +75,8 @@ class Placement:
             "driverVersion": Version(*numbers[:3]) if numbers else None,
             "cudaDriverVersion": hardware.cuda,
             "numaNode": gpu.numa_node,
-            "resource.kubernetes.io/pciBusID": gpu.address,
-            "resource.kubernetes.io/pcieRoot": gpu.pcie_root,
+            PCI_BUS_ID: gpu.address,
+            PCIE_ROOT: gpu.pcie_root,
         }
         if mig:
             attributes |= {"profile": mig.profile, "parentUUID": gpu.uuid}

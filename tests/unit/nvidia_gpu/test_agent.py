@@ -1,11 +1,14 @@
 """The kind in a running agent: claims, reloads and the node's labels."""
 
+import asyncio
 import json
 from pathlib import Path
 
 import pytest
 
 from dra_driver.cluster.resources import NODES
+from dra_driver.kinds.interface import Grant
+from dra_driver.model.claims import Claim, ObjectRef, Result
 from dra_driver.model.errors import ClaimError
 from dra_driver.simulator.node import wait_for
 from tests.support.nvml.bench import GPU, sharing
@@ -107,6 +110,24 @@ def test_a_replica_is_no_whole_gpu_and_sharing_changes_only_when_claims_allow(ri
     rig.wait_for_devices([name_of(A), name_of(B)])
 
 
+def test_agents_that_overlap_with_different_sharing_never_give_a_gpu_both_ways(bench):
+    bench.install(A)
+    forms = []
+    for options in {}, {"sharing": sharing()}:
+        [device] = bench.start(serve="dra", **options).devices
+        forms.append((bench.kind, device))
+
+    def prepare(kind, device, uid, **result):
+        claim = Claim(ObjectRef("ci", uid, uid), (Result("gpu", "node", device.name, **result),))
+        return asyncio.run(kind.prepare(Grant((device,), claim)))
+
+    prepare(*forms[1], "watcher", admin_access=True)
+    admitted = prepare(*forms[0], "whole")
+    assert prepare(*forms[1], "watcher-2", admin_access=True) == admitted
+    with pytest.raises(ClaimError, match="held by claim ci/whole"):
+        prepare(*forms[1], "replica")
+
+
 def test_sighup_rereads_nvidias_file_without_dropping_the_kubelets_stream(rig):
     FakeDriver(rig.host, [A, B])
     file = rig.root / "nvidia.yaml"
@@ -169,6 +190,7 @@ def test_an_init_error_fails_readiness_and_the_other_kinds_serve(rig):
     rig.run(kinds={"nvidiaGpu": {}})
     wait_for("the reason", lambda: "[-] nvidiaGpu: no libnvidia-ml.so.1" in rig.http("/readyz")[1])
     assert rig.classic(HYPERLIGHT).allocate(["kvm-0"])
+    assert '"driverRoot":"/"' in rig.agent.log
 
 
 def test_with_the_kind_off_nvml_is_never_imported(rig):

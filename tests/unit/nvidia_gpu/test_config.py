@@ -199,13 +199,14 @@ def test_an_init_error_fails_readiness_if_asked_and_the_kind_waits_for_the_drive
 
 
 @pytest.mark.parametrize("bad", ["", shared(replicas=0), MPS | {"sharing": sharing("mps", 60)}])
-def test_a_bad_new_file_keeps_the_old_config_until_it_is_mended(bench, bad):
+def test_a_bad_new_file_keeps_the_old_config_until_it_is_mended(bench, bad, caplog):
     bench.install(A)
     before = bench.start(shared())
 
     bench.write(bad)
     assert (bench.scan().devices, bench.offer.classic) == (before.devices, before.classic)
-    assert "keeping the old config" in bench.offer.note
+    assert "keeping the old config" in bench.scan().note
+    assert [record.levelname for record in caplog.records] == ["ERROR"]
 
     bench.write("version: v1")
     bench.scan()

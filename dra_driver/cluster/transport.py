@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from asyncio.sslproto import SSLProtocol
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
@@ -17,6 +18,10 @@ _TIMEOUT = aiohttp.ClientTimeout(total=10)
 _CREDENTIALS_LAST = 60.0
 _MOST_REQUESTS = 16  # at once, watches aside: a burst of claims reuses connections
 _LONGEST_EVENT = 8 * 1024 * 1024
+
+# asyncio gives each TLS connection a 256 KiB buffer, and each watch is a connection. One TLS record
+# is 16 KiB.
+SSLProtocol.max_size = 16 * 1024
 
 
 class ApiError(DriverError):

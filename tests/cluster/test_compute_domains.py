@@ -49,6 +49,7 @@ def run_daemon_pod(namespace: Namespace, node: Node) -> str:
     pod = example_pod(
         "domain-pod.yaml", name="daemon", node=node.name, template="daemon", script=script
     )
+    pod["spec"]["restartPolicy"] = "Never"
     namespace.create(template, pod)
     return namespace.output("daemon")
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from dra_driver.concurrency.threads import on_disk
 from dra_driver.inventory.inventory import Inventory
 from dra_driver.inventory.scanner import Findings, Withheld
 from dra_driver.kubelet.classic_holders import ClassicHolders
-from dra_driver.model.devices import ClassicResource, Route
+from dra_driver.model.devices import ClassicResource, Offer, Route
 from dra_driver.model.errors import DriverError, describe
 from dra_driver.storage.leadership import Instance
 from dra_driver.storage.routes import RouteRecord
@@ -42,6 +43,8 @@ class RouteGate:
         self._state, self._holders, self._classic_dir = state, holders, classic_dir
         self._withheld: Withheld | None = None
         self._cleared: Mapping[str, str] | None = None  # the classic names last proved free
+        self._old_names: set[str] = set()  # classic names that the kind no longer serves
+        self._waiting: dict[str, str] = {}  # why, for each device that is held under one of those
 
     async def run(self) -> None:
         wakers = self._inventory.scans, self._inventory.rescans, self._instance.changes
@@ -50,6 +53,8 @@ class RouteGate:
             if found and found.settings.one_route:
                 withheld = await self._decide(found)
                 self._announce(found, withheld)
+                if not withheld and found.settings.serves(Route.CLASSIC):
+                    found = replace(found, offer=await self._around_old_names(found.offer))
                 self._inventory.admit(replace(found, withheld=withheld))
 
     def _interval(self) -> float:
@@ -65,6 +70,7 @@ class RouteGate:
             today = {resource.name: resource.socket for resource in found.offer.classic}
             if for_claims:
                 return await self._open_to_claims(record.classic, today)
+            self._old_names = record.classic.keys() - today.keys()
             return await on_disk(self._open_to_classic, record.classic | today)
         except (DriverError, OSError) as doubt:
             return Withheld(f"can't tell who holds it: {describe(doubt)}")
@@ -76,6 +82,28 @@ class RouteGate:
         if claims := [holds.note(key, uid) or uid for uid in holds.holders(key)]:
             return Withheld(f"held through DRA by {_some('claim', claims)}")
         return None
+
+    async def _around_old_names(self, offer: Offer) -> Offer:
+        """The kubelet counts each name apart, so it would hand out a held id under a new one."""
+        exclusive = {device.name for device in offer.devices if not device.shared}
+        names = {one: name for resource in offer.classic for one, name in resource.ids.items()}
+        before = self._waiting
+        with suppress(DriverError, OSError):  # doubt changes nothing: the route needs no kubelet
+            old = await self._holders.checkpointed(self._old_names) if self._old_names else []
+            self._waiting = {
+                names[one]: f"{one} is still held as {holder.resource} by pod {holder.pod}"
+                for holder in old
+                for one in holder.ids
+                if names.get(one) in exclusive
+            }
+            if self._waiting:
+                await self._holders.listed(self._old_names)  # so that it forgets ended pods
+        for name in sorted(self._waiting.keys() - before.keys()):
+            log.warning("%s: %s", self._key, self._waiting[name])
+        devices = (
+            replace(d, problem=d.problem or self._waiting.get(d.name)) for d in offer.devices
+        )
+        return replace(offer, devices=tuple(devices))
 
     async def _open_to_claims(
         self, earlier: dict[str, str], today: dict[str, str]

@@ -34,7 +34,7 @@ class ClassicPlugin:
         self._entry, self._cdi_dir = entry, cdi_dir
         self._kubelet = directory / "kubelet.sock"
         self._registered_with: object = None  # the identity of the kubelet's socket
-        self._streams = 0
+        self._streams = self._updates = 0
         self._writing = asyncio.Lock()
         self._changes, self._stream_ended = Signal(), Signal()
         service = handlers(
@@ -52,6 +52,7 @@ class ClassicPlugin:
 
     def update(self, entry: ClassicEntry) -> None:
         self._entry = entry
+        self._updates += 1
         self._changes.notify()
 
     async def run(self) -> None:
@@ -124,7 +125,10 @@ class ClassicPlugin:
         context.add_done_callback(self._on_stream_end)
         sent = None
         async for _ in ticks(self._changes, every=_REPEAT_EMPTY_LIST):
-            current = self._entry.resource, self._entry.devices
+            # A device may be waiting for an ended pod to leave the checkpoint, so a list with an
+            # unhealthy one is repeated at each rescan.
+            ailing = any(device.problem for device in self._entry.devices.values())
+            current = self._entry.resource, self._entry.devices, ailing and self._updates
             if current != sent or self._entry.emptied:
                 sent = current
                 yield answers.device_list(self._entry)

@@ -207,3 +207,18 @@ def test_the_classic_route_needs_neither_the_api_server_nor_the_pod_list(rig, se
     rig.run(kinds=on("classic"))
 
     assert rig.classic(CARD).healthy == BOTH_CARDS
+
+
+def test_a_device_that_is_held_under_its_old_classic_name_waits_under_the_new_one(rig, cards):
+    rig.run(kinds=on("classic"))
+    rig.classic(CARD)
+    rig.kubelet.admit("old", CARD, ["card-0"])
+    rig.stop()
+
+    cards(classic="example.com/board")
+    rig.run()
+
+    plugin = rig.classic("example.com/board")
+    assert plugin.healthy == ["card-1"]
+    rig.kubelet.end("old")
+    wait_for("its release", lambda: plugin.healthy == BOTH_CARDS)

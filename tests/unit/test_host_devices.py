@@ -1,12 +1,14 @@
 """Devices that the config defines."""
 
+import os
+
 import pytest
 
 from dra_driver.kinds.host_devices.settings import HostDeviceSettings
 from dra_driver.model.edits import DeviceNode
 from dra_driver.model.errors import ClaimError, InputError
 from dra_driver.parsing.schema import validate
-from dra_driver.simulator.hardware import SerialAdapter
+from dra_driver.simulator.hardware import SerialAdapter, add_pci_function
 from dra_driver.simulator.node import wait_for
 from tests.support.bench import ALONE, Bench
 from tests.support.rig import uid
@@ -255,6 +257,7 @@ def test_an_entry_is_exclusive_unless_it_says_otherwise(keys, serve, exclusive):
         ([FUSE, FUSE], '[1].name: "fuse" is entry 0\'s too'),
         ([SERIAL, SERIAL | {"name": "b"}], "[1].classicName: "),
         ([FUSE | {"name": "hypervisor"}], "is the name of a built-in kind"),
+        ([FUSE | {"name": "shared-gpu"}], "is the name of a built-in kind"),
         ([FUSE | {"name": "My_Fuse"}], '[0].name: "My_Fuse" should be up to 40'),
         ([FUSE | {"paths": ["/dev/../etc/x"]}], "[0].paths[0].path: "),
         ([FUSE | {"paths": [{"path": "/dev/x", "optinal": True}]}], "did you mean optional?"),
@@ -274,3 +277,59 @@ def test_a_bad_entry_is_refused_with_its_place_and_the_fix(bench, entries, fault
     [found] = refusal.value.faults
     assert "kinds.hostDevices" in found
     assert fault in found
+
+
+def add_disk(host, name, partitions, wwid="naa.5000c500a1b2c3d4"):
+    """A SCSI disk's partitions, by number. Character devices stand in for their nodes."""
+    unit = add_pci_function(host, "0000:00:17.0", "pci0000:00") + "/ata1/host0/target0:0:0/0:0:0:0"
+    host.write(f"{unit}/wwid", wwid)
+    for number in partitions:
+        stand_in = {1: "/dev/zero", 2: "/dev/full"}[number]
+        numbers, directory = os.stat(stand_in).st_rdev, f"{unit}/block/{name}/{name}{number}"
+        host.write(f"{directory}/partition", f"{number}\n")
+        host.link(f"/sys/dev/char/{os.major(numbers)}:{os.minor(numbers)}", directory)
+        host.add_node(f"/dev/{name}{number}", stand_in)
+
+
+@pytest.mark.parametrize("wwid", ["naa.5000c500a1b2c3d4", ""])
+@pytest.mark.parametrize(("disk", "partitions"), [("sdb", [1, 2]), ("sda", [2])])
+def test_a_partition_keeps_its_name_under_another_letter_and_without_its_neighbour(
+    tmp_path, wwid, disk, partitions
+):
+    before, after = Bench(tmp_path / "before"), Bench(tmp_path / "after")
+    add_disk(before.host, "sda", [1, 2], wwid)
+    add_disk(after.host, disk, partitions, wwid)
+    entry = {"name": "disk", "paths": ["/dev/sd?2"]}
+
+    [old], [new] = (bench.start(hostDevices=[entry]) for bench in (before, after))
+
+    assert old == new
+
+
+def test_an_nvme_namespace_goes_by_its_wwid_though_multipath_makes_it_virtual(tmp_path):
+    names, numbers = [], os.stat("/dev/null").st_rdev
+    for number in (0, 1):
+        bench = Bench(tmp_path / str(number))
+        directory = f"/sys/devices/virtual/nvme-subsystem/nvme-subsys{number}/nvme{number}n1"
+        bench.host.write(f"{directory}/wwid", "eui.0025388b91c2d3e4\n")
+        bench.host.link(f"/sys/dev/char/{os.major(numbers)}:{os.minor(numbers)}", directory)
+        bench.host.add_node(f"/dev/nvme{number}n1")
+        names += bench.start(hostDevices=[{"name": "disk", "paths": ["/dev/nvme*n1"]}])
+
+    assert names[0] == names[1]
+
+
+def test_a_device_that_gets_the_node_of_a_held_one_waits_for_that_pod(rig):
+    first = SerialAdapter(rig.host, 0, port=1, serial="A").plug()
+    rig.run(kinds=ALONE | {"hostDevices": [SERIAL]})
+    plugin = rig.classic("example.com/serial")
+    rig.kubelet.admit("old", "example.com/serial", plugin.healthy)
+
+    first.unplug()
+    SerialAdapter(rig.host, 0, port=2, serial="B").plug()
+
+    wait_for("the second adapter", lambda: len(plugin.devices) == 2)
+    assert plugin.healthy == []
+    rig.agent.wait_for_log("/dev/ttyUSB0 is still open to the pod that holds serial-a-")
+    rig.kubelet.end("old")  # which leaves it in the checkpoint
+    wait_for("its release", lambda: len(plugin.healthy) == len(plugin.devices) == 1)

@@ -50,8 +50,9 @@ def device_file(host: Host, path: str) -> DeviceFile | None:
     kind = "char" if stat.S_ISCHR(found.st_mode) else "block"
     link = host.path(f"/sys/dev/{kind}/{os.major(found.st_rdev)}:{os.minor(found.st_rdev)}")
     sysfs = Path(os.path.realpath(link))
-    physical = sysfs.exists() and "/devices/virtual/" not in str(sysfs)
-    return DeviceFile(path, real, sysfs if physical else None)
+    # With native multipath, the kernel files NVMe namespaces among the virtual devices.
+    virtual = re.search("/devices/virtual/(?!nvme-subsystem/)", str(sysfs))
+    return DeviceFile(path, real, sysfs if sysfs.exists() and not virtual else None)
 
 
 def _followed(host: Host, path: str) -> str:
@@ -97,6 +98,10 @@ def _step(directory: Path) -> str:
     """A directory's name, less the numbers that depend on the order of discovery."""
     if on_bus := re.fullmatch(r"[0-9]+-(?:[0-9.]+:)?([0-9a-f.]+)", directory.name):
         return on_bus[1]  # a USB port or interface, or an I2C address
+    if directory.parent.name == "block":
+        return "disk"  # the letters of sda and vda go by the order of discovery too
+    if partition := attribute(directory, "partition"):
+        return f"part{partition}"
     stem = _stem(directory.name)
     try:
         alike = [name for name in os.listdir(directory.parent) if _stem(name) == stem]

@@ -54,7 +54,7 @@ class HostDeviceKind(Kind):
             name: seen.model_copy(update={"problem": f"{_host_path(seen.nodes[0])} is gone"})
             for name, seen in self._roster.update(present).items()
         }
-        every = dict(sorted((present | gone).items()))
+        every = dict(sorted((present | self._within_reach(present, gone) | gone).items()))
         self._nodes |= {name: seen.nodes for name, seen in every.items()}
         return Offer(
             devices=tuple(self._device(name, seen) for name, seen in every.items()),
@@ -137,6 +137,21 @@ class HostDeviceKind(Kind):
             ids = [name] if entry.one_route else slot_names(name, entry.count or DEFAULT_PODS)
             named[name] = one.model_copy(update={"ids": tuple(ids)})
         return named
+
+    def _within_reach(
+        self, present: Mapping[str, HostDevice], gone: Mapping[str, HostDevice]
+    ) -> dict[str, HostDevice]:
+        """A pod keeps the node of a device that has gone, and the kernel gives it to the next."""
+        kept = {_host_path(seen.nodes[0]): name for name, seen in gone.items()}
+        heirs = {
+            name: seen.model_copy(
+                update={"problem": f"{path} is still open to the pod that holds {kept[path]}"}
+            )
+            for name, seen in present.items()
+            if self._entry.one_route and (path := _host_path(seen.nodes[0])) in kept
+        }
+        held = self._roster.held(heirs)  # ill health would only fail a pod that has it already
+        return {name: seen for name, seen in heirs.items() if name not in held}
 
     def _device(self, name: str, seen: HostDevice) -> Device:
         return Device(

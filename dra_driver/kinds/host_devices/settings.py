@@ -11,7 +11,10 @@ from dra_driver.model.names import is_object_name
 from dra_driver.parsing.schema import AbsolutePath, Schema, lowercase
 
 # An entry's name is its `kind` attribute and its DeviceClass, so these would pose as another kind.
-_TAKEN = ("hypervisor", "kvm", "mshv", "domain", "nitro-enclave", "nitro-core", "dpu", "gpu", "mig")
+_TAKEN = (
+    *("hypervisor", "kvm", "mshv", "domain", "nitro-enclave", "nitro-core", "dpu"),
+    *("gpu", "mig", "shared-gpu", "shared-mig"),
+)
 
 
 def is_glob(path: str) -> bool:

@@ -1,7 +1,7 @@
 """What containers get, on both routes. Made by a scan, it touches nothing itself."""
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from dra_driver.kinds.nvidia_gpu.mps import MpsPlan
@@ -58,8 +58,8 @@ class Handout:
 
     # The classic route
 
-    def resources(self) -> tuple[ClassicResource, ...]:
-        ids: dict[str, dict[str, str]] = {}
+    def resources(self, also: Iterable[str]) -> tuple[ClassicResource, ...]:
+        ids: dict[str, dict[str, str]] = {name: {} for name in also}
         for one in self.placements.values():
             if one.resource:
                 ids.setdefault(one.resource, {}).update(dict.fromkeys(one.ids, one.name))

@@ -45,6 +45,16 @@ def rivals(placement: Placement) -> list[str]:
     return [placement.unit.name(form) for form in Form if form is not placement.form]
 
 
+def possible_resources(placements: Sequence[Placement]) -> list[str]:
+    """Every classic name that some config would give these units."""
+    names = {name for one in placements for name in (f"{VENDOR}gpu", _own_resource(one.unit))}
+    return [name + suffix for name in sorted(names) for suffix in ("", ".shared")]
+
+
+def _own_resource(unit: Unit) -> str:
+    return VENDOR + (f"mig-{unit.mig.profile.replace('+', '.')}" if unit.mig else "gpu")
+
+
 def _wanted(unit: Unit, options: Options) -> bool:
     gpu = unit.gpu
     names = {unit.uuid, unit.index, gpu.uuid, str(gpu.index), gpu.product, gpu.address or gpu.uuid}
@@ -57,9 +67,7 @@ def _wanted(unit: Unit, options: Options) -> bool:
 
 def _place(unit: Unit, options: Options) -> Placement:
     """The MIG strategy decides what the classic route lists. Claims get what CUDA can use."""
-    resource = f"{VENDOR}gpu"
-    if unit.mig and options.mig_strategy != "single":
-        resource = f"{VENDOR}mig-{unit.mig.profile.replace('+', '.')}"
+    resource = f"{VENDOR}gpu" if options.mig_strategy == "single" else _own_resource(unit)
     usable = unit.mig is not None or unit.gpu.migs is None
     listed = unit.mig is None if options.mig_strategy == "none" else usable
     form, replicas = Form.WHOLE, 1

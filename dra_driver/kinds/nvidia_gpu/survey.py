@@ -8,7 +8,7 @@ from dra_driver.kinds.nvidia_gpu import faults
 from dra_driver.kinds.nvidia_gpu.discovery import discover
 from dra_driver.kinds.nvidia_gpu.handout import Handout
 from dra_driver.kinds.nvidia_gpu.hardware import Hardware
-from dra_driver.kinds.nvidia_gpu.layout import around_holders, lay_out
+from dra_driver.kinds.nvidia_gpu.layout import around_holders, lay_out, possible_resources
 from dra_driver.kinds.nvidia_gpu.mps import MpsControl, MpsPlan, plan_path
 from dra_driver.kinds.nvidia_gpu.nodes import CommonNodes, UnitNodes
 from dra_driver.kinds.nvidia_gpu.options import Options
@@ -61,7 +61,8 @@ class Surveyor:
         handout = Handout(options, by_name, own_nodes, common, toolkit, mps)
         offer = Offer(
             devices=tuple(one.device(hardware, problem(one)) for one in placements),
-            classic=handout.resources(),
+            # Claims wait for classic pods, which NVIDIA's plugin may have served by another config.
+            classic=handout.resources(possible_resources(wanted) if self._for_claims else ()),
             note=_note(hardware, wanted, handout),
             ready=not (unfit and options.fail_on_init_error),
             revision=replace(

@@ -202,3 +202,18 @@ def test_with_the_kind_off_nvml_is_never_imported(rig):
     assert "dra_driver.kinds.hypervisor" in agent.log
     assert "nvml" not in agent.log
     assert "libnvidia" not in Path(f"/proc/{agent.process.pid}/maps").read_text()
+
+
+@pytest.mark.parametrize("resource", [f"{GPU}.shared", "nvidia.com/mig-1g.5gb"])
+def test_claims_wait_for_pods_that_nvidias_plugin_served_under_another_config(rig, resource):
+    divided = Gpu(1, migs=[Mig(7)])
+    FakeDriver(rig.host, [A, divided])
+    held = divided.mig_uuid(0) if "mig" in resource else f"{A.uuid}::0"
+    rig.kubelet.admit("old", resource, [held])
+
+    rig.run(kinds=gpus_only(serve="dra"))
+
+    assert f"held as {resource} by pod default/old" in rig.wait_until_ready()
+    assert rig.published() == {}
+    rig.kubelet.end("old")
+    rig.wait_for_devices([name_of(A), divided.mig_uuid(0).lower()])

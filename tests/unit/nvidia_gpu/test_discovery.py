@@ -152,7 +152,7 @@ def test_tegra_is_one_device_and_needs_no_nvml(bench, path, text):
 def test_an_integrated_gpu_is_tegra_even_with_nvml_and_a_claim_gets_the_toolkits_nodes(bench):
     bench.install(Gpu(0, name="Orin (nvgpu)"))
     bench.start(serve="dra")
-    assert bench.ids == {GPU: ["tegra"]}
+    assert bench.ids[GPU] == ["tegra"]
     assert "/dev/nvidia0" in {node.path for node in bench.claim_edits("tegra").nodes}
 
 

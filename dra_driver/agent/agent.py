@@ -29,7 +29,9 @@ from dra_driver.storage.state import DriverState
 
 log = logging.getLogger(__name__)
 
-_BETWEEN_CLEANUPS = 1.0  # many deletions at once prompt one cleanup
+# A cleanup reads every claim, so under a stream of deletions the pause after it caps the reads.
+_PAUSE = 1.0
+_PAUSE_PER_CLAIM = 0.25
 
 
 class Agent:
@@ -56,8 +58,9 @@ class Agent:
         self._gated = {
             key: c.kind.driver for key, c in config.kinds.items() if c.settings.one_route
         }
-        # A driver stays once started, since its claims must still be unprepared.
-        for name in sorted({DRIVER, *self._inventory.drivers} - self._drivers.keys()):
+        # The claims of a kind that has been turned off must still be unprepared.
+        with_claims = DriverState(self._fixed.kubelet_dir).other_drivers()
+        for name in sorted({DRIVER, *self._inventory.drivers, *with_claims} - self._drivers.keys()):
             if self._cluster:
                 parts = self._fixed, self._cluster, self._inventory, self._instance
                 self._drivers[name] = Driver(name, *parts)
@@ -116,7 +119,8 @@ class Agent:
                     await sweep()
                 except (DriverError, OSError) as doubt:
                     log.warning("cleanup will try again later: %s", doubt)
-            await asyncio.sleep(min(_BETWEEN_CLEANUPS, self._cleanup_interval))
+            claims = sum(driver.claims_held for driver in self._drivers.values())
+            await asyncio.sleep(min(_PAUSE + _PAUSE_PER_CLAIM * claims, self._cleanup_interval))
 
     def _node(self, driver: str, rescan: Callable[[], None]) -> Node:
         loop = asyncio.get_running_loop()

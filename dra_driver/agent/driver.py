@@ -71,7 +71,7 @@ class Driver:
     async def run(self, recheck: Signal) -> None:
         async with Tasks() as tasks:
             wakers = self._instance.changes, self._plugin.changes, self._cluster.dra.changes
-            async for _ in ticks(*wakers, self._inventory.changes):
+            async for _ in ticks(*wakers, self._inventory.changes, self._inventory.rescans):
                 loops: dict[str, Loop] = {}
                 if self._cluster.dra.likely and self._has_business():
                     loops[f"serve {self.name}"] = self._plugin.run
@@ -81,12 +81,18 @@ class Driver:
                     loops[f"publish the slices of {self.name}"] = self._publish
                 await tasks.keep_only(loops)
 
+    @property
+    def claims_held(self) -> int:
+        return len(self._store.allocated)
+
     def check(self) -> Check:
         plugin, problem = self._plugin, self._publisher.problem
         if self._cluster.dra.absent:
             return Check(self.name, "the cluster has no DRA")
         if not self._has_business():
             return Check(self.name, "not served while it has no devices")
+        if self.name not in (DRIVER, *self._inventory.drivers):
+            return Check(self.name, "its kind is off: served only to unprepare its claims")
         if plugin.kubelet_lacks_dra:
             return Check(self.name, "this node's kubelet has no DRA")
         if not plugin.registered:

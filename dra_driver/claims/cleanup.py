@@ -8,11 +8,11 @@ import logging
 from collections.abc import Awaitable, Callable, Collection, Iterable
 
 from dra_driver.claims.plan import Planner
-from dra_driver.claims.records import NewerRecordError
 from dra_driver.claims.store import ClaimStore, Sighting
 from dra_driver.claims.unprepare import Unpreparer
 from dra_driver.cluster.api import Api
 from dra_driver.cluster.claims import results_of
+from dra_driver.cluster.doubt import leaving_on_doubt
 from dra_driver.cluster.resources import CLAIMS
 from dra_driver.concurrency.threads import on_disk
 from dra_driver.model.claims import ObjectRef
@@ -49,20 +49,22 @@ class Cleanup:
             return False
 
     async def _remove_orphans(self, uids: Iterable[str]) -> list[str]:
-        orphans, nameless = [], {}
+        orphans, nameless, removed = [], {}, []
         for uid in uids:
-            try:
+            with leaving_on_doubt(f"claim {uid}"):
                 sighting = await on_disk(self._store.sight, uid)
-            except NewerRecordError:
-                continue
-            if ref := sighting.record.claim.ref if sighting.record else self._names.get(uid):
-                if not self._is_ours(await self._api.get(CLAIMS, ref.namespace, ref.name), uid):
+                ref = sighting.record.claim.ref if sighting.record else self._names.get(uid)
+                if ref is None:
+                    nameless[uid] = sighting
+                elif not self._is_ours(await self._api.get(CLAIMS, ref.namespace, ref.name), uid):
                     orphans.append(sighting)
-            else:
-                nameless[uid] = sighting
-        orphans += await self._unlisted(nameless)
+        with leaving_on_doubt("the claims that have no record"):
+            orphans += await self._unlisted(nameless)
         in_use = await self._cdi_ids_in_use() if orphans else ()
-        return [orphan.uid for orphan in orphans if await self._remove(orphan, in_use)]
+        for orphan in orphans:
+            with leaving_on_doubt(f"claim {orphan.uid}"):
+                removed += [orphan.uid] if await self._remove(orphan, in_use) else []
+        return removed
 
     def _is_ours(self, claim: Json | None, uid: str) -> bool:
         if claim is None or claim["metadata"]["uid"] != uid:

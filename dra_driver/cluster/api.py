@@ -18,7 +18,6 @@ from dra_driver.model.names import Json
 T = TypeVar("T")
 
 _DISCOVERY_LASTS = 600.0
-_PAGE = "500"
 
 
 class NoDraError(ApiError):
@@ -62,7 +61,7 @@ class Api:
         self, resource: Resource, namespace: str = "", query: Mapping[str, str] | None = None
     ) -> AsyncIterator[Json]:
         """A live list. Its pages all show one moment."""
-        paging = {**(query or {}), "limit": _PAGE}
+        paging = {**(query or {}), "limit": str(resource.page)}
         while True:
             page = await self._call("GET", resource, namespace, query=paging)
             yield {**page, "items": page.get("items") or []}

@@ -32,13 +32,6 @@ def owner_pod(api_claim: Json) -> ObjectRef | None:
     return None
 
 
-def first_consumer(api_claim: Json) -> ObjectRef | None:
-    for consumer in (api_claim.get("status") or {}).get("reservedFor") or []:
-        if (consumer.get("apiGroup", ""), consumer["resource"]) == ("", "pods"):
-            return ObjectRef(api_claim["metadata"]["namespace"], consumer["name"], consumer["uid"])
-    return None
-
-
 def _configs(api_claim: Json, driver: str) -> tuple[OpaqueConfig, ...]:
     ours = [
         config
@@ -63,5 +56,4 @@ def claim_of(api_claim: Json, driver: str) -> Claim:
         configs=_configs(api_claim, driver),
         labels={key: value for key, value in labels.items() if key.startswith(f"{DRIVER}/")},
         pod=owner_pod(api_claim),
-        first_consumer=first_consumer(api_claim),
     )

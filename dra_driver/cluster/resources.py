@@ -13,6 +13,7 @@ class Resource:
     group: str
     plural: str
     version: str | None = None  # None: the best of DRA_VERSIONS that the cluster serves
+    page: int = 500  # how many to list at once
 
     def __str__(self) -> str:
         return f"{self.plural}.{self.group}".removesuffix(".")
@@ -24,4 +25,4 @@ LEASES = Resource("coordination.k8s.io", "leases", "v1")
 SLICES = Resource(DRA_GROUP, "resourceslices")
 CLAIMS = Resource(DRA_GROUP, "resourceclaims")
 CLAIM_TEMPLATES = Resource(DRA_GROUP, "resourceclaimtemplates")
-DOMAINS = Resource(DRIVER, "domains", "v1alpha1")
+DOMAINS = Resource(DRIVER, "domains", "v1alpha1", page=20)  # each may be large

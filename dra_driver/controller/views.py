@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from dra_driver.cluster.claims import first_consumer, owner_pod
+from dra_driver.cluster.claims import owner_pod
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.members import MEMBER_LABEL, MOST_MEMBERS
 from dra_driver.model.names import API_VERSION, DRIVER, Json
@@ -53,7 +53,7 @@ class ClaimView:
 
     @classmethod
     def of(cls, claim: Json) -> "ClaimView":
-        metadata, pod = claim["metadata"], owner_pod(claim) or first_consumer(claim)
+        metadata, pod = claim["metadata"], owner_pod(claim)
         name = (metadata.get("labels") or {}).get(MEMBER_LABEL, "")
         domain_uid = None
         for config in claim["spec"].get("devices", {}).get("config") or []:
@@ -78,6 +78,7 @@ class PodView:
     node: str = ""
     address: str = ""
     ordinal: int | None = None
+    started: bool = False  # whether its claims have been prepared
     finished: bool = False
 
     @classmethod
@@ -91,6 +92,9 @@ class PodView:
             node=pod["spec"].get("nodeName", ""),
             address=status.get("podIP", ""),
             ordinal=_ordinal(metadata),
+            # A pod on the host's network has its address from the first.
+            started=status.get("phase") == "Running"
+            or ("podIP" in status and not pod["spec"].get("hostNetwork")),
             finished=status.get("phase") in ("Succeeded", "Failed"),
         )
 

@@ -113,6 +113,6 @@ def _template_key(domain: DomainView) -> Key:
 def _is_for(claim: ClaimView, pod: PodView, domain: DomainView) -> bool:
     if claim.domain_uid:
         return claim.domain_uid == domain.ref.uid
-    # A member gets its index before its address. So an older claim whose pod has an address
+    # A member gets its index before it starts. So an older claim whose pod has started
     # already was prepared for an earlier Domain of this name.
-    return not (claim.created < domain.created and pod.address)
+    return not (claim.created < domain.created and pod.started)

@@ -1,5 +1,6 @@
 """`domains/<uid>/`: one directory for each domain on the node, whatever its type.
 
+`origins/<uid>.json` names its object. That is kept apart, as a pod may write to the directory.
 Every method blocks.
 """
 
@@ -13,8 +14,6 @@ from dra_driver.model.claims import ObjectRef
 from dra_driver.model.names import is_dns_label, is_object_name, is_uid
 from dra_driver.storage import files
 from dra_driver.storage.state import DriverState
-
-_ORIGIN = ".domain.json"
 
 
 class Origin(BaseModel):
@@ -33,6 +32,7 @@ class Origin(BaseModel):
 class DomainDirectories:
     def __init__(self, state: DriverState) -> None:
         self._root = state.root / "domains"
+        self._origins = state.root / "origins"
         self._locks = state.locks
 
     def path(self, uid: str) -> Path:
@@ -46,10 +46,12 @@ class DomainDirectories:
     def survey(self) -> dict[str, Origin | None]:
         """Each directory and its origin. Symlinks and others' files are not ours to list."""
         names = filter(is_uid, files.names_in(self._root))
-        return {uid: self.origin(uid) for uid in names if files.is_real_directory(self.path(uid))}
+        uids = {uid for uid in names if files.is_real_directory(self.path(uid))}
+        uids |= {*filter(is_uid, (n.partition(".")[0] for n in files.names_in(self._origins)))}
+        return {uid: self.origin(uid) for uid in sorted(uids)}
 
     def origin(self, uid: str) -> Origin | None:
-        stored = files.read_regular(self.path(uid) / _ORIGIN, 4096) or b""
+        stored = files.read_regular(self._origin_path(uid), 4096) or b""
         try:
             origin = Origin.model_validate_json(stored)
         except ValidationError:
@@ -58,23 +60,30 @@ class DomainDirectories:
         sound = ref.uid == uid and is_dns_label(ref.namespace) and is_object_name(ref.name)
         return origin if sound else None
 
-    def write(self, origin: Origin, render: Callable[[Path], None]) -> None:
-        """Render the directory, unless it shows a later version. The caller holds its lock.
+    def write(self, origin: Origin, render: Callable[[Path], None], *, force: bool) -> bool:
+        """Render the directory, unless it shows a later version.
 
         A Prepare, the watch and a second agent may each bring their own view of the object.
         """
-        directory = self.path(origin.ref.uid)
-        if directory.is_symlink():
-            directory.unlink()
-        stored = self.origin(origin.ref.uid)
-        if stored and origin.is_older_than(stored):
-            return
-        files.replace(directory / _ORIGIN, origin.model_dump_json().encode(), durable=True)
-        render(directory)
+        uid = origin.ref.uid
+        with self.locked(uid):
+            stored = self.origin(uid)
+            if stored and origin.is_older_than(stored) and not force:
+                return False
+            files.replace(self._origin_path(uid), origin.model_dump_json().encode(), durable=True)
+            if self.path(uid).is_symlink():
+                self.path(uid).unlink()
+            render(self.path(uid))
+            return True
 
     def remove(self, uid: str, unless: Callable[[], object]) -> bool:
         with self.locked(uid):
             if unless():
                 return False
             files.remove(self.path(uid))
+            files.remove(self._origins / f"{uid}.json{files.TEMPORARY}")
+            files.remove(self._origin_path(uid))
             return True
+
+    def _origin_path(self, uid: str) -> Path:
+        return self._origins / f"{self.path(uid).name}.json"

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from dra_driver.cluster.api import Api
+from dra_driver.cluster.doubt import leaving_on_doubt
 from dra_driver.cluster.informer import Informer
 from dra_driver.concurrency.retries import keep_trying
 from dra_driver.concurrency.signals import Signal, ticks, until
@@ -142,7 +143,8 @@ class HeldDomains:
             watch.nudge.notify()
         for origin in filter(None, found.values()):
             if origin.resource in self._types:
-                await self._review(self._types[origin.resource], origin.ref)
+                with leaving_on_doubt(f"domain {origin.ref}"):
+                    await self._review(self._types[origin.resource], origin.ref)
         if nameless := {uid for uid, origin in found.items() if origin is None}:
             await self._clean_nameless(nameless)
 
@@ -169,8 +171,9 @@ class HeldDomains:
             return bool(self.directories.origin(uid)) or self._in_use(uid)
 
         for uid in uids if types else ():
-            if await on_disk(self.directories.remove, uid, partial(in_use, uid)):
-                log.info("removed the directory of domain %s, which no longer exists", uid)
+            with leaving_on_doubt(f"domain {uid}"):
+                if await on_disk(self.directories.remove, uid, partial(in_use, uid)):
+                    log.info("removed the directory of domain %s, which no longer exists", uid)
 
     async def _read(self, domain_type: DomainType, ref: ObjectRef) -> Json | None:
         live = await self._api.get(domain_type.resource, ref.namespace, ref.name)
@@ -213,7 +216,7 @@ class HeldDomains:
             async for _ in ticks(watch.informer.changes, watch.nudge):
                 domain_type = self._types[watch.resource]
                 if watch.current:
-                    await on_disk(self._update, domain_type, watch.current)
+                    await self._update(domain_type, watch.current)
                 elif watch.informer.synced:
                     if not watch.gone:
                         watch.gone = True
@@ -223,16 +226,15 @@ class HeldDomains:
                         del self._watches[watch.ref.uid]
                         return
 
-    def _update(self, domain_type: DomainType, domain: Json) -> None:
-        try:
-            self._render(domain_type, domain)
-        except ClaimError as refusal:  # trying again can't help until the object changes
-            log.warning("%s; its pods keep the files that they have", refusal)
-        else:
-            domain_type.updated(domain["metadata"]["uid"])
+    async def _update(self, domain_type: DomainType, domain: Json) -> None:
+        ref = ObjectRef.of(domain)
+        # The watch may be behind a Prepare. Or etcd was restored, and versions have gone back.
+        behind = not await on_disk(self._render, domain_type, domain)
+        if behind and (live := await self._read(domain_type, ref)):
+            await on_disk(self._render, domain_type, live, force=True)
+        await on_disk(domain_type.updated, ref.uid)
 
-    def _render(self, domain_type: DomainType, domain: Json) -> None:
+    def _render(self, domain_type: DomainType, domain: Json, *, force: bool = False) -> bool:
         ref, version = ObjectRef.of(domain), domain["metadata"]["resourceVersion"]
         origin = Origin(resource=str(domain_type.resource), ref=ref, version=version)
-        with self.directories.locked(ref.uid):
-            self.directories.write(origin, partial(domain_type.render, domain))
+        return self.directories.write(origin, partial(domain_type.render, domain), force=force)

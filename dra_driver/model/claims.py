@@ -51,7 +51,6 @@ class Claim:
     configs: tuple[OpaqueConfig, ...] = ()  # weakest first: the class's, then the claim's
     labels: Mapping[str, str] = field(default_factory=dict)  # those under our API group
     pod: ObjectRef | None = None  # the pod that owns it
-    first_consumer: ObjectRef | None = None
 
     def same_allocation(self, other: "Claim") -> bool:
         return (self.results, self.configs) == (other.results, other.configs)

@@ -22,6 +22,10 @@ class DriverState:
         self.holds = Holds(self.root / "holds", self.locks)
         self.routes = Routes(self.root / "routes")
 
+    def other_drivers(self) -> list[str]:
+        """The other driver names that have claims on this node."""
+        return sorted({path.parts[-3] for path in self.root.glob("*.*/claims/*")})
+
     def claim_directory(self, claim_uid: str) -> Path:
         return self.claims / claim_uid
 

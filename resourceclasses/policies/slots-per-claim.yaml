@@ -1,4 +1,5 @@
 # Keeps one claim from taking all of a node's slots. A container needs just one slot of a shared device.
+# It needs Kubernetes 1.34, or 1.33 with v1beta2 served. Elsewhere it matches nothing.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -8,7 +9,7 @@ spec:
   matchConstraints:
     resourceRules:
       - apiGroups: [resource.k8s.io]
-        apiVersions: [v1] # the API server converts the other versions
+        apiVersions: [v1, v1beta2] # the API server converts v1beta1 to one of these
         resources: [resourceclaims, resourceclaimtemplates]
         operations: [CREATE]
   variables:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from .test_chart import agent_pod, container, helm_on_path, of_kind, render  # noqa: F401
+from .test_chart import agent_pod, config, container, helm_on_path, of_kind, render  # noqa: F401
 
 
 def may_patch_nodes(objects):
@@ -37,3 +37,12 @@ def test_the_right_to_label_a_node_comes_only_with_compute_domains_and_with_its_
     assert "dra-driver-agent-node-label" in of_kind("ValidatingAdmissionPolicyBinding", objects)
     pools = (agent_pod(objects, name) for name in ("gpus", "default"))
     assert [container(pod)["securityContext"]["privileged"] for pod in pools] == [True, False]
+
+
+def test_daemon_claims_are_kept_to_nvidias_namespaces_unless_others_are_named():
+    def allowed(**settings):
+        objects = render({"agent": {"config": {"kinds": {"computeDomain": settings}}}})
+        return config(agent_pod(objects))["kinds"]["computeDomain"]["daemonNamespaces"]
+
+    assert "nvidia-dra-driver-gpu" in allowed()
+    assert allowed(daemonNamespaces=["mine"]) == ["mine"]

@@ -60,7 +60,7 @@ def test_with_the_kind_on_a_daemon_pod_runs_and_the_agent_may_set_just_its_label
     cluster, own = release.cluster, special_node.name
     install_nvidias_part(cluster)
     special, default = LAB_POOLS
-    kinds = special["config"]["kinds"] | {"computeDomain": {}}
+    kinds = special["config"]["kinds"] | {"computeDomain": {"daemonNamespaces": [namespace.name]}}
     with release.upgraded({"pools": [special | {"config": {"kinds": kinds}}, default]}):
         release.wait_until_rolled_out()
 

@@ -105,10 +105,10 @@ class Rig(SimulatedNode):
         config = parameters("DomainConfig", domain=domain)
         return self.claim({"seat": "domain-0"}, config, **metadata)
 
-    def pod(self, name, **metadata):
+    def pod(self, name, more_spec=None, **metadata):
         spec = {"nodeName": self.name, "containers": [{"name": "main", "image": "none"}]}
         metadata = {"namespace": self.namespace, "name": name, **metadata}
-        return self.api.create(PODS, {"metadata": metadata, "spec": spec})
+        return self.api.create(PODS, {"metadata": metadata, "spec": spec | (more_spec or {})})
 
     def run_claim(self, claim, driver=DRIVER):
         """Prepare the claim, and give what its container would get."""

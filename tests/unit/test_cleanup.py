@@ -188,3 +188,18 @@ def test_an_informer_that_lacks_a_live_domain_is_not_proof(rig, server):
 
     wait_for("live reads", lambda: sum(r.path.endswith("/lab") for r in server.requests) >= 2)
     assert rig.traces(domain)
+
+
+def test_one_claim_that_cannot_be_judged_does_not_stop_the_cleanup_of_others(rig, server):
+    rig.run(**OFTEN)
+    doubtful, *others = sorted((rig.claim({"vm": "kvm-0"}) for _ in range(3)), key=uid)
+    for claim in (doubtful, *others):
+        rig.prepare(claim)
+    name = doubtful["metadata"]["name"]
+    server.intercept = lambda request: Reply(500, {}) if request.path.endswith(name) else None
+
+    for claim in others:
+        rig.api.delete(CLAIMS, claim)
+
+    wait_until_clean(rig, *others)
+    assert rig.traces(doubtful)

@@ -12,6 +12,7 @@ from dra_driver.kinds.compute_domain.kind import COMPUTE_DOMAINS
 from dra_driver.kinds.compute_domain.label import LABEL
 from dra_driver.model.errors import ClaimError
 from dra_driver.simulator.node import wait_for
+from tests.support.nvml.driver import FakeDriver
 from tests.support.nvml.hardware import Fabric, Gpu
 from tests.support.nvml.library import FakeNvml
 from tests.support.rig import new_namespace, uid
@@ -124,14 +125,14 @@ def test_what_the_daemon_plants_in_its_directory_is_not_followed(rig, server):
     rig.stop()
     victim = rig.root / "victim"
     victim.write_text("keep")
-    for name in ("config.tmpl.cfg", ".domain.json"):
+    for name in ("config.tmpl.cfg", "imexd.cfg.tmpl"):
         (directory / name).unlink()
     (directory / "config.tmpl.cfg").symlink_to(victim)
-    os.mkfifo(directory / ".domain.json")
+    os.mkfifo(directory / "imexd.cfg.tmpl")
 
     rig.run()
 
-    wait_for("both files", lambda: (directory / ".domain.json").is_file())
+    wait_for("both files", (directory / "imexd.cfg.tmpl").is_file)
     assert rig.prepare(claim, NVIDIA)
     assert (victim.read_text(), (directory / "config.tmpl.cfg").is_symlink()) == ("keep", False)
 
@@ -312,3 +313,29 @@ def test_it_does_not_start_while_nvidias_plugin_has_claims_prepared(rig, version
 
     checkpoint.write_text(json.dumps({version: {}}))
     rig.wait_for_devices(["channel-0", "daemon-0"], NVIDIA)
+
+
+def test_the_daemon_gets_the_drivers_files_and_every_gpu_and_a_channel_gets_none(rig):
+    driver = FakeDriver(rig.host, [Gpu(n, fabric=Fabric()) for n in range(2)])
+    start(rig)
+    domain = compute_domain(rig)
+
+    daemon = rig.run_claim(claim_for(rig, "daemon", uid(domain)), NVIDIA)
+
+    assert {"/dev/nvidia0", "/dev/nvidia1", "/dev/nvidiactl"} <= daemon.nodes.keys()
+    assert f"/usr/lib64/libcuda.so.{driver.version}" in daemon.mounts
+    assert rig.run_claim(claim_for(rig, "channel", uid(domain)), NVIDIA).mounts == {}
+
+
+def test_claims_are_still_unprepared_after_a_restart_with_the_kind_off(rig):
+    start(rig)
+    claim = claim_for(rig, "daemon", uid(compute_domain(rig)))
+    rig.prepare(claim, NVIDIA)
+    rig.stop()
+
+    rig.run(kinds={})
+
+    assert "served only to unprepare" in rig.wait_until_ready()
+    rig.unprepare(claim, NVIDIA)
+    assert rig.traces(claim) == []
+    wait_for("the name to be given up", lambda: not rig.kubelet.plugins(NVIDIA))

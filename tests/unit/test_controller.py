@@ -166,10 +166,10 @@ def test_ordinals_come_from_statefulsets_and_jobs_and_a_finished_pod_leaves(rig)
 def test_a_namesake_domain_does_not_inherit_the_old_ones_members(rig):
     old = rig.domain()
     member(rig, old, "pinned")
-    running, waiting = rig.pod("running"), rig.pod("waiting")
+    running, waiting = rig.pod("running"), rig.pod("waiting", {"hostNetwork": True})
     for pod in (running, waiting):
         rig.seat(labels={MEMBER_LABEL: "lab"}, ownerReferences=owned_by(pod))
-    give_address(rig, running, "192.0.2.1")
+        give_address(rig, pod, "192.0.2.1")
     rig.api.delete(DOMAINS, old)
     time.sleep(1)  # creation times are in whole seconds
     new = rig.domain()
@@ -253,3 +253,13 @@ def test_changes_that_come_during_a_status_write_share_the_next_one(rig, server)
 
     wait_for("every member", lambda: len(indexes(rig, domain)) == 20)
     assert len(writes) <= 4
+
+
+def test_a_claim_that_several_pods_could_share_cannot_be_a_member(rig):
+    rig.run()
+    domain, claim = rig.domain(), rig.seat(labels={MEMBER_LABEL: "lab"})
+
+    with pytest.raises(ClaimError, match="must be owned by one pod"):
+        rig.prepare(claim)
+
+    assert rig.traces(claim) == rig.traces(domain) == []

@@ -145,8 +145,10 @@ def test_what_the_crd_would_refuse_never_reaches_the_disk(rig, server, spec, rea
     with pytest.raises(ClaimError, match=reason):
         rig.prepare(rig.seat("bad"))
     rig.api.patch(DOMAINS, good, {"spec": spec})
+    rig.api.patch(DOMAINS, good, {"status": {"members": [{"index": 0, "pod": "a"}]}})
 
-    rig.agent.wait_for_log("its pods keep the files that they have")
+    rig.agent.wait_for_log("its pods keep the settings and files that they have")
+    wait_for("the members all the same", lambda: read(directory, "peers.json"))
     assert rig.traces(bad) == []
     assert (read(directory), os.listdir(directory / "files")) == ({"v": "1"}, [])
 
@@ -167,3 +169,17 @@ def test_the_agent_asks_only_about_what_its_node_holds(rig, server):
     slices = f"spec.nodeName={rig.name},spec.driver=dra.hypervisor"
     assert watches() == {f"metadata.name={rig.name}", "metadata.name=lab", slices}
     assert all("fieldSelector" in r.query for r in server.requests if "limit" in r.query)
+
+
+def test_edits_arrive_after_an_etcd_restore_has_turned_versions_back(rig):
+    rig.run()
+    domain = rig.domain(settings={"v": "1"})
+    directory = rig.run_claim(rig.seat()).mounted("/run/domains/lab")
+    rig.stop()
+    origin = rig.state / "origins" / f"{uid(domain)}.json"
+    origin.write_text(json.dumps(json.loads(origin.read_text()) | {"version": "999999999"}))
+    rig.api.patch(DOMAINS, domain, {"spec": {"settings": {"v": "2"}}})
+
+    rig.run()
+
+    wait_for("the edit", lambda: read(directory) == {"v": "2"})

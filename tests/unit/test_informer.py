@@ -50,14 +50,14 @@ def first_watch_gives(server, events):
 
 
 def test_it_lists_in_pages_and_then_follows_changes(api, tmp_path):
-    namespace, names = new_namespace(api), [f"d{n}" for n in range(501)]
+    namespace, names = new_namespace(api), [f"d{n}" for n in range(45)]
     first, *_ = [api.create_domain(namespace, name) for name in names]
     changes = []
 
     async def scenario():
         options = {"on_change": lambda *change: changes.append(change)}
         async with informer_on(api, namespace, tmp_path, **options) as informer:
-            assert len(informer.objects) == 501
+            assert len(informer.objects) == 45 > DOMAINS.page
             changes.clear()
             api.patch(DOMAINS, first, {"spec": {"size": 1}})
             api.delete(DOMAINS, first)

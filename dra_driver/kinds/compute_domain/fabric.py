@@ -2,9 +2,10 @@
 
 import re
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 
-from dra_driver.kinds.nvml.library import Nvml, NvmlMissingError, nvml_session
+from dra_driver.kinds.nvidia.nvml import Nvml, NvmlMissingError, nvml_session
 from dra_driver.model.edits import DeviceNode
 from dra_driver.model.errors import ClaimError, DriverError
 from dra_driver.model.host import Host
@@ -19,6 +20,7 @@ class Fabric:
     clique: str | None = None  # "<cluster uuid>.<clique>". Empty: no fabric. None: no NVML to ask.
     channels_major: int | None = None
     management: DeviceNode | None = None
+    driver: str | None = None  # its version
 
     @property
     def summary(self) -> str:
@@ -45,12 +47,10 @@ class Fabric:
 
 
 def read_fabric(host: Host, driver_root: str) -> Fabric:
-    try:
-        with nvml_session(host.path(driver_root)) as nvml:
-            clique = _clique(nvml)
-    except NvmlMissingError:
-        clique = None
-    return Fabric(clique, _major(host, _CHANNELS_DEVICE), _management_node(host))
+    clique = driver = None
+    with suppress(NvmlMissingError), nvml_session(host.path(driver_root)) as nvml:
+        clique, driver = _clique(nvml), nvml.nvmlSystemGetDriverVersion()
+    return Fabric(clique, _major(host, _CHANNELS_DEVICE), _management_node(host), driver)
 
 
 def _clique(nvml: Nvml) -> str:

@@ -18,9 +18,11 @@ from dra_driver.kinds.compute_domain.settings import (
     ComputeDomainSettings,
 )
 from dra_driver.kinds.interface import Grant, Kind, Node, State
+from dra_driver.kinds.nvidia.roots import Roots
+from dra_driver.kinds.nvidia.toolkit import Toolkit, ToolkitError, ToolkitOptions
 from dra_driver.model.claims import Claim, ObjectRef
 from dra_driver.model.devices import Device, Offer
-from dra_driver.model.edits import Edits, Mount
+from dra_driver.model.edits import Edits, Mount, merged
 from dra_driver.model.errors import ClaimError, DriverError
 from dra_driver.model.names import Json
 from dra_driver.storage import files
@@ -50,6 +52,7 @@ class ComputeDomainKind(Kind):
     def __init__(self, settings: ComputeDomainSettings, node: Node) -> None:
         self._settings, self._node = settings, node
         self._fabric = Fabric()
+        self._toolkit, self._driver_files = Toolkit(), Edits()
         self._released = Signal()
         self._type = DomainType(COMPUTE_DOMAINS, node.state.holds, self._render)
         node.domains.register(self._type)
@@ -64,7 +67,12 @@ class ComputeDomainKind(Kind):
         if objection := predecessor.objection(self._node.state.plugins / self.driver):
             return Offer(note=f"not starting: {objection}")
         self._fabric = read_fabric(self._node.host, self._settings.driver_root)
-        return Offer((_CHANNEL, _DAEMON), note=self._fabric.summary, revision=self._fabric)
+        note = self._fabric.summary
+        try:
+            self._driver_files = self._find_driver_files()
+        except ToolkitError as error:
+            note += f"; the daemon will lack nvidia-imex: {error}"
+        return Offer((_CHANNEL, _DAEMON), note=note, revision=(self._fabric, self._driver_files))
 
     async def watch(self) -> None:
         if self._label and self._node.own:
@@ -108,7 +116,7 @@ class ComputeDomainKind(Kind):
             "COMPUTE_DOMAIN_NAME": domain.name,
             "COMPUTE_DOMAIN_NAMESPACE": domain.namespace,
         }
-        return Edits(self._fabric.daemon_nodes(), (mount,), env=env)
+        return merged([self._driver_files, Edits(self._fabric.daemon_nodes(), (mount,), env=env)])
 
     async def unprepare(self, claim_uid: str) -> None:
         """The directory stays until the domain is deleted: a replacement pod may have it."""
@@ -118,6 +126,15 @@ class ComputeDomainKind(Kind):
                 if self._label and not await self._label.looks_right():
                     await self._label.reconcile()
         self._released.notify()  # if that failed, `watch` keeps at it
+
+    def _find_driver_files(self) -> Edits:
+        """NVIDIA's daemon runs the host's own nvidia-imex, on all of the GPUs."""
+        if not self._fabric.clique:
+            return Edits()
+        host, root = self._node.host, self._settings.driver_root
+        roots = Roots(host, root, root, host.path(root), host.path("/sys"))
+        options = ToolkitOptions(self._settings.nvidia_cdi_hook_path)
+        return self._toolkit.spec(options, roots, self._fabric.driver).edits_for(())
 
     async def _prepare_channel(self, claim: Claim, grant: Grant) -> ObjectRef:
         config = grant.config(ComputeDomainChannelConfig)

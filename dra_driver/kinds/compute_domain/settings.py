@@ -4,12 +4,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from dra_driver.kinds.nvidia.toolkit import USUAL_HOOK_PATH
 from dra_driver.kinds.settings import ClaimOnlySettings
 from dra_driver.parsing.schema import AbsolutePath, ObjectName, Schema, Uid
 
 
 class ComputeDomainSettings(ClaimOnlySettings):
     driver_root: AbsolutePath = "/"
+    nvidia_cdi_hook_path: AbsolutePath = USUAL_HOOK_PATH
     daemon_config_dir: AbsolutePath = "/etc/nvidia-imex"
     config_template: Annotated[str, Field(min_length=1, max_length=64 * 1024)] | None = None
     daemon_namespaces: tuple[ObjectName, ...] | None = None  # None: any, as in NVIDIA's plugin

@@ -1,5 +1,6 @@
 """The files that a Domain shows to all of its claims."""
 
+import logging
 import re
 
 from dra_driver.model.claims import ObjectRef
@@ -8,6 +9,8 @@ from dra_driver.model.members import Member, is_ready, members_of
 from dra_driver.model.names import Json
 from dra_driver.storage.files import as_json
 from dra_driver.storage.projection import Contents
+
+log = logging.getLogger(__name__)
 
 MOST_BYTES = 256 * 1024
 MOST_FILES = 64
@@ -34,13 +37,25 @@ def check(domain: Json) -> None:
         )
 
 
-def shared_files(domain: Json) -> Contents:
-    check(domain)
-    spec, ref, members = domain.get("spec") or {}, ObjectRef.of(domain), members_of(domain)
+def _spec_files(domain: Json, shown: Contents) -> Contents:
+    try:
+        check(domain)
+    except ClaimError as refusal:
+        log.warning("%s; its pods keep the settings and files that they have", refusal)
+        return {name: shown[name] for name in shown if name.startswith(("settings.json", "files"))}
+    spec = domain.get("spec") or {}
     return {
         "settings.json": as_json(spec.get("settings") or {}),
         "files": None,
         **{f"files/{name}": text.encode() for name, text in (spec.get("files") or {}).items()},
+    }
+
+
+def shared_files(domain: Json, shown: Contents) -> Contents:
+    """`shown` is what the directory has now."""
+    ref, members = ObjectRef.of(domain), members_of(domain)
+    return {
+        **_spec_files(domain, shown),
         PEERS: as_json([member.as_json(ref.uid) for member in members]),
         "hosts": "".join(_hosts_line(ref, one) for one in members if one.address).encode(),
         **({"ready": b""} if is_ready(domain, members) else {}),

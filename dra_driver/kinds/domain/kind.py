@@ -21,7 +21,7 @@ from dra_driver.model.errors import ClaimError
 from dra_driver.model.members import MEMBER_LABEL, MOST_MEMBERS, mac_address, members_of
 from dra_driver.model.names import API_VERSION, Json
 from dra_driver.parsing.schema import ObjectName, Schema, Uid
-from dra_driver.storage.projection import project
+from dra_driver.storage.projection import project, projected
 
 # The kubelet takes a minute to retry a failed Prepare, so these short waits are worth it.
 _WAIT_FOR_DOMAIN = 1.5  # it may come in the same `kubectl apply` as the pod
@@ -66,14 +66,20 @@ class DomainKind(Kind):
                 "a domain request must name its Domain: add the opaque parameters "
                 f"{{apiVersion: {API_VERSION}, kind: DomainConfig, domain: NAME}}"
             )
+        is_member = grant.claim.labels.get(MEMBER_LABEL) == config.domain
+        if is_member and grant.claim.pod is None:
+            raise ClaimError(
+                f"a claim labelled {MEMBER_LABEL} must be owned by one pod, or several pods could "
+                "have its index: make it from a ResourceClaimTemplate, or remove the label"
+            )
         uid = grant.state.get("uid", config.uid)
         domain = await self._read(grant.claim.ref.namespace, config.domain, uid)
         contents.check(domain)
         state = {"name": config.domain, "uid": domain["metadata"]["uid"]}
         seat = self._seat(grant.claim, state)
         await self._node.domains.join(self._type, domain, seat.claim.uid, seat.model_dump_json())
-        if grant.claim.labels.get(MEMBER_LABEL) == config.domain:
-            state["index"] = str(await self._own_index(seat))
+        if is_member and seat.pod:
+            state["index"] = str(await self._own_index(seat, seat.pod))
         return state
 
     def restore(self, grant: Grant) -> None:
@@ -101,13 +107,11 @@ class DomainKind(Kind):
         self._node.domains.released()
 
     def _seat(self, claim: Claim, state: State) -> Seat:
-        member = claim.pod or claim.first_consumer
         return Seat(
             claim=claim.ref,
             domain=ObjectRef(claim.ref.namespace, state["name"], state["uid"]),
             node=self._node.name,
             pod=claim.pod,
-            member=member.uid if member else None,
         )
 
     async def _read(self, namespace: str, name: str, uid: str | None) -> Json:
@@ -131,12 +135,10 @@ class DomainKind(Kind):
             )
         return domain
 
-    async def _own_index(self, seat: Seat) -> int:
+    async def _own_index(self, seat: Seat, pod: ObjectRef) -> int:
         def indexes(domain: Json) -> list[int]:
-            return [one.index for one in members_of(domain) if one.pod_uid == seat.member]
+            return [one.index for one in members_of(domain) if one.pod_uid == pod.uid]
 
-        if seat.member is None:
-            raise ClaimError(f"a claim labelled {MEMBER_LABEL} must be for a pod: remove the label")
         what = (
             f'this pod\'s index in domain "{seat.domain.name}": check that `dra-driver controller` '
             f"runs, and that the domain has under {MOST_MEMBERS} members"
@@ -152,4 +154,4 @@ class DomainKind(Kind):
 
 def _render(domain: Json, directory: Path) -> None:
     # Durable, because a deleted Domain's files can't be fetched again after a power cut.
-    project(directory, contents.shared_files(domain), durable=True)
+    project(directory, contents.shared_files(domain, projected(directory)), durable=True)

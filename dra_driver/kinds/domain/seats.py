@@ -12,6 +12,7 @@ from dra_driver.domains.directories import DomainDirectories
 from dra_driver.domains.types import hold_key
 from dra_driver.kinds.domain.contents import PEERS
 from dra_driver.model.claims import ObjectRef
+from dra_driver.model.errors import DriverError
 from dra_driver.model.names import Json
 from dra_driver.storage.files import as_json
 from dra_driver.storage.projection import project, projected
@@ -25,12 +26,11 @@ class Seat(BaseModel):
     domain: ObjectRef
     node: str
     pod: ObjectRef | None = None  # the claim's owner
-    member: str | None = None  # the UID of the pod whose index this claim shows
 
     def identity(self, peers: list[Json]) -> Json:
-        identity = self.model_dump(exclude={"member"}, exclude_none=True)
+        identity = self.model_dump(exclude_none=True)
         for peer in peers:
-            if peer["podUID"] == self.member:
+            if self.pod and peer["podUID"] == self.pod.uid:
                 identity |= {"index": peer["index"], "mac": peer["mac"]}
         return identity
 
@@ -55,11 +55,21 @@ class Seats:
                 project(self.directory(seat), {**shared, "identity.json": identity})
 
     def furnish_all(self, domain_uid: str) -> None:
-        key, state = hold_key(domain_uid), self._state
-        for claim_uid in state.holds.holders(key):
-            with state.locks.holding(state.claim_lock(claim_uid)):
-                try:
-                    seat = Seat.model_validate_json(state.holds.note(key, claim_uid) or "")
-                except ValidationError:
-                    continue  # released meanwhile; or cut short, and its record will restore it
-                self.furnish(seat)
+        """Every claim is tried before the first failure is raised."""
+        failures: list[Exception] = []
+        for claim_uid in self._state.holds.holders(hold_key(domain_uid)):
+            try:
+                self._refresh(domain_uid, claim_uid)
+            except (DriverError, OSError) as failure:
+                failures.append(failure)
+        if failures:
+            raise failures[0]
+
+    def _refresh(self, domain_uid: str, claim_uid: str) -> None:
+        with self._state.locks.holding(self._state.claim_lock(claim_uid)):
+            note = self._state.holds.note(hold_key(domain_uid), claim_uid)
+            try:
+                seat = Seat.model_validate_json(note or "")
+            except ValidationError:
+                return  # released meanwhile; or cut short, and its record will restore it
+            self.furnish(seat)

@@ -4,12 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from dra_driver.kinds.nvidia_gpu.hardware import Gpu, Hardware
-from dra_driver.kinds.nvidia_gpu.links import closeness, pci_address
-from dra_driver.kinds.nvidia_gpu.mig import read_migs
-from dra_driver.kinds.nvidia_gpu.options import Options
-from dra_driver.kinds.nvidia_gpu.roots import Roots
-from dra_driver.kinds.nvml.library import (
+from dra_driver.kinds.nvidia.nvml import (
     Handle,
     Nvml,
     NvmlMissingError,
@@ -18,6 +13,11 @@ from dra_driver.kinds.nvml.library import (
     if_supported,
     nvml_session,
 )
+from dra_driver.kinds.nvidia.roots import Roots
+from dra_driver.kinds.nvidia_gpu.hardware import Gpu, Hardware
+from dra_driver.kinds.nvidia_gpu.links import closeness, pci_address
+from dra_driver.kinds.nvidia_gpu.mig import read_migs
+from dra_driver.kinds.nvidia_gpu.options import Options
 from dra_driver.kinds.pci import numa_number, pcie_root_of
 from dra_driver.model.devices import Version
 from dra_driver.model.errors import InputError

@@ -4,10 +4,10 @@ import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from dra_driver.kinds.nvidia.toolkit_spec import ToolkitSpec
 from dra_driver.kinds.nvidia_gpu.mps import MpsPlan
 from dra_driver.kinds.nvidia_gpu.nodes import CommonNodes
 from dra_driver.kinds.nvidia_gpu.options import Options
-from dra_driver.kinds.nvidia_gpu.toolkit_spec import ToolkitSpec
 from dra_driver.kinds.nvidia_gpu.units import Form, Placement
 from dra_driver.model.devices import CdiSpec, ClassicResource
 from dra_driver.model.edits import ClassicAnswer, DeviceNode, Edits, Mount, merged

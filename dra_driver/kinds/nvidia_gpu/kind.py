@@ -7,6 +7,7 @@ from pathlib import Path
 from dra_driver.concurrency.signals import ticks
 from dra_driver.concurrency.threads import may_hang, on_disk
 from dra_driver.kinds.interface import Grant, Kind, Node, State
+from dra_driver.kinds.nvidia.nvml import NvmlUnavailableError
 from dra_driver.kinds.nvidia_gpu import preference
 from dra_driver.kinds.nvidia_gpu.config import (
     CONFIG_LABEL,
@@ -20,7 +21,6 @@ from dra_driver.kinds.nvidia_gpu.labels import read_labels
 from dra_driver.kinds.nvidia_gpu.layout import rivals
 from dra_driver.kinds.nvidia_gpu.survey import HOLD, Surveyor
 from dra_driver.kinds.nvidia_gpu.units import Form, Placement
-from dra_driver.kinds.nvml.library import NvmlUnavailableError
 from dra_driver.model.devices import ClassicResource, Device, Offer, Route, device_of_slot
 from dra_driver.model.edits import ClassicAnswer, Edits
 from dra_driver.model.errors import ClaimError, InputError

@@ -3,8 +3,8 @@
 import math
 from contextlib import suppress
 
+from dra_driver.kinds.nvidia.nvml import Handle, Nvml, if_supported
 from dra_driver.kinds.nvidia_gpu.hardware import Mig
-from dra_driver.kinds.nvml.library import Handle, Nvml, if_supported
 
 # By NVML_GPU_INSTANCE_PROFILE_*.
 _SUFFIXES = {

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from dra_driver.kinds.nvidia_gpu.programs import run_program
-from dra_driver.kinds.nvidia_gpu.roots import Roots
+from dra_driver.kinds.nvidia.nvml import resolve_under
+from dra_driver.kinds.nvidia.programs import run_program
+from dra_driver.kinds.nvidia.roots import Roots
 from dra_driver.kinds.nvidia_gpu.units import Form, Placement
-from dra_driver.kinds.nvml.library import resolve_under
 from dra_driver.model.edits import Edits, Mount
 from dra_driver.model.errors import DriverError
 from dra_driver.model.host import Host

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from dra_driver.kinds.nvidia.roots import Roots
 from dra_driver.kinds.nvidia_gpu.options import Options
-from dra_driver.kinds.nvidia_gpu.roots import Roots
 from dra_driver.kinds.nvidia_gpu.units import Unit
 from dra_driver.model.edits import DeviceNode, Edits, Mount
 from dra_driver.model.errors import DriverError, InputError

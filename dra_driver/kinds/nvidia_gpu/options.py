@@ -1,12 +1,17 @@
 """The kind's options, which are NVIDIA's flags and a few more, and the variables that set them."""
 
+import os
 from collections.abc import Mapping
+from pathlib import Path
 
 from pydantic.alias_generators import to_camel
 
+from dra_driver.kinds.nvidia.roots import Roots
+from dra_driver.kinds.nvidia.toolkit import USUAL_HOOK_PATH
 from dra_driver.kinds.nvidia_gpu import values
 from dra_driver.kinds.nvidia_gpu.values import AbsolutePath, Words
 from dra_driver.model.errors import InputError
+from dra_driver.model.host import Host
 from dra_driver.parsing.schema import Schema, validate
 
 USUAL_DRIVER_MOUNT = "/driver-root"
@@ -35,7 +40,7 @@ class Options(Schema):
     imex_required: bool = False
 
     cdi_annotation_prefix: values.AnnotationPrefix = "cdi.k8s.io/"
-    nvidia_cdi_hook_path: AbsolutePath = "/usr/bin/nvidia-ctk"
+    nvidia_cdi_hook_path: AbsolutePath = USUAL_HOOK_PATH
     cdi_feature_flags: Words[str] = ()
     cdi_disable_hooks: Words[values.HookName] = ()
 
@@ -54,6 +59,17 @@ class Options(Schema):
     @property
     def lists_by_cdi(self) -> bool:
         return any(strategy.startswith("cdi-") for strategy in self.device_list_strategy)
+
+    def roots(self, host: Host) -> Roots:
+        mount, sysfs = self.driver_root_ctr_path, self.sysfs_root
+        mounted = mount != USUAL_DRIVER_MOUNT or os.path.isdir(mount)
+        return Roots(
+            host,
+            driver=self.driver_root,
+            dev=self.dev_root or self.driver_root,
+            driver_seen=Path(mount) if mounted else host.path(self.driver_root),
+            sysfs_seen=host.path(sysfs) if sysfs == "/sys" or host.exists(sysfs) else Path(sysfs),
+        )
 
     def given(self) -> dict[str, object]:
         """The options that were set, by field name."""

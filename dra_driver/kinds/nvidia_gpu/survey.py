@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dra_driver.kinds.interface import Node
+from dra_driver.kinds.nvidia.roots import Roots
+from dra_driver.kinds.nvidia.toolkit import Toolkit, ToolkitError, ToolkitOptions
+from dra_driver.kinds.nvidia.toolkit_spec import ToolkitSpec
 from dra_driver.kinds.nvidia_gpu import faults
 from dra_driver.kinds.nvidia_gpu.discovery import discover
 from dra_driver.kinds.nvidia_gpu.handout import Handout
@@ -12,10 +15,7 @@ from dra_driver.kinds.nvidia_gpu.layout import around_holders, lay_out, possible
 from dra_driver.kinds.nvidia_gpu.mps import MpsControl, MpsPlan, plan_path
 from dra_driver.kinds.nvidia_gpu.nodes import CommonNodes, UnitNodes
 from dra_driver.kinds.nvidia_gpu.options import Options
-from dra_driver.kinds.nvidia_gpu.roots import Roots
-from dra_driver.kinds.nvidia_gpu.toolkit import Toolkit, ToolkitError
-from dra_driver.kinds.nvidia_gpu.toolkit_spec import ToolkitSpec
-from dra_driver.kinds.nvidia_gpu.units import Form, Placement
+from dra_driver.kinds.nvidia_gpu.units import Form, Placement, units_of
 from dra_driver.kinds.nvidia_gpu.xids import XidListener
 from dra_driver.model.devices import Offer
 from dra_driver.model.edits import DeviceNode
@@ -38,7 +38,7 @@ class Surveyor:
 
     def survey(self, options: Options) -> tuple[Offer, Handout]:
         """Raises InputError, before it changes anything, if the config does not fit the node."""
-        roots = Roots.of(options, self._node.host)
+        roots = options.roots(self._node.host)
         self._hardware = hardware = discover(options, roots, self._hardware)
         wanted, common = lay_out(hardware, options), CommonNodes.find(options, roots)
         self._options = options
@@ -92,8 +92,13 @@ class Surveyor:
     def _libraries(self, roots: Roots) -> ToolkitSpec | str:
         if not (self._for_claims or self._options.lists_by_cdi):
             return ""  # NVIDIA's container runtime finds them
+        options, hardware = self._options, self._hardware
+        wanted = ToolkitOptions(
+            options.nvidia_cdi_hook_path, options.cdi_feature_flags, options.cdi_disable_hooks
+        )
+        units = [unit.uuid for unit in units_of(hardware)]
         try:
-            return self._toolkit.spec(self._options, roots, self._hardware)
+            return self._toolkit.spec(wanted, roots, hardware.driver, units)
         except ToolkitError as error:
             return str(error)
 

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from dra_driver.kinds.nvml.library import Handle, Nvml, nvml_session
+from dra_driver.kinds.nvidia.nvml import Handle, Nvml, nvml_session
 from dra_driver.model.errors import describe
 
 _WAIT_MS = 250

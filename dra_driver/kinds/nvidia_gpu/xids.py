@@ -15,9 +15,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from dra_driver.kinds.nvidia.nvml import find_library
 from dra_driver.kinds.nvidia_gpu import xid_reporter
 from dra_driver.kinds.nvidia_gpu.hardware import Gpu
-from dra_driver.kinds.nvml.library import find_library
 
 log = logging.getLogger(__name__)
 

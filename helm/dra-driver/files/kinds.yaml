@@ -1,5 +1,6 @@
 # What each device kind needs from the chart. A pool gets these only for the kinds that it has on.
 #   onByDefault    on without being named in the config
+#   defaults       settings that the chart gives it unless the pool does
 #   hostPaths      mounted read-only under /host, by volume name
 #   kubeletPaths   below the kubelet's root, mounted read-only at the same path, by volume name
 #   privileged     it must open a host device
@@ -32,6 +33,9 @@ domain:
 computeDomain:
   # NVIDIA's chart keeps its DeviceClasses.
   driver: compute-domain.nvidia.com
+  defaults:
+    # A daemon claim gets every GPU, so tenants must not make one. These are NVIDIA's usual namespaces.
+    daemonNamespaces: [nvidia-dra-driver-gpu, dra-driver-nvidia-gpu, gpu-operator, nvidia]
   privileged: true
   hostPaths:
     root: {path: /, type: Directory}

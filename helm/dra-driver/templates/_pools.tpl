@@ -22,6 +22,9 @@ files/kinds.yaml, and with nodeSelectorTerms that keep it off the nodes of the p
     {{- if kindIs "map" (get $named $name) -}}
       {{- $on = dig $name "enabled" true $named -}}
     {{- end -}}
+    {{- if and $on $needs.defaults -}}
+      {{- $_ := set $named $name (merge (get $named $name | default dict) $needs.defaults) -}}
+    {{- end -}}
     {{- if $on -}}
       {{- $given := dict "name" $name "needs" $needs "settings" (get $named $name) -}}
       {{- $_ := set $kinds $name (include "dra-driver.needs" $given | fromJson) -}}

@@ -10,7 +10,6 @@ import pytest
 from dra_driver.kinds.nvidia_gpu.discovery import discover
 from dra_driver.kinds.nvidia_gpu.hardware import Hardware
 from dra_driver.kinds.nvidia_gpu.options import Options
-from dra_driver.kinds.nvidia_gpu.roots import Roots
 from dra_driver.kinds.nvidia_gpu.xids import XidListener
 from dra_driver.model.host import Host
 
@@ -28,7 +27,7 @@ def test_discovery_and_health_agree_with_nvidia_smi():
     fields = "index,uuid,name,memory.total,compute_cap,driver_version"
     printed = smi(f"--query-gpu={fields}", "--format=csv,noheader,nounits")
     options = Options(deviceDiscoveryStrategy="nvml")
-    roots = Roots.of(options, Host(Path("/")))
+    roots = options.roots(Host(Path("/")))
 
     hardware = discover(options, roots, Hardware())
 

@@ -58,7 +58,7 @@ class ToolkitSpec:
 
     def edits_for(self, own: Collection[DeviceNode]) -> Edits:
         """A device is known by its nodes: a name in an old spec may stand for another by now."""
-        if not own:  # Tegra's only device
+        if not own:  # all of them: Tegra's only device, or the IMEX daemon's view
             return merged([self.common, *self.devices])
         paths = {node.path for node in own}
         for device in self.devices:

@@ -1,12 +1,10 @@
 """Where the driver's files and device nodes are: on the host, and as the agent sees them."""
 
-import os
 import posixpath
 from dataclasses import dataclass
 from pathlib import Path
 
-from dra_driver.kinds.nvidia_gpu.options import USUAL_DRIVER_MOUNT, Options
-from dra_driver.kinds.nvml.library import resolve_under
+from dra_driver.kinds.nvidia.nvml import resolve_under
 from dra_driver.model.edits import DeviceNode
 from dra_driver.model.host import Host
 
@@ -18,19 +16,6 @@ class Roots:
     dev: str
     driver_seen: Path
     sysfs_seen: Path
-
-    @classmethod
-    def of(cls, options: Options, host: Host) -> "Roots":
-        mount = options.driver_root_ctr_path
-        mounted = mount != USUAL_DRIVER_MOUNT or os.path.isdir(mount)
-        sysfs = options.sysfs_root
-        return cls(
-            host,
-            driver=options.driver_root,
-            dev=options.dev_root or options.driver_root,
-            driver_seen=Path(mount) if mounted else host.path(options.driver_root),
-            sysfs_seen=host.path(sysfs) if sysfs == "/sys" or host.exists(sysfs) else Path(sysfs),
-        )
 
     @property
     def dev_seen(self) -> Path:

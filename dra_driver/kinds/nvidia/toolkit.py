@@ -3,19 +3,19 @@
 import json
 import posixpath
 import re
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from dra_driver.kinds.nvidia_gpu.hardware import Hardware
-from dra_driver.kinds.nvidia_gpu.options import Options
-from dra_driver.kinds.nvidia_gpu.programs import run_program
-from dra_driver.kinds.nvidia_gpu.roots import Roots
-from dra_driver.kinds.nvidia_gpu.toolkit_spec import ToolkitSpec, parse_spec
-from dra_driver.kinds.nvidia_gpu.units import units_of
+from dra_driver.kinds.nvidia.programs import run_program
+from dra_driver.kinds.nvidia.roots import Roots
+from dra_driver.kinds.nvidia.toolkit_spec import ToolkitSpec, parse_spec
 from dra_driver.model.edits import Edits, Mount
 from dra_driver.model.errors import DriverError, InputError
 from dra_driver.parsing.yaml_file import read_yaml
+
+USUAL_HOOK_PATH = "/usr/bin/nvidia-ctk"
 
 _PATIENCE = 60.0
 _WRITTEN = [f"{top}/cdi/nvidia.{end}" for top in ("/run", "/etc") for end in ("yaml", "json")]
@@ -26,17 +26,26 @@ class ToolkitError(DriverError):
     pass
 
 
+@dataclass(frozen=True)
+class ToolkitOptions:
+    nvidia_cdi_hook_path: str = USUAL_HOOK_PATH
+    cdi_feature_flags: Sequence[str] = ()
+    cdi_disable_hooks: Sequence[str] = ()
+
+
 class Toolkit:
     def __init__(self) -> None:
         self._generated: ToolkitSpec | None = None
         self._generated_for: object = None
 
-    def spec(self, options: Options, roots: Roots, hardware: Hardware) -> ToolkitSpec:
-        """A spec whose files are all on the host now."""
+    def spec(
+        self, options: ToolkitOptions, roots: Roots, driver: str | None, units: Sequence[str] = ()
+    ) -> ToolkitSpec:
+        """A spec whose files are all on the host now, for this driver version and these UUIDs."""
         reasons = []
-        for source in (self._generate, _written):
+        for source in (partial(self._generate, units=units), _written):
             try:
-                return source(options, roots, hardware).changed(partial(_trimmed, options, roots))
+                return source(options, roots, driver).changed(partial(_trimmed, options, roots))
             except DriverError as reason:
                 reasons.append(str(reason))
         raise ToolkitError(
@@ -45,7 +54,9 @@ class Toolkit:
             "`nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml` there"
         )
 
-    def _generate(self, options: Options, roots: Roots, hardware: Hardware) -> ToolkitSpec:
+    def _generate(
+        self, options: ToolkitOptions, roots: Roots, driver: str | None, units: Sequence[str]
+    ) -> ToolkitSpec:
         """nvidia-ctk takes seconds, so it runs only when something that it reads has changed."""
         program = _program(options, roots)
         command = [
@@ -57,8 +68,8 @@ class Toolkit:
         ]
         last = self._generated
         inputs = (
-            (command, program.stat().st_mtime_ns, hardware.driver),
-            ([unit.uuid for unit in units_of(hardware)], roots.nodes("/dev/nvidia*")),
+            (command, program.stat().st_mtime_ns, driver),
+            (units, roots.nodes("/dev/nvidia*")),
         )
         if last and self._generated_for == (inputs, _missing(last, roots)):
             return last
@@ -76,7 +87,7 @@ class Toolkit:
         return spec
 
 
-def _program(options: Options, roots: Roots) -> Path:
+def _program(options: ToolkitOptions, roots: Roots) -> Path:
     path = posixpath.join(posixpath.dirname(options.nvidia_cdi_hook_path), "nvidia-ctk")
     # The GPU Operator puts a wrapper there, which works only in the host's own root.
     if found := roots.find(f"{path}.real") or roots.find(path):
@@ -84,7 +95,7 @@ def _program(options: Options, roots: Roots) -> Path:
     raise ToolkitError(f"there is no {path}")
 
 
-def _written(options: Options, roots: Roots, hardware: Hardware) -> ToolkitSpec:
+def _written(options: ToolkitOptions, roots: Roots, driver: str | None) -> ToolkitSpec:
     if options.cdi_feature_flags:
         raise ToolkitError("a spec written earlier can't follow cdiFeatureFlags")
     reasons = []
@@ -96,7 +107,7 @@ def _written(options: Options, roots: Roots, hardware: Hardware) -> ToolkitSpec:
         except InputError as error:
             reasons.append(f"{path}: {error}")
             continue
-        spec = _for_driver(spec, hardware.driver) if _needed(_missing(spec, roots)) else spec
+        spec = _for_driver(spec, driver) if _needed(_missing(spec, roots)) else spec
         if not (gone := _needed(_missing(spec, roots))):
             return spec
         reasons.append(f"{path} is out of date, as {gone[0]} is missing")
@@ -132,7 +143,7 @@ def _needed(paths: list[str]) -> list[str]:
     return [path for path in paths if not path.endswith(_SOCKETS)]
 
 
-def _trimmed(options: Options, roots: Roots, edits: Edits) -> Edits:
+def _trimmed(options: ToolkitOptions, roots: Roots, edits: Edits) -> Edits:
     off = set(options.cdi_disable_hooks)
     # The hook's name follows `nvidia-cdi-hook`, or `nvidia-ctk hook`.
     hooks = (hook for hook in edits.hooks if not off & {"all", *hook.args[1:3]})

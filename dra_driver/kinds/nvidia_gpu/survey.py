@@ -1,6 +1,7 @@
 """One look at the GPUs under one config, and what has to be kept between looks."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from dra_driver.kinds.interface import Node
@@ -23,6 +24,7 @@ from dra_driver.model.errors import DriverError
 from dra_driver.storage import files
 
 HOLD = "gpu."  # and a device's name: every claim that has it, but for admin access
+_KEPT_DAEMON = "the MPS control daemon keeps its old GPUs and settings until its last pod has ended"
 
 
 class Surveyor:
@@ -48,16 +50,17 @@ class Surveyor:
         problems = self._judge(hardware, placements, roots)
         own_nodes = _own_nodes(placements, roots, problems)
         toolkit = self._libraries(roots) if placements else ""
-        mps = self._keep_mps(MpsPlan.of(wanted, options.mps_root, roots), held)
+        by_name = {one.name: one for one in placements}
+        free = [one for one in wanted if by_name[one.name].claimable]
+        mps = self._keep_mps(MpsPlan.of(free, options.mps_root, roots), held)
         mps_problem = self._probe_mps(mps, roots)
         # A claim can be told at Prepare, but a pod that fails the classic Allocate fails for good.
         unfit = toolkit if isinstance(toolkit, str) and not self._for_claims else None
 
         def problem(one: Placement) -> str | None:
             shared = mps_problem if one.form is Form.MPS else None
-            return problems.get(one.unit.uuid) or shared or unfit or None
+            return problems.get(one.unit.uuid) or self._misfit(one, mps) or shared or unfit or None
 
-        by_name = {one.name: one for one in placements}
         handout = Handout(options, by_name, own_nodes, common, toolkit, mps)
         offer = Offer(
             devices=tuple(one.device(hardware, problem(one)) for one in placements),
@@ -103,17 +106,38 @@ class Surveyor:
             return str(error)
 
     def _keep_mps(self, plan: MpsPlan | None, held: set[str]) -> MpsPlan | None:
-        """Claims that run under MPS keep their daemon, whatever the config says now."""
+        """Pods that run under MPS keep their daemon, whatever the config says now."""
         path = plan_path(self._node.state)
+        with suppress(FileNotFoundError):
+            earlier = MpsPlan.model_validate_json(path.read_bytes())
+            if not (plan and earlier.same_daemon(plan)) and self._has_clients(earlier, held):
+                return earlier
         with self._node.state.locks.holding("MPS plan"):
-            if path.exists() and any(name.endswith(f"-{Form.MPS}") for name in held):
-                earlier = MpsPlan.model_validate_json(path.read_bytes())
-                plan = plan if plan and earlier.same_daemon(plan) else earlier
             if plan:
                 files.replace(path, plan.model_dump_json().encode(), durable=True)
             else:
                 files.remove(path)
         return plan
+
+    def _has_clients(self, plan: MpsPlan, held: set[str]) -> bool:
+        if any(name.endswith(f"-{Form.MPS}") for name in held):
+            return True
+        try:
+            ids = self._node.classic_ids_held(plan.resource)
+        except (DriverError, OSError):
+            return True
+        return any(one.startswith(f"{uuid}::") for one in ids for uuid in plan.memory)
+
+    def _misfit(self, one: Placement, plan: MpsPlan | None) -> str | None:
+        """A daemon that is kept serves no other GPU or name, and shuts others out of its GPUs."""
+        if plan is None or not one.claimable:
+            return None
+        served = one.unit.uuid in plan.memory
+        if one.form is Form.MPS:
+            fits = served and (self._for_claims or one.resource == plan.resource)
+        else:
+            fits = not served
+        return None if fits else _KEPT_DAEMON
 
     def _probe_mps(self, plan: MpsPlan | None, roots: Roots) -> str | None:
         control = MpsControl(plan, roots.host, roots.driver_seen) if plan else None

@@ -8,6 +8,8 @@ import grpc
 import pynvml
 import pytest
 
+from dra_driver.model.errors import ClaimError
+from dra_driver.simulator.node import wait_for
 from tests.support.nvml.bench import GPU, sharing
 from tests.support.nvml.driver import FakeDriver
 from tests.support.nvml.hardware import Gpu
@@ -91,3 +93,66 @@ def test_a_claim_keeps_its_daemon_after_mps_is_turned_off(rig):
     rig.wait_for_devices([name_of(A), name_of(Gpu(1))])
     supervisor.wait_for_log("no longer serves")
     assert driver.compute_modes == {0: pynvml.NVML_COMPUTEMODE_DEFAULT}
+
+
+def test_a_gpu_that_the_kept_daemon_still_has_is_not_offered_whole(rig):
+    other = Gpu(1)
+    FakeDriver(rig.host, [A, other])
+    rig.run(kinds=gpus_only(serve="dra", mpsRoot=ROOT, sharing=sharing("mps")))
+    start_daemon(rig)
+    rig.wait_for_devices(f"{name_of(gpu)}-mps-{n}" for gpu in (A, other) for n in (0, 1))
+    claim = rig.claim({"gpu": f"{name_of(A)}-mps-0"})
+    rig.prepare(claim)
+
+    rig.reload(kinds=gpus_only(serve="dra"))
+
+    rig.agent.wait_for_log("claims from before sharing was changed")
+    with pytest.raises(ClaimError, match="the MPS control daemon keeps its old GPUs"):
+        rig.prepare(rig.claim({"gpu": name_of(other)}))
+    rig.unprepare(claim)
+    rig.wait_for_devices([name_of(A), name_of(other)])
+
+
+def test_the_daemon_leaves_a_gpu_to_the_claim_that_has_it_whole(rig):
+    other = Gpu(1)
+    driver = FakeDriver(rig.host, [A, other])
+    rig.run(kinds=gpus_only(serve="dra"))
+    rig.wait_for_devices([name_of(A), name_of(other)])
+    claim = rig.claim({"gpu": name_of(other)})
+    rig.prepare(claim)
+
+    rig.reload(kinds=gpus_only(serve="dra", mpsRoot=ROOT, sharing=sharing("mps")))
+    start_daemon(rig)
+
+    rig.wait_for_devices(f"{name_of(A)}-mps-{n}" for n in (0, 1))
+    assert driver.compute_modes == {0: pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS}
+    rig.unprepare(claim)
+    rig.wait_for_devices(f"{name_of(gpu)}-mps-{n}" for gpu in (A, other) for n in (0, 1))
+
+
+@pytest.mark.parametrize("still_mps", [False, True])
+def test_a_classic_pod_keeps_its_daemon_through_a_reload(rig, still_mps):
+    other = Gpu(1)
+    FakeDriver(rig.host, [A, other])
+    rig.run(kinds=mps(2))
+    supervisor = start_daemon(rig)
+    healthy(rig, ids(2), SHARED)
+    rig.kubelet.admit("old", SHARED, ids(1))
+    if still_mps:
+        options = {"mpsRoot": ROOT, "sharing": sharing("mps", renameByDefault=True)}
+        resource, meanwhile, after = (
+            SHARED,
+            ids(2),
+            [*ids(2), *(f"{other.uuid}::{n}" for n in "01")],
+        )
+    else:
+        options, resource, meanwhile, after = {}, GPU, [other.uuid], [A.uuid, other.uuid]
+
+    rig.reload(kinds=gpus_only(**options))
+
+    wait_for("the new list", lambda: len(rig.classic(resource).devices) == len(after))
+    assert rig.classic(resource).healthy == meanwhile
+    assert "no longer serves" not in supervisor.log
+    rig.kubelet.end("old")
+    healthy(rig, after, resource)
+    supervisor.wait_for_log("no longer serves")

@@ -3,9 +3,10 @@ BIN := .venv/bin
 K8S ?= 1.34.3
 WIRE ?= dra_driver/kubelet/wire
 DPU_WIRE ?= dra_driver/kinds/dpu/wire
+OPTIONAL_FEATURES = DRAConsumableCapacity=true,DRADeviceTaints=true,DRAExtendedResource=true,ResourceHealthStatus=true
 WITH_LAB = K8S=$(K8S) lab/lab install && PATH="$$(K8S=$(K8S) lab/lab path):$$PATH"
 
-.PHONY: demo test lint install-test contract-test chart-test cluster-test protos
+.PHONY: demo test lint crash-test install-test contract-test chart-test cluster-test gates-test protos
 
 demo: .venv/run ## The whole job on this machine: no cluster, no root
 	@$(BIN)/dra-driver demo
@@ -17,10 +18,13 @@ lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 contract-test: .venv/dev ## Against a real etcd and kube-apiserver on loopback
 	$(WITH_LAB) $(BIN)/pytest -q --timeout 300 tests/contract
+
+crash-test: .venv/dev ## The agent, killed at each file operation in turn
+	$(BIN)/pytest -q -n 3 --timeout 400 tests/crash
 
 install-test: .venv/dev ## The built wheel and the git URL, installed outside the checkout
 	$(BIN)/pytest -q tests/install
@@ -30,6 +34,9 @@ chart-test: .venv/dev
 
 cluster-test: .venv/dev ## On a real cluster: see docs/lab.md
 	K8S=$(K8S) $(BIN)/pytest -q tests/cluster
+
+gates-test: .venv/dev ## On the lab, with DRA's optional features on
+	GATES=$(OPTIONAL_FEATURES) $(BIN)/pytest -q -m gates tests/cluster
 
 protos: .venv/dev
 	$(BIN)/python -m grpc_tools.protoc -Iprotos --python_out=$(WIRE) --pyi_out=$(WIRE) protos/*.proto

@@ -176,11 +176,9 @@ def test_classic_pods_get_real_devices_by_our_names_and_by_kubevirts(namespace: 
     assert namespace.output("fuse") == "opened /dev/fuse as user 65534"
 
 
+@pytest.mark.gates
 @pytest.mark.usefixtures("dra", "real_devices", "equipped")
 def test_a_classic_name_reaches_a_kind_that_is_served_through_dra(namespace: Namespace) -> None:
-    mapping = namespace.get("deviceclass", "mapped.example.com.dra.hypervisor")["spec"]
-    if "extendedResourceName" not in mapping:
-        pytest.skip("needs Kubernetes 1.36, or GATES=DRAExtendedResource=true")
     script = "import os; print(os.environ['DRA_DEVICE_MAPPED'])"
     pod = varied(shipped("examples/fuse-pod.yaml"), "old", script)
 

@@ -131,7 +131,7 @@ def test_check_config_passes_a_good_file_and_lists_every_fault_of_a_bad_one(tmp_
     good.write_text(CLEAN)
     bad.write_text("rescanInterval: soon\nkinds: {hypervisor: {slots: 0, serve: all}, gpu: {}}")
 
-    assert check_config(good).returncode == 0
+    assert check_config(good).returncode == check_config("--config", good).returncode == 0
     refused = check_config(bad)
     assert (refused.returncode, len(refused.stderr.splitlines())) == (2, 4)
     as_json = check_config(bad, "-o", "json")

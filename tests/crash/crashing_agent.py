@@ -1,0 +1,58 @@
+"""The real command, killed just before a chosen file operation and then started again.
+
+Write N to the file that CRASH_FILE names, and the agent dies before its Nth change to the disk from
+then on. It removes that file as it dies. Each life is a fork, which spares the imports.
+"""
+
+import ctypes
+import importlib
+import itertools
+import os
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from dra_driver.cli import main
+from dra_driver.kinds.registry import KINDS, load_kind
+
+CHANGES = {f"os.{call}" for call in ("rename", "link", "symlink", "mkdir", "remove", "rmdir")}
+PR_SET_PDEATHSIG = 1
+
+
+def changes_the_disk(event, arguments):
+    if event == "open":  # twice for each file: before it is made, and before it is written
+        path, mode, flags = arguments
+        return bool(flags & os.O_EXCL) or (isinstance(path, int) and "w" in (mode or ""))
+    if event == "os.mkdir":
+        return not os.path.exists(arguments[0])
+    return event in CHANGES
+
+
+def live(trigger):
+    counters = {}
+
+    def watch(event, arguments):
+        if changes_the_disk(event, arguments) and arguments[0] != str(trigger):
+            with suppress(FileNotFoundError):
+                order = trigger.read_text(), trigger.stat().st_mtime_ns
+                if next(counters.setdefault(order, itertools.count(1))) == int(order[0]):
+                    trigger.unlink()
+                    os.kill(os.getpid(), signal.SIGKILL)
+
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    sys.dont_write_bytecode = True
+    sys.addaudithook(watch)
+    main()
+
+
+if __name__ == "__main__":
+    KINDS["scripted"] = "tests.support.scripted_kind:ScriptedKind"
+    for module in ("dra_driver.agent.process", "kubernetes"):
+        importlib.import_module(module)
+    for key in ("hypervisor", "domain", "scripted"):
+        load_kind(key)
+    while child := os.fork():
+        if os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) != -signal.SIGKILL:
+            sys.exit("the agent ended by itself")
+    live(Path(os.environ["CRASH_FILE"]))

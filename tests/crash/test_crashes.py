@@ -1,0 +1,119 @@
+"""The agent is killed at each file operation of its work in turn. Nothing is lost or leaked."""
+
+import itertools
+import json
+from contextlib import contextmanager, suppress
+
+import grpc
+import pytest
+
+from dra_driver.cluster.resources import CLAIMS, DOMAINS
+from dra_driver.model.errors import ClaimError
+from dra_driver.simulator.node import wait_for
+from tests.support.rig import parameters, uid
+
+
+class Round:
+    """A Domain and a claim for it and an exclusive card, beside a claim that must not suffer."""
+
+    def __init__(self, rig, number):
+        self.rig, self.name = rig, f"lab-{number}"
+        self.domain = rig.domain(self.name, settings={"v": "1"}, files={"v": "1"})
+        config = parameters("DomainConfig", domain=self.name)
+        self.claim = rig.claim({"card": "card-0", "seat": "domain-0"}, config)
+
+    def versions(self):
+        directory = self.rig.state / "claims" / uid(self.claim) / self.name / "..data"
+        with suppress(FileNotFoundError):
+            shown = directory.resolve()
+            settings = json.loads((shown / "settings.json").read_text())
+            return {settings["v"], (shown / "files/v").read_text()}
+
+    def check_prepared(self, version):
+        container = self.rig.run_claim(self.claim)
+        assert container.env["CARD_0"] == "1"
+        assert (container.mounted(f"/run/domains/{self.name}") / "identity.json").read_text()
+        assert self.versions() == {version}
+        rival = self.rig.claim({"card": "card-0"})
+        with pytest.raises(ClaimError, match="is held by"):
+            self.rig.prepare(rival)
+
+    def delete(self):
+        self.rig.api.delete(CLAIMS, self.claim)
+        self.rig.api.delete(DOMAINS, self.domain)
+
+    def is_gone(self):
+        return not (self.rig.traces(self.claim) or self.rig.traces(self.domain))
+
+    def finish(self):
+        self.rig.unprepare(self.claim)
+        assert self.rig.traces(self.claim) == []
+        self.delete()
+        wait_for("nothing to be left", self.is_gone)
+
+
+def prepare(one, arm):
+    with arm():
+        one.rig.prepare(one.claim)
+    one.check_prepared("1")
+    one.finish()
+
+
+def unprepare(one, arm):
+    one.rig.prepare(one.claim)
+    with arm():
+        one.rig.unprepare(one.claim)
+    one.finish()
+
+
+def update(one, arm):
+    one.rig.prepare(one.claim)
+    with arm(until=lambda: one.versions() == {"2"}):
+        one.rig.api.patch(
+            DOMAINS, one.domain, {"spec": {"settings": {"v": "2"}, "files": {"v": "2"}}}
+        )
+    assert one.versions() != {"1", "2"}
+    wait_for("the edit", lambda: one.versions() == {"2"})
+    one.check_prepared("2")
+    one.finish()
+
+
+def cleanup(one, arm):
+    one.rig.prepare(one.claim)
+    with arm(until=one.is_gone):
+        one.delete()
+    wait_for("nothing to be left", one.is_gone)
+
+
+@pytest.mark.parametrize("work", [prepare, unprepare, update, cleanup])
+def test_a_crash_at_any_file_operation_loses_and_leaks_nothing(rig, server, cards, work):
+    trigger = rig.root / "crash"
+    rig.program[-1] = "tests.crash.crashing_agent"
+    kinds = {"scripted": {"serve": "dra"}, "hypervisor": {"serve": "dra"}}
+    rig.run(environ={"CRASH_FILE": str(trigger)}, kinds=kinds, rescanInterval="1s")
+    bystander = rig.prepare(rig.claim({"card": "card-1", "vm": "kvm-0"}))
+    crashes = []
+
+    @contextmanager
+    def arm(until=lambda: True):
+        before = rig.plugin()
+        (draft := rig.root / "draft").write_text(str(operation))
+        draft.rename(trigger)
+        with suppress(grpc.RpcError):
+            yield
+        wait_for("the work or the crash", lambda: not trigger.exists() or until())
+        try:
+            trigger.unlink()
+        except FileNotFoundError:
+            crashes.append(operation)
+            wait_for("the next life", lambda: rig.plugin() is not before)
+        assert rig.container(bystander).env["CARD_1"] == "1"  # which also parses every spec
+
+    for operation in itertools.count(1):
+        work(Round(rig, operation), arm)
+        if operation not in crashes:
+            break
+
+    print(f"{work.__name__}: killed at each of {len(crashes)} file operations")
+    assert len(crashes) >= 10
+    assert "unreadable" not in rig.agent.log

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from dra_driver.domains.types import DomainType
 from dra_driver.model.claims import ObjectRef
-from dra_driver.model.names import is_dns_label, is_object_name, is_uid
+from dra_driver.model.names import Json, is_dns_label, is_object_name, is_uid
 from dra_driver.storage import files
 from dra_driver.storage.state import DriverState
 
@@ -60,12 +61,13 @@ class DomainDirectories:
         sound = ref.uid == uid and is_dns_label(ref.namespace) and is_object_name(ref.name)
         return origin if sound else None
 
-    def write(self, origin: Origin, render: Callable[[Path], None], *, force: bool) -> bool:
+    def write(self, domain_type: DomainType, domain: Json, *, force: bool = False) -> bool:
         """Render the directory, unless it shows a later version.
 
         A Prepare, the watch and a second agent may each bring their own view of the object.
         """
-        uid = origin.ref.uid
+        ref, version = ObjectRef.of(domain), domain["metadata"]["resourceVersion"]
+        uid, origin = ref.uid, Origin(resource=str(domain_type.resource), ref=ref, version=version)
         with self.locked(uid):
             stored = self.origin(uid)
             if stored and origin.is_older_than(stored) and not force:
@@ -73,7 +75,7 @@ class DomainDirectories:
             files.replace(self._origin_path(uid), origin.model_dump_json().encode(), durable=True)
             if self.path(uid).is_symlink():
                 self.path(uid).unlink()
-            render(self.path(uid))
+            domain_type.render(domain, self.path(uid))
             return True
 
     def remove(self, uid: str, unless: Callable[[], object]) -> bool:

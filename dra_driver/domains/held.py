@@ -1,4 +1,4 @@
-"""Follows each domain that has a directory here, and removes the directory on proof.
+"""The domains that have a directory here: which are watched, and when a directory may go.
 
 There is one watch for each domain, selected by name, so the traffic grows with what this node
 holds and not with the cluster.
@@ -8,18 +8,16 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 
 from dra_driver.cluster.api import Api
 from dra_driver.cluster.doubt import leaving_on_doubt
-from dra_driver.cluster.informer import Informer
 from dra_driver.concurrency.retries import keep_trying
-from dra_driver.concurrency.signals import Signal, ticks, until
-from dra_driver.concurrency.tasks import running
+from dra_driver.concurrency.signals import Signal, ticks
 from dra_driver.concurrency.threads import on_disk
-from dra_driver.domains.directories import DomainDirectories, Origin
+from dra_driver.domains.directories import DomainDirectories
 from dra_driver.domains.types import DomainType, hold_key
+from dra_driver.domains.watch import DomainWatch, read_live
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import ClaimError
 from dra_driver.model.names import Json
@@ -27,26 +25,6 @@ from dra_driver.model.names import Json
 log = logging.getLogger(__name__)
 
 _IDLE_WATCH = 600.0  # a domain that no claim has used for this long is polled, not watched
-
-
-@dataclass
-class _Watch:
-    resource: str
-    ref: ObjectRef
-    informer: Informer[Json]
-    nudge: Signal = field(default_factory=Signal)
-    last_used: float = field(default_factory=time.monotonic)
-    gone: bool = False
-    task: asyncio.Task[None] | None = None
-
-    @property
-    def current(self) -> Json | None:
-        return self.informer.objects.get(self.ref.uid)
-
-
-def _trimmed(domain: Json) -> Json:
-    bulky = ("managedFields", "annotations")
-    return domain | {"metadata": {k: v for k, v in domain["metadata"].items() if k not in bulky}}
 
 
 class HeldDomains:
@@ -59,7 +37,8 @@ class HeldDomains:
         self._loop = asyncio.get_running_loop()
         self._types: dict[str, DomainType] = {}
         self._new_types = Signal()
-        self._watches: dict[str, _Watch] = {}
+        self._watches: dict[str, DomainWatch] = {}
+        self._tasks: dict[str, asyncio.Task[None]] = {}
 
     @property
     def _api(self) -> Api:
@@ -79,7 +58,7 @@ class HeldDomains:
                         self._watch(origin.resource, origin.ref)
         finally:
             tasks = [self._drop(uid) for uid in list(self._watches)]
-            await asyncio.gather(*filter(None, tasks), return_exceptions=True)
+            await asyncio.gather(*tasks, return_exceptions=True)
 
     # For kinds
 
@@ -102,7 +81,7 @@ class HeldDomains:
 
         def hold_and_render() -> None:
             self.hold(domain_type, ref, claim_uid, note)
-            self._render(domain_type, domain)
+            self.directories.write(domain_type, domain)
 
         await on_disk(hold_and_render)
 
@@ -110,7 +89,7 @@ class HeldDomains:
         """A live read by UID, in one namespace or in any. It lists only if the name is unknown."""
         origin = await on_disk(self.directories.origin, uid)
         if origin and namespace in ("", origin.ref.namespace):
-            return await self._read(domain_type, origin.ref)
+            return await read_live(self._api, domain_type, origin.ref)
         listed = self._api.items(domain_type.resource, namespace)
         return next(iter([one async for one in listed if one["metadata"]["uid"] == uid]), None)
 
@@ -118,15 +97,7 @@ class HeldDomains:
         self, domain_type: DomainType, ref: ObjectRef, condition: Callable[[Json], object]
     ) -> Json:
         """The domain, once it meets the condition and its directory shows that."""
-        watch = self._watch(str(domain_type.resource), ref)
-        await until(
-            lambda: watch.informer.synced and (watch.current is None or condition(watch.current)),
-            watch.informer.changes,
-        )
-        if (domain := watch.current) is None:
-            raise ClaimError(f'domain "{ref.name}" in namespace "{ref.namespace}" was deleted')
-        await on_disk(self._render, domain_type, domain)
-        return domain
+        return await self._watch(str(domain_type.resource), ref).wait(condition)
 
     def released(self) -> None:
         """A claim has let go. It may have been the last on a deleted domain."""
@@ -153,7 +124,7 @@ class HeldDomains:
         if domain_type.holders(ref.uid):
             self._watch(resource, ref)
         elif watch is None:
-            if not await self._read(domain_type, ref):
+            if not await read_live(self._api, domain_type, ref):
                 self._watch(resource, ref)
         elif not watch.gone and time.monotonic() - watch.last_used > _IDLE_WATCH:
             self._drop(ref.uid)
@@ -175,66 +146,35 @@ class HeldDomains:
                 if await on_disk(self.directories.remove, uid, partial(in_use, uid)):
                     log.info("removed the directory of domain %s, which no longer exists", uid)
 
-    async def _read(self, domain_type: DomainType, ref: ObjectRef) -> Json | None:
-        live = await self._api.get(domain_type.resource, ref.namespace, ref.name)
-        return live if live and live["metadata"]["uid"] == ref.uid else None
-
     def _in_use(self, uid: str) -> bool:
         return any(domain_type.holders(uid) for domain_type in [*self._types.values()])
 
-    async def _remove_if_proven(self, domain_type: DomainType, ref: ObjectRef) -> bool:
-        in_use = partial(self._in_use, ref.uid)
-        if not self._leads() or in_use() or await self._read(domain_type, ref):
-            return False
-        return await on_disk(self.directories.remove, ref.uid, in_use)
-
     # Watches
 
-    def _watch(self, resource: str, ref: ObjectRef) -> _Watch:
+    def _watch(self, resource: str, ref: ObjectRef) -> DomainWatch:
         if (watch := self._watches.get(ref.uid)) is None:
-            informer = Informer(
-                self._api,
-                self._types[resource].resource,
-                _trimmed,
-                namespace=ref.namespace,
-                fields=f"metadata.name={ref.name}",
-            )
-            watch = self._watches[ref.uid] = _Watch(resource, ref, informer)
-            follow = partial(self._follow, watch)
-            watch.task = asyncio.create_task(keep_trying(f"follow domain {ref}", follow))
+            watch = DomainWatch(self._api, self.directories, ref, lambda: self._types[resource])
+            self._watches[ref.uid] = watch
+            follow = keep_trying(f"follow domain {ref}", partial(self._follow, watch))
+            self._tasks[ref.uid] = asyncio.create_task(follow)
         watch.last_used = time.monotonic()
         return watch
 
-    def _drop(self, uid: str) -> asyncio.Task[None] | None:
-        task = self._watches.pop(uid).task
-        if task:
-            task.cancel()
+    def _drop(self, uid: str) -> asyncio.Task[None]:
+        del self._watches[uid]
+        task = self._tasks.pop(uid)
+        task.cancel()
         return task
 
-    async def _follow(self, watch: _Watch) -> None:
-        async with running(f"watch domain {watch.ref}", watch.informer.run):
-            async for _ in ticks(watch.informer.changes, watch.nudge):
-                domain_type = self._types[watch.resource]
-                if watch.current:
-                    await self._update(domain_type, watch.current)
-                elif watch.informer.synced:
-                    if not watch.gone:
-                        watch.gone = True
-                        self.deletions.notify()
-                    if await self._remove_if_proven(domain_type, watch.ref):
-                        log.info("removed the directory of deleted domain %s", watch.ref)
-                        del self._watches[watch.ref.uid]
-                        return
+    async def _follow(self, watch: DomainWatch) -> None:
+        uid = watch.ref.uid
+        in_use = partial(self._in_use, uid)
 
-    async def _update(self, domain_type: DomainType, domain: Json) -> None:
-        ref = ObjectRef.of(domain)
-        # The watch may be behind a Prepare. Or etcd was restored, and versions have gone back.
-        behind = not await on_disk(self._render, domain_type, domain)
-        if behind and (live := await self._read(domain_type, ref)):
-            await on_disk(self._render, domain_type, live, force=True)
-        await on_disk(domain_type.updated, ref.uid)
+        async def remove_if_proven() -> bool:
+            if not self._leads() or in_use() or await watch.read():
+                return False
+            return await on_disk(self.directories.remove, uid, in_use)
 
-    def _render(self, domain_type: DomainType, domain: Json, *, force: bool = False) -> bool:
-        ref, version = ObjectRef.of(domain), domain["metadata"]["resourceVersion"]
-        origin = Origin(resource=str(domain_type.resource), ref=ref, version=version)
-        return self.directories.write(origin, partial(domain_type.render, domain), force=force)
+        await watch.follow(self.deletions.notify, remove_if_proven)
+        log.info("removed the directory of deleted domain %s", watch.ref)
+        del self._watches[uid], self._tasks[uid]

@@ -11,6 +11,8 @@ from typing import Any
 import pytest
 import yaml
 
+from tests.support.needs import lacks
+
 REPOSITORY = Path(__file__).resolve().parents[2]
 CHART = REPOSITORY / "helm" / "dra-driver"
 
@@ -24,10 +26,7 @@ class RefusedError(Exception):
 @pytest.fixture(autouse=True)
 def helm_on_path() -> None:
     if not shutil.which("helm"):
-        reason = "helm is not on PATH: `lab/lab install` fetches it, and `lab/lab path` says where"
-        if os.environ.get("CI") == "true":
-            pytest.fail(reason, pytrace=False)
-        pytest.skip(reason)
+        lacks("helm is not on PATH: `lab/lab install` fetches it, and `lab/lab path` says where")
 
 
 def render(values: Object | None = None, *flags: str, kubernetes: str = "1.34.0") -> list[Object]:

@@ -4,6 +4,7 @@ It is the lab, unless DRA_TEST_KUBECONFIG and DRA_TEST_IMAGE name another. A tes
 by the fixtures that it takes, and is skipped with the reason where that is missing.
 """
 
+import json
 import os
 import shutil
 import signal
@@ -13,6 +14,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
+
+from tests.support.needs import lacks
 
 from .harness.cluster import Cluster, Object
 from .harness.commands import CommandError
@@ -45,10 +48,7 @@ def lab_if_used() -> Iterator[Lab | None]:
     if any(named):
         pytest.fail("set both DRA_TEST_KUBECONFIG and DRA_TEST_IMAGE, or neither", pytrace=False)
     if os.geteuid() != 0 or not (shutil.which("micromamba") and shutil.which("apt-get")):
-        reason = "the lab needs root, Debian and micromamba: see docs/lab.md for other clusters"
-        if os.environ.get("CI") == "true":
-            pytest.fail(reason, pytrace=False)
-        pytest.skip(reason)
+        lacks("the lab needs root, Debian and micromamba: see docs/lab.md for other clusters")
     with tempfile.TemporaryDirectory(prefix="dra-lab-") as directory:
         lab = Lab(Path(directory))
         # The lab's processes are detached, and SIGTERM would end pytest without any teardown.
@@ -124,7 +124,9 @@ def special_node(lab: Lab) -> Node:
 @pytest.fixture(scope="session")
 def dra(cluster: Cluster) -> None:
     if not cluster.has_dra:
-        pytest.skip("needs resource.k8s.io/v1, which this cluster does not serve")
+        minor = json.loads(cluster.kubectl("get", "--raw=/version"))["gitVersion"].split(".")[1]
+        give_up = pytest.skip if int(minor) < 34 else lacks
+        give_up("needs resource.k8s.io/v1, which this cluster does not serve")
 
 
 @pytest.fixture(scope="session")
@@ -135,7 +137,7 @@ def kvm(release: Release) -> None:
         name for name in nodes if "kvm" in release.in_agent(name, "ls", "/host/dev").split()
     ]
     if not with_kvm:
-        pytest.skip("needs a node with /dev/kvm")
+        lacks("needs a node with /dev/kvm")
     for attempt in eventually():
         with attempt:
             assert all(release.cluster.allocatable(name) for name in with_kvm)

@@ -13,6 +13,7 @@ import pytest
 from dra_driver.simulator.dpu_vendor import VendorPlugin
 from dra_driver.simulator.hardware import add_pci_function, set_nitro_pool
 from dra_driver.simulator.host import SimulatedHost
+from tests.support.needs import lacks
 
 from .conftest import LAB_POOLS
 from .harness.cluster import DRIVER, Cluster, Object
@@ -100,7 +101,7 @@ def equipped(release: Release, special_node: Node) -> Iterator[Equipped]:
 @pytest.fixture(scope="module")
 def real_devices(special_node: Node, kvm: None) -> None:
     if special_node.sh("[ -c /dev/net/tun ] && [ -c /dev/fuse ] || echo no"):
-        pytest.skip("needs a machine with /dev/net/tun and /dev/fuse")
+        lacks("needs a machine with /dev/net/tun and /dev/fuse")
 
 
 def varied(pod: list[Object], name: str, script: str | None = None) -> Object:

@@ -1,11 +1,9 @@
 """A real etcd and kube-apiserver on loopback, with their own credentials and directories."""
 
-import os
 import secrets
 import shutil
 import subprocess
 
-import pytest
 import yaml
 
 from dra_driver.cluster.resources import DOMAINS, Resource
@@ -13,6 +11,7 @@ from dra_driver.cluster.transport import ApiError
 from dra_driver.simulator.api_client import ApiClient
 from dra_driver.simulator.node import wait_for
 from tests.support.fixtures import REPOSITORY
+from tests.support.needs import lacks
 from tests.support.rig import free_port
 
 CRDS = Resource("apiextensions.k8s.io", "customresourcedefinitions", "v1")
@@ -48,8 +47,7 @@ class RealServer:
     def __init__(self, directory, *flags):
         missing = [name for name in ("etcd", "kube-apiserver", "openssl") if not shutil.which(name)]
         if missing:
-            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-            give_up(f"{', '.join(missing)} not on PATH: run `make contract-test`")
+            lacks(f"{', '.join(missing)} not on PATH: run `make contract-test`")
         self._directory, self._flags = directory, flags
         self._etcd_url, self._port = f"http://127.0.0.1:{free_port()}", free_port()
         self.client = ApiClient(

@@ -2,9 +2,11 @@
 
 Write N to the file that CRASH_FILE names, and the agent dies before its Nth change to the disk from
 then on. It removes that file as it dies. Each life is a fork, which spares the imports.
+Write an errno's name instead, and every change fails with that error until the file is removed.
 """
 
 import ctypes
+import errno
 import importlib
 import itertools
 import os
@@ -36,6 +38,8 @@ def live(trigger):
         if changes_the_disk(event, arguments) and arguments[0] != str(trigger):
             with suppress(FileNotFoundError):
                 order = trigger.read_text(), trigger.stat().st_mtime_ns
+                if code := getattr(errno, order[0], None):
+                    raise OSError(code, os.strerror(code))
                 if next(counters.setdefault(order, itertools.count(1))) == int(order[0]):
                     trigger.unlink()
                     os.kill(os.getpid(), signal.SIGKILL)

@@ -8,7 +8,8 @@ import tempfile
 from pathlib import Path
 
 import pynvml
-import pytest
+
+from tests.support.needs import lacks
 
 NO_INSTANCE = 0xFFFFFFFF
 
@@ -18,8 +19,7 @@ def compiled():
     """The library's bytes. Without a C compiler the test is skipped, or in CI fails."""
     compiler = shutil.which(os.environ.get("CC", "cc"))
     if not compiler:
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop("no C compiler to build the stand-in libnvidia-ml.so.1: install gcc or clang")
+        lacks("no C compiler to build the stand-in libnvidia-ml.so.1: install gcc or clang")
     with tempfile.TemporaryDirectory() as directory:
         built = Path(directory, "library.so")
         flags = ["-shared", "-fPIC", "-Wall", "-Wextra", "-Wl,-soname,libnvidia-ml.so.1"]

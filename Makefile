@@ -35,8 +35,10 @@ chart-test: .venv/dev
 cluster-test: .venv/dev ## On a real cluster: see docs/lab.md
 	K8S=$(K8S) $(BIN)/pytest -q tests/cluster
 
+# With taints on, the scheduler of 1.34 waits until it can list DeviceTaintRules, which are v1alpha3.
 gates-test: .venv/dev ## On the lab, with DRA's optional features on
-	GATES=$(OPTIONAL_FEATURES) $(BIN)/pytest -q -m gates tests/cluster
+	GATES=$(OPTIONAL_FEATURES) RUNTIME_CONFIG=resource.k8s.io/v1alpha3=true \
+		$(BIN)/pytest -q -m gates tests/cluster
 
 protos: .venv/dev
 	$(BIN)/python -m grpc_tools.protoc -Iprotos --python_out=$(WIRE) --pyi_out=$(WIRE) protos/*.proto

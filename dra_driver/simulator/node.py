@@ -143,7 +143,12 @@ class SimulatedNode:
         for process in self.processes:
             process.stop(signal.SIGKILL)
         self.kubelet.stop()
-        shutil.rmtree(self.root)
+        wait_for(f"{self.root} to go", self._remove)
+
+    def _remove(self) -> bool:
+        """A killed agent's children may write for a moment longer."""
+        shutil.rmtree(self.root, ignore_errors=True)
+        return not self.root.exists()
 
 
 def _short_temporary_directory() -> str:

@@ -44,7 +44,12 @@ def test_pods_share_one_device_until_its_slots_are_used_up(
 def test_ill_health_reaches_a_pods_status_and_a_taint_keeps_new_pods_away(
     cluster: Cluster, namespace: Namespace, node: Node
 ) -> None:
-    namespace.create(*shipped("templates/hypervisor.yaml"), holder("first", node))
+    # The kubelet of 1.34 reports health only for a claim that has the name its pod knows it by.
+    (template,), first = shipped("templates/hypervisor.yaml"), holder("first", node)
+    name = first["spec"]["resourceClaims"][0]["name"]
+    first["spec"]["resourceClaims"] = [{"name": name, "resourceClaimName": name}]
+    claim = template | {"kind": "ResourceClaim", "metadata": {"name": name}, **template["spec"]}
+    namespace.create(template, claim, first)
     namespace.running("first")
 
     with node.without_device("/dev/kvm"):

@@ -106,7 +106,7 @@ def test_a_gpu_that_the_kept_daemon_still_has_is_not_offered_whole(rig):
 
     rig.reload(kinds=gpus_only(serve="dra"))
 
-    rig.agent.wait_for_log("claims from before sharing was changed")
+    wait_for("the new config", lambda: "claims from before sharing" in rig.http("/readyz")[1])
     with pytest.raises(ClaimError, match="the MPS control daemon keeps its old GPUs"):
         rig.prepare(rig.claim({"gpu": name_of(other)}))
     rig.unprepare(claim)

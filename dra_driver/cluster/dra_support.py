@@ -15,7 +15,6 @@ class DraSupport:
     def __init__(self, api: Api) -> None:
         # If the API server can't say, DRA is likely: Unprepare must work while the server is down.
         self.likely = False
-        self.version: str | None = None
         self.absent = False
         self.changes = Signal()
         self._api = api
@@ -36,10 +35,12 @@ class DraSupport:
 
     async def _ask(self) -> None:
         try:
-            version = await self._api.dra_version()
+            await self._api.dra_version()
         except NoDraError as absence:
             if not self.absent:
                 log.info("%s: serving classic resources only", absence)
-            version = None
-        self.version, self.absent, self.likely = version, version is None, version is not None
+            self.absent = True
+        else:
+            self.absent = False
+        self.likely = not self.absent
         self.changes.notify()

@@ -15,9 +15,6 @@ class Tasks:
     def __init__(self) -> None:
         self._tasks: dict[str, asyncio.Task[object]] = {}
 
-    def __contains__(self, what: str) -> bool:
-        return what in self._tasks
-
     def start(self, what: str, loop: Loop) -> None:
         """Start it unless it runs. `what` completes the log line "can't ..."."""
         if what not in self._tasks:

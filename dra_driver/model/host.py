@@ -1,6 +1,7 @@
 """The host's files, wherever the agent sees them."""
 
 import os
+import re
 import stat
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,3 +35,9 @@ class Host:
         if not stat.S_ISCHR(found.st_mode):
             return None
         return os.major(found.st_rdev), os.minor(found.st_rdev)
+
+    def character_major(self, driver: str) -> int | None:
+        """The major number that the kernel gave this character driver, if it is loaded."""
+        listed = (self.read("/proc/devices") or "").partition("Block devices:")[0]
+        match = re.search(rf"^ *([0-9]{{1,4}}) +{re.escape(driver)}\s*$", listed, re.M)
+        return int(match[1]) if match else None

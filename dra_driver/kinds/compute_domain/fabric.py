@@ -50,7 +50,7 @@ def read_fabric(host: Host, driver_root: str) -> Fabric:
     clique = driver = None
     with suppress(NvmlMissingError), nvml_session(host.path(driver_root)) as nvml:
         clique, driver = _clique(nvml), nvml.nvmlSystemGetDriverVersion()
-    return Fabric(clique, _major(host, _CHANNELS_DEVICE), _management_node(host), driver)
+    return Fabric(clique, host.character_major(_CHANNELS_DEVICE), _management_node(host), driver)
 
 
 def _clique(nvml: Nvml) -> str:
@@ -85,15 +85,9 @@ def _clique_of(nvml: Nvml, index: int) -> str:
     return f"{cluster}.{info.cliqueId}" if cluster.int else ""
 
 
-def _major(host: Host, name: str) -> int | None:
-    character_devices = (host.read("/proc/devices") or "").partition("Block devices:")[0]
-    match = re.search(rf"^ *([0-9]{{1,4}}) +{re.escape(name)}\s*$", character_devices, re.M)
-    return int(match[1]) if match else None
-
-
 def _management_node(host: Host) -> DeviceNode | None:
     fields = dict(re.findall(r"^(\w+):\s*([0-9]{1,7})\s*$", host.read(_MANAGEMENT) or "", re.M))
-    major, minor = _major(host, "nvidia-caps"), fields.get("DeviceFileMinor")
+    major, minor = host.character_major("nvidia-caps"), fields.get("DeviceFileMinor")
     if major is None or minor is None:
         return None
     mode = int(fields.get("DeviceFileMode", 0o400)) & 0o777

@@ -56,8 +56,7 @@ class UnitNodes:
         self._roots = roots
         listed = roots.host.read(_MIG_MINORS) or ""
         self._minors = {path: int(n) for path, n in re.findall(r"(\S+)/access ([0-9]+)", listed)}
-        major = re.search(r"([0-9]+) nvidia-caps$", roots.host.read("/proc/devices") or "", re.M)
-        self._major = int(major[1]) if major else None
+        self._major = roots.host.character_major("nvidia-caps")
 
     def of(self, unit: Unit) -> tuple[DeviceNode, ...]:
         if unit.gpu.minor is None:

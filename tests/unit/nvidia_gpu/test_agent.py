@@ -174,7 +174,7 @@ def test_it_lets_go_of_the_gpus_while_mig_manager_works(rig, key, during, after)
     driver = FakeDriver(rig.host, [Gpu(0)])
     rig.run(kinds=gpus_only(migStrategy="single"))
     healthy(rig, [A.uuid])
-    assert driver.attached == {0}
+    wait_for("the Xid watch to open the GPU", lambda: driver.attached == {0})
 
     label(rig, key, during)
     healthy(rig, [])

@@ -1,4 +1,3 @@
-import json
 import os
 import sys
 from pathlib import Path
@@ -6,6 +5,7 @@ from pathlib import Path
 import click
 
 from dra_driver.cli.flags import flags, output_flag
+from dra_driver.cli.output import print_json
 from dra_driver.model.errors import InputError
 
 
@@ -29,7 +29,7 @@ def check_config(file: str | None, config: str | None, output: str) -> None:
     except InputError as error:
         if output == "text":
             raise
-        click.echo(json.dumps({"valid": False, "faults": error.faults}, indent=2))
+        print_json({"valid": False, "faults": error.faults})
         sys.exit(2)
     kinds = {
         key: kind.settings.model_dump(mode="json", by_alias=True, exclude={"enabled"})
@@ -37,6 +37,6 @@ def check_config(file: str | None, config: str | None, output: str) -> None:
     }
     if output == "json":
         agent = loaded.agent.model_dump(mode="json", by_alias=True, exclude_unset=True)
-        click.echo(json.dumps({"valid": True, "faults": [], **agent, "kinds": kinds}, indent=2))
+        print_json({"valid": True, "faults": [], **agent, "kinds": kinds})
     else:
         click.echo(f"{file} is valid. Kinds that are on: {', '.join(kinds) or 'none'}")

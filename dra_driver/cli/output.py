@@ -1,0 +1,32 @@
+"""How commands print: tables for people, JSON for programs, and colour only on a terminal."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+
+import click
+
+
+def printable(text: str) -> str:
+    """Others' text on one line, with nothing that a terminal would obey."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def coloured(text: str, colour: str | None) -> str:
+    """click takes the colour out again when the output is not a terminal."""
+    plain = printable(text)
+    return plain if colour is None or os.environ.get("NO_COLOR") else click.style(plain, fg=colour)
+
+
+def print_json(document: object) -> None:
+    click.echo(json.dumps(document, indent=2))
+
+
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[str]], colours: dict[str, str] | None = None
+) -> None:
+    """Columns as kubectl prints them. A cell whose whole text is a key of `colours` is coloured."""
+    from tabulate import tabulate
+
+    cells = [[coloured(cell, (colours or {}).get(cell)) for cell in row] for row in rows]
+    click.echo(tabulate(cells, headers, tablefmt="plain", disable_numparse=True))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 from dra_driver.model.errors import InputError, describe
 
@@ -58,10 +59,15 @@ def _from_kubeconfig(path: str) -> Credentials:
     found = client.Configuration()
     try:
         config.load_kube_config(path, client_configuration=found, persist_config=False)
-        tls = _tls(found.ssl_ca_cert, found.cert_file, found.key_file, verify=found.verify_ssl)
+        return credentials_of(found)
     except Exception as error:  # the loader lets through whatever a malformed file provokes
         reason = describe(error).splitlines()[0] if os.path.exists(path) else "no such file"
         raise InputError([f"kubeconfig {path} can't be used: {reason}"]) from None
+
+
+def credentials_of(found: Any) -> Credentials:
+    """What the `kubernetes` client's loader put in its Configuration."""
+    tls = _tls(found.ssl_ca_cert, found.cert_file, found.key_file, verify=found.verify_ssl)
     token = found.api_key.get("BearerToken")
     return Credentials(
         found.host.rstrip("/"), tls, token and token.strip(), found.tls_server_name, found.proxy

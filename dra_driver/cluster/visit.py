@@ -1,0 +1,92 @@
+"""An operator's short visit to a cluster: the one that kubectl would reach."""
+
+import asyncio
+import os
+import sys
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from dra_driver.cluster.api import Api
+from dra_driver.cluster.credentials import Credentials, credential_source, own_namespace
+from dra_driver.cluster.transport import ApiError, Transport
+from dra_driver.concurrency.threads import may_hang
+from dra_driver.model.errors import DriverError, InputError, quoted
+
+_FIRST_ANSWER = 5
+_UNATTENDED_LOGIN = 20  # at a terminal, a credential plugin may be waiting for its user
+
+
+class NoClusterError(InputError):
+    def __init__(self) -> None:
+        super().__init__(
+            ["no cluster to ask: pass --kubeconfig, set KUBECONFIG, or create ~/.kube/config"]
+        )
+
+
+@dataclass(frozen=True)
+class Cluster:
+    api: Api
+    server: str
+    namespace: str  # the context's, or the pod's own
+    version: str | None  # such as v1.34.3; None if the server won't say
+
+
+@asynccontextmanager
+async def visit(
+    kubeconfig: str | None, context: str | None, environ: Mapping[str, str]
+) -> AsyncIterator[Cluster]:
+    """A cluster that has answered, and knows the credentials. Otherwise a DriverError."""
+    try:
+        async with asyncio.timeout(None if sys.stdout.isatty() else _UNATTENDED_LOGIN):
+            credentials, namespace = await may_hang(lambda: _log_in(kubeconfig, context, environ))
+    except TimeoutError:
+        raise DriverError(
+            f"the kubeconfig gave no credentials within {_UNATTENDED_LOGIN} s: "
+            "if its credential plugin asks for a login, run kubectl at a terminal first"
+        ) from None
+    transport = Transport(lambda: credentials)
+    try:
+        version = await _greet(transport, credentials.server)
+        yield Cluster(Api(transport), credentials.server, namespace, version)
+    finally:
+        await transport.close()
+
+
+def _log_in(
+    kubeconfig: str | None, context: str | None, environ: Mapping[str, str]
+) -> tuple[Credentials, str]:
+    at_home = os.path.join(environ["HOME"], ".kube", "config") if environ.get("HOME") else ""
+    named = kubeconfig.split(os.pathsep) if kubeconfig else [at_home]
+    if files := [file for file in map(os.path.expanduser, named) if _has_content(file)]:
+        # Imported here: it takes longer than all the rest, and a pod has no use for it.
+        from dra_driver.cluster.kubeconfig import load_context
+
+        return load_context(files, context)
+    if kubeconfig:
+        raise InputError([f"kubeconfig {kubeconfig} can't be used: no such file, or it is empty"])
+    if context:
+        raise InputError([f"no kubeconfig has context {quoted(context)}: pass --kubeconfig"])
+    if in_cluster := credential_source(None, environ):
+        return in_cluster(), own_namespace()
+    raise NoClusterError
+
+
+def _has_content(file: str) -> bool:
+    """A pipe, as in `--kubeconfig <(...)`, has no size."""
+    return os.path.getsize(file) > 0 if os.path.isfile(file) else os.path.exists(file)
+
+
+async def _greet(transport: Transport, server: str) -> str | None:
+    try:
+        async with asyncio.timeout(_FIRST_ANSWER):
+            return (await transport.request("GET", "/version")).get("gitVersion")
+    except TimeoutError:
+        raise ApiError(f"no answer from the API server {server} within {_FIRST_ANSWER} s") from None
+    except ApiError as error:
+        if error.status == 401:
+            message = f"the API server {server} refused the credentials: log in again (HTTP 401)"
+            raise ApiError(message, 401) from None
+        if error.status in (403, 404):
+            return None
+        raise

@@ -1,13 +1,17 @@
-"""/healthz and /readyz."""
+"""/healthz, /readyz and /metrics."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from aiohttp import web
+from prometheus_client import Metric, generate_latest
 
+from dra_driver import metrics
 from dra_driver.config.schema import split_address
 from dra_driver.model.errors import DriverError
+
+_TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 
 
 @dataclass(frozen=True)
@@ -17,8 +21,18 @@ class Check:
     ok: bool = True
 
 
+@dataclass(frozen=True)
+class _Scrape:
+    gauges: Iterable[Metric]
+
+    def collect(self) -> list[Metric]:
+        return [*metrics.REGISTRY.collect(), *self.gauges]
+
+
 @asynccontextmanager
-async def serving_probes(address: str, checks: Callable[[], list[Check]]) -> AsyncIterator[None]:
+async def serving_probes(
+    address: str, checks: Callable[[], list[Check]], gauges: Callable[[], Iterable[Metric]]
+) -> AsyncIterator[None]:
     async def alive(request: web.Request) -> web.Response:
         # An answer shows that the event loop turns. A restart would mend nothing else.
         return web.Response(text="ok\n")
@@ -28,11 +42,16 @@ async def serving_probes(address: str, checks: Callable[[], list[Check]]) -> Asy
         text = "".join(f"[{'+' if c.ok else '-'}] {c.name}: {c.detail}\n" for c in found)
         return web.Response(text=text, status=200 if all(check.ok for check in found) else 503)
 
+    async def scraped(request: web.Request) -> web.Response:
+        text = generate_latest(_Scrape(gauges()))
+        return web.Response(body=text, headers={"Content-Type": _TEXT_FORMAT})
+
     if not address:
         yield
         return
     app = web.Application()
-    app.add_routes([web.get("/healthz", alive), web.get("/readyz", ready)])
+    pages = {"/healthz": alive, "/readyz": ready, "/metrics": scraped}
+    app.add_routes(web.get(path, page) for path, page in pages.items())
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:

@@ -2,13 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
+from dra_driver import metrics
 from dra_driver.agent.driver import Cluster, Driver
+from dra_driver.agent.gauges import Condition
+from dra_driver.agent.notices import ill_health
 from dra_driver.agent.route_gate import RouteGate
 from dra_driver.cluster.api import Api
 from dra_driver.cluster.dra_support import DraSupport
+from dra_driver.cluster.events import NodeEvents, Notice
 from dra_driver.cluster.own_node import OwnNode
 from dra_driver.concurrency.signals import Signal, ticks
 from dra_driver.concurrency.tasks import Loop, Tasks
@@ -20,6 +24,7 @@ from dra_driver.inventory.scanner import Findings
 from dra_driver.kinds.interface import Node
 from dra_driver.kubelet.classic import ClassicPlugin, ClassicShim
 from dra_driver.kubelet.classic_holders import ClassicHolders
+from dra_driver.model.devices import Route
 from dra_driver.model.errors import DriverError
 from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER
@@ -53,6 +58,8 @@ class Agent:
         self.configure(config)
 
     def configure(self, config: Config) -> None:
+        self.config_rejected = False
+        metrics.start_at_zero(config.kinds)
         self._cleanup_interval = config.agent.cleanup_interval
         self._inventory.configure(config.kinds, config.agent.rescan_interval)
         self._gated = {
@@ -81,6 +88,27 @@ class Agent:
             *(_classic_check(plugin) for plugin in self._classic.plugins.values()),
         ]
 
+    @property
+    def condition(self) -> Condition:
+        drivers, classic = self._drivers.values(), self._classic.plugins.values()
+        on_dra = {(Route.DRA, d.name): d.registered for d in drivers if d.registered is not None}
+        on_classic = {(Route.CLASSIC, p.name): p.registered for p in classic if not p.standing_by}
+        return Condition(
+            findings=self._inventory.findings,
+            claims={driver.name: driver.claims_held for driver in drivers},
+            domains=self._domains.watched,
+            registered={**on_dra, **on_classic},
+            published={d.name: d.published for d in drivers if d.published is not None},
+            leads=self._instance.leads,
+            config_rejected=self.config_rejected,
+        )
+
+    def _notices(self) -> Iterator[Notice]:
+        for driver in self._drivers.values():
+            yield from driver.notices()
+        for found in self._inventory.findings:
+            yield from ill_health(found)
+
     def _loops(self) -> dict[str, Loop]:
         rescans, cleanups = self._inventory.rescans, self._cleanup_due
         loops: dict[str, Loop] = {
@@ -99,6 +127,8 @@ class Agent:
             loops |= {f"run {name}": partial(d.run, cleanups) for name, d in self._drivers.items()}
         if self._cluster and self._instance.leads:
             loops["clean up"] = self._clean_up
+            events = NodeEvents(self._cluster.api, self._cluster.node, self._notices)
+            loops["record Events"] = partial(events.run, self._inventory.changes, rescans)
         return loops
 
     async def _keep_to_one_route(self, key: str, driver: str) -> None:
@@ -114,11 +144,14 @@ class Agent:
         """Claims go first, since an orphan may be the last thing that holds a domain."""
         async for _ in ticks(self._cleanup_due, self._domains.deletions):
             sweeps = [driver.cleanup.sweep for driver in self._drivers.values()]
+            result = "complete"
             for sweep in (*sweeps, self._domains.clean):
                 try:
                     await sweep()
                 except (DriverError, OSError) as doubt:
+                    result = "postponed"
                     log.warning("cleanup will try again later: %s", doubt)
+            metrics.CLEANUPS.labels(result).inc()
             claims = sum(driver.claims_held for driver in self._drivers.values())
             await asyncio.sleep(min(_PAUSE + _PAUSE_PER_CLAIM * claims, self._cleanup_interval))
 

@@ -12,6 +12,7 @@ from dra_driver.claims.store import ClaimStore
 from dra_driver.claims.unprepare import Unpreparer
 from dra_driver.cluster.api import Api
 from dra_driver.cluster.dra_support import DraSupport
+from dra_driver.cluster.events import Notice
 from dra_driver.cluster.own_node import OwnNode
 from dra_driver.cluster.publisher import Publisher
 from dra_driver.concurrency.signals import Signal, ticks, until
@@ -77,13 +78,33 @@ class Driver:
                     loops[f"serve {self.name}"] = self._plugin.run
                 if self._instance.leads:
                     loops[f"rebuild the claims of {self.name}"] = lambda: self._rebuild(recheck)
-                if self._instance.leads and self._plugin.registered:
+                if self._publishes:
                     loops[f"publish the slices of {self.name}"] = self._publish
                 await tasks.keep_only(loops)
 
     @property
     def claims_held(self) -> int:
         return len(self._store.allocated)
+
+    @property
+    def registered(self) -> bool | None:
+        """None where there is no reason that it should be."""
+        served = self._cluster.dra.likely and self._has_business()
+        return self._plugin.registered if served and not self._plugin.kubelet_lacks_dra else None
+
+    @property
+    def published(self) -> bool | None:
+        """None while that is not this agent's job."""
+        return self._publisher.problem is None if self._publishes else None
+
+    @property
+    def _publishes(self) -> bool:
+        return self._instance.leads and self._plugin.registered
+
+    def notices(self) -> list[Notice]:
+        refusal = self._publisher.refusal if self._publishes else None
+        message = f"the devices of {self.name} can't be published: {refusal}"
+        return [Notice("ResourceSlicesRefused", message)] if refusal else []
 
     def check(self) -> Check:
         plugin, problem = self._plugin, self._publisher.problem

@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack
 from pydantic.alias_generators import to_camel
 
 from dra_driver.agent.agent import Agent
+from dra_driver.agent.gauges import gauges
 from dra_driver.cluster.connection import connect
 from dra_driver.concurrency.tasks import running
 from dra_driver.config.loading import Config
@@ -49,7 +50,9 @@ async def _serve(config: Config, load: Callable[[], Config], environ: Mapping[st
         loop.add_signal_handler(signal.SIGHUP, _reload, agent, config, load)
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, stop.set)
-        await stack.enter_async_context(serving_probes(config.agent.http_address, agent.checks))
+        await stack.enter_async_context(
+            serving_probes(config.agent.http_address, agent.checks, lambda: gauges(agent.condition))
+        )
         log.info("starting on node %s with %s", config.agent.node_name, ", ".join(config.kinds))
         async with running("run the agent", agent.run):
             await stop.wait()
@@ -77,6 +80,7 @@ def _reload(agent: Agent, first: Config, load: Callable[[], Config]) -> None:
     try:
         config = load()
     except InputError as error:
+        agent.config_rejected = True
         log.error("keeping the old config, because the new one is bad: %s", error)
         return
     configure_logs(config.agent.log_format, config.agent.log_level)

@@ -7,6 +7,7 @@ a kubelet that lists no container with it. An error is never proof.
 import logging
 from collections.abc import Awaitable, Callable, Collection, Iterable
 
+from dra_driver import metrics
 from dra_driver.claims.plan import Planner
 from dra_driver.claims.store import ClaimStore, Sighting
 from dra_driver.claims.unprepare import Unpreparer
@@ -89,5 +90,6 @@ class Cleanup:
             return False
         removed = await self._unpreparer.release(orphan.uid, lambda now: now.stamp == orphan.stamp)
         if removed:
+            metrics.REMOVALS.labels("claim").inc()
             log.info("cleaned up claim %s, which is no longer allocated here", orphan.uid)
         return removed is not None

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from dataclasses import dataclass
 
+from dra_driver import metrics
 from dra_driver.claims.cleanup import Cleanup
 from dra_driver.claims.plan import Plan, Planner
 from dra_driver.claims.records import Record
@@ -15,8 +16,10 @@ from dra_driver.cluster.resources import CLAIMS
 from dra_driver.concurrency.signals import until
 from dra_driver.concurrency.tasks import waited_for, waiting_for
 from dra_driver.concurrency.threads import on_disk
+from dra_driver.inventory.catalog import Entry
 from dra_driver.inventory.inventory import Inventory
 from dra_driver.model.claims import Claim, ObjectRef, Result
+from dra_driver.model.devices import Route
 from dra_driver.model.errors import ClaimError, quoted
 from dra_driver.model.names import is_dns_label, is_object_name, is_uid
 
@@ -47,18 +50,23 @@ class Preparer:
         deadline = asyncio.timeout(seconds)
         preparation = Preparation(deadline)
         try:
-            with self.unpreparer.may_interrupt(ref.uid, preparation):
+            with (
+                metrics.preparing(Route.DRA) as kinds,
+                self.unpreparer.may_interrupt(ref.uid, preparation),
+            ):
                 async with deadline:
-                    return await self._prepare(ref)
+                    claim = await self._read(ref)
+                    await self._scanned(claim)
+                    kinds.update(entry.key for entry in self._entries(claim) if entry)
+                    return await self._prepare(self.planner.plan(claim, self.inventory.catalog))
         except TimeoutError as timeout:
             if preparation.interrupted:
                 raise ClaimError("the claim was unprepared while it was being prepared") from None
             what = waited_for(timeout) or "the node"
             raise ClaimError(f"still waiting after {seconds:.0f} s for {what}") from None
 
-    async def _prepare(self, ref: ObjectRef) -> list[PreparedDevice]:
-        claim = await self._read(ref)
-        plan = await self._plan(claim)
+    async def _prepare(self, plan: Plan) -> list[PreparedDevice]:
+        claim, ref = plan.claim, plan.claim.ref
         try:
             record = await self._begin(plan)
             states = {
@@ -96,16 +104,16 @@ class Preparer:
             )
         return claim
 
-    async def _plan(self, claim: Claim) -> Plan:
-        inventory, driver = self.inventory, self.planner.driver
+    def _entries(self, claim: Claim) -> list[Entry | None]:
+        find = self.inventory.catalog.find
+        return [find(self.planner.driver, result.device) for result in claim.results]
 
-        def known() -> bool:
-            found = (inventory.catalog.find(driver, result.device) for result in claim.results)
-            return not inventory.unscanned or all(found)
-
+    async def _scanned(self, claim: Claim) -> None:
+        inventory = self.inventory
         with waiting_for(lambda: f"the first scan of {', '.join(inventory.unscanned)}"):
-            await until(known, inventory.changes)
-        return self.planner.plan(claim, inventory.catalog)
+            await until(
+                lambda: not inventory.unscanned or all(self._entries(claim)), inventory.changes
+            )
 
     async def _begin(self, plan: Plan) -> Record:
         try:

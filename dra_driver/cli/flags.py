@@ -23,7 +23,11 @@ _FLAGS = {
         "Where the classic sockets are. Default: device-plugins in the kubelet's root.",
     ),
     "cdi-dir": ("DRA_CDI_DIR", "DIR", "Where CDI specs go. Default: /var/run/cdi"),
-    "http-address": ("DRA_HTTP_ADDRESS", "HOST:PORT", "Serves /healthz and /readyz. Default: off."),
+    "http-address": (
+        "DRA_HTTP_ADDRESS",
+        "HOST:PORT",
+        "Serves /healthz, /readyz and /metrics. Default: off.",
+    ),
     "log-format": ("DRA_LOG_FORMAT", "text|json", "Default: text."),
     "log-level": ("DRA_LOG_LEVEL", "LEVEL", "debug, info, warning or error. Default: info."),
 }

@@ -11,6 +11,7 @@ from dra_driver.cluster.informer import Informer
 from dra_driver.cluster.own_node import NodeFacts, OwnNode
 from dra_driver.cluster.resources import DRA_GROUP, SLICES
 from dra_driver.cluster.slices import Form, as_written, device_lists, fields_of
+from dra_driver.cluster.transport import ApiError
 from dra_driver.concurrency.retries import keep_trying
 from dra_driver.concurrency.signals import Signal, ticks
 from dra_driver.concurrency.tasks import running
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 
 _RECHECK = 30.0
 _PROBE_LASTS = 3600.0
+_REFUSALS = (400, 403, 413, 422)
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Publisher:
         self.form = Form()
         self.changes = Signal()  # of the form
         self.problem: str | None = "not published yet"
+        self.refusal: str | None = None  # a problem that waiting will not mend
         self._api, self._node, self._driver, self._devices = api, node, driver, devices
         self._selector = f"spec.nodeName={node.name},spec.driver={driver}"
         self._probes: TTLCache[object, Form] = TTLCache(1, _PROBE_LASTS)
@@ -68,8 +71,10 @@ class Publisher:
             await self._reconcile(slices)
         except DriverError as error:
             self.problem = describe(error)
+            if isinstance(error, ApiError) and error.status in _REFUSALS:
+                self.refusal = self.problem
             raise
-        self.problem = None
+        self.problem = self.refusal = None
 
     async def _reconcile(self, slices: Informer[_Slice]) -> None:
         node = self._node.facts

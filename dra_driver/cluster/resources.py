@@ -21,6 +21,7 @@ class Resource:
 
 NODES = Resource("", "nodes", "v1")
 PODS = Resource("", "pods", "v1")
+EVENTS = Resource("", "events", "v1")
 LEASES = Resource("coordination.k8s.io", "leases", "v1")
 SLICES = Resource(DRA_GROUP, "resourceslices")
 CLAIMS = Resource(DRA_GROUP, "resourceclaims")

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 import aiohttp
 from cachetools import TTLCache
 
+from dra_driver import metrics
 from dra_driver.cluster.credentials import Credentials, CredentialSource
 from dra_driver.concurrency.threads import may_hang
 from dra_driver.model.errors import DriverError, describe
@@ -118,9 +119,12 @@ class Transport:
                 if response.status == 401:
                     self._credentials.clear()
                 if response.status >= 300:
+                    if response.status != 404:  # an answer, more often than not
+                        metrics.API_ERRORS.labels(response.status).inc()
                     raise await _refusal(response)
                 yield response
         except (aiohttp.ClientError, OSError) as error:
+            metrics.API_ERRORS.labels(0).inc()
             reason = "it timed out" if isinstance(error, TimeoutError) else describe(error)
             raise ApiError(
                 f"no answer from the API server {credentials.server}: {reason}"

@@ -8,6 +8,7 @@ import socket
 from collections.abc import Mapping
 from functools import partial
 
+from prometheus_client.core import GaugeMetricFamily
 from pydantic import Field
 
 from dra_driver.cluster.connection import connect
@@ -50,8 +51,13 @@ async def _serve(config: ControllerConfig, environ: Mapping[str, str]) -> None:
             role = "leading" if election.leads else "standing by"
             return [Check("lease", election.problem or role, ok=election.problem is None)]
 
+        def gauges() -> list[GaugeMetricFamily]:
+            text = "1 if this controller holds the Lease."
+            return [GaugeMetricFamily("dra_driver_controller_leader", text, election.leads)]
+
+        probes = serving_probes(config.http_address, checks, gauges)
         campaign = partial(election.run, lambda: Reconciler(api).run())
-        async with serving_probes(config.http_address, checks), running("campaign", campaign):
+        async with probes, running("campaign", campaign):
             await stop.wait()
         await election.resign()
     log.info("stopped")

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from dra_driver import metrics
 from dra_driver.cluster.api import Api
 from dra_driver.cluster.doubt import leaving_on_doubt
 from dra_driver.concurrency.retries import keep_trying
@@ -45,6 +46,10 @@ class HeldDomains:
         if self._optional_api is None:
             raise ClaimError("domains need an API server: give the agent --kubeconfig")
         return self._optional_api
+
+    @property
+    def watched(self) -> int:
+        return len(self._watches)
 
     def register(self, domain_type: DomainType) -> None:
         self._types[str(domain_type.resource)] = domain_type
@@ -144,6 +149,7 @@ class HeldDomains:
         for uid in uids if types else ():
             with leaving_on_doubt(f"domain {uid}"):
                 if await on_disk(self.directories.remove, uid, partial(in_use, uid)):
+                    metrics.REMOVALS.labels("domain").inc()
                     log.info("removed the directory of domain %s, which no longer exists", uid)
 
     def _in_use(self, uid: str) -> bool:
@@ -176,5 +182,6 @@ class HeldDomains:
             return await on_disk(self.directories.remove, uid, in_use)
 
         await watch.follow(self.deletions.notify, remove_if_proven)
+        metrics.REMOVALS.labels("domain").inc()
         log.info("removed the directory of deleted domain %s", watch.ref)
         del self._watches[uid], self._tasks[uid]

@@ -22,6 +22,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class ClassicEntry:
+    key: str  # the kind's
     kind: Kind
     resource: ClassicResource
     devices: Mapping[str, Device]  # by name
@@ -82,4 +83,5 @@ class Catalog:
                 log.error("%s: %s has another's socket: rename it", found.key, resource.name)
             else:
                 own = {name: devices[name] for name in dict.fromkeys(resource.ids.values())}
-                self.classic[resource.name] = ClassicEntry(found.kind, resource, own, emptied)
+                entry = ClassicEntry(found.key, found.kind, resource, own, emptied)
+                self.classic[resource.name] = entry

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import grpc
 
+from dra_driver import metrics
 from dra_driver.concurrency.retries import keep_trying
 from dra_driver.concurrency.signals import Signal, ticks
 from dra_driver.concurrency.tasks import Tasks, running
@@ -18,6 +19,7 @@ from dra_driver.kubelet import classic_answers as answers
 from dra_driver.kubelet import sockets
 from dra_driver.kubelet.rpc import Context, RpcError, call, handlers
 from dra_driver.kubelet.wire import classic_pb2 as wire
+from dra_driver.model.devices import Route
 from dra_driver.model.errors import DriverError, describe
 from dra_driver.storage.sockets import is_listening
 
@@ -154,10 +156,11 @@ class ClassicPlugin:
     ) -> wire.AllocateResponse:
         entry = self._entry
         try:
-            replies = [
-                answers.allocate(entry, [*r.devices_ids]) for r in request.container_requests
-            ]
-            await self._write_spec()
+            with metrics.preparing(Route.CLASSIC) as kinds:
+                kinds.add(entry.key)
+                wanted = request.container_requests
+                replies = [answers.allocate(entry, [*one.devices_ids]) for one in wanted]
+                await self._write_spec()
         except (DriverError, OSError) as error:
             log.warning("can't allocate %s: %s", self.name, describe(error))
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, describe(error))

@@ -5,6 +5,7 @@ import logging
 
 import grpc
 
+from dra_driver import metrics
 from dra_driver.claims.prepare import PreparedDevice, Preparer
 from dra_driver.claims.unprepare import Unpreparer
 from dra_driver.kubelet.rpc import Context, handlers
@@ -63,6 +64,7 @@ class DraService:
         try:
             await self._unpreparer.unprepare(claim.uid)
         except Exception as error:
+            metrics.UNPREPARE_ERRORS.inc()
             return wire.NodeUnprepareResourceResponse(error=_failure("unprepare", claim, error))
         return wire.NodeUnprepareResourceResponse()
 

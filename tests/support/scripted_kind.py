@@ -30,7 +30,7 @@ class ScriptedKind(Kind):
         while (script := self._script()).get("scan") == "hang":
             time.sleep(0.02)
         if script.get("scan") == "fail":
-            raise DriverError("the bus is on fire")
+            raise DriverError(script.get("reason", "the bus is on fire"))
         names = [f"card-{n}" for n in range(script["cards"])]
         shared = Shared(2) if script.get("shared") else None
         devices = tuple(Device(name, "card", shared=shared) for name in names)

@@ -64,7 +64,8 @@ class Bench:
 
     def entry(self, name=GPU):
         [resource] = (one for one in self.offer.classic if one.name == name)
-        return ClassicEntry(self.kind, resource, {one.name: one for one in self.offer.devices})
+        devices = {one.name: one for one in self.offer.devices}
+        return ClassicEntry("nvidiaGpu", self.kind, resource, devices)
 
     def allocate(self, *ids, resource=GPU):
         classic_answers.write_classic_spec(self.entry(resource), self.cdi_dir)

@@ -1,0 +1,21 @@
+"""What is wrong with this node's devices, in the words of an Event."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from dra_driver.cluster.events import Notice
+from dra_driver.inventory.scanner import Findings
+
+_MOST_NAMES = 8
+
+
+def ill_health(found: Findings) -> Iterator[Notice]:
+    """One notice for each cause, however many devices it reaches."""
+    by_problem = defaultdict(list)
+    for device in found.offer.devices:
+        if device.problem:
+            by_problem[device.problem].append(device.name)
+    for problem, names in by_problem.items():
+        more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+        devices = ", ".join(sorted(names)[:_MOST_NAMES]) + more
+        yield Notice("DeviceUnhealthy", f"{found.key} {devices}: {problem}")

@@ -11,6 +11,8 @@
 {{- end }}
 {{- $selector := include "dra-driver.selector" $ | fromYaml | merge (dict "app.kubernetes.io/component" "agent" "dra.hypervisor/pool" .name) }}
 {{- $config := merge (dict "apiVersion" "dra.hypervisor/v1alpha1" "kind" "DriverConfig") (.config | default dict) }}
+{{- $flags := dict "config" "/etc/dra-driver/config.yaml" "host-root" "/host" "cdi-dir" "/var/run/cdi" }}
+{{- $flags = merge $flags (dict "kubelet-dir" $kubeletDir "device-plugin-dir" (clean .devicePluginDir) "http-address" (printf ":%v" .httpPort)) }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -42,18 +44,20 @@ spec:
           imagePullPolicy: {{ $.Values.image.pullPolicy }}
           args:
             - run
-            - --config=/etc/dra-driver/config.yaml
-            - --host-root=/host
-            - {{ printf "--kubelet-dir=%s" $kubeletDir | quote }}
-            - {{ printf "--device-plugin-dir=%s" (clean .devicePluginDir) | quote }}
-            - --cdi-dir=/var/run/cdi
-            - --http-address=:{{ .httpPort }}
+            {{- range $flag, $value := $flags }}
+            - {{ printf "--%s=%s" $flag $value | quote }}
+            {{- end }}
             - --log-format={{ .logFormat }}
             - --log-level={{ .logLevel }}
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
-            {{- range $name, $value := .env }}
+            {{- /* The flags again, for the commands that `kubectl exec` runs in this pod. */}}
+            {{- $env := dict }}
+            {{- range $flag, $value := $flags }}
+              {{- $_ := set $env (printf "DRA_%s" $flag | replace "-" "_" | upper) $value }}
+            {{- end }}
+            {{- range $name, $value := merge $env (.env | default dict) }}
             - name: {{ quote $name }}
               value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}
             {{- end }}

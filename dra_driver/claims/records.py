@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 FORMAT = 1  # raised only for a change that an older release would misread
 _SET_ASIDE = ".unreadable"
+_DAMAGE = (ValueError, RecursionError, IsADirectoryError)
 
 
 class Record(BaseModel):
@@ -35,6 +36,10 @@ class NewerRecordError(ClaimError):
     pass
 
 
+class UnreadableRecordError(ClaimError):
+    pass
+
+
 class Records:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
@@ -46,7 +51,7 @@ class Records:
             return self._parse(path, uid)
         except FileNotFoundError:
             return None
-        except (ValueError, RecursionError, IsADirectoryError):
+        except _DAMAGE:
             aside = path.with_name(path.name + _SET_ASIDE)
             files.remove(aside)
             path.rename(aside)
@@ -57,6 +62,18 @@ class Records:
                 aside.name,
             )
             return None
+
+    def peek(self, uid: str) -> Record | None:
+        """As `load`, but it needs no lock and changes nothing. Raises UnreadableRecordError."""
+        path = self._path(uid)
+        try:
+            return self._parse(path, uid)
+        except FileNotFoundError:
+            if self.is_set_aside(uid):
+                raise UnreadableRecordError(f"record {path}{_SET_ASIDE} was set aside") from None
+            return None
+        except _DAMAGE:
+            raise UnreadableRecordError(f"record {path} is unreadable") from None
 
     @staticmethod
     def _parse(path: Path, uid: str) -> Record:

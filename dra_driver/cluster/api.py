@@ -57,6 +57,10 @@ class Api:
                 return None
             raise
 
+    async def read(self, path: str) -> Json:
+        """What is served at a path that is no object's, such as /version."""
+        return await self._transport.request("GET", path)
+
     async def pages(
         self, resource: Resource, namespace: str = "", query: Mapping[str, str] | None = None
     ) -> AsyncIterator[Json]:

@@ -68,14 +68,25 @@ def load_config(
     with _collecting(faults, file):
         document = read_yaml(file) if file else {}
         validate(DriverConfig, document)
-    named = document.get("kinds") if isinstance(document, dict) else None
-    wanted = dict.fromkeys(ON_BY_DEFAULT) | (named if isinstance(named, dict) else {})
-    for key, settings in _switched(wanted, environ or {}).items():
-        with _collecting(faults, file):
-            kinds |= _kind_configs(key, {} if settings is None else settings)
+    with _collecting(faults, file):
+        kinds = kinds_of(document, environ or {})
     if faults:
         raise InputError(faults)
     return Config(validate(DriverConfig, document | _given(flags)), kinds)
+
+
+def kinds_of(document: object, environ: Mapping[str, str]) -> dict[str, KindConfig]:
+    """The kinds that are on, by a config file's content."""
+    faults: list[str] = []
+    kinds: dict[str, KindConfig] = {}
+    named = document.get("kinds") if isinstance(document, dict) else None
+    wanted = dict.fromkeys(ON_BY_DEFAULT) | (named if isinstance(named, dict) else {})
+    for key, settings in _switched(wanted, environ).items():
+        with _collecting(faults):
+            kinds |= _kind_configs(key, {} if settings is None else settings)
+    if faults:
+        raise InputError(faults)
+    return kinds
 
 
 def _switched(wanted: dict[str, Any], environ: Mapping[str, str]) -> dict[str, Any]:

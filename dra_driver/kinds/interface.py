@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 
 from dra_driver.cluster.api import Api
 from dra_driver.cluster.own_node import OwnNode
+from dra_driver.cluster.resources import Resource
 from dra_driver.domains.held import HeldDomains
 from dra_driver.kinds.settings import KindSettings
 from dra_driver.model.claims import Claim
@@ -67,6 +68,8 @@ class Kind(Protocol):
     # The opaque parameters that it takes. Each class is named for its `kind` field.
     parameter_schemas: ClassVar[tuple[type[Schema], ...]] = ()
     driver: ClassVar[str] = DRIVER
+    # The verbs that it needs on API resources, beyond the agent's own. `doctor` checks them.
+    rights: ClassVar[Sequence[tuple[Resource, str]]] = ()
 
     def __init__(self, settings: Any, node: Node) -> None:
         """Does no I/O. A reload that changes the settings makes a new instance."""
@@ -75,7 +78,12 @@ class Kind(Protocol):
         """List the devices and their health, for both routes, whichever is served.
 
         Runs in a thread of its own. While it fails or hangs, the last devices are unhealthy.
+        It writes only through `node.state.notes`, since `devices` and `doctor` call it too.
         """
+
+    def remedy(self) -> str | None:
+        """For `doctor`: what to do when `scan` finds no device. None if its note says it all."""
+        return None
 
     def edits(self, device: Device, grant: Grant) -> Edits:
         """What a container needs for one of the grant's devices, from what `scan` last found."""

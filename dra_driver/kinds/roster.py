@@ -11,7 +11,6 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from dra_driver.kinds.interface import Node
 from dra_driver.model.errors import DriverError
-from dra_driver.storage import files
 
 log = logging.getLogger(__name__)
 
@@ -31,15 +30,14 @@ class Roster(Generic[S]):
     """Records go by device name. Every method blocks, and so belongs in `scan`."""
 
     def __init__(self, node: Node, name: str, schema: type[S], resource: str | None) -> None:
-        self._node, self._resource = node, resource
+        self._node, self._resource, self._notes = node, resource, node.state.notes
         self._path = node.state.root / "rosters" / f"{name}.json"
         self._format = TypeAdapter(dict[str, schema])  # type: ignore[valid-type]
 
     def recall(self) -> dict[str, S]:
+        stored = self._notes.read(self._path)
         try:
-            return self._format.validate_json(self._path.read_bytes())
-        except FileNotFoundError:
-            return {}
+            return self._format.validate_json(stored) if stored is not None else {}
         except ValueError:
             log.error("%s is unreadable: starting it again from today's hardware", self._path)
             return {}
@@ -60,7 +58,6 @@ class Roster(Generic[S]):
     def update(self, present: Mapping[str, S]) -> dict[str, S]:
         """Note today's devices, and return those that are missing but still held."""
         missing = self.held({name: s for name, s in self.recall().items() if name not in present})
-        with self._node.state.locks.holding(f"roster {self._path.name}"):
-            content = self._format.dump_json({**present, **missing})
-            files.replace(self._path, content, durable=True)
+        with self._notes.locked(f"roster {self._path.name}"):
+            self._notes.write(self._path, self._format.dump_json({**present, **missing}))
         return missing

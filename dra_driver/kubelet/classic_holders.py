@@ -32,6 +32,7 @@ class _Entry(BaseModel):
 
 class _Data(BaseModel):
     entries: list[_Entry] | None = Field(None, alias="PodDeviceEntries")
+    registered: dict[str, list[str] | None] | None = Field(None, alias="RegisteredDevices")
 
 
 class _Checkpoint(BaseModel):
@@ -61,16 +62,22 @@ class ClassicHolders:
 
         It forgets those when asked for `listed`, and writes when a plugin sends a device list.
         """
-        try:
-            content = await on_disk(self._checkpoint.read_bytes)
-            entries = _Checkpoint.model_validate_json(content).data.entries or []
-        except FileNotFoundError:
-            return []
-        except ValueError:
-            raise DriverError(f"{self._checkpoint} is not a device checkpoint") from None
+        entries = (await self._read()).entries or []
         return [entry.holder() for entry in entries if entry.resource in resources]
+
+    async def registered(self, resource: str) -> set[str]:
+        """The healthy ids that the kubelet last heard of, from whichever plugin has the name."""
+        return set(((await self._read()).registered or {}).get(resource) or ())
 
     async def ids(self, resource: str) -> set[str]:
         """Every id that a pod may hold."""
         holders = await self.listed([resource]) + await self.checkpointed([resource])
         return {one for holder in holders for one in holder.ids}
+
+    async def _read(self) -> _Data:
+        try:
+            return _Checkpoint.model_validate_json(await on_disk(self._checkpoint.read_bytes)).data
+        except FileNotFoundError:
+            return _Data.model_validate({})
+        except ValueError:
+            raise DriverError(f"{self._checkpoint} is not a device checkpoint") from None

@@ -5,6 +5,7 @@ from pathlib import Path
 from dra_driver.model.names import DRIVER
 from dra_driver.storage.holds import Holds
 from dra_driver.storage.locks import Locks
+from dra_driver.storage.notes import DraftNotes, Notes
 from dra_driver.storage.routes import Routes
 
 
@@ -13,7 +14,7 @@ class DriverState:
     because one claim can be prepared and unprepared by both drivers, each on its own.
     """
 
-    def __init__(self, kubelet_dir: Path, driver: str = DRIVER) -> None:
+    def __init__(self, kubelet_dir: Path, driver: str = DRIVER, *, drafts: bool = False) -> None:
         self.plugins = kubelet_dir / "plugins"
         ours = self.plugins / DRIVER
         self.root = ours if driver == DRIVER else ours / driver
@@ -21,6 +22,7 @@ class DriverState:
         self.locks = Locks(self.root / "locks")
         self.holds = Holds(self.root / "holds", self.locks)
         self.routes = Routes(self.root / "routes")
+        self.notes = DraftNotes() if drafts else Notes(self.locks)
 
     def other_drivers(self) -> list[str]:
         """The other driver names that have claims on this node."""

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from dra_driver.cluster.api import patiently
-from dra_driver.cluster.resources import Resource
+from dra_driver.cluster.resources import NODES, Resource
 from dra_driver.concurrency.signals import Signal, ticks
 from dra_driver.concurrency.tasks import waiting_for
 from dra_driver.concurrency.threads import on_disk
@@ -48,6 +48,10 @@ class ComputeDomainKind(Kind):
     settings_schema = ComputeDomainSettings
     parameter_schemas = (ComputeDomainChannelConfig, ComputeDomainDaemonConfig)
     driver = "compute-domain.nvidia.com"
+    rights = (
+        *((COMPUTE_DOMAINS, verb) for verb in ("get", "list", "watch")),
+        *((NODES, verb) for verb in ("get", "patch")),
+    )
 
     def __init__(self, settings: ComputeDomainSettings, node: Node) -> None:
         self._settings, self._node = settings, node

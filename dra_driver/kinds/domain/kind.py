@@ -44,6 +44,7 @@ class DomainKind(Kind):
 
     settings_schema = DomainSettings
     parameter_schemas = (DomainConfig,)
+    rights = ((DOMAINS, "get"), (DOMAINS, "list"), (DOMAINS, "watch"))
 
     def __init__(self, settings: DomainSettings, node: Node) -> None:
         self._settings, self._node = settings, node

@@ -35,6 +35,9 @@ class HypervisorKind(Kind):
             note="; ".join(_summary(name, verdict) for name, verdict in verdicts.items()),
         )
 
+    def remedy(self) -> str:
+        return processor.how_to_get_a_hypervisor(self._host)
+
     def edits(self, device: Device, grant: Grant) -> Edits:
         path = f"/dev/{device.name}"
         if grant.claim is None:

@@ -41,13 +41,15 @@ def attributes(host: Host, hypervisor: str) -> dict[str, Attribute]:
 
 
 def why_no_hypervisor(host: Host) -> str:
+    return f"no hypervisor: neither /dev/kvm nor /dev/mshv exists; {how_to_get_a_hypervisor(host)}"
+
+
+def how_to_get_a_hypervisor(host: Host) -> str:
     flags = set(_first_cpu(host).get("flags", "").split())
     if not host.exists("/dev"):
-        fix = f"{host.path('/dev')} does not exist: check --host-root"
-    elif flags & {"vmx", "svm"}:
-        fix = f"load the {'kvm_intel' if 'vmx' in flags else 'kvm_amd'} module"
-    elif "hypervisor" in flags:
-        fix = "this node is a VM: turn on nested virtualisation for it"
-    else:
-        fix = "turn on virtualisation in the firmware, and load the KVM module"
-    return f"no hypervisor: neither /dev/kvm nor /dev/mshv exists; {fix}"
+        return f"{host.path('/dev')} does not exist: check --host-root"
+    if flags & {"vmx", "svm"}:
+        return f"load the {'kvm_intel' if 'vmx' in flags else 'kvm_amd'} module"
+    if "hypervisor" in flags:
+        return "this node is a VM: turn on nested virtualisation for it"
+    return "turn on virtualisation in the firmware, and load the KVM module"

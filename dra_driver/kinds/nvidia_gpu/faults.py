@@ -12,7 +12,7 @@ from dra_driver.kinds.nvidia_gpu.units import Unit, units_of
 from dra_driver.kinds.nvidia_gpu.xids import Xid
 from dra_driver.model.host import Host
 from dra_driver.storage import files
-from dra_driver.storage.locks import Locks
+from dra_driver.storage.notes import Notes
 
 log = logging.getLogger(__name__)
 
@@ -42,14 +42,14 @@ class Faults:
     for a reset.
     """
 
-    def __init__(self, directory: Path, locks: Locks, host: Host) -> None:
-        self._directory, self._locks, self._host = directory, locks, host
+    def __init__(self, directory: Path, notes: Notes, host: Host) -> None:
+        self._directory, self._notes, self._host = directory, notes, host
 
     def review(self, hardware: Hardware, heard: deque[Xid], options: Options) -> dict[str, str]:
         """Clear what was reset and record what was heard. Returns each unit's problem, by UUID."""
         epoch = f"{self._host.read('/proc/sys/kernel/random/boot_id')} {hardware.driver}"
         units = {unit.name(): unit for unit in units_of(hardware)}
-        with self._locks.holding("GPU faults"):
+        with self._notes.locked("GPU faults"):
             for name in files.names_in(self._directory):
                 if not name.endswith(files.TEMPORARY):
                     self._follow(name, units.get(name), epoch)
@@ -72,7 +72,7 @@ class Faults:
             self._save(name, fault.model_copy(update={"went_down": True}))
         elif fault.epoch != epoch or fault.went_down or (unit and _counts_anew(unit, fault)):
             log.info("%s has been reset since its last Xid", name)
-            files.remove(self._directory / name)
+            self._notes.remove(self._directory / name)
         elif unit and not fault.xids:  # it could not be read: start from what is known now
             self._save(name, fault.model_copy(update={"energy": fault.energy or unit.gpu.energy}))
 
@@ -94,15 +94,14 @@ class Faults:
         return "; ".join(filter(None, problems)) or None
 
     def _load(self, name: str, epoch: str) -> _Fault | None:
+        stored = self._notes.read(self._directory / name)
         try:
-            return _Fault.model_validate_json((self._directory / name).read_bytes())
-        except FileNotFoundError:
-            return None
+            return None if stored is None else _Fault.model_validate_json(stored)
         except ValidationError:
             return _Fault(epoch=epoch)
 
     def _save(self, name: str, fault: _Fault) -> None:
-        files.replace(self._directory / name, fault.model_dump_json().encode(), durable=True)
+        self._notes.write(self._directory / name, fault.model_dump_json().encode())
 
 
 def _is_down(unit: Unit) -> bool:

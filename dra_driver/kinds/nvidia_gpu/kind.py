@@ -24,7 +24,6 @@ from dra_driver.kinds.nvidia_gpu.units import Form, Placement
 from dra_driver.model.devices import ClassicResource, Device, Offer, Route, device_of_slot
 from dra_driver.model.edits import ClassicAnswer, Edits
 from dra_driver.model.errors import ClaimError, InputError
-from dra_driver.storage import files
 
 log = logging.getLogger(__name__)
 
@@ -159,13 +158,13 @@ class NvidiaGpuKind(Kind):
 
     def _remembered(self, label: str | None) -> str:
         """After a reboot, the same ids have to be back before the API server may be."""
-        path = self._node.state.root / "nvidia-gpu/config-label"
-        with self._node.state.locks.holding("GPU config label"):
+        path, notes = self._node.state.root / "nvidia-gpu/config-label", self._node.state.notes
+        with notes.locked("GPU config label"):
             if label is not None:
-                files.replace(path, label.encode(), durable=True)
-            elif not path.exists():
+                notes.write(path, label.encode())
+            if (stored := notes.read(path)) is None:
                 raise InputError([f"the API server has not yet told this node's {CONFIG_LABEL}"])
-            return path.read_text()
+            return stored.decode()
 
     def _scan_with(self, config: Config) -> Offer:
         options = config.options

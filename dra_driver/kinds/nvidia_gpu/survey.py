@@ -1,7 +1,6 @@
 """One look at the GPUs under one config, and what has to be kept between looks."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from dra_driver.kinds.interface import Node
@@ -21,7 +20,6 @@ from dra_driver.kinds.nvidia_gpu.xids import XidListener
 from dra_driver.model.devices import Offer
 from dra_driver.model.edits import DeviceNode
 from dra_driver.model.errors import DriverError
-from dra_driver.storage import files
 
 HOLD = "gpu."  # and a device's name: every claim that has it, but for admin access
 _KEPT_DAEMON = "the MPS control daemon keeps its old GPUs and settings until its last pod has ended"
@@ -31,10 +29,8 @@ class Surveyor:
     def __init__(self, node: Node, *, for_claims: bool) -> None:
         self.listener = XidListener(lambda xid: faults.counts(self._options, xid), node.rescan)
         self.awaited_mps: MpsControl | None = None
-        self._node, self._for_claims = node, for_claims
-        self._faults = faults.Faults(
-            node.state.root / "nvidia-gpu/xids", node.state.locks, node.host
-        )
+        self._node, self._notes, self._for_claims = node, node.state.notes, for_claims
+        self._faults = faults.Faults(node.state.root / "nvidia-gpu/xids", self._notes, node.host)
         self._toolkit = Toolkit()
         self._hardware, self._options = Hardware(), Options()
 
@@ -78,7 +74,7 @@ class Surveyor:
         """Leave nothing of ours with a GPU open."""
         self.listener.stop()
         self.awaited_mps = None
-        files.remove(plan_path(self._node.state))
+        self._notes.remove(plan_path(self._node.state))
 
     def _judge(
         self, hardware: Hardware, placements: Sequence[Placement], roots: Roots
@@ -108,15 +104,15 @@ class Surveyor:
     def _keep_mps(self, plan: MpsPlan | None, held: set[str]) -> MpsPlan | None:
         """Pods that run under MPS keep their daemon, whatever the config says now."""
         path = plan_path(self._node.state)
-        with suppress(FileNotFoundError):
-            earlier = MpsPlan.model_validate_json(path.read_bytes())
+        if (stored := self._notes.read(path)) is not None:
+            earlier = MpsPlan.model_validate_json(stored)
             if not (plan and earlier.same_daemon(plan)) and self._has_clients(earlier, held):
                 return earlier
-        with self._node.state.locks.holding("MPS plan"):
+        with self._notes.locked("MPS plan"):
             if plan:
-                files.replace(path, plan.model_dump_json().encode(), durable=True)
+                self._notes.write(path, plan.model_dump_json().encode())
             else:
-                files.remove(path)
+                self._notes.remove(path)
         return plan
 
     def _has_clients(self, plan: MpsPlan, held: set[str]) -> bool:

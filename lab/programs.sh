@@ -6,7 +6,9 @@ install_programs() {
   install_system_packages
   install_from_conda common helm runc cni-plugins kubernetes-helm kubernetes-client
   install_from_conda "$K8S" kubelet "kubernetes-server=$K8S" "kubernetes-node=$K8S"
-  unpack_from_trixie
+  unpack_from_trixie debian containerd etcd-server busybox-static
+  unpack_from_trixie promtool promtool
+  ln -sf ../../promtool/usr/bin/promtool "$LAB_TOOLS/common/bin/promtool"
 }
 
 install_system_packages() {
@@ -36,9 +38,10 @@ debian_mirror() { # the one that this machine's apt uses
 }
 
 # CDI needs containerd 1.7, which Debian has from trixie on. Its programs run on bookworm too.
-unpack_from_trixie() {
-  [ ! -d "$LAB_TOOLS/debian" ] || return 0
-  local apt=$LAB_TOOLS/apt mirror deb
+unpack_from_trixie() { # DIRECTORY PACKAGE...
+  local target=$LAB_TOOLS/$1 apt=$LAB_TOOLS/apt mirror deb
+  [ ! -d "$target" ] || return 0
+  shift
   mirror=$(debian_mirror)
   rm -rf "$apt"
   mkdir -p "$apt"/{lists/partial,cache,parts}
@@ -46,8 +49,8 @@ unpack_from_trixie() {
   local private=(-qq -o Dir::Etc::sourcelist="$apt/sources.list" -o Dir::Etc::sourceparts="$apt/parts"
     -o Dir::State::lists="$apt/lists" -o Dir::Cache="$apt/cache" -o APT::Sandbox::User="$(id -un)")
   apt-get "${private[@]}" update
-  (cd "$apt" && apt-get "${private[@]}" download containerd/trixie etcd-server/trixie busybox-static/trixie)
+  (cd "$apt" && apt-get "${private[@]}" download "${@/%//trixie}")
   for deb in "$apt"/*.deb; do dpkg-deb -x "$deb" "$apt/root"; done
-  mv "$apt/root" "$LAB_TOOLS/debian"
+  mv "$apt/root" "$target"
   rm -rf "$apt"
 }

@@ -90,6 +90,20 @@ controller:
     limits:
       memory: 512Mi
 
+# The first two need the Prometheus Operator. `labels` are for the selectors of your Prometheus, and
+# of Grafana's sidecar, for which the dashboard also has grafana_dashboard: "1".
+monitoring:
+  podMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  alerts:
+    enabled: false
+    labels: {}
+  dashboard:
+    enabled: false
+    labels: {}
+
 # Groups of nodes with settings of their own. Each takes a name and any key of `agent`; maps are merged
 # with those above and lists replace them. A node belongs to the first pool whose nodeSelector it
 # matches, and one that matches none gets no agent. With no pools, every node gets the agent above.

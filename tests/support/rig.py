@@ -31,6 +31,18 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def page(port, path):
+    """The status and the text, or 0 while nothing listens."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with opener.open(f"http://127.0.0.1:{port}{path}", timeout=10) as response:
+            return response.status, response.read().decode()
+    except urllib.error.HTTPError as refusal:
+        return refusal.code, refusal.read().decode()
+    except OSError:
+        return 0, ""
+
+
 def new_namespace(api):
     name = f"test-{uuid.uuid4().hex[:8]}"
     labels = {"resource.kubernetes.io/admin-access": "true"}
@@ -79,14 +91,7 @@ class Rig(SimulatedNode):
             path.unlink()
 
     def http(self, path):
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        try:
-            with opener.open(f"http://127.0.0.1:{self._port}{path}", timeout=10) as response:
-                return response.status, response.read().decode()
-        except urllib.error.HTTPError as refusal:
-            return refusal.code, refusal.read().decode()
-        except OSError:
-            return 0, ""
+        return page(self._port, path)
 
     def wait_until_ready(self):
         return wait_for("/readyz", lambda: (found := self.http("/readyz"))[0] == 200 and found[1])

@@ -26,8 +26,13 @@ def commands() -> None:
 
 
 def main() -> None:
+    finish(commands, "dra-driver")
+
+
+def finish(group: click.Group, name: str) -> None:
+    """Run the command that the arguments name, and exit with its status."""
     try:
-        commands(prog_name="dra-driver")
+        group(prog_name=name)
     except InputError as error:
         for fault in error.faults:
             click.echo(f"error: {fault}", err=True)

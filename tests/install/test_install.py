@@ -31,3 +31,4 @@ def test_the_installed_command_runs_the_demo(tmp_path, package):
     run("venv/bin/pip", "install", "-q", "--no-compile", package(tmp_path), cwd=tmp_path)
 
     assert "Paths left: 0" in run("venv/bin/dra-driver", "demo", cwd=tmp_path)
+    assert "Usage: kubectl dra [OPTIONS]" in run("venv/bin/kubectl-dra", "--help", cwd=tmp_path)

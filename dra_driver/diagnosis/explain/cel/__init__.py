@@ -1,0 +1,1 @@
+"""Device selectors: CEL, with what Kubernetes adds to it."""

@@ -1,8 +1,8 @@
-"""/healthz, /readyz and /metrics."""
+"""/healthz, /readyz, /metrics, and for `doctor`, /status: the checks of /readyz as JSON."""
 
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from aiohttp import web
 from prometheus_client import Metric, generate_latest
@@ -10,6 +10,7 @@ from prometheus_client import Metric, generate_latest
 from dra_driver import metrics
 from dra_driver.config.schema import split_address
 from dra_driver.model.errors import DriverError
+from dra_driver.model.trouble import Trouble
 
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -19,6 +20,7 @@ class Check:
     name: str
     detail: str
     ok: bool = True
+    trouble: Trouble | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,9 @@ async def serving_probes(
         text = "".join(f"[{'+' if c.ok else '-'}] {c.name}: {c.detail}\n" for c in found)
         return web.Response(text=text, status=200 if all(check.ok for check in found) else 503)
 
+    async def status(request: web.Request) -> web.Response:
+        return web.json_response({"checks": [asdict(check) for check in checks()]})
+
     async def scraped(request: web.Request) -> web.Response:
         text = generate_latest(_Scrape(gauges()))
         return web.Response(body=text, headers={"Content-Type": _TEXT_FORMAT})
@@ -50,7 +55,7 @@ async def serving_probes(
         yield
         return
     app = web.Application()
-    pages = {"/healthz": alive, "/readyz": ready, "/metrics": scraped}
+    pages = {"/healthz": alive, "/readyz": ready, "/status": status, "/metrics": scraped}
     app.add_routes(web.get(path, page) for path, page in pages.items())
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()

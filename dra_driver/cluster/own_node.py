@@ -33,6 +33,10 @@ class OwnNode(Informer[NodeFacts]):
         super().__init__(api, NODES, _facts, fields=f"metadata.name={name}")
         self.name = name
 
+    async def read_once(self) -> None:
+        """In place of `run`, for a command that looks and leaves."""
+        await self._list()
+
     @property
     def facts(self) -> NodeFacts | None:
         return next(iter(self.objects.values()), None)

@@ -22,8 +22,10 @@ class Resource:
 NODES = Resource("", "nodes", "v1")
 PODS = Resource("", "pods", "v1")
 EVENTS = Resource("", "events", "v1")
+DAEMON_SETS = Resource("apps", "daemonsets", "v1")
 LEASES = Resource("coordination.k8s.io", "leases", "v1")
 SLICES = Resource(DRA_GROUP, "resourceslices")
+CLASSES = Resource(DRA_GROUP, "deviceclasses")
 CLAIMS = Resource(DRA_GROUP, "resourceclaims")
 CLAIM_TEMPLATES = Resource(DRA_GROUP, "resourceclaimtemplates")
 DOMAINS = Resource(DRIVER, "domains", "v1alpha1", page=20)  # each may be large

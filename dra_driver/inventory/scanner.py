@@ -13,6 +13,7 @@ from dra_driver.kinds.registry import KindConfig
 from dra_driver.kinds.settings import KindSettings
 from dra_driver.model.devices import ClassicResource, Offer, Route
 from dra_driver.model.errors import DriverError, describe
+from dra_driver.model.trouble import Trouble
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,15 @@ class Findings:
 
     def offered_on(self, route: Route) -> bool:
         return self.settings.serves(route) and not self.withheld
+
+    @property
+    def trouble(self) -> Trouble | None:
+        offer = self.offer
+        if not offer.ready or any(device.problem for device in offer.devices):
+            return Trouble("unhealthy", _summary(offer))
+        if not offer.devices:
+            return Trouble("absent", _summary(offer))
+        return Trouble("withheld", self.withheld.reason) if self.withheld else None
 
 
 class Scanner:

@@ -49,7 +49,7 @@ class RealServer:
         if missing:
             lacks(f"{', '.join(missing)} not on PATH: run `make contract-test`")
         self._directory, self._flags = directory, flags
-        self._etcd_url, self._port = f"http://127.0.0.1:{free_port()}", free_port()
+        self.etcd_url, self._port = f"http://127.0.0.1:{free_port()}", free_port()
         self.client = ApiClient(
             f"https://127.0.0.1:{self._port}", secrets.token_hex(16), directory / "tls.crt"
         )
@@ -63,11 +63,11 @@ class RealServer:
         command = ["openssl", *certificate.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
         subprocess.run(command, cwd=self._directory, check=True, capture_output=True)
         try:
-            self._spawn(
+            self.spawn(
                 "etcd",
                 "--unsafe-no-fsync",
-                f"--listen-client-urls={self._etcd_url}",
-                f"--advertise-client-urls={self._etcd_url}",
+                f"--listen-client-urls={self.etcd_url}",
+                f"--advertise-client-urls={self.etcd_url}",
                 f"--listen-peer-urls=http://127.0.0.1:{free_port()}",
             )
             self.start()
@@ -84,9 +84,9 @@ class RealServer:
             process.wait()
 
     def start(self, *more_flags):
-        self._spawn(
+        self.spawn(
             "kube-apiserver",
-            f"--etcd-servers={self._etcd_url}",
+            f"--etcd-servers={self.etcd_url}",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
@@ -112,7 +112,11 @@ class RealServer:
         self._processes["kube-apiserver"].kill()
         self._processes["kube-apiserver"].wait()
 
-    def _spawn(self, program, *flags):
+    def pid(self, program):
+        return self._processes[program].pid
+
+    def spawn(self, program, *flags):
+        """It runs in the server's directory, and ends with the server."""
         with (self._directory / f"{program}.log").open("ab") as log:
             self._processes[program] = subprocess.Popen(
                 [program, *flags], cwd=self._directory, stdout=log, stderr=log

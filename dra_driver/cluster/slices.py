@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 
 from dra_driver.cluster.own_node import DEFAULT_PODS
 from dra_driver.model.devices import MOST_SLOTS, Attribute, Device, Shared, Version, slot_names
@@ -36,8 +37,18 @@ def device_lists(devices: Iterable[Device], form: Form) -> list[list[Json]]:
     offered = [device for device in devices if form.taints or not device.problem]
     tainted = any(device.problem for device in offered)
     size = _MOST_DEVICES_WITH_TAINTS if tainted else _MOST_DEVICES
-    entries = [entry for device in offered for entry in _entries(device, form)]
+    entries = _spread([list(_entries(device, form)) for device in offered])
     return [entries[start : start + size] for start in range(0, len(entries), size)]
+
+
+def _spread(groups: list[list[Json]]) -> list[Json]:
+    """Each device's slots, spaced evenly through the pool.
+
+    For every pod and node, the scheduler takes the slices in no set order and runs CEL on each free
+    device until one matches. A long run of another kind's slots would be most of its work.
+    """
+    placed = [(n / len(group), entry) for group in groups for n, entry in enumerate(group)]
+    return [entry for _, entry in sorted(placed, key=itemgetter(0))]
 
 
 def fields_of(entry: Json) -> Json:

@@ -5,6 +5,8 @@ import platform
 import pytest
 
 from dra_driver.cluster.resources import NODES, SLICES
+from dra_driver.cluster.slices import Form, device_lists
+from dra_driver.model.devices import Device, Shared
 from dra_driver.simulator.api_server import Reply
 from dra_driver.simulator.node import wait_for
 from tests.support.rig import HYPERLIGHT, uid
@@ -156,3 +158,17 @@ def test_refused_slices_fail_readiness_with_the_reason_until_they_are_taken(rig,
 
     server.intercept = lambda request: None
     rig.wait_until_ready()
+
+
+@pytest.mark.parametrize(("slots", "longest_search"), [(110, 2), (2000, 20)])
+def test_the_scheduler_soon_meets_a_slot_of_each_kind_in_whichever_slice_it_begins(
+    slots, longest_search
+):
+    devices = [
+        Device("kvm", "hypervisor", shared=Shared(slots)),
+        Device("seat", "domain", shared=Shared()),
+    ]
+
+    for entries in device_lists(devices, Form())[:-1]:
+        first = entries[:longest_search]
+        assert {one["attributes"]["kind"]["string"] for one in first} == {"hypervisor", "domain"}

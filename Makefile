@@ -6,7 +6,7 @@ DPU_WIRE ?= dra_driver/kinds/dpu/wire
 OPTIONAL_FEATURES = DRAConsumableCapacity=true,DRADeviceTaints=true,DRAExtendedResource=true,ResourceHealthStatus=true
 WITH_LAB = K8S=$(K8S) lab/lab install && PATH="$$(K8S=$(K8S) lab/lab path):$$PATH"
 
-.PHONY: demo test lint crash-test install-test contract-test chart-test cluster-test gates-test protos
+.PHONY: demo test lint crash-test install-test contract-test chart-test cluster-test gates-test matrix protos
 
 demo: .venv/run ## The whole job on this machine: no cluster, no root
 	@$(BIN)/dra-driver demo
@@ -39,6 +39,9 @@ cluster-test: .venv/dev ## On a real cluster: see docs/lab.md
 gates-test: .venv/dev ## On the lab, with DRA's optional features on
 	GATES=$(OPTIONAL_FEATURES) RUNTIME_CONFIG=resource.k8s.io/v1alpha3=true \
 		$(BIN)/pytest -q -m gates tests/cluster
+
+matrix: .venv/dev ## The cluster tests on every supported version, or on ROWS="1.32 1.34-no-cdi"
+	$(BIN)/python -m tests.cluster.matrix $(ROWS)
 
 protos: .venv/dev
 	$(BIN)/python -m grpc_tools.protoc -Iprotos --python_out=$(WIRE) --pyi_out=$(WIRE) protos/*.proto

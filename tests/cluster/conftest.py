@@ -4,7 +4,6 @@ It is the lab, unless DRA_TEST_KUBECONFIG and DRA_TEST_IMAGE name another. A tes
 by the fixtures that it takes, and is skipped with the reason where that is missing.
 """
 
-import json
 import os
 import shutil
 import signal
@@ -122,11 +121,16 @@ def special_node(lab: Lab) -> Node:
 
 
 @pytest.fixture(scope="session")
-def dra(cluster: Cluster) -> None:
+def cdi(cluster: Cluster) -> None:
+    if not cluster.has_cdi:
+        pytest.skip("needs CDI, which is off in this cluster's runtime")
+
+
+@pytest.fixture(scope="session")
+def dra(cluster: Cluster, cdi: None) -> None:
     if not cluster.has_dra:
-        minor = json.loads(cluster.kubectl("get", "--raw=/version"))["gitVersion"].split(".")[1]
-        give_up = pytest.skip if int(minor) < 34 else lacks
-        give_up("needs resource.k8s.io/v1, which this cluster does not serve")
+        give_up = pytest.skip if cluster.minor < 34 else lacks
+        give_up("needs resource.k8s.io, which this cluster does not serve")
 
 
 @pytest.fixture(scope="session")
@@ -172,6 +176,11 @@ def evidence(cluster: Cluster) -> str:
         with suppress(CommandError):
             seen.append(cluster.kubectl(*view))
     return "\n".join(seen)
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    if "dra" in getattr(item, "fixturenames", ()):
+        item.user_properties.append(("needs", "dra"))  # matrix.py counts these
 
 
 @pytest.hookimpl(wrapper=True)

@@ -2,17 +2,20 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from .commands import run
+from .older_apis import GROUP, VERSIONS, written_for
 
 Object = dict[str, Any]
 
 DRIVER = "dra.hypervisor"
 CLASSIC_RESOURCE = "hyperlight.dev/hypervisor"
+KVM_GROUP = 993  # on the lab's nodes
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Cluster:
     env: Mapping[str, str]
     # Put before kubectl and helm, where they must run in another network.
     prefix: Sequence[str | Path] = ()
+    has_cdi: bool = True
 
     def kubectl(self, *args: str, stdin: str = "") -> str:
         command = [*self.prefix, "kubectl", f"--kubeconfig={self.kubeconfig}", *args]
@@ -38,7 +42,15 @@ class Cluster:
         return list(self.get(*args)["items"])
 
     def send(self, verb: str, body: Object, *args: str) -> str:
-        return self.kubectl(verb, "--filename=-", *args, stdin=json.dumps(body))
+        return self.kubectl(verb, "--filename=-", *args, stdin=json.dumps(self._adapted(body)))
+
+    def _adapted(self, body: Object) -> Object:
+        """`body`, as docs/install.md tells the users of such a cluster to write it."""
+        if body["kind"] == "List":
+            return body | {"items": [self._adapted(item) for item in body["items"]]}
+        if not self.has_cdi:
+            body = _in_kvm_group(body)
+        return written_for(self.dra_version, body) if self.dra_version else body
 
     def with_token(self, token: str, kubeconfig: Path) -> "Cluster":
         """The same cluster for the bearer of `token` alone, through a new file `kubeconfig`."""
@@ -49,9 +61,19 @@ class Cluster:
         return replace(self, kubeconfig=kubeconfig)
 
     @cached_property
+    def minor(self) -> int:
+        return int(json.loads(self.kubectl("get", "--raw=/version"))["gitVersion"].split(".")[1])
+
+    @cached_property
+    def dra_version(self) -> str | None:
+        """The best version of resource.k8s.io that it serves."""
+        served = self.kubectl("api-versions").split()
+        return next((version for version in VERSIONS if f"{GROUP}/{version}" in served), None)
+
+    @property
     def has_dra(self) -> bool:
-        """Whether it serves resource.k8s.io/v1, which the shipped manifests are written in."""
-        return "resource.k8s.io/v1" in self.kubectl("api-versions").split()
+        """Whether a claim can give a pod a device."""
+        return self.has_cdi and self.dra_version is not None
 
     def slices(self, node: str) -> list[Object]:
         selector = f"--field-selector=spec.driver={DRIVER},spec.nodeName={node}"
@@ -59,16 +81,42 @@ class Cluster:
 
     def devices(self, node: str, kind: str) -> dict[str, Object]:
         """The attributes of each untainted device of `kind` that `node` publishes, by name."""
-        found = {
-            device["name"]: {
-                name: next(iter(typed.values())) for name, typed in device["attributes"].items()
-            }
+        return {
+            name: {key: next(iter(typed.values())) for key, typed in device["attributes"].items()}
+            for name, device in self._untainted(node, kind).items()
+        }
+
+    def slots(self, node: str, kind: str) -> int:
+        """How many claims for `kind` fit on `node`, whether its slots are devices or a capacity."""
+        return sum(
+            _number(device.get("capacity", {}).get("slots", {"value": "1"})["value"])
+            for device in self._untainted(node, kind).values()
+        )
+
+    def _untainted(self, node: str, kind: str) -> dict[str, Object]:
+        published = {
+            device["name"]: device.get("basic", device)
             for slice_ in self.slices(node)
             for device in slice_["spec"].get("devices") or []
-            if not device.get("taints")
         }
-        return {name: values for name, values in found.items() if values["kind"] == kind}
+        return {
+            name: device
+            for name, device in published.items()
+            if device["attributes"]["kind"] == {"string": kind} and not device.get("taints")
+        }
 
     def allocatable(self, node: str, resource: str = CLASSIC_RESOURCE) -> int:
-        amount: str = self.get("node", node)["status"]["allocatable"].get(resource, "0")
-        return int(amount.replace("k", "000"))
+        return _number(self.get("node", node)["status"]["allocatable"].get(resource, "0"))
+
+
+def _number(quantity: str) -> int:
+    return int(quantity.replace("k", "000"))
+
+
+def _in_kvm_group(body: Object) -> Object:
+    """Without CDI, /dev/kvm keeps the host's owner. A pod that lists its own groups keeps those."""
+    copy = deepcopy(body)
+    pod = copy if copy["kind"] == "Pod" else copy.get("spec", {}).get("template")
+    if pod:
+        pod["spec"].setdefault("securityContext", {}).setdefault("supplementalGroups", [KVM_GROUP])
+    return copy

@@ -24,7 +24,9 @@ class Lab:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._env = {**os.environ, "LAB": str(directory / "lab")}
-        self.cluster = Cluster(directory / "lab" / "kubeconfig", self._env, [SCRIPT, "control"])
+        self.cdi = self._env.get("CDI") or "on"
+        kubeconfig = directory / "lab" / "kubeconfig"
+        self.cluster = Cluster(kubeconfig, self._env, [SCRIPT, "control"], self.cdi == "on")
         self.nodes = {name: Node(self, name, root) for name, root in KUBELET_DIRS.items()}
 
     def run(self, *args: str | Path) -> str:
@@ -107,7 +109,7 @@ class Node:
         try:
             yield
         finally:
-            self.lab.run("cdi", self.name, "on")
+            self.lab.run("cdi", self.name, self.lab.cdi)
 
     @contextmanager
     def without_device(self, path: str) -> Iterator[None]:

@@ -3,6 +3,8 @@
 import json
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any
 
 import click
 
@@ -16,6 +18,19 @@ def coloured(text: str, colour: str | None) -> str:
     """click takes the colour out again when the output is not a terminal."""
     plain = printable(text)
     return plain if colour is None or os.environ.get("NO_COLOR") else click.style(plain, fg=colour)
+
+
+def warn(text: str) -> None:
+    click.echo(f"warning: {printable(text)}", err=True)
+
+
+def as_document(report: Any) -> Any:
+    """A dataclass as JSON values, with its fields in camelCase and its times as in RFC 3339."""
+    from pydantic.alias_generators import to_camel
+    from pydantic_core import to_jsonable_python
+
+    fields = asdict(report, dict_factory=lambda pairs: {to_camel(key): v for key, v in pairs})
+    return to_jsonable_python(fields)
 
 
 def print_json(document: object) -> None:

@@ -70,6 +70,8 @@ class Kind(Protocol):
     driver: ClassVar[str] = DRIVER
     # The verbs that it needs on API resources, beyond the agent's own. `doctor` checks them.
     rights: ClassVar[Sequence[tuple[Resource, str]]] = ()
+    # For `claims`: classic names that pods may still hold when `scan` no longer lists them.
+    classic_names: ClassVar[Sequence[str]] = ()
 
     def __init__(self, settings: Any, node: Node) -> None:
         """Does no I/O. A reload that changes the settings makes a new instance."""

@@ -16,6 +16,7 @@ _HYPERVISORS = ("mshv", "kvm")  # in Hyperlight's order of preference
 class HypervisorKind(Kind):
     settings_schema = HypervisorSettings
     parameter_schemas = (HypervisorConfig,)
+    classic_names = (HYPERLIGHT,)
 
     def __init__(self, settings: HypervisorSettings, node: Node) -> None:
         self._settings = settings.with_variables(HYPERLIGHT_VARIABLES, node.environ)

@@ -1,0 +1,81 @@
+import os
+from typing import TYPE_CHECKING
+
+import click
+
+from dra_driver.cli.flags import flags, output_flag
+from dra_driver.cli.node import look, node_config, node_flags
+from dra_driver.cli.output import as_document, print_json, print_table, printable, warn
+from dra_driver.model.errors import DriverError
+
+if TYPE_CHECKING:
+    from dra_driver.config.loading import Config
+    from dra_driver.diagnosis.offers import Offers
+
+_COLOURS = {"healthy": "green", "unhealthy": "red"}
+_CLUSTER_PATIENCE = 3
+
+
+@click.command()
+@node_flags
+@flags("kubeconfig")
+@output_flag
+def devices(config: str | None, output: str, **given: str | None) -> None:
+    """Show what this node offers, by which route, its health, and why a kind offers nothing.
+
+    Run it in the agent's pod, or on the host with the agent's flags. It scans the hardware itself,
+    so it needs no agent and no cluster, and it changes nothing.
+    """
+    found = look(_offers(node_config(config, given)))
+    if output == "json":
+        print_json(as_document(found))
+    else:
+        _print(found)
+
+
+async def _offers(config: "Config") -> "Offers":
+    import asyncio
+    from contextlib import AsyncExitStack
+
+    from dra_driver.cluster.api import NoDraError
+    from dra_driver.cluster.connection import connect
+    from dra_driver.diagnosis.offers import offers
+    from dra_driver.diagnosis.survey import survey
+
+    async with AsyncExitStack() as stack:
+        dra = True
+        try:
+            if api := await stack.enter_async_context(connect(config.agent.kubeconfig, os.environ)):
+                await asyncio.wait_for(api.dra_version(), _CLUSTER_PATIENCE)
+        except NoDraError:
+            dra = False
+        except (DriverError, TimeoutError) as error:
+            api, reason = None, str(error) or f"no answer in {_CLUSTER_PATIENCE} s"
+            warn(f"assuming that the cluster serves DRA, since it can't be asked: {reason}")
+        return offers(config.agent.node_name, await survey(config, os.environ, api), dra=dra)
+
+
+def _print(found: "Offers") -> None:
+    rows = [
+        [
+            device.name,
+            device.kind,
+            "healthy" if device.healthy else "unhealthy",
+            ",".join(device.routes) or "none",
+            ",".join(f"{name}={count}" for name, count in device.classic.items()) or "-",
+        ]
+        for device in found.devices
+    ]
+    if rows:
+        print_table(["DEVICE", "KIND", "HEALTH", "ROUTES", "CLASSIC"], rows, _COLOURS)
+    else:
+        click.echo(f"{found.node} offers no devices.")
+    notes = [
+        f"{kind.name}{'' if kind.offered else ' offers nothing'}: {kind.note}".removesuffix(": ")
+        for kind in found.kinds
+        if kind.note or not kind.offered
+    ]
+    said = "\n".join(notes)
+    notes += [f"{d.name}: {d.problem}" for d in found.devices if (d.problem or "") not in said]
+    if notes:
+        click.echo("\n".join(["", *map(printable, notes)]))

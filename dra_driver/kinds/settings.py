@@ -25,7 +25,9 @@ class KindSettings(Schema):
     """For a kind whose devices can be shared."""
 
     enabled: bool = True
+    """`false` turns it off."""
     serve: Serve = "both"
+    """Its [routes](routes.md). `both` is classic alone on a cluster without DRA."""
 
     def serves(self, route: Route) -> bool:
         return self.serve in ("both", route)
@@ -55,6 +57,7 @@ class ExclusiveSettings(KindSettings):
     """Classic by default, so that pods written for the plugin it replaces keep running."""
 
     serve: Serve = "classic"
+    """Its one [route](routes.md): `both` is refused."""
 
     @property
     def one_route(self) -> bool:
@@ -88,6 +91,7 @@ class EntrySettings(KindSettings):
     distinct: ClassVar[tuple[str, ...]] = ("name",)  # the fields that no two entries may share
 
     name: str
+    """Up to 40 of `a-z`, `0-9` and `-`. It is the devices' `kind` attribute."""
 
     @field_validator("name")
     @classmethod

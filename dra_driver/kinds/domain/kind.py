@@ -30,13 +30,16 @@ _WAIT_FOR_INDEX = 20.0  # long enough for the controller to fail over
 
 class DomainSettings(ClaimOnlySettings):
     slots: Slots | None = None
+    """How many seats the node has. Without it, as many as it takes pods."""
 
 
 class DomainConfig(Schema):
     api_version: Literal["dra.hypervisor/v1alpha1"] = "dra.hypervisor/v1alpha1"
     kind: Literal["DomainConfig"]
     domain: ObjectName
+    """The name of a Domain in the claim's own namespace."""
     uid: Uid | None = None
+    """If given, the Domain must have this UID."""
 
 
 class DomainKind(Kind):

@@ -33,8 +33,11 @@ _ID = re.compile(r"\w[-.:@\w]{0,62}", re.ASCII)  # it goes into a path and a lis
 
 class DpuSettings(ExclusiveSettings):
     socket: AbsolutePath = VENDOR_SOCKET
+    """The vendor's socket. The chart mounts its directory, which must not be replaced."""
     poll_interval: Seconds = 5.0
-    timeout: Annotated[Seconds, Field(le=9)] = 5.0  # a scan has 10 s
+    """How often the vendor is asked."""
+    timeout: Annotated[Seconds, Field(le=9)] = 5.0
+    """How long it may take: at most 9s, since a scan has 10."""
 
 
 class Function(Seen):

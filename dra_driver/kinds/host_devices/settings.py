@@ -62,9 +62,13 @@ class NodePath(Schema):
     """A device node. A bare string stands for its `path`."""
 
     path: AbsolutePath
-    container_path: PlainPath | None = None  # with a final "/", a directory to put it in
+    """A character or block device, or a glob. With the chart it must be under `/dev`."""
+    container_path: PlainPath | None = None
+    """With a final `/`, a directory. Without one, a container can have only one such device."""
     permissions: Annotated[str, BeforeValidator(lowercase), AfterValidator(_permissions)] = "rw"
+    """Some of `r`, `w` and `m`."""
     optional: bool = False
+    """The device is healthy without it."""
 
     @model_validator(mode="before")
     @classmethod
@@ -80,6 +84,7 @@ class Group(Schema):
     """Nodes that go together. Each match of the leading one is a device."""
 
     paths: tuple[NodePath, ...] = Field(min_length=1)
+    """As `paths`."""
 
     @property
     def leader(self) -> NodePath:
@@ -89,29 +94,47 @@ class Group(Schema):
 
 class UsbMatch(Schema):
     vendor: UsbId
+    """Four hex digits, in quotes."""
     product: UsbId | None = None
+    """Likewise. Without it, any."""
     serial: str | None = None
+    """Without it, any."""
 
 
 class HostMount(Schema):
     path: PlainPath
+    """The agent does not check that it exists."""
     container_path: PlainPath | None = None
+    """Without it, the same as `path`."""
     read_only: bool = True
+    """`false` lets the container write."""
 
 
 class HostDeviceSettings(EntrySettings):
     distinct = ("name", "classic_name")
 
     paths: tuple[NodePath, ...] = ()
+    """One group of device nodes. A text stands for its `path`."""
     groups: tuple[Group, ...] = ()
+    """More groups, for alternatives such as `ttyUSB*` and `ttyACM*`."""
     usb: tuple[UsbMatch, ...] = ()
+    """Each match is a device, with its node in `/dev/bus/usb` and its own share of `paths`."""
     include: tuple[str, ...] = ()
+    """Shell patterns, tried on the leading path and the USB serial number. Without any, all."""
     exclude: tuple[str, ...] = ()
+    """Likewise, for devices to leave out."""
     mounts: tuple[HostMount, ...] = ()
+    """Host paths that the container also gets."""
     env: Annotated[dict[str, str], AfterValidator(_variables)] = Field(default_factory=dict)
+    """Variables for the container."""
     count: Slots | None = None
+    """How many pods may share each device, on each route. Without it, or at 1, a device is
+    exclusive, and keeps to one route: classic if it has a `classicName`."""
     exclusive: bool | None = None
+    """`false` with no count shares a device among as many claims as the node takes pods, and 110
+    classic pods."""
     classic_name: Annotated[str, AfterValidator(_resource_name)] | None = None
+    """The extended resource. Without it, the entry serves claims only."""
 
     @property
     def one_route(self) -> bool:

@@ -15,9 +15,13 @@ HYPERLIGHT_VARIABLES = {
 
 class HypervisorSettings(KindSettings):
     slots: Slots | None = None
+    """How many claims may hold it at once. Without it, as many as the node takes pods."""
     classic_count: ClassicCount = 2000
+    """How many classic ids there are."""
     classic_uid: UnixId = _NOBODY
+    """The device node's owner in classic pods."""
     classic_gid: UnixId = _NOBODY
+    """Its group there."""
 
 
 class HypervisorConfig(Schema):
@@ -26,4 +30,6 @@ class HypervisorConfig(Schema):
     api_version: Literal["dra.hypervisor/v1alpha1"] = "dra.hypervisor/v1alpha1"
     kind: Literal["HypervisorConfig"]
     uid: UnixId | None = None
+    """The device node's owner. Without it, the container's user."""
     gid: UnixId | None = None
+    """Its group. Without it, the container's."""

@@ -16,6 +16,7 @@ _MOST_ENCLAVES = 4  # on one instance
 
 class NitroEnclaveSettings(ExclusiveSettings):
     count: Annotated[Integer, Field(ge=1, le=_MOST_ENCLAVES)] = _MOST_ENCLAVES
+    """How many enclaves the node runs at once."""
 
 
 class NitroEnclaveKind(Kind):

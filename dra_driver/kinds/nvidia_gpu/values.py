@@ -105,16 +105,23 @@ class GoSchema(Schema):
 
 class SharedResource(GoSchema):
     name: ResourceName
+    """The resource to share, such as `nvidia.com/gpu`."""
     replicas: Annotated[Integer, Field(ge=2, le=MOST_SLOTS)]
+    """How many of each device are offered."""
     # NVIDIA's plugin reads these two and then ignores them.
     rename: ResourceName | None = None
+    """Refused unless it is the name offered anyway: NVIDIA's plugin ignores it."""
     devices: Any = "all"
+    """Refused unless it is `all`: NVIDIA's plugin ignores it."""
 
 
 class Replication(GoSchema):
     rename_by_default: bool = False
+    """Offer the replicas as `<name>.shared`."""
     fail_requests_greater_than_one: bool | None = None
+    """Refuse a request for several replicas. Without it, only MPS does."""
     resources: Annotated[tuple[SharedResource, ...], AfterValidator(_some)]
+    """What to share."""
 
     def offered_as(self, resource: str) -> str:
         return f"{resource}.shared" if self.rename_by_default else resource
@@ -140,7 +147,9 @@ class Replication(GoSchema):
 
 class Sharing(GoSchema):
     time_slicing: Replication | None = None
+    """Replicas that take turns on the GPU."""
     mps: Replication | None = None
+    """Replicas under MPS, with the keys of `timeSlicing`."""
 
     @model_validator(mode="after")
     def _one_way(self) -> "Sharing":

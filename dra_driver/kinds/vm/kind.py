@@ -22,7 +22,10 @@ _KUBEVIRT_COUNT = 1000
 
 class VmSettings(KindSettings):
     count: Slots | None = None
+    """How many may share each device, on each route. Without it, as many claims as the node takes
+    pods, and 110 classic pods."""
     kubevirt: bool = False
+    """Also serve KubeVirt's classic names."""
 
 
 class VmKind(Kind):

@@ -1,12 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 K8S ?= 1.34.3
+VERSION = $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 WIRE ?= dra_driver/kubelet/wire
 DPU_WIRE ?= dra_driver/kinds/dpu/wire
 OPTIONAL_FEATURES = DRAConsumableCapacity=true,DRADeviceTaints=true,DRAExtendedResource=true,ResourceHealthStatus=true
 WITH_LAB = K8S=$(K8S) lab/lab install && PATH="$$(K8S=$(K8S) lab/lab path):$$PATH"
 
 .PHONY: demo test lint crash-test install-test contract-test chart-test cluster-test gates-test matrix protos
+.PHONY: reference version package release
 
 demo: .venv/run ## The whole job on this machine: no cluster, no root
 	@$(BIN)/dra-driver demo
@@ -42,6 +44,22 @@ gates-test: .venv/dev ## On the lab, with DRA's optional features on
 
 matrix: .venv/dev ## The cluster tests on every supported version, or on ROWS="1.32 1.34-no-cdi"
 	$(BIN)/python -m tests.cluster.matrix $(ROWS)
+
+reference: .venv/run ## Writes docs/reference.md from the config's models
+	page=$$($(BIN)/python docs/reference.py) && printf '%s\n' "$$page" >docs/reference.md
+
+version:
+	@echo $(VERSION)
+
+package: ## The chart in dist/, naming the image that `release` pushes to REGISTRY
+	$(if $(REGISTRY),,$(error set REGISTRY to where the image and the chart go))
+	rm -rf build/chart && mkdir -p build && cp -r helm/dra-driver build/chart
+	sed -i 's|^  repository: .*|  repository: $(REGISTRY)/dra-driver|' build/chart/values.yaml
+	helm package build/chart --destination dist
+
+release: package
+	docker buildx build --platform linux/amd64,linux/arm64 --push -t $(REGISTRY)/dra-driver:$(VERSION) .
+	helm push dist/dra-driver-$(VERSION).tgz oci://$(REGISTRY)/charts
 
 protos: .venv/dev
 	$(BIN)/python -m grpc_tools.protoc -Iprotos --python_out=$(WIRE) --pyi_out=$(WIRE) protos/*.proto

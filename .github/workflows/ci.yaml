@@ -1,0 +1,58 @@
+name: CI
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+  workflow_call:
+
+permissions:
+  contents: read
+
+jobs:
+  unprivileged:
+    name: ${{ matrix.targets }} (${{ matrix.runner }}, Python ${{ matrix.python }})
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - {runner: ubuntu-24.04, python: "3.11", targets: lint test}
+          - {runner: ubuntu-24.04, python: "3.11", targets: crash-test install-test}
+          - {runner: ubuntu-24.04-arm, python: "3.13", targets: demo test}
+    steps:
+      - uses: actions/checkout@v4
+        with: {persist-credentials: false, fetch-depth: 0}
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+          cache: pip
+          cache-dependency-path: requirements*.txt
+      - run: make ${{ matrix.targets }}
+
+  lab:
+    name: ${{ matrix.targets }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    # The lab needs Debian and root. Its nodes' overlay mounts can't sit on the container's own.
+    container:
+      image: python:3.11-bookworm
+      options: --privileged --cgroupns=host --init
+      volumes: [/scratch]
+    env:
+      TMPDIR: /scratch
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - targets: chart-test contract-test
+          - targets: cluster-test K8S=1.34.3
+          - targets: gates-test
+          - targets: cluster-test K8S=1.29.4
+    steps:
+      - uses: actions/checkout@v4
+        with: {persist-credentials: false}
+      - uses: mamba-org/setup-micromamba@v2
+        with: {micromamba-binary-path: /usr/local/bin/micromamba, init-shell: none}
+      - run: make ${{ matrix.targets }}

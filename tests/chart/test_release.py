@@ -1,0 +1,42 @@
+"""What the workflows call, as far as it runs without GitHub or a registry."""
+
+import re
+import shutil
+import subprocess
+
+import yaml
+
+from tests.chart.test_chart import REPOSITORY, agent_pod, container, helm_on_path  # noqa: F401
+
+
+def output(*command, cwd=REPOSITORY):
+    return subprocess.run(command, cwd=cwd, check=True, capture_output=True, text=True).stdout
+
+
+def test_the_packaged_chart_names_the_image_of_this_version(tmp_path):
+    shutil.copytree(REPOSITORY / "helm", tmp_path / "helm")
+    for name in ("Makefile", "pyproject.toml"):
+        shutil.copy(REPOSITORY / name, tmp_path)
+    version = output("make", "--no-print-directory", "version", cwd=tmp_path).strip()
+
+    output("make", "package", "REGISTRY=example.com/team", cwd=tmp_path)
+
+    chart = tmp_path / "dist" / f"dra-driver-{version}.tgz"
+    rendered = output("helm", "template", "dra-driver", chart, "--kubeconfig=/dev/null")
+    pod = agent_pod([one for one in yaml.safe_load_all(rendered) if one])
+    assert container(pod)["image"] == f"example.com/team/dra-driver:{version}"
+
+
+def test_github_runs_every_target_that_ci_does():
+    def targets(command):
+        words = command.split()
+        settings = [word for word in words if "=" in word]
+        return {(word, *settings) for word in words if word not in settings}
+
+    script = (REPOSITORY / ".ci/run").read_text()
+    jobs = yaml.safe_load((REPOSITORY / ".github/workflows/ci.yaml").read_text())["jobs"].values()
+    rows = [row["targets"] for job in jobs for row in job["strategy"]["matrix"]["include"]]
+
+    here = set().union(*map(targets, re.findall(r"^make ([^#\n]*)", script, re.MULTILINE)))
+    assert ("test",) in here
+    assert here <= set().union(*map(targets, rows))

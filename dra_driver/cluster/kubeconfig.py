@@ -40,7 +40,12 @@ def _loader(files: Sequence[str], context: str | None) -> KubeConfigLoader:
     if chosen not in known:
         fault = f"it has no context {quoted(chosen)}" if chosen else "it has no current context"
         raise DriverError(f"{fault}: pass --context with one of {quoted(known)}")
-    return KubeConfigLoader(merged.config, chosen, config_base_path=None)
+    loader = KubeConfigLoader(merged.config, chosen, config_base_path=None)
+    user = loader.current_context["context"].get("user")
+    if any(one["name"] == user and "as" in one["user"] for one in merged.config.value["users"]):
+        # The client would ignore it, and ask with the rights of the user behind it.
+        raise DriverError(f"context {quoted(chosen)} impersonates a user: choose one that does not")
+    return loader
 
 
 @contextmanager

@@ -134,6 +134,12 @@ def test_a_credential_plugin_that_fails_is_quoted(kubeconfig):
     assert line.endswith("the session has expired")
 
 
+def test_impersonation_is_refused_and_not_ignored(kubeconfig, server):
+    user = {"token": server.token, "as": "tenant"}
+
+    assert "impersonates" in refusal(InputError, kubeconfig("lab", user=user))
+
+
 def test_stale_credentials_ask_for_a_login(kubeconfig):
     assert "log in again" in refusal(DriverError, kubeconfig("lab", user={"token": "stale"}))
 

@@ -1,13 +1,15 @@
 import pytest
 
 from dra_driver.diagnosis.explain.cel.dialect import BeyondUsError, MissingKeyError
-from dra_driver.diagnosis.explain.cel.selectors import selects
+from dra_driver.diagnosis.explain.cel.selectors import selects, view_of
 from tests.support.selectors import ANSWERS, DEVICE, DRIVER, spelled_out
+
+VIEW = view_of(DRIVER, DEVICE)
 
 
 @pytest.mark.parametrize(("expression", "answer"), ANSWERS.items())
 def test_a_selector_gets_the_schedulers_answer(expression, answer):
-    assert selects(expression, DRIVER, DEVICE) is answer
+    assert selects(expression, VIEW) is answer
 
 
 @pytest.mark.parametrize(
@@ -22,7 +24,7 @@ def test_a_selector_gets_the_schedulers_answer(expression, answer):
 )
 def test_reading_what_the_device_lacks_names_it(short):
     with pytest.raises(MissingKeyError, match=r"^absent$"):
-        selects(spelled_out(short), DRIVER, DEVICE)
+        selects(spelled_out(short), VIEW)
 
 
 TEN = str(list(range(10)))
@@ -36,14 +38,14 @@ TEN = str(list(range(10)))
         ('A.firmware == "2.10.0"', "neither true nor false"),
         ('A.absent == 1 || semver("v2", true).major() == 2', "neither true nor false"),
         ("A.cores", "neither true nor false"),
-        (f"{TEN}.all(a, {TEN}.all(b, {TEN}.all(c, {TEN}.all(d, a >= 0))))", "over 5000 steps"),
+        (f"{TEN}.all(a, {TEN}.all(b, {TEN}.all(c, {TEN}.all(d, a >= 0))))", "over 2000 steps"),
     ],
 )
 def test_what_cannot_be_evaluated_is_not_guessed(short, why):
     with pytest.raises(BeyondUsError, match=why):
-        selects(spelled_out(short), DRIVER, DEVICE)
+        selects(spelled_out(short), VIEW)
 
 
 def test_an_attribute_of_a_newer_type_is_not_guessed():
     with pytest.raises(BeyondUsError, match="type ints"):
-        selects("true", DRIVER, {"attributes": {"lanes": {"ints": [1]}}})
+        selects("true", view_of(DRIVER, {"attributes": {"lanes": {"ints": [1]}}}))

@@ -15,7 +15,7 @@ from celpy.evaluation import Activation, CELEvalError, Evaluator
 from dra_driver.diagnosis.explain.cel.library import FUNCTIONS, Quantity, Semver
 from dra_driver.model.errors import DriverError
 
-_MOST_STEPS = 5000  # the API server admits selectors that would keep celpy busy for minutes
+_MOST_STEPS = 2000  # the API server admits selectors that would keep celpy busy for minutes
 _MACROS = {"has", "all", "exists", "exists_one", "filter", "map", "bind", "dyn"}
 _STANDARD = {"size", "contains", "startsWith", "endsWith", "matches", "int", "double", "string"}
 _STRING_OR_OPTIONAL = re.compile(

@@ -7,28 +7,43 @@ from typing import Any
 
 from celpy.celtypes import BoolType, IntType, MapType, StringType
 
-from dra_driver.diagnosis.explain.cel.dialect import BeyondUsError, evaluate
+from dra_driver.diagnosis.explain.cel.dialect import BeyondUsError, MissingKeyError, evaluate
 from dra_driver.diagnosis.explain.cel.library import Quantity, Semver
 from dra_driver.model.names import Json
 
 _SEEN_BY_SELECTORS = ("attributes", "capacity", "allowMultipleAllocations")
 
 
-def selects(expression: str, driver: str, fields: Json) -> bool:
+def view_of(driver: str, fields: Json) -> str:
+    """All that a selector can see of a device. The slots of one device have the same."""
+    return json.dumps([driver, *(fields.get(key) for key in _SEEN_BY_SELECTORS)])
+
+
+def selects(expression: str, view: str) -> bool:
     """Raises MissingKeyError where the scheduler fails too, and BeyondUsError on any doubt."""
-    return _selects(expression, driver, json.dumps([fields.get(key) for key in _SEEN_BY_SELECTORS]))
+    if isinstance(outcome := _outcome(expression, view), bool):
+        return outcome
+    raise outcome.with_traceback(None)
 
 
-@cache  # a cluster's thousands of slots are a few devices, over and over
-def _selects(expression: str, driver: str, seen: str) -> bool:
-    attributes, capacity, shared = json.loads(seen)
+@cache
+def _outcome(expression: str, view: str) -> bool | BeyondUsError | MissingKeyError:
+    try:
+        return evaluate(expression, _device(view))
+    except (BeyondUsError, MissingKeyError) as failure:
+        return failure
+
+
+@cache
+def _device(view: str) -> MapType:
+    driver, attributes, capacity, shared = json.loads(view)
     device = {
         "driver": StringType(driver),
         "attributes": _by_domain(driver, attributes or {}, _attribute),
         "capacity": _by_domain(driver, capacity or {}, lambda one: Quantity.parse(one["value"])),
         "allowMultipleAllocations": BoolType(bool(shared)),
     }
-    return evaluate(expression, MapType({StringType(key): device[key] for key in device}))
+    return MapType({StringType(key): device[key] for key in device})
 
 
 class _Domains(MapType):

@@ -1,0 +1,80 @@
+import sys
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import click
+
+from dra_driver.cli.cluster import ask_cluster, cluster_flags
+from dra_driver.cli.flags import output_flag
+from dra_driver.cli.output import coloured, print_json, print_table, printable
+from dra_driver.model.errors import InputError, quoted
+from dra_driver.model.names import is_dns_label
+
+if TYPE_CHECKING:
+    from dra_driver.cluster.visit import Cluster
+    from dra_driver.diagnosis.explain.walk import Explanation
+
+_COLOURS = {"healthy": "green", "waiting": "yellow", "unknown": "yellow", "stuck": "red"}
+
+
+@click.command()
+@click.argument("pod")
+@click.option("-n", "--namespace", metavar="NAME", help="Default: the context's namespace.")
+@cluster_flags
+@output_flag
+def explain(
+    pod: str, namespace: str | None, kubeconfig: str | None, context: str | None, output: str
+) -> None:
+    """Say why a pod waits or lacks its device, and what to do.
+
+    It walks from the pod to its claims, classes, slices, allocation, node agent and domain. It only
+    reads, and names what you may not read.
+
+    POD may also be deployment/NAME, or a statefulset, daemonset, replicaset or job. That finds a
+    quota which keeps its pods from being created.
+
+    Exit status 1: the pod is stuck, or the cluster could not be asked.
+    """
+    from dra_driver.diagnosis.explain import walk
+    from dra_driver.diagnosis.explain.sight import Sight
+    from dra_driver.diagnosis.explain.workloads import parse_target
+
+    of_type, name = parse_target(pod)
+    if namespace and not is_dns_label(namespace):
+        raise InputError([f"-n: {quoted(namespace)} should be up to 63 of a-z, 0-9 and inner '-'"])
+
+    async def question(cluster: "Cluster") -> "Explanation":
+        return await walk.explain(Sight(cluster), of_type, namespace or cluster.namespace, name)
+
+    explanation = ask_cluster(kubeconfig, context, question)
+    (_print_json if output == "json" else _print_text)(explanation)
+    sys.exit(0 if explanation.finding.verdict in ("healthy", "waiting") else 1)
+
+
+def _print_json(explanation: "Explanation") -> None:
+    finding = explanation.finding
+    print_json(
+        {
+            "kind": explanation.kind,
+            "namespace": explanation.namespace,
+            "name": explanation.name,
+            "verdict": finding.verdict,
+            "cause": finding.cause,
+            "summary": f"{explanation.opening}: {finding.problem}.",
+            "fix": finding.fix,
+            "steps": [asdict(step) for step in explanation.steps],
+            "unseen": explanation.unseen,
+        }
+    )
+
+
+def _print_text(explanation: "Explanation") -> None:
+    finding = explanation.finding
+    opening = coloured(explanation.opening, _COLOURS[finding.verdict])
+    click.echo(f"{opening}: {printable(finding.problem)}.")
+    if finding.fix:
+        click.echo(f"Fix: {printable(finding.fix)}.")
+    click.echo()
+    print_table(["STEP", "FOUND"], [(step.stage, step.found) for step in explanation.steps])
+    if explanation.unseen:
+        click.echo(f"\nNot seen, for lack of permission: {', '.join(explanation.unseen)}.")

@@ -1,0 +1,125 @@
+"""The node agents that the chart runs, and what they have reported."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import yaml
+
+from dra_driver.cluster.resources import EVENTS, PODS
+from dra_driver.diagnosis.explain.case import container_statuses, full_name, holds, status_of
+from dra_driver.diagnosis.explain.findings import Cause, Finding, said
+from dra_driver.diagnosis.explain.known_kinds import SHIPPED, KnownKind, configured
+from dra_driver.diagnosis.explain.sight import Sight, last_seen
+from dra_driver.kinds.registry import ON_BY_DEFAULT
+from dra_driver.model.names import DRIVER, Json
+
+POOL_LABEL = f"{DRIVER}/pool"
+AGENT_LABELS = f"{POOL_LABEL},app.kubernetes.io/component=agent"
+
+
+def kind_settings(metadata: Json) -> Mapping[str, Json]:
+    """The kinds that are on, by the config that the chart puts on an agent's pod."""
+    return _kind_settings((metadata.get("annotations") or {}).get(f"{DRIVER}/config", ""))
+
+
+@cache
+def _kind_settings(config: str) -> Mapping[str, Json]:
+    settings: dict[str, Json] = {key: {} for key in ON_BY_DEFAULT}
+    try:
+        for key, given in (yaml.safe_load(config).get("kinds") or {}).items():
+            if isinstance(given, list):
+                settings |= {f"{key}.{entry['name']}": entry for entry in given}
+            else:
+                settings[key] = given or {}
+        return {key: one for key, one in settings.items() if one.get("enabled") is not False}
+    except (yaml.YAMLError, AttributeError, KeyError, TypeError):
+        return {}  # the agent refuses it too, and that is what the walk will find
+
+
+@dataclass(frozen=True)
+class Agents:
+    pods: Mapping[str, Json] | None  # by node; None if they are hidden
+    reports: Mapping[str, Sequence[str]]  # of ill health, by node, latest first
+
+    @classmethod
+    async def find(cls, sight: Sight, node: str = "") -> "Agents":
+        fields = f"spec.nodeName={node}" if node else ""
+        pods = await sight.items(PODS, fields=fields, labels=AGENT_LABELS)
+        events = await sight.items(EVENTS, fields="involvedObject.kind=Node,reason=DeviceUnhealthy")
+        reports = defaultdict(list)
+        for event in sorted(events or [], key=last_seen, reverse=True):
+            reports[event["involvedObject"]["name"]].append(event.get("message", ""))
+        staying = [pod for pod in pods or [] if not pod["metadata"].get("deletionTimestamp")]
+        staying.sort(key=lambda pod: holds(pod, "Ready"))  # of two on a node, the ready one counts
+        by_node = {pod["spec"].get("nodeName", ""): pod for pod in staying}
+        return cls(None if pods is None else by_node, reports)
+
+    def on(self, node: str) -> Json | None:
+        return (self.pods or {}).get(node)
+
+    def settings(self, node: str) -> Mapping[str, Json]:
+        return kind_settings(agent["metadata"]) if (agent := self.on(node)) else {}
+
+    def kinds(self, node: str) -> list[KnownKind]:
+        return [*SHIPPED, *configured(self.settings(node))]
+
+    def route(self, node: str, kinds: Iterable[KnownKind]) -> str:
+        """What `serve` says for these kinds, if the config has it."""
+        given = (self.settings(node).get(kind.key, {}).get("serve") for kind in kinds)
+        return str(next(filter(None, given), "")).lower()
+
+    def ill_health(self, node: str, kinds: Sequence[KnownKind]) -> str:
+        """An Event outlives its fault, so this explains ill health and does not prove it."""
+        for report in self.reports.get(node, ()):
+            key, _, devices = report.partition(":")[0].partition(" ")
+            if self.on(node) and key not in self.settings(node):
+                continue
+            if any(kind.key == key and kind.device in devices for kind in kinds):
+                return said(report)
+        return ""
+
+    async def word(self, sight: Sight, node: str, names: set[str]) -> str:
+        """What the node's agent says in these checks at this moment, if it can be reached."""
+        agent = self.on(node)
+        checks = await sight.agent_checks(agent) if agent and names else []
+        return said("; ".join(check["detail"] for check in checks if check["name"] in names))
+
+    def ask(self, node: str, command: str) -> str:
+        """How to run one of the commands that need the node."""
+        if agent := self.on(node):
+            where = "-n {namespace} {name}".format_map(agent["metadata"])
+            return f"`kubectl exec {where} -- dra-driver {command}`"
+        return f"`dra-driver {command}` in the agent on {node}"
+
+    def trouble(self, node: str, *, at_work: bool) -> Finding | None:
+        """`at_work`: there are signs of an agent, which may be one that the chart did not start."""
+        agent = self.on(node)
+        if self.pods is None or (agent is None and at_work and not self.pods):
+            return None
+        if agent is None:
+            return Finding(
+                Cause.NO_AGENT,
+                f"no dra-driver agent runs on {node}",
+                "install the chart, with a pool that selects the node and tolerates its taints",
+            )
+        if holds(agent, "Ready"):
+            return None
+        where = "-n {namespace} {name}".format_map(agent["metadata"])
+        return Finding(
+            Cause.AGENT_NOT_READY,
+            f"the agent on {node}, pod {full_name(agent)}, is not ready: {_why_not(agent)}",
+            f"see `kubectl describe pod {where}`, and its log",
+        )
+
+
+def _why_not(agent: Json) -> str:
+    for status in container_statuses(agent):
+        for state in (status.get("state", {}), status.get("lastState", {})):
+            if (ended := state.get("terminated")) and not status.get("started"):
+                return said(ended.get("message") or f"it exited with status {ended['exitCode']}")
+        if waiting := status.get("state", {}).get("waiting"):
+            return said(waiting.get("message") or waiting.get("reason", "it waits"))
+    running = status_of(agent).get("phase") == "Running"
+    return "its readiness probe fails" if running else "it has not started"

@@ -1,0 +1,95 @@
+"""Why a container does not run, and whether its devices have a part in that."""
+
+import re
+from collections.abc import Sequence
+
+from dra_driver.diagnosis.explain.agents import Agents
+from dra_driver.diagnosis.explain.case import Case, container_statuses, containers_of
+from dra_driver.diagnosis.explain.claims import PodClaim, classes_by_name
+from dra_driver.diagnosis.explain.findings import Cause, Finding, said
+from dra_driver.diagnosis.explain.known_kinds import KnownKind, kinds_in, kinds_named
+from dra_driver.diagnosis.explain.requests import classic_limits
+from dra_driver.model.names import DRIVER, Json
+
+STARTING = ("ContainerCreating", "PodInitializing")
+_ABSENT = re.compile("no such|not found|nonexistent|not exist|not set|unbound|KeyError", re.I)
+_DENIED = re.compile("permission denied", re.I)
+_CDI_FIX = "turn CDI on in the node's runtime (containerd 1.7: `enable_cdi = true`)"
+
+
+async def container_trouble(
+    case: Case, claims: Sequence[PodClaim], agents: Agents
+) -> Finding | None:
+    for status in container_statuses(case.pod):
+        name, state = status["name"], status.get("state") or {}
+        waiting, now = state.get("waiting") or {}, state.get("terminated")
+        # One that is between two crashes may be running at this moment.
+        ended = now or (not status.get("ready") and status.get("lastState", {}).get("terminated"))
+        words = said(" ".join(one.get("message", "") for one in (waiting, ended or {})))
+        if "CDI device" in words:
+            return Finding(
+                Cause.CDI_UNRESOLVED,
+                f'the runtime can\'t give container "{name}" its devices: {words}',
+                f"it must read the agent's CDI directory: run {agents.ask(case.node, 'doctor')}",
+            )
+        if ended and ended["exitCode"]:
+            log = await case.sight.log(case.pod, name, previous=not now)
+            lines = [*log.splitlines(), ended.get("message", "")]
+            if found := await _device_trouble(case, claims, agents, name, lines):
+                return found
+            why = f"status {ended['exitCode']} ({ended.get('reason', 'Error')})"
+            problem = f'container "{name}" ended with {why}, and nothing points to its devices'
+            return Finding(Cause.CONTAINER, problem, "read its log")
+        if (reason := waiting.get("reason")) and reason not in STARTING:
+            problem = f'container "{name}" can\'t start: {reason}: {words}'.removesuffix(": ")
+            return Finding(Cause.CONTAINER, problem, "see `kubectl describe pod`")
+    return None
+
+
+async def _device_trouble(
+    case: Case, claims: Sequence[PodClaim], agents: Agents, name: str, lines: Sequence[str]
+) -> Finding | None:
+    """A runtime without CDI ignores a claim's devices in silence. Only the container can tell."""
+    container = next(one for one in containers_of(case.pod) if one["name"] == name)
+    classes, known = await classes_by_name(case), agents.kinds(case.node)
+    kinds = {claim.alias: kinds_in(claim.wishes, classes, known) for claim in claims}
+    claimed = [kind for alias in _aliases(container) for kind in kinds.get(alias, [])]
+    doctor = f"{agents.ask(case.node, 'doctor')} checks that"
+    if line := _line_about(_ABSENT, claimed, lines):
+        problem = f'container "{name}" did not get what its claim holds ("{line}")'
+        problem += f", most likely because the runtime on {case.node} has CDI off"
+        return Finding(Cause.CDI_OFF, problem, f"{_CDI_FIX}; {doctor}")
+    if line := _line_about(_DENIED, claimed + kinds_named(classic_limits(container), known), lines):
+        problem = f'container "{name}" may not open its device ("{line}")'
+        fix = f"{_CDI_FIX}, or add the device's group to the pod's supplementalGroups; {doctor}"
+        return Finding(Cause.DEVICE_DENIED, problem, fix)
+    missed = (claim for claim in claims if _line_about(_ABSENT, kinds[claim.alias], lines))
+    return next((_unused(claim, name) for claim in missed), None)
+
+
+def _line_about(fault: re.Pattern[str], kinds: Sequence[KnownKind], lines: Sequence[str]) -> str:
+    signs = [sign for kind in kinds for sign in kind.signs]
+    faults = (line for line in reversed(lines) if fault.search(line))
+    return said(next((line for line in faults if any(sign in line for sign in signs)), ""), 200)
+
+
+def _aliases(container: Json) -> list[str]:
+    return [one["name"] for one in (container.get("resources") or {}).get("claims") or []]
+
+
+def unused_claim(case: Case, claims: Sequence[PodClaim]) -> Finding | None:
+    """Another driver's claim may serve the pod as a whole, as a network's does. Ours never do."""
+    used = {alias for container in containers_of(case.pod) for alias in _aliases(container)}
+    for claim in claims:
+        if claim.alias not in used and any(one["driver"] == DRIVER for one in claim.results):
+            return _unused(claim)
+    return None
+
+
+def _unused(claim: PodClaim, container: str = "") -> Finding:
+    who = f'container "{container}" does not list' if container else "no container lists"
+    return Finding(
+        Cause.CLAIM_UNUSED,
+        f'{who} claim "{claim.alias}", and only one that does gets its devices',
+        f"add `claims: [{{name: {claim.alias}}}]` to the container's resources",
+    )

@@ -1,0 +1,77 @@
+"""Which nodes a pod may use, by their labels and taints."""
+
+from collections.abc import Iterable, Sequence
+
+from dra_driver.model.names import Json
+
+_CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+
+
+def fits_selector(node: Json, selector: Json | None) -> bool:
+    """A NodeSelector, as pods, slices and allocations have it. No selector takes every node."""
+    if selector is None:
+        return True
+    labels, fields = node["metadata"].get("labels") or {}, {"metadata.name": name_of(node)}
+    return any(
+        term
+        and all(_meets(labels, rule) for rule in term.get("matchExpressions") or [])
+        and all(_meets(fields, rule) for rule in term.get("matchFields") or [])
+        for term in selector.get("nodeSelectorTerms") or []
+    )
+
+
+def _meets(labels: Json, rule: Json) -> bool:
+    value, values = labels.get(rule["key"]), rule.get("values") or []
+    operator: str = rule["operator"]
+    if operator in ("In", "NotIn"):
+        return (value in values) == (operator == "In")
+    if operator in ("Exists", "DoesNotExist"):
+        return (value is not None) == (operator == "Exists")
+    try:
+        difference = int(value or "") - int(values[0])
+    except ValueError:
+        return False
+    return difference > 0 if operator == "Gt" else difference < 0
+
+
+def name_of(node: Json) -> str:
+    return str(node["metadata"]["name"])
+
+
+def _affinity(pod: Json) -> Json | None:
+    wanted: Json = (pod["spec"].get("affinity") or {}).get("nodeAffinity") or {}
+    return wanted.get("requiredDuringSchedulingIgnoredDuringExecution")
+
+
+def is_selected(node: Json, pod: Json) -> bool:
+    labels, wanted = node["metadata"].get("labels") or {}, pod["spec"].get("nodeSelector") or {}
+    return wanted.items() <= labels.items() and fits_selector(node, _affinity(pod))
+
+
+def selection_of(pod: Json) -> str:
+    """How the pod chooses its nodes, in words. Empty if it takes any."""
+    labels = ",".join(map("=".join, (pod["spec"].get("nodeSelector") or {}).items()))
+    ways = [labels and f"nodeSelector {labels}", "node affinity" if _affinity(pod) else ""]
+    return " and ".join(filter(None, ways))
+
+
+def node_taints(node: Json) -> list[Json]:
+    spec = node.get("spec") or {}
+    return [*(spec.get("taints") or []), *([_CORDON] if spec.get("unschedulable") else [])]
+
+
+def untolerated(taints: Iterable[Json], tolerations: Sequence[Json]) -> list[str]:
+    """The keys of those that keep a new pod away. Nodes and devices go by the same rules."""
+    return [
+        taint["key"]
+        for taint in taints
+        if taint["effect"] in ("NoSchedule", "NoExecute")
+        and not any(_tolerates(toleration, taint) for toleration in tolerations)
+    ]
+
+
+def _tolerates(toleration: Json, taint: Json) -> bool:
+    any_value = toleration.get("operator") == "Exists"
+    return all(toleration.get(part) in (None, "", taint[part]) for part in ("key", "effect")) and (
+        any_value or toleration.get("value", "") == taint.get("value", "")
+    )

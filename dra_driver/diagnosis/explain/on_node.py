@@ -1,0 +1,151 @@
+"""What has become of a pod since its node was chosen."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from dra_driver.cluster.resources import NODES, SLICES
+from dra_driver.diagnosis.explain.agents import Agents
+from dra_driver.diagnosis.explain.case import (
+    Case,
+    condition,
+    container_statuses,
+    full_name,
+    holds,
+    status_of,
+)
+from dra_driver.diagnosis.explain.claims import PodClaim
+from dra_driver.diagnosis.explain.containers import STARTING, container_trouble, unused_claim
+from dra_driver.diagnosis.explain.devices import Devices
+from dra_driver.diagnosis.explain.domains import domain_trouble
+from dra_driver.diagnosis.explain.findings import Cause, Finding, said, some
+from dra_driver.diagnosis.explain.health import ill_health
+from dra_driver.diagnosis.explain.requests import classic_requests
+from dra_driver.diagnosis.explain.sight import HiddenError
+from dra_driver.model.names import DRIVER, Json
+
+_RETRY = "the kubelet tries again within 90 s"
+
+
+async def on_its_node(case: Case, claims: Sequence[PodClaim]) -> Finding:
+    agents = await Agents.find(case.sight, case.node)
+    for claim in claims:
+        if claim.results:
+            devices = some(f"{one['device']} ({one['driver']})" for one in claim.results)
+            case.note("allocation", f"{claim.alias} has {devices}")
+    if agent := agents.on(case.node):
+        case.note("agent", f"{full_name(agent)} is {'' if holds(agent, 'Ready') else 'not '}ready")
+    if case.ended:
+        return _rejection(case) or await container_trouble(case, claims, agents) or _failure(case)
+    slices = await case.sight.items(SLICES, fields=f"spec.nodeName={case.node}")
+    devices_here = None if slices is None else Devices(slices)
+    if case.pod["metadata"].get("deletionTimestamp"):
+        return _deletion(case, claims, agents, devices_here)
+    if not _is_prepared(case):
+        return await _unprepared(case, claims, agents, devices_here)
+    node = await _own_node(case)
+    if claims and (runtime := _runtime(node)).startswith("containerd://1."):
+        case.note(
+            "runtime", f"{runtime} gives a claim's devices only with enable_cdi: see `doctor`"
+        )
+    return (
+        await ill_health(case, claims, agents, devices_here, node)
+        or await container_trouble(case, claims, agents)
+        or unused_claim(case, claims)
+        or await domain_trouble(case, claims, prepared=True)
+        or _no_fault(case, claims)
+    )
+
+
+async def _own_node(case: Case) -> Json:
+    with suppress(HiddenError):
+        return await case.sight.get(NODES, "", case.node) or {}
+    return {}
+
+
+def _runtime(node: Json) -> str:
+    return str((status_of(node).get("nodeInfo") or {}).get("containerRuntimeVersion", ""))
+
+
+def _is_prepared(case: Case) -> bool:
+    """The kubelet prepares claims before it makes the pod's sandbox."""
+    if sandbox := condition(case.pod, "PodReadyToStartContainers"):
+        return bool(sandbox["status"] == "True")
+    return any(
+        (status.get("state") or {}).get("waiting", {}).get("reason") not in STARTING
+        for status in container_statuses(case.pod)
+    )
+
+
+def _agent_trouble(
+    case: Case, claims: Sequence[PodClaim], agents: Agents, devices: Devices | None
+) -> Finding | None:
+    if not any(result["driver"] == DRIVER for claim in claims for result in claim.results):
+        return None
+    at_work = devices is None or any(one.driver == DRIVER for one in devices.of(case.node))
+    return agents.trouble(case.node, at_work=at_work)
+
+
+async def _unprepared(
+    case: Case, claims: Sequence[PodClaim], agents: Agents, devices: Devices | None
+) -> Finding:
+    for claim in claims:
+        users = status_of(claim.claim or {}).get("reservedFor") or []
+        if claim.allocation is None or all(u["uid"] != case.pod["metadata"]["uid"] for u in users):
+            return Finding(
+                Cause.SCHEDULER_SKIPPED,
+                f'it is bound to {case.node}, but no scheduler has given it claim "{claim.alias}"',
+                "choose the node with a nodeSelector: nodeName skips the scheduler",
+            )
+    # The status stays as it was while an image is pulled, which comes after a Prepare that worked.
+    error = said(await case.sight.warning(case.pod, "FailedPrepareDynamicResources", "Pulling"))
+    unregistered = DRIVER in error and "not registered" in error
+    found = _agent_trouble(case, claims, agents, Devices([]) if unregistered else devices)
+    if found := found or await domain_trouble(case, claims, prepared=False):
+        return found
+    if unregistered and not agents.on(case.node):
+        problem = f"the kubelet on {case.node} found no agent to prepare its claims: {error}"
+        return Finding(Cause.NO_AGENT, problem, f"have the agent there checked; {_RETRY}")
+    if error:
+        doctor = f"if that lasts, run {agents.ask(case.node, 'doctor')}"
+        fix = doctor if unregistered else "do as that says"
+        problem = f"the last try to prepare its claims on {case.node} failed: {error}"
+        return Finding(Cause.PREPARE_FAILED, problem, f"{fix}; {_RETRY}")
+    problem = f"the kubelet on {case.node} is setting it up"
+    return Finding(Cause.WAITING, problem, "if that lasts, see `kubectl describe pod`")
+
+
+def _rejection(case: Case) -> Finding | None:
+    reason = case.status.get("reason", "")
+    if reason != "UnexpectedAdmissionError" and not reason.startswith("OutOf"):
+        return None
+    return Finding(
+        Cause.ADMISSION,
+        f"the kubelet on {case.node} turned it away: {said(case.status.get('message') or reason)}",
+        "that is final, so delete the pod; after a reboot it means that the agent started too late",
+    )
+
+
+def _failure(case: Case) -> Finding:
+    why = said(case.status.get("message") or case.status.get("reason") or "no reason is given")
+    return Finding(Cause.CONTAINER, f"it has failed: {why}", "see `kubectl describe pod`")
+
+
+def _deletion(
+    case: Case, claims: Sequence[PodClaim], agents: Agents, devices: Devices | None
+) -> Finding:
+    if trouble := _agent_trouble(case, claims, agents, devices):
+        problem = f"it can't be deleted until its claims are unprepared, and {trouble.problem}"
+        return Finding(trouble.cause, problem, trouble.fix)
+    return Finding(Cause.WAITING, "it is being deleted")
+
+
+def _no_fault(case: Case, claims: Sequence[PodClaim]) -> Finding:
+    if case.status.get("phase") != "Running":
+        return Finding(Cause.WAITING, f"its containers are starting on {case.node}")
+    held = [result["device"] for claim in claims for result in claim.results]
+    held += [f"{amount} {name}" for name, amount in classic_requests(case.pod).items()]
+    if held:
+        return Finding(Cause.HEALTHY, f"it runs on {case.node} with {some(held)}")
+    if case.pod["spec"].get("resourceClaims"):
+        return Finding(Cause.HEALTHY, f"it runs on {case.node}, so its claims were prepared")
+    return Finding(Cause.HEALTHY, f"it runs on {case.node}, and asks for no device")

@@ -1,0 +1,160 @@
+"""Why no node has been chosen for a pod."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from dra_driver.cluster.resources import DAEMON_SETS, NODES
+from dra_driver.diagnosis.explain.agents import AGENT_LABELS, POOL_LABEL, kind_settings
+from dra_driver.diagnosis.explain.case import Case, status_of
+from dra_driver.diagnosis.explain.claims import PodClaim, classes_by_name
+from dra_driver.diagnosis.explain.classic_fit import classic_obstacle, mapped_class
+from dra_driver.diagnosis.explain.dra_fit import DraFit
+from dra_driver.diagnosis.explain.findings import Cause, Finding, some
+from dra_driver.diagnosis.explain.known_kinds import SHIPPED, configured, kinds_in, kinds_named
+from dra_driver.diagnosis.explain.nodes import (
+    fits_selector,
+    is_selected,
+    name_of,
+    node_taints,
+    untolerated,
+)
+from dra_driver.diagnosis.explain.requests import Request, Wish, classic_requests
+from dra_driver.diagnosis.explain.scheduler import (
+    CEL_ERROR,
+    SCALE_FIX,
+    by_the_scheduler,
+    empty_pool,
+    missing_class,
+    scheduler_says,
+)
+from dra_driver.diagnosis.explain.supply import Supply
+from dra_driver.model.names import Json
+
+# Each node has its own obstacle. The one to tell of is that of the node that came closest.
+_CLOSEST_FIRST = (
+    Cause.SELECTOR_ERROR,
+    Cause.TAKEN,
+    Cause.UNHEALTHY,
+    Cause.DEVICE_TAINT,
+    Cause.NODE_TAINT,
+    Cause.TOO_FEW,
+    Cause.NO_MATCH,
+    Cause.DRA_ONLY,
+    Cause.CLASSIC_ONLY,
+    Cause.AGENT_NOT_READY,
+    Cause.NO_AGENT,
+    Cause.NOT_OFFERED,
+    Cause.CLAIM_ELSEWHERE,
+)
+_HAS_THE_DEVICES = (Cause.TAKEN, Cause.UNHEALTHY, Cause.DEVICE_TAINT, Cause.UNKNOWN)
+
+
+async def why_unscheduled(case: Case, claims: Sequence[PodClaim]) -> Finding:
+    if gates := some(gate["name"] for gate in case.pod["spec"].get("schedulingGates") or []):
+        return Finding(Cause.WAITING, f"it has the scheduling gates {gates}", "ask what set them")
+    if words := scheduler_says(case):
+        case.note("scheduler", words)
+    wishes = [wish for claim in claims if not claim.allocation for wish in claim.wishes]
+    if wishes and (classes := await classes_by_name(case)) is not None:
+        for wish in wishes:
+            if wish.device_class not in classes:
+                return missing_class(wish.device_class)
+            case.note("class", f"{wish.device_class} exists")
+    if (everyone := await case.sight.items(NODES)) is None:
+        return by_the_scheduler(case, "you may not list the nodes to learn why")
+    nodes = [node for node in everyone if is_selected(node, case.pod)]
+    case.note("nodes", f"the pod's selectors take {len(nodes)} of {len(everyone)}")
+    if not nodes:
+        return empty_pool(case)
+    supply = await Supply.read(case, nodes)
+    finding = _closest(case, {name_of(n): _obstacle(case, claims, supply, n) for n in nodes})
+    if finding.cause == Cause.NOT_OFFERED and len(nodes) == len(everyone):
+        finding = await _pool_without_nodes(case, wishes, supply) or finding
+    if finding.ask_agent and (why := await supply.agents.word(case.sight, *finding.ask_agent)):
+        return replace(finding, problem=f"{finding.problem} (the agent says: {why})")
+    return finding
+
+
+def _obstacle(
+    case: Case, claims: Sequence[PodClaim], supply: Supply, node: Json
+) -> tuple[Finding | None, bool]:
+    """What keeps the pod from the node, and whether that is worth telling if others have theirs."""
+    found = max(_device_obstacles(case, claims, supply, node), key=_distance, default=None)
+    taints = untolerated(node_taints(node), case.pod["spec"].get("tolerations") or [])
+    if not taints:
+        return found, True
+    problem = f"{name_of(node)} has taints that the pod does not tolerate: {some(taints)}"
+    tainted = Finding(Cause.NODE_TAINT, problem, "tolerate them, or mend or uncordon the node")
+    return tainted, found is None or found.cause in _HAS_THE_DEVICES
+
+
+def _device_obstacles(
+    case: Case, claims: Sequence[PodClaim], supply: Supply, node: Json
+) -> Iterator[Finding]:
+    requests: list[Request] = []
+    for claim in claims:
+        if claim.allocation is None:
+            requests += claim.requests
+        elif not fits_selector(node, claim.allocation.get("nodeSelector")):
+            pools = some(result["pool"] for result in claim.results)
+            problem = f'claim "{claim.alias}" is allocated on {pools}, where this pod may not run'
+            fix = "let the pod run there, or give it a claim of its own"
+            yield Finding(Cause.CLAIM_ELSEWHERE, problem, fix)
+    for resource, need in classic_requests(case.pod).items():
+        if device_class := mapped_class(supply, node, resource):
+            case.note("class", f"{resource} is mapped onto {device_class}")
+            requests.append([Wish(f"the limit {resource}", device_class, need)])
+        elif obstacle := classic_obstacle(supply, node, resource, need):
+            yield obstacle
+    yield from DraFit(supply, node, requests).obstacles()
+
+
+def _distance(finding: Finding) -> int:
+    return _CLOSEST_FIRST.index(finding.cause) if finding.cause in _CLOSEST_FIRST else -1
+
+
+def _closest(case: Case, obstacles: dict[str, tuple[Finding | None, bool]]) -> Finding:
+    by_cause, free = defaultdict(list), []
+    for node, (finding, telling) in obstacles.items():
+        if finding is None:
+            free.append(node)
+        else:
+            by_cause[not telling, _distance(finding)].append(finding)
+    ranked = [_for_all(by_cause[rank]) for rank in sorted(by_cause)]
+    if free:
+        case.note("node", f"nothing that was checked keeps it from {some(free)}")
+    for finding in ranked if free else ranked[1:]:
+        case.note("node", finding.problem)
+    if free:
+        doubt = f"{some(free)} should have them, unless a constraint, a counter or a "
+        return by_the_scheduler(case, f"{doubt}DeviceTaintRule says otherwise: none was checked")
+    # The scheduler stops at the first device that will do, and may never reach the one that fails.
+    unreached = ranked[0].cause == Cause.SELECTOR_ERROR and CEL_ERROR not in scheduler_says(case)
+    if unreached or ranked[0].cause == Cause.UNKNOWN:
+        return by_the_scheduler(case, ranked[0].problem)
+    return ranked[0]
+
+
+def _for_all(findings: Sequence[Finding]) -> Finding:
+    first, more = findings[0], len({finding.problem for finding in findings}) - 1
+    others = f"; likewise on {more} more node{'s' * (more > 1)}" if more else ""
+    return replace(first, problem=first.problem + others)
+
+
+async def _pool_without_nodes(case: Case, wishes: Sequence[Wish], supply: Supply) -> Finding | None:
+    """A pod need not select the pool that it depends on: asking for its devices is enough."""
+    empty, staffed = defaultdict(list), set()
+    for pool in await case.sight.items(DAEMON_SETS, labels=AGENT_LABELS) or []:
+        settings = kind_settings(pool["spec"]["template"]["metadata"])
+        on = [kind for kind in (*SHIPPED, *configured(settings)) if kind.is_on(settings)]
+        classic = kinds_named(classic_requests(case.pod), on)
+        for kind in (*kinds_in(wishes, supply.classes, on), *classic):
+            if status_of(pool).get("desiredNumberScheduled"):
+                staffed.add(kind.key)
+            else:
+                empty[kind.key].append(pool["metadata"]["labels"][POOL_LABEL])
+    for key in sorted(empty.keys() - staffed):
+        problem = f"the pools that have kinds.{key} on have no nodes: {some(empty[key])}"
+        return Finding(Cause.EMPTY_POOL, problem, SCALE_FIX)
+    return None

@@ -1,0 +1,119 @@
+"""The cluster as far as this user may see it. It reads each list once, and writes nothing."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from dra_driver.cluster.api import NoDraError
+from dra_driver.cluster.resources import EVENTS, Resource
+from dra_driver.cluster.transport import ApiError
+from dra_driver.cluster.visit import Cluster
+from dra_driver.model.names import Json
+
+_NODE_ANSWERS_IN = 5
+_END_OF_A_LOG = {"tailLines": "50", "limitBytes": "65536"}
+
+
+class HiddenError(Exception):
+    """The user may not read the object, which says nothing about whether it exists."""
+
+
+class Sight:
+    def __init__(self, cluster: Cluster) -> None:
+        self.api, self.version, self._text = cluster.api, cluster.version or "", cluster.text
+        self.unseen: list[str] = []
+        self._lists: dict[object, list[Json] | None] = {}
+
+    async def has_dra(self) -> bool:
+        try:
+            return bool(await self.api.dra_version())
+        except NoDraError:
+            return False
+
+    async def get(self, resource: Resource, namespace: str, name: str) -> Json | None:
+        try:
+            return await self.api.get(resource, namespace, name)
+        except ApiError as error:
+            if self._is_hidden(error, resource.plural):
+                raise HiddenError from None
+            return None
+
+    async def items(
+        self, resource: Resource, namespace: str = "", *, fields: str = "", labels: str = ""
+    ) -> list[Json] | None:
+        """None if the user may not list them. A resource that is not served has no items."""
+        key = (resource, namespace, fields, labels)
+        if key not in self._lists:
+            selectors = {"fieldSelector": fields, "labelSelector": labels}
+            query = {name: value for name, value in selectors.items() if value}
+            try:
+                found = self.api.items(resource, namespace, query)
+                self._lists[key] = [item async for item in found]
+            except ApiError as error:
+                what = resource.plural
+                what += " of other namespaces" if _is_namespaced(resource) and not namespace else ""
+                self._lists[key] = None if self._is_hidden(error, what) else []
+        return self._lists[key]
+
+    async def everywhere(self, resource: Resource, own: str, *, fields: str = "") -> list[Json]:
+        """Those of all namespaces, or failing that those of the user's own."""
+        found = await self.items(resource, fields=fields)
+        if found is None:
+            found = await self.items(resource, own, fields=fields)
+        return found or []
+
+    async def warning(self, subject: Json, reason: str, outdated_by: str | None = None) -> str:
+        """The latest such Event's message. A deleted namesake's don't count."""
+        metadata = subject["metadata"]
+        fields = f"involvedObject.uid={metadata['uid']}"
+        events = await self.items(EVENTS, metadata["namespace"], fields=fields) or []
+        relevant = (event for event in events if event.get("reason", "") in (reason, outdated_by))
+        latest = max(relevant, key=last_seen, default={})
+        return str(latest.get("message", "")) if latest.get("reason") == reason else ""
+
+    async def log(self, pod: Json, container: str, *, previous: bool) -> str:
+        query = {"container": container, "previous": str(previous).lower(), **_END_OF_A_LOG}
+        async with self._from_a_node("pods/log"):
+            return await self._text(f"{_path(pod)}/log", query)
+        return ""
+
+    async def agent_checks(self, agent: Json) -> list[Json]:
+        ports = agent["spec"]["containers"][0].get("ports") or []
+        for port in ports[:1]:
+            async with self._from_a_node("pods/proxy"):
+                page = await self.api.read(f"{_path(agent)}:{port['containerPort']}/proxy/status")
+                return list(page.get("checks", []))
+        return []
+
+    @asynccontextmanager
+    async def _from_a_node(self, what: str) -> AsyncIterator[None]:
+        """The API server may have no way to the node, so the walk does without the answer."""
+        try:
+            async with asyncio.timeout(_NODE_ANSWERS_IN):
+                yield
+        except TimeoutError:
+            pass
+        except ApiError as error:
+            if error.status == 403:
+                self._is_hidden(error, what)
+
+    def _is_hidden(self, error: ApiError, what: str) -> bool:
+        if error.status not in (403, 404):
+            raise error
+        if error.status == 403 and what not in self.unseen:
+            self.unseen.append(what)
+        return error.status == 403
+
+
+def _path(pod: Json) -> str:
+    return "/api/v1/namespaces/{namespace}/pods/{name}".format_map(pod["metadata"])
+
+
+def _is_namespaced(resource: Resource) -> bool:
+    return resource.plural not in ("nodes", "resourceslices", "deviceclasses")
+
+
+def last_seen(event: Json) -> str:
+    series = event.get("series") or {}
+    times = (series.get("lastObservedTime"), event.get("lastTimestamp"), event.get("eventTime"))
+    return str(next(filter(None, times), ""))

@@ -79,12 +79,14 @@ class Scanner:
 
     async def _scan(self) -> None:
         scan = may_hang(self._kind.scan)
-        if not (await asyncio.wait([scan], timeout=_PATIENCE))[0]:
-            self._failed(f"no answer from the hardware in {_PATIENCE:.0f} s")
         try:
+            if not (await asyncio.wait([scan], timeout=_PATIENCE))[0]:
+                self._failed(f"no answer from the hardware in {_PATIENCE:.0f} s")
             self._report(Findings(self.key, self._kind, self.config.settings, await scan))
         except Exception as error:
             self._failed(describe(error), None if isinstance(error, DriverError) else error)
+        finally:
+            scan.cancel()  # or one that fails as the agent stops is logged with a traceback
 
     def _failed(self, reason: str, bug: Exception | None = None) -> None:
         """Devices that can't be judged are unhealthy. They don't vanish: pods may hold them."""

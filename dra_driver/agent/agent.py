@@ -14,8 +14,8 @@ from dra_driver.cluster.api import Api
 from dra_driver.cluster.dra_support import DraSupport
 from dra_driver.cluster.events import NodeEvents, Notice
 from dra_driver.cluster.own_node import OwnNode
-from dra_driver.concurrency.signals import Signal, ticks
-from dra_driver.concurrency.tasks import Loop, Tasks
+from dra_driver.concurrency.signals import Signal, ticks, until
+from dra_driver.concurrency.tasks import Loop, Tasks, running
 from dra_driver.config.loading import Config
 from dra_driver.domains.directories import DomainDirectories
 from dra_driver.domains.held import HeldDomains
@@ -28,6 +28,7 @@ from dra_driver.model.devices import Route
 from dra_driver.model.errors import DriverError
 from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER
+from dra_driver.model.trouble import Trouble
 from dra_driver.probes import Check
 from dra_driver.storage.leadership import Instance
 from dra_driver.storage.state import DriverState
@@ -74,9 +75,14 @@ class Agent:
         self._reconfigured.notify()
 
     async def run(self) -> None:
-        async with Tasks() as tasks:
-            async for _ in ticks(self._instance.changes, self._reconfigured):
+        # The classic route can't overlap with the next agent's, so it is the last thing to stop.
+        async with running("serve classic resources", self._serve_classic), Tasks() as tasks:
+            async for _ in ticks(self._instance.settled, self._reconfigured):
                 await tasks.keep_only(self._loops())
+
+    async def finish_calls(self) -> None:
+        """Before a stop, while all that a Prepare may be waiting for still runs."""
+        await asyncio.gather(*(driver.finish_calls() for driver in self._drivers.values()))
 
     def checks(self) -> list[Check]:
         """A node with no hardware is ready: it must not hold up a roll-out."""
@@ -113,13 +119,11 @@ class Agent:
         rescans, cleanups = self._inventory.rescans, self._cleanup_due
         loops: dict[str, Loop] = {
             "scan for devices": self._inventory.run,
-            "take the lead on this node": self._instance.seek_leadership,
+            "take the lead on this node": self._take_the_lead,
             "keep the cleanup interval": self._time_cleanups,
         }
         for key, driver in self._gated.items():
             loops[f"keep {key} to one route"] = partial(self._keep_to_one_route, key, driver)
-        if self._instance.leads:
-            loops["serve classic resources"] = partial(self._classic.run, rescans)
         if self._cluster:
             loops["find the cluster's DRA version"] = partial(self._cluster.dra.run, rescans)
             loops["watch this Node"] = self._cluster.node.run
@@ -130,6 +134,15 @@ class Agent:
             events = NodeEvents(self._cluster.api, self._cluster.node, self._notices)
             loops["record Events"] = partial(events.run, self._inventory.changes, rescans)
         return loops
+
+    async def _take_the_lead(self) -> None:
+        if not self._instance.leads:
+            await self._instance.seek_leadership()
+            self._inventory.rescan()
+
+    async def _serve_classic(self) -> None:
+        await until(lambda: self._instance.leads, self._instance.changes)
+        await self._classic.run(self._inventory.rescans)
 
     async def _keep_to_one_route(self, key: str, driver: str) -> None:
         state = DriverState(self._fixed.kubelet_dir, driver)
@@ -172,6 +185,7 @@ class Agent:
             own=self._cluster.node if self._cluster else None,
             rescan=rescan,
             classic_ids_held=classic_ids_held,
+            leads=lambda: self._instance.leads,
         )
 
 
@@ -179,11 +193,12 @@ def _kind_check(found: Findings) -> Check:
     detail = found.offer.note or "scanned"
     if found.withheld:
         detail = f"withheld from the {found.settings.serve} route: {found.withheld.reason}"
-    return Check(found.key, detail, found.offer.ready)
+    return Check(found.key, detail, found.offer.ready, found.trouble)
 
 
 def _classic_check(plugin: ClassicPlugin) -> Check:
     if plugin.standing_by:
-        return Check(plugin.name, "standing by while another plugin serves it")
+        detail = "standing by while another plugin serves it"
+        return Check(plugin.name, detail, trouble=Trouble("displaced", detail))
     detail = "registered" if plugin.registered else "not registered with the kubelet"
     return Check(plugin.name, detail, plugin.registered)

@@ -5,6 +5,7 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass
 
+from dra_driver.agent.waking import Waker
 from dra_driver.claims.cleanup import Cleanup
 from dra_driver.claims.plan import Plan, Planner
 from dra_driver.claims.prepare import Preparer
@@ -34,6 +35,7 @@ from dra_driver.storage.state import DriverState
 log = logging.getLogger(__name__)
 
 _FIRST_SCANS = 1.0  # how long the first publication waits for a slow kind
+_LAST_CALLS = 20.0  # a pod has 30 s to stop
 
 
 @dataclass(frozen=True)
@@ -58,20 +60,23 @@ class Driver:
         self._planner = planner = Planner(name, config.node_name)
         self._store = store = ClaimStore(DriverState(kubelet_dir, name), config.cdi_dir, name)
         unpreparer = Unpreparer(name, store, inventory)
-        in_use = PodResources(kubelet_dir).cdi_ids_in_use
-        self.cleanup = Cleanup(api, planner, store, unpreparer, in_use)
+        pods = PodResources(kubelet_dir)
+        self.cleanup = Cleanup(api, planner, store, unpreparer, pods.cdi_ids_in_use)
+        self._waker = Waker(api, store, pods.socket)
+        self._after_gap = instance.leads  # no pod has waited for an agent that overlaps another
+        self._annotates = config.wake_pods and self._after_gap
         preparer = Preparer(api, inventory, planner, store, unpreparer, self.cleanup)
         self._publisher = Publisher(
             api, cluster.node, name, lambda: inventory.catalog.published(name)
         )
         changes = inventory.changes, self._publisher.changes
-        health = HealthService(config.node_name, self._problems, changes)
-        claims = DraService(preparer, unpreparer)
-        self._plugin = DraPlugin(kubelet_dir, name, instance, claims, health)
+        health = HealthService(config.node_name, self._problems, changes, self._devices_to_wake)
+        self._claims = DraService(preparer, unpreparer)
+        self._plugin = DraPlugin(kubelet_dir, name, instance, self._claims, health)
 
     async def run(self, recheck: Signal) -> None:
         async with Tasks() as tasks:
-            wakers = self._instance.changes, self._plugin.changes, self._cluster.dra.changes
+            wakers = self._instance.settled, self._plugin.changes, self._cluster.dra.changes
             async for _ in ticks(*wakers, self._inventory.changes, self._inventory.rescans):
                 loops: dict[str, Loop] = {}
                 if self._cluster.dra.likely and self._has_business():
@@ -80,7 +85,15 @@ class Driver:
                     loops[f"rebuild the claims of {self.name}"] = lambda: self._rebuild(recheck)
                 if self._publishes:
                     loops[f"publish the slices of {self.name}"] = self._publish
+                elif self._plugin.registered:
+                    loops[f"rehearse the slices of {self.name}"] = self._rehearse
+                if self._annotates and self._plugin.registered:
+                    loops[f"wake the pods of {self.name}"] = self._waker.annotate_pods
                 await tasks.keep_only(loops)
+
+    async def finish_calls(self) -> None:
+        """The kubelet hangs up on a plugin that has left, and retries a minute or more later."""
+        await self._claims.calls.pause(at_most=_LAST_CALLS)
 
     @property
     def claims_held(self) -> int:
@@ -119,9 +132,8 @@ class Driver:
         if not plugin.registered:
             reason = plugin.refusal or "is it running, and is --kubelet-dir its root?"
             return Check(self.name, f"the kubelet has not registered it: {reason}", ok=False)
-        if not self._instance.leads:
-            return Check(self.name, "registered; another agent publishes")
-        return Check(self.name, problem or "registered and published", ok=problem is None)
+        slices = " and published" if self._publishes else "; another agent publishes"
+        return Check(self.name, problem or f"registered{slices}", ok=problem is None)
 
     def _has_business(self) -> bool:
         """Another driver's name is taken only when needed, since its own plugin may still run."""
@@ -135,6 +147,14 @@ class Driver:
             async with asyncio.timeout(_FIRST_SCANS):
                 await until(lambda: not self._inventory.unscanned, self._inventory.changes)
         await self._publisher.run(self._inventory.changes)
+
+    async def _rehearse(self) -> None:
+        """A roll-out moves on once this agent is ready, so its slices must be known to be good."""
+        await until(lambda: not self._inventory.unscanned, self._inventory.changes)
+        await self._publisher.rehearse(self._inventory.changes)
+
+    async def _devices_to_wake(self) -> set[str]:
+        return await self._waker.devices() if self._after_gap else set()
 
     async def _rebuild(self, recheck: Signal) -> None:
         async for _ in ticks(self._inventory.changes, recheck):

@@ -56,6 +56,9 @@ async def _serve(config: Config, load: Callable[[], Config], environ: Mapping[st
         log.info("starting on node %s with %s", config.agent.node_name, ", ".join(config.kinds))
         async with running("run the agent", agent.run):
             await stop.wait()
+            log.info("stopping once the calls under way are answered")
+            await agent.finish_calls()
+        instance.resign()  # at once: the classic route is down until the next agent leads
     log.info("stopped")
 
 

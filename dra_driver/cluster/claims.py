@@ -32,6 +32,15 @@ def owner_pod(api_claim: Json) -> ObjectRef | None:
     return None
 
 
+def reserving_pods(api_claim: Json) -> set[ObjectRef]:
+    """The pods that the scheduler has let use the claim."""
+    return {
+        ObjectRef(api_claim["metadata"]["namespace"], consumer["name"], consumer["uid"])
+        for consumer in (api_claim.get("status") or {}).get("reservedFor") or []
+        if (consumer.get("apiGroup") or "", consumer["resource"]) == ("", "pods")
+    }
+
+
 def _configs(api_claim: Json, driver: str) -> tuple[OpaqueConfig, ...]:
     ours = [
         config

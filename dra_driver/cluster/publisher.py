@@ -1,8 +1,9 @@
 """Keeps one driver's ResourceSlices for this node equal to its devices."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from cachetools import TTLCache
 
@@ -21,6 +22,7 @@ from dra_driver.model.names import Json, shortened
 
 log = logging.getLogger(__name__)
 
+_NOT_YET = "not published yet"
 _RECHECK = 30.0
 _PROBE_LASTS = 3600.0
 _REFUSALS = (400, 403, 413, 422)
@@ -48,7 +50,7 @@ class Publisher:
     ) -> None:
         self.form = Form()
         self.changes = Signal()  # of the form
-        self.problem: str | None = "not published yet"
+        self.problem: str | None = _NOT_YET
         self.refusal: str | None = None  # a problem that waiting will not mend
         self._api, self._node, self._driver, self._devices = api, node, driver, devices
         self._selector = f"spec.nodeName={node.name},spec.driver={driver}"
@@ -60,15 +62,24 @@ class Publisher:
     async def run(self, *device_changes: Signal) -> None:
         slices = Informer(self._api, SLICES, _Slice.of, fields=self._selector)
         self._probes.clear()
+        self.problem = _NOT_YET
         async with running("watch this node's slices", slices.run):
             wakers = slices.changes, self._node.changes, *device_changes
             async for _ in ticks(*wakers, every=_RECHECK):
                 if slices.synced and self._node.synced:
-                    await keep_trying(f"publish {self._driver}", lambda: self._attempt(slices))
+                    attempt = partial(self._attempt, lambda: self._reconcile(slices))
+                    await keep_trying(f"publish {self._driver}", attempt)
 
-    async def _attempt(self, slices: Informer[_Slice]) -> None:
+    async def rehearse(self, *device_changes: Signal) -> None:
+        """Put the slices to the API server as a dry run, while another agent's are in place."""
+        async for _ in ticks(self._node.changes, *device_changes):
+            if self._node.synced:
+                attempt = partial(self._attempt, self._dry_run)
+                await keep_trying(f"rehearse the slices of {self._driver}", attempt)
+
+    async def _attempt(self, work: Callable[[], Awaitable[None]]) -> None:
         try:
-            await self._reconcile(slices)
+            await work()
         except DriverError as error:
             self.problem = describe(error)
             if isinstance(error, ApiError) and error.status in _REFUSALS:
@@ -76,15 +87,24 @@ class Publisher:
             raise
         self.problem = self.refusal = None
 
-    async def _reconcile(self, slices: Informer[_Slice]) -> None:
+    async def _plan(self, interruptions: int) -> tuple[list[list[Json]], NodeFacts]:
         node = self._node.facts
         if node is None:
             raise DriverError(f'there is no Node "{self._node.name}": check --node-name')
-        form = await self._find_form(node, slices.interruptions)
+        form = await self._find_form(node, interruptions)
         if form != self.form:
             self.form = form
             self.changes.notify()
-        lists = device_lists(self._devices(), form)
+        return device_lists(self._devices(), form), node
+
+    async def _dry_run(self) -> None:
+        lists, node = await self._plan(interruptions=0)
+        for wanted in self._wanted(lists, node, 1):
+            trial = replace(wanted, name=self._slice_name("probe"))
+            await self._api.create(SLICES, self._body(trial, self.form.version), dry_run=True)
+
+    async def _reconcile(self, slices: Informer[_Slice]) -> None:
+        lists, node = await self._plan(slices.interruptions)
         if self._matches(list(slices.objects.values()), lists, node):
             return
         # The informer may not have seen our own last write yet, so only a live list leads to one.

@@ -1,4 +1,4 @@
-"""The config file's keys. All but the intervals and `kinds` can be flags or variables too."""
+"""The config file's keys. Those above `cleanupInterval` can be flags or variables too."""
 
 import os
 import socket
@@ -55,6 +55,7 @@ class DriverConfig(ProcessConfig):
 
     cleanup_interval: Seconds = 600.0
     rescan_interval: Seconds = 30.0
+    wake_pods: bool = False
     kinds: dict[str, Any] | None = None  # each kind checks its own
 
     @property
@@ -71,4 +72,5 @@ FIXED_AT_START = (
     "device_plugin_dir",
     "cdi_dir",
     "http_address",
+    "wake_pods",
 )

@@ -38,6 +38,9 @@ class Inventory:
         self._on_scan()
         self._reconfigured.notify()
 
+    def rescan(self) -> None:
+        self._reconfigured.notify()
+
     async def run(self) -> None:
         started: dict[str, Scanner] = {}
         async with Tasks() as tasks:

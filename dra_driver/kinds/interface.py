@@ -39,6 +39,8 @@ class Node:
     # The ids of a classic resource that pods may hold. For `scan`: it blocks, and raises on doubt.
     classic_ids_held: Callable[[str], set[str]]
     classic_dir: Path = Path("/var/lib/kubelet/device-plugins")  # where the kubelet's socket is
+    # False while another agent, which may have another config, has the node. A scan follows.
+    leads: Callable[[], bool] = lambda: True
 
 
 @dataclass(frozen=True)

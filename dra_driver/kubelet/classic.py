@@ -17,6 +17,7 @@ from dra_driver.inventory.catalog import ClassicEntry
 from dra_driver.inventory.inventory import Inventory
 from dra_driver.kubelet import classic_answers as answers
 from dra_driver.kubelet import sockets
+from dra_driver.kubelet.calls import Calls
 from dra_driver.kubelet.rpc import Context, RpcError, call, handlers
 from dra_driver.kubelet.wire import classic_pb2 as wire
 from dra_driver.model.devices import Route
@@ -27,13 +28,18 @@ log = logging.getLogger(__name__)
 
 _REGISTER_DEADLINE = 10.0
 _REPEAT_EMPTY_LIST = 2.0  # each list makes the kubelet write its checkpoint
+# The kubelet admits a batch of pods back to back, and rejects for good those that meet no plugin.
+_BATCH_ENDED = 0.25
+_LONGEST_BATCH = 3.0
 
 
 class ClassicPlugin:
-    def __init__(self, entry: ClassicEntry, directory: Path, cdi_dir: Path, instance: int) -> None:
+    def __init__(
+        self, entry: ClassicEntry, directory: Path, cdi_dir: Path, instance: int, calls: Calls
+    ) -> None:
         self.name = entry.resource.name
         self.standing_by = False
-        self._entry, self._cdi_dir = entry, cdi_dir
+        self._entry, self._cdi_dir, self._calls = entry, cdi_dir, calls
         self._kubelet = directory / "kubelet.sock"
         self._registered_with: object = None  # the identity of the kubelet's socket
         self._streams = self._updates = 0
@@ -156,7 +162,7 @@ class ClassicPlugin:
     ) -> wire.AllocateResponse:
         entry = self._entry
         try:
-            with metrics.preparing(Route.CLASSIC) as kinds:
+            with self._calls.answering(), metrics.preparing(Route.CLASSIC) as kinds:
                 kinds.add(entry.key)
                 wanted = request.container_requests
                 replies = [answers.allocate(entry, [*one.devices_ids]) for one in wanted]
@@ -171,17 +177,21 @@ class ClassicShim:
     def __init__(self, inventory: Inventory, directory: Path, cdi_dir: Path, instance: int) -> None:
         self.plugins: dict[str, ClassicPlugin] = {}
         self._inventory = inventory
+        self._calls = Calls(lull=_BATCH_ENDED)
         self._directory, self._cdi_dir, self._instance = directory, cdi_dir, instance
 
     async def run(self, recheck: Signal) -> None:
         async with Tasks() as tasks:
-            async for _ in ticks(self._inventory.changes, recheck):
-                entries = self._inventory.catalog.classic
-                self.plugins = {name: self._plugin(entry) for name, entry in entries.items()}
-                await tasks.keep_only({f"serve {name}": p.run for name, p in self.plugins.items()})
+            try:
+                async for _ in ticks(self._inventory.changes, recheck):
+                    entries = self._inventory.catalog.classic
+                    self.plugins = {name: self._plugin(entry) for name, entry in entries.items()}
+                    await tasks.keep_only({f"serve {n}": p.run for n, p in self.plugins.items()})
+            finally:
+                await self._calls.pause(at_most=_LONGEST_BATCH)
 
     def _plugin(self, entry: ClassicEntry) -> ClassicPlugin:
         if plugin := self.plugins.get(entry.resource.name):
             plugin.update(entry)
             return plugin
-        return ClassicPlugin(entry, self._directory, self._cdi_dir, self._instance)
+        return ClassicPlugin(entry, self._directory, self._cdi_dir, self._instance, self._calls)

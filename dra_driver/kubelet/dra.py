@@ -8,6 +8,7 @@ import grpc
 from dra_driver import metrics
 from dra_driver.claims.prepare import PreparedDevice, Preparer
 from dra_driver.claims.unprepare import Unpreparer
+from dra_driver.kubelet.calls import Calls
 from dra_driver.kubelet.rpc import Context, handlers
 from dra_driver.kubelet.wire import dra_pb2 as wire
 from dra_driver.model.claims import ObjectRef
@@ -22,6 +23,7 @@ _SHARE_OF_DEADLINE = 0.9  # the rest is for telling the kubelet what we were wai
 
 class DraService:
     def __init__(self, preparer: Preparer, unpreparer: Unpreparer) -> None:
+        self.calls = Calls()
         self._preparer, self._unpreparer = preparer, unpreparer
 
     def handlers(self) -> list[grpc.GenericRpcHandler]:
@@ -40,16 +42,18 @@ class DraService:
     ) -> wire.NodePrepareResourcesResponse:
         allowed = min(context.time_remaining() or _KUBELET_DEADLINE, _KUBELET_DEADLINE)
         claims = {claim.uid: claim for claim in request.claims}
-        answers = await asyncio.gather(
-            *(self._prepare(claim, allowed * _SHARE_OF_DEADLINE) for claim in claims.values())
-        )
+        with self.calls.answering():
+            answers = await asyncio.gather(
+                *(self._prepare(claim, allowed * _SHARE_OF_DEADLINE) for claim in claims.values())
+            )
         return wire.NodePrepareResourcesResponse(claims=dict(zip(claims, answers, strict=True)))
 
     async def _unprepare_all(
         self, request: wire.NodeUnprepareResourcesRequest, context: Context
     ) -> wire.NodeUnprepareResourcesResponse:
         claims = {claim.uid: claim for claim in request.claims}
-        answers = await asyncio.gather(*map(self._unprepare, claims.values()))
+        with self.calls.answering():
+            answers = await asyncio.gather(*map(self._unprepare, claims.values()))
         return wire.NodeUnprepareResourcesResponse(claims=dict(zip(claims, answers, strict=True)))
 
     async def _prepare(self, claim: wire.Claim, seconds: float) -> wire.NodePrepareResourceResponse:

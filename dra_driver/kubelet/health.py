@@ -1,7 +1,7 @@
 """The DRA health stream, which puts a device's health into its pod's status."""
 
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Container, Mapping, Sequence
 
 import grpc
 
@@ -15,10 +15,19 @@ _HEARTBEAT = 10.0  # the kubelet calls a device's health unknown after 30 s with
 
 class HealthService:
     def __init__(
-        self, pool: str, problems: Callable[[], Mapping[str, str | None]], changes: Sequence[Signal]
+        self,
+        pool: str,
+        problems: Callable[[], Mapping[str, str | None]],
+        changes: Sequence[Signal],
+        to_wake: Callable[[], Awaitable[set[str]]],
     ) -> None:
-        """`problems` gives every device name, with why it is unhealthy or None."""
+        """`problems` gives every device name, with why it is unhealthy or None.
+
+        A stream first calls the devices of `to_wake` unknown: the kubelet remembers them as healthy
+        across a reboot, and syncs a device's pods when its health changes.
+        """
         self._pool, self._problems, self._changes = pool, problems, changes
+        self._to_wake = to_wake
         self._ending = Signal()
         self._endings = 0
 
@@ -35,16 +44,23 @@ class HealthService:
         self, request: wire.NodeWatchResourcesRequest, context: Context
     ) -> AsyncIterator[wire.NodeWatchResourcesResponse]:
         endings = self._endings
+        if waiting := await self._to_wake():
+            yield self._report({**dict.fromkeys(waiting), **self._problems()}, unknown=waiting)
         async for _ in ticks(self._ending, *self._changes, every=_HEARTBEAT):
             if self._endings != endings:
                 return
-            devices = [self._entry(name, problem) for name, problem in self._problems().items()]
-            yield wire.NodeWatchResourcesResponse(devices=devices)
+            yield self._report(self._problems())
 
-    def _entry(self, name: str, problem: str | None) -> wire.DeviceHealth:
-        return wire.DeviceHealth(
-            device=wire.DeviceIdentifier(pool_name=self._pool, device_name=name),
-            health=wire.UNHEALTHY if problem else wire.HEALTHY,
-            last_updated_time=int(time.time()),
-            message=problem,
-        )
+    def _report(
+        self, problems: Mapping[str, str | None], unknown: Container[str] = ()
+    ) -> wire.NodeWatchResourcesResponse:
+        report = wire.NodeWatchResourcesResponse()
+        for name, problem in problems.items():
+            otherwise = wire.UNKNOWN if name in unknown else wire.HEALTHY
+            report.devices.add(
+                device=wire.DeviceIdentifier(pool_name=self._pool, device_name=name),
+                health=wire.UNHEALTHY if problem else otherwise,
+                last_updated_time=int(time.time()),
+                message=problem,
+            )
+        return report

@@ -1,14 +1,16 @@
 """Which of a node's agents is which, when two overlap during an upgrade."""
 
+import asyncio
 import logging
 from itertools import count
 
-from dra_driver.concurrency.signals import Signal, ticks
+from dra_driver.concurrency.signals import Signal
+from dra_driver.concurrency.threads import may_hang
 from dra_driver.storage.locks import Lock, Locks
 
 log = logging.getLogger(__name__)
 
-_POLL = 0.1
+_HEAD_START = 0.5
 
 
 class Instance:
@@ -18,6 +20,8 @@ class Instance:
         self._locks = locks
         self._leadership = locks.attempt("leader")
         self.changes = Signal()
+        # A moment later, for the leader's work that can wait: the classic route is down meanwhile.
+        self.settled = Signal()
         # The lowest number that no running agent has. It goes into this agent's socket names.
         self.number, self._presence = next(
             (number, lock) for number in count() if (lock := self.vacancy(number))
@@ -32,17 +36,19 @@ class Instance:
         return self._locks.attempt(f"instance {number}")
 
     async def seek_leadership(self) -> None:
-        if self.leads:
-            return
         log.info("another agent leads on this node: preparing claims, and ready to take over")
-        async for _ in ticks(every=_POLL):
-            self._leadership = self._locks.attempt("leader")
-            if self.leads:
-                log.info("this agent now leads on this node")
-                self.changes.notify()
-                return
+        self._leadership = await may_hang(lambda: self._locks.queue_for("leader"))
+        log.info("this agent now leads on this node")
+        self.changes.notify()
+        await asyncio.sleep(_HEAD_START)
+        self.settled.notify()
+
+    def resign(self) -> None:
+        """For an agent whose loops have all stopped."""
+        leadership, self._leadership = self._leadership, None
+        if leadership:
+            leadership.release()
 
     def close(self) -> None:
-        if self._leadership:
-            self._leadership.release()
+        self.resign()
         self._presence.release()

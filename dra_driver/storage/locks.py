@@ -37,16 +37,24 @@ class Locks:
 
     def attempt(self, name: str) -> Lock | None:
         """The lock, or None at once if someone has it."""
+        try:
+            return self._take(name, fcntl.F_OFD_SETLK)
+        except BlockingIOError:
+            return None
+
+    def queue_for(self, name: str) -> Lock:
+        """Blocks for as long as someone has the lock. The kernel passes it on with no delay."""
+        return self._take(name, fcntl.F_OFD_SETLKW)
+
+    def _take(self, name: str, command: int) -> Lock:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
         offset = int.from_bytes(hashlib.blake2b(name.encode(), digest_size=7).digest())
         request = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, offset, 1, 0)
         try:
-            fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, request)
-        except OSError as error:
+            fcntl.fcntl(descriptor, command, request)
+        except OSError:
             os.close(descriptor)
-            if isinstance(error, BlockingIOError):
-                return None
             raise
         return Lock(descriptor)
 

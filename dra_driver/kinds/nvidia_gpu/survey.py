@@ -108,6 +108,8 @@ class Surveyor:
             earlier = MpsPlan.model_validate_json(stored)
             if not (plan and earlier.same_daemon(plan)) and self._has_clients(earlier, held):
                 return earlier
+        if not self._node.leads():  # two configs would take turns to restart the daemon
+            return plan
         with self._notes.locked("MPS plan"):
             if plan:
                 self._notes.write(path, plan.model_dump_json().encode())

@@ -74,6 +74,22 @@ def test_replicas_are_healthy_just_while_the_daemon_runs_with_their_limits(rig):
     assert driver.compute_modes == {0: pynvml.NVML_COMPUTEMODE_DEFAULT}
 
 
+def test_the_daemon_follows_the_old_agent_until_the_new_one_leads(rig):
+    FakeDriver(rig.host, [A, Gpu(1)])
+    old = rig.run(kinds=mps(2), rescanInterval="1h")
+    start_daemon(rig)
+    healthy(rig, ids(2), SHARED)
+    plan = (rig.state / "nvidia-gpu/mps.json").read_text()
+
+    rig.run(kinds=mps(4), rescanInterval="1h")
+
+    rig.wait_until_ready()
+    assert (rig.state / "nvidia-gpu/mps.json").read_text() == plan
+    assert old.stop() == 0
+    healthy(rig, ids(4), SHARED)
+    assert daemon_state(rig)["threads"] == 25
+
+
 def test_a_claim_keeps_its_daemon_after_mps_is_turned_off(rig):
     driver = FakeDriver(rig.host, [A, Gpu(1)])
     rig.run(kinds=mps(2, serve="dra"))

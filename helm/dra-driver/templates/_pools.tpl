@@ -1,8 +1,16 @@
 {{/*
 The pools as a JSON list. Each is `agent` with the pool's overrides, plus `kinds`, its rows of
 files/kinds.yaml, and with nodeSelectorTerms that keep it off the nodes of the pools before it.
+Most templates ask for them, and comparing every pair is slow, so the answer is kept in the context.
 */}}
 {{- define "dra-driver.pools" -}}
+{{- if not (hasKey . "resolvedPools") -}}
+  {{- $_ := set . "resolvedPools" (include "dra-driver.resolvePools" .) -}}
+{{- end -}}
+{{- .resolvedPools -}}
+{{- end }}
+
+{{- define "dra-driver.resolvePools" -}}
 {{- $pools := list -}}
 {{- range .Values.pools | default (list (dict "name" "default")) -}}
   {{- $pool := mergeOverwrite (deepCopy $.Values.agent) (deepCopy .) -}}
@@ -37,26 +45,61 @@ files/kinds.yaml, and with nodeSelectorTerms that keep it off the nodes of the p
 
 {{/*
 .terms of .pool, narrowed to the nodes that .earlier does not select, as a JSON list.
-Such a node differs from that selector in some label, so each term becomes one term per label.
+Such a node differs from that selector in some label, so each term becomes one term per label,
+unless it says so already. Pools with one selector may share its nodes out by their terms.
 */}}
 {{- define "dra-driver.termsWithout" -}}
 {{- $ours := .pool.nodeSelector | default dict -}}
 {{- $disjoint := false -}}
-{{- $narrowed := list -}}
+{{- $differences := list -}}
 {{- range $key, $value := .earlier.nodeSelector -}}
   {{- if hasKey $ours $key -}}
     {{- $disjoint = or $disjoint (ne (get $ours $key) $value) -}}
   {{- else -}}
-    {{- $differs := dict "key" $key "operator" "NotIn" "values" (list $value) -}}
-    {{- range $.terms | default (list dict) -}}
-      {{- $narrowed = append $narrowed (set (deepCopy .) "matchExpressions" (append (.matchExpressions | default list) $differs)) -}}
+    {{- $differences = append $differences (dict "key" $key "operator" "NotIn" "values" (list $value)) -}}
+  {{- end -}}
+{{- end -}}
+{{- if not (or $disjoint $differences) -}}
+  {{- $disjoint = include "dra-driver.termsExclude" (list .pool.nodeSelectorTerms .earlier.nodeSelectorTerms) -}}
+{{- end -}}
+{{- if not (or $disjoint $differences) -}}
+  {{- fail (printf "pools: %q would get no node, since %q comes first and selects all of them: put the narrower pool first" .pool.name .earlier.name) -}}
+{{- end -}}
+{{- $narrowed := list -}}
+{{- range $term := .terms | default (list dict) -}}
+  {{- $rules := $term.matchExpressions | default list -}}
+  {{- $differs := false -}}
+  {{- range $differences -}}
+    {{- $differs = or $differs (has . $rules) -}}
+  {{- end -}}
+  {{- if $differs -}}
+    {{- $narrowed = append $narrowed $term -}}
+  {{- else -}}
+    {{- range $differences -}}
+      {{- $narrowed = append $narrowed (set (deepCopy $term) "matchExpressions" (append $rules .)) -}}
     {{- end -}}
   {{- end -}}
 {{- end -}}
-{{- if not (or $disjoint $narrowed) -}}
-  {{- fail (printf "pools: %q would get no node, since %q comes first and selects all of them: put the narrower pool first" .pool.name .earlier.name) -}}
+{{- toJson (empty $disjoint | ternary $narrowed (.terms | default list)) -}}
+{{- end }}
+
+{{/* Not empty if each term of one list has the opposite of a rule of each term of the other. */}}
+{{- define "dra-driver.termsExclude" -}}
+{{- $opposites := dict "In" "NotIn" "NotIn" "In" "Exists" "DoesNotExist" "DoesNotExist" "Exists" -}}
+{{- $all := and (first .) (last .) -}}
+{{- range $ours := first . -}}
+  {{- range $theirs := last $ -}}
+    {{- $opposed := false -}}
+    {{- range $section, $rules := $ours -}}
+      {{- range $rules -}}
+        {{- $opposite := set (deepCopy .) "operator" (get $opposites .operator) -}}
+        {{- $opposed = or $opposed (has $opposite (get $theirs $section | default list)) -}}
+      {{- end -}}
+    {{- end -}}
+    {{- $all = and $all $opposed -}}
+  {{- end -}}
 {{- end -}}
-{{- toJson ($disjoint | ternary (.terms | default list) $narrowed) -}}
+{{- if $all }}true{{ end -}}
 {{- end }}
 
 {{/* The rows of files/kinds.yaml that any pool has on, as a JSON object. */}}

@@ -50,12 +50,12 @@ class NvidiaGpuSettings(Options, ExclusiveSettings):
 def effective_config(options: Options, file: Path | None) -> Config:
     written = read_plugin_file(file) if file else PluginFile()
     merged = Options().model_copy(update=written.options() | options.given())
-    if faults := _contradictions(merged):
+    if faults := contradictions(merged):
         raise InputError(f"{file}: {fault}" if file else fault for fault in faults)
     return Config(merged, file, written)
 
 
-def _contradictions(options: Options) -> list[str]:
+def contradictions(options: Options) -> list[str]:
     faults = []
     if options.sharing.mps and options.mig_strategy == "mixed":
         faults.append("sharing.mps can't be used with migStrategy mixed: use timeSlicing")

@@ -92,13 +92,16 @@ _VARIABLES = {
 }
 
 
+def variables_of(name: str) -> tuple[str, ...]:
+    return _VARIABLES.get(name, (name.upper(),))
+
+
 def from_variables(environ: Mapping[str, str]) -> dict[str, object]:
     """What NVIDIA's variables set, by field name. An empty variable sets nothing."""
     found: dict[str, object] = {}
     faults = []
     for name in Options.model_fields:
-        variables = _VARIABLES.get(name, (name.upper(),))
-        if variable := next((one for one in variables if environ.get(one)), None):
+        if variable := next((one for one in variables_of(name) if environ.get(one)), None):
             try:
                 found |= validate(Options, {to_camel(name): environ[variable].strip()}).given()
             except InputError as error:

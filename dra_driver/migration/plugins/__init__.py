@@ -1,0 +1,1 @@
+"""The DaemonSets of the replaced plugins, as values for the chart."""

@@ -1,0 +1,1 @@
+"""Workloads with classic limits, as workloads with claims."""

@@ -1,0 +1,90 @@
+"""What each classic resource is as a request in a claim."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from dra_driver.migration.plugins.generic import DEFAULT_DOMAIN, entry_name
+from dra_driver.model.errors import InputError, quoted
+from dra_driver.model.names import DRIVER, is_object_name
+
+_HOST_DEVICE = "a hostDevices entry without a count"
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str  # of the request and the claim
+    device_class: str
+    switch: str = ""  # the kind that needs serve: dra, if it keeps to one route
+    shared: bool = False  # whether one device may meet several requests
+    attribute: tuple[str, str] | None = None  # one that it must have
+    counts_threads: bool = False
+    caveat: str = ""
+
+
+def _of_kind(name: str, switch: str = "", *, shared: bool = False, caveat: str = "") -> Target:
+    return Target(name, f"{name}.{DRIVER}", switch, shared, caveat=caveat)
+
+
+_TARGETS = {
+    "hyperlight.dev/hypervisor": Target("hypervisor", DRIVER, shared=True),
+    "devices.kubevirt.io/kvm": _of_kind("kvm", shared=True),
+    "devices.kubevirt.io/tun": _of_kind("tun", shared=True),
+    "devices.kubevirt.io/vhost-net": _of_kind("vhost-net", shared=True),
+    **{f"{DRIVER}/{name}": _of_kind(name, shared=True) for name in ("tun", "vhost-net", "vsock")},
+    "aws.ec2.nitro/nitro_enclaves": _of_kind("nitro-enclave", "nitroEnclave"),
+    "aws.ec2.nitro/nitro_enclaves_cpus": replace(
+        _of_kind("nitro-core", "nitroCpu"), counts_threads=True
+    ),
+    "openshift.io/dpu": _of_kind(
+        "dpu",
+        "dpu",
+        caveat="a network's resourceName annotation makes the resources injector add the limit "
+        "again: turn that off for these pods",
+    ),
+    "nvidia.com/gpu": _of_kind(
+        "gpu",
+        "nvidiaGpu",
+        caveat="it is now a whole GPU. If the name stood for a replica or a MIG instance, add "
+        f"--resource nvidia.com/gpu=shared-gpu.{DRIVER}, or =mig.{DRIVER}",
+    ),
+    "nvidia.com/gpu.shared": _of_kind("shared-gpu", "nvidiaGpu", shared=True),
+}
+
+
+def _known(resource: str) -> Target | None:
+    if mig := re.fullmatch(r"nvidia\.com/mig-((?:\d+c\.)?\d+g\.\d+gb)([-.a-z]*)", resource):
+        shared = mig[2].endswith(".shared")
+        # NVIDIA's resource names have a dot where the profile has a plus.
+        profile = mig[1] + re.sub(r"^\.", "+", mig[2].removesuffix(".shared"))
+        kind = _of_kind("shared-mig" if shared else "mig", "nvidiaGpu", shared=shared)
+        name = f"{kind.name}-{re.sub('[^a-z0-9]+', '-', profile)}".strip("-")[:40]
+        return replace(kind, name=name, attribute=("profile", profile))
+    if device := re.fullmatch(rf"{re.escape(DEFAULT_DOMAIN)}/([a-z0-9-]*[a-z0-9])", resource):
+        return _of_kind(entry_name(device[1]), _HOST_DEVICE, shared=True)
+    return _TARGETS.get(resource)
+
+
+class Targets:
+    """All known resources, or those that `chosen` names, each as NAME or NAME=DEVICECLASS."""
+
+    def __init__(self, chosen: Sequence[str] = ()) -> None:
+        self.chosen = {one.partition("=")[0]: _choice(one) for one in chosen}
+
+    def get(self, resource: str) -> Target | None:
+        return self.chosen.get(resource) if self.chosen else _known(resource)
+
+
+def _choice(text: str) -> Target:
+    resource, _, device_class = text.partition("=")
+    known = _known(resource)
+    if known and not device_class:
+        return known
+    if "/" not in resource or not is_object_name(device_class):
+        form = f"example.com/fuse=fuse.{DRIVER}"
+        raise InputError([f"--resource: {quoted(text)} needs its DeviceClass, as in {form}"])
+    name = device_class.partition(".")[0][:40].rstrip("-")
+    if known:
+        shared = known.shared or name.startswith("shared-")
+        return replace(known, name=name, device_class=device_class, shared=shared, caveat="")
+    return Target(name, device_class, _HOST_DEVICE, shared=True)

@@ -1,0 +1,79 @@
+"""The ResourceClaimTemplates that rewritten workloads name."""
+
+import json
+from collections.abc import Iterable
+
+from dra_driver.migration.manifests import Manifest, dig
+from dra_driver.migration.workloads.classic import Target
+from dra_driver.model.names import DRIVER, Json, is_object_name, label_for, shortened
+
+MOST_DEVICES = 32  # in one claim
+API_GROUP = "resource.k8s.io"
+_KIND = "ResourceClaimTemplate"
+
+
+def version_in(manifests: Iterable[Manifest]) -> str | None:
+    """The version in which the input's own DRA objects are written."""
+    for manifest in manifests:
+        group, _, version = str(manifest.body.get("apiVersion")).partition("/")
+        if group == API_GROUP and version in ("v1", "v1beta2", "v1beta1"):
+            return version
+    return None
+
+
+class Templates:
+    """Each workload gets its own, so that it can be deployed and pruned by itself.
+
+    A template's spec can't be changed, so its name says what it asks for.
+    """
+
+    def __init__(self, version: str, threads_per_core: int | None, given: Iterable[Manifest]):
+        self.version, self.threads_per_core = version, threads_per_core
+        self._specs = {
+            (one.namespace, one.name): _as_text(dig(one.body, ("spec", "spec")))
+            for one in given
+            if one.kind == _KIND
+        }
+
+    def named(
+        self, workload: Manifest, target: Target, count: int, threads: int
+    ) -> tuple[str, Json | None]:
+        """A template's name, and the template unless the input or an earlier call has it."""
+        spec = {"devices": self._devices(target, count, threads)}
+        stem = workload.name if is_object_name(workload.name) else workload.kind.lower()
+        name = shortened(f"{stem}-{target.name}" + (f"-x{count}" if count > 1 else ""), 253)
+        if self._specs.get((workload.namespace, name), _as_text(spec)) != _as_text(spec):
+            name = label_for(name.replace(".", "-"), json.dumps(spec), len(name) + 9)[-253:]
+        if (workload.namespace, name) in self._specs:
+            return name, None
+        self._specs[workload.namespace, name] = _as_text(spec)
+        metadata = {"name": name} | (
+            {"namespace": workload.namespace} if workload.namespace else {}
+        )
+        head = {"apiVersion": f"{API_GROUP}/{self.version}", "kind": _KIND, "metadata": metadata}
+        return name, head | {"spec": {"spec": spec}}
+
+    def _devices(self, target: Target, count: int, threads: int) -> Json:
+        wanted: Json = {"deviceClassName": target.device_class}
+        # On cores of another size the pod should wait, not get other CPUs than it asked for.
+        attribute = ("threads", threads) if target.counts_threads else target.attribute
+        if attribute:
+            test = f'device.attributes["{DRIVER}"].{attribute[0]} == {json.dumps(attribute[1])}'
+            wanted["selectors"] = [{"cel": {"expression": test}}]
+        if target.shared and count > 1:
+            # A count asks for distinct devices, and a node may publish a shared one just once.
+            names = [f"{target.name}-{number}" for number in range(1, count + 1)]
+            return {"requests": [self._request(name, wanted) for name in names]}
+        wanted |= {"count": count} if count > 1 else {}
+        devices: Json = {"requests": [self._request(target.name, wanted)]}
+        if target.counts_threads and count > 1:
+            devices["constraints"] = [{"matchAttribute": f"{DRIVER}/numaNode"}]
+        return devices
+
+    def _request(self, name: str, wanted: Json) -> Json:
+        return {"name": name} | (wanted if self.version == "v1beta1" else {"exactly": wanted})
+
+
+def _as_text(data: object) -> object:
+    """As manifests are read, with numbers as text."""
+    return json.loads(json.dumps(data), parse_int=str)

@@ -3,15 +3,20 @@
 Write N to the file that CRASH_FILE names, and the agent dies before its Nth change to the disk from
 then on. It removes that file as it dies. Each life is a fork, which spares the imports.
 Write an errno's name instead, and every change fails with that error until the file is removed.
+Write "slow", and each change takes a moment, as on a busy disk.
+Each file that it syncs gets the sticky bit, so that a test can tell what a power cut would spare.
 """
 
 import ctypes
 import errno
+import gc
 import importlib
 import itertools
 import os
 import signal
+import stat
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,6 +36,15 @@ def changes_the_disk(event, arguments):
     return event in CHANGES
 
 
+def marking(fsync):
+    def mark(descriptor):
+        fsync(descriptor)
+        if stat.S_ISREG(mode := os.fstat(descriptor).st_mode):
+            os.fchmod(descriptor, mode | stat.S_ISVTX)
+
+    return mark
+
+
 def live(trigger):
     counters = {}
 
@@ -40,13 +54,16 @@ def live(trigger):
                 order = trigger.read_text(), trigger.stat().st_mtime_ns
                 if code := getattr(errno, order[0], None):
                     raise OSError(code, os.strerror(code))
-                if next(counters.setdefault(order, itertools.count(1))) == int(order[0]):
+                if order[0] == "slow":
+                    time.sleep(0.002)
+                elif next(counters.setdefault(order, itertools.count(1))) == int(order[0]):
                     trigger.unlink()
                     os.kill(os.getpid(), signal.SIGKILL)
 
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     sys.dont_write_bytecode = True
     sys.addaudithook(watch)
+    os.fsync = marking(os.fsync)
     main()
 
 
@@ -56,6 +73,7 @@ if __name__ == "__main__":
         importlib.import_module(module)
     for key in ("hypervisor", "domain", "scripted"):
         load_kind(key)
+    gc.freeze()  # or each life's first collection would copy every page
     while child := os.fork():
         if os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) != -signal.SIGKILL:
             sys.exit("the agent ended by itself")

@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 FORMAT = 1  # raised only for a change that an older release would misread
 _SET_ASIDE = ".unreadable"
+_MOST_BYTES = 4 * 2**20  # more than the API server stores of a whole claim
 _DAMAGE = (ValueError, RecursionError, IsADirectoryError)
 
 
@@ -77,7 +78,8 @@ class Records:
 
     @staticmethod
     def _parse(path: Path, uid: str) -> Record:
-        data = json.loads(path.read_bytes())
+        with path.open("rb") as file:
+            data = json.loads(file.read(_MOST_BYTES))
         match data:
             case {"format": int(found)} if found > FORMAT:
                 raise NewerRecordError(

@@ -10,9 +10,10 @@ from cachetools import TTLCache
 from tenacity import AsyncRetrying, retry_if_exception
 
 from dra_driver.cluster.resources import DRA_GROUP, DRA_VERSIONS, Resource
-from dra_driver.cluster.transport import ApiError, Transport
+from dra_driver.cluster.transport import ApiError, TooLargeError, Transport
 from dra_driver.concurrency.retries import backoff
 from dra_driver.concurrency.tasks import waiting_for
+from dra_driver.model.errors import quoted
 from dra_driver.model.names import Json
 
 T = TypeVar("T")
@@ -51,7 +52,7 @@ class Api:
         A bare 404, as for a version that is not served, proves nothing and is an error.
         """
         try:
-            return await self._call("GET", resource, namespace, name)
+            return _checked(await self._call("GET", resource, namespace, name))
         except ApiError as error:
             if error.status == 404 and error.about == name:
                 return None
@@ -65,10 +66,16 @@ class Api:
         self, resource: Resource, namespace: str = "", query: Mapping[str, str] | None = None
     ) -> AsyncIterator[Json]:
         """A live list. Its pages all show one moment."""
-        paging = {**(query or {}), "limit": str(resource.page)}
+        paging, limit = dict(query or {}), resource.page
         while True:
-            page = await self._call("GET", resource, namespace, query=paging)
-            yield {**page, "items": page.get("items") or []}
+            paging["limit"] = str(limit)
+            try:
+                page = await self._call("GET", resource, namespace, query=paging)
+            except TooLargeError:
+                if limit := limit // 4:
+                    continue
+                raise
+            yield _checked_page(page)
             if not page["metadata"].get("continue"):
                 return
             paging["continue"] = page["metadata"]["continue"]
@@ -144,6 +151,21 @@ class Api:
         parts += ["namespaces", namespace] if namespace else []
         parts += [resource.plural, *filter(None, names)]
         return "/" + "/".join(quote(part, safe="") for part in parts)
+
+
+def _checked(api_object: object) -> Json:
+    """A proxy in the way may answer 200 with anything, and that must not pass for proof."""
+    match api_object:
+        case dict({"metadata": {"name": str(), "uid": str()}}):
+            return api_object
+    raise ApiError(f"the API server sent {quoted(api_object)} in place of an object")
+
+
+def _checked_page(page: Json) -> Json:
+    match page:
+        case {"metadata": {"resourceVersion": str()}, "items": list() | None as items}:
+            return {**page, "items": [_checked(item) for item in items or []]}
+    raise ApiError(f"the API server sent {quoted(page)} in place of a list")
 
 
 async def patiently(call: Callable[[], Awaitable[T]]) -> T:

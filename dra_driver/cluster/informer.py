@@ -11,6 +11,7 @@ from dra_driver.cluster.resources import Resource
 from dra_driver.cluster.transport import ApiError
 from dra_driver.concurrency.retries import keep_trying
 from dra_driver.concurrency.signals import Signal
+from dra_driver.model.errors import describe
 from dra_driver.model.names import Json
 
 T = TypeVar("T")
@@ -71,7 +72,7 @@ class Informer(Generic[T]):
         found: dict[str, T] = {}
         version = None
         async for page in self._api.pages(self._resource, self._namespace, self._query):
-            found |= {item["metadata"]["uid"]: self._keep(item) for item in page["items"]}
+            found |= {item["metadata"]["uid"]: self._kept(item) for item in page["items"]}
             version = page["metadata"]["resourceVersion"]
         for uid in self.objects.keys() - found.keys():  # deleted while we weren't watching
             self._set(uid, None)
@@ -96,11 +97,19 @@ class Informer(Generic[T]):
                 "type": "ADDED" | "MODIFIED" | "DELETED" as change,
                 "object": {"metadata": {"uid": str(uid), "resourceVersion": str(version)}},
             }:
-                self._set(uid, None if change == "DELETED" else self._keep(event["object"]))
+                self._set(uid, None if change == "DELETED" else self._kept(event["object"]))
                 self._version = version
             case _:
                 self._version = None
                 raise ApiError("the API server sent a watch event that makes no sense")
+
+    def _kept(self, api_object: Json) -> T:
+        try:
+            return self._keep(api_object)
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
+            self._version = None  # or the next watch would begin with the same event
+            what = f"one of {self._resource} that makes no sense"
+            raise ApiError(f"the API server sent {what}: {describe(error)}") from None
 
     def _set(self, uid: str, new: T | None) -> None:
         old = self.objects.get(uid)

@@ -1,7 +1,6 @@
 """HTTP to the API server: raw JSON, a timeout on everything, and no retries of its own."""
 
 import asyncio
-import json
 from asyncio.sslproto import SSLProtocol
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -14,11 +13,13 @@ from dra_driver.cluster.credentials import Credentials, CredentialSource
 from dra_driver.concurrency.threads import may_hang
 from dra_driver.model.errors import DriverError, describe
 from dra_driver.model.names import Json
+from dra_driver.parsing.json_text import parse_json
 
 _TIMEOUT = aiohttp.ClientTimeout(total=10)
 _CREDENTIALS_LAST = 60.0
 _MOST_REQUESTS = 16  # at once, watches aside: a burst of claims reuses connections
 _LONGEST_EVENT = 8 * 1024 * 1024
+_LONGEST_ANSWER = 16 * 1024 * 1024
 
 # asyncio gives each TLS connection a 256 KiB buffer, and each watch is a connection. One TLS record
 # is 16 KiB.
@@ -43,13 +44,20 @@ class ApiError(DriverError):
     @classmethod
     def from_status(cls, body: object, code: int, retry_after: str = "") -> "ApiError":
         status = body if isinstance(body, dict) else {}
-        message = status.get("message") or "the API server gave no reason"
+        message, details = status.get("message"), status.get("details")
+        if not (message and isinstance(message, str)):
+            message = "the API server gave no reason"
         return cls(
             f"{message} (HTTP {code})",
             code,
-            about=(status.get("details") or {}).get("name", ""),
+            about=details.get("name", "") if isinstance(details, dict) else "",
             retry_after=float(retry_after) if retry_after.isdecimal() else 0,
         )
+
+
+class TooLargeError(ApiError):
+    def __init__(self) -> None:
+        super().__init__(f"the API server's answer is over {_LONGEST_ANSWER} bytes")
 
 
 class Transport:
@@ -69,7 +77,7 @@ class Transport:
         self, method: str, path: str, query: Mapping[str, str] | None = None, body: object = None
     ) -> Json:
         async with self._turns, self._open(method, path, query, body, _TIMEOUT) as response:
-            return _object(await response.read())
+            return _object(await _body(response))
 
     async def stream(
         self, path: str, query: Mapping[str, str], *, silence: float
@@ -141,10 +149,19 @@ class Transport:
             return fresh
 
 
+async def _body(response: aiohttp.ClientResponse) -> bytes:
+    data = bytearray()
+    async for chunk in response.content.iter_any():
+        data += chunk
+        if len(data) > _LONGEST_ANSWER:
+            raise TooLargeError
+    return bytes(data)
+
+
 def _object(data: bytes) -> Json:
     try:
-        value = json.loads(data)
-    except (ValueError, RecursionError):
+        value = parse_json(data)
+    except ValueError:
         value = None
     if not isinstance(value, dict):
         raise ApiError(f"the API server sent something other than a JSON object: {data[:80]!r}")
@@ -152,7 +169,7 @@ def _object(data: bytes) -> Json:
 
 
 async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
-    data = await response.read()
+    data = await _body(response)
     try:
         body = _object(data)
     except ApiError:

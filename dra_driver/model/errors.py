@@ -24,8 +24,13 @@ class ClaimError(DriverError):
 
 def quoted(value: object) -> str:
     """Someone else's value, on one line and of bounded length."""
-    text = json.dumps(value, default=str)
-    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
+    text = ""
+    # Piece by piece, because the whole may be too deep or too large to write.
+    for piece in json.JSONEncoder(default=str).iterencode(value):
+        text += piece
+        if len(text) > _LONGEST_QUOTE:
+            return f"{text[:_LONGEST_QUOTE]}..."
+    return text
 
 
 def describe(error: BaseException) -> str:

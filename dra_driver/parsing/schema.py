@@ -22,6 +22,8 @@ from dra_driver.model.names import is_object_name, is_uid
 
 M = TypeVar("M", bound=BaseModel)
 
+MOST_FAULTS = 50  # that are spelt out
+
 
 class Schema(BaseModel):
     """Keys are camelCase, and an unknown one is a fault."""
@@ -133,11 +135,15 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
 
 
 def validate(model: type[M], data: object, at: Sequence[str | int] = ()) -> M:
-    """The data as the model, or an InputError with every fault under the key path `at`."""
+    """The data as the model, or an InputError with its faults under the key path `at`."""
     try:
         return model.model_validate(data)
     except ValidationError as invalid:
-        raise InputError(
-            f"{key_path([*at, *error['loc']]) or 'the document'}: {_explain(model, error)}"
-            for error in invalid.errors()
-        ) from None
+        errors = invalid.errors(include_url=False)
+    faults = [
+        f"{key_path([*at, *error['loc']]) or 'the document'}: {_explain(model, error)}"
+        for error in errors[:MOST_FAULTS]
+    ]
+    if more := len(errors) - len(faults):
+        faults.append(f"{key_path(at) or 'the document'}: and {more} more faults")
+    raise InputError(faults)

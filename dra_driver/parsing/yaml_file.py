@@ -1,7 +1,7 @@
 """YAML as people save it, within stated limits.
 
 Every scalar but null is read as text, and the schema converts it. So `"8"` is as good as `8`, and
-YAML's own guesses (`0403` is octal, `no` is false) never change what someone typed.
+neither a tag nor YAML's own guesses (`0403` is octal, `no` is false) change what someone typed.
 """
 
 import codecs
@@ -14,7 +14,9 @@ from dra_driver.model.errors import InputError, quoted
 
 MOST_BYTES = 256 * 1024
 MOST_DEPTH = 32
-MOST_VALUES = 50_000  # counted with aliases expanded
+# These two are counted with aliases expanded.
+MOST_VALUES = 50_000
+MOST_CHARACTERS = 4 * MOST_BYTES
 
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
@@ -29,10 +31,13 @@ class _Loader(yaml.SafeLoader):
         first: [(tag, pattern) for tag, pattern in resolvers if tag in (_NULL, _MERGE)]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
-    depth = 0
+    depth = values = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         self.depth += 1
+        self.values += index is not None  # a key has none
+        if self.values > MOST_VALUES:
+            raise _fault(f"holds over {MOST_VALUES} values", self.get_mark())
         if self.depth > MOST_DEPTH:
             raise _fault(f"nested deeper than {MOST_DEPTH} levels", self.get_mark())
         node = super().compose_node(parent, index)
@@ -40,16 +45,22 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
+for _tag in ("bool", "int", "float", "binary", "timestamp"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+
+
 def _check(root: yaml.Node) -> None:
     """Refuse repeated keys, and aliases that expand past the limits."""
-    pending, count = [(root, 1)], 0
+    pending, count, characters = [(root, 1)], 0, 0
     while pending:
         node, depth = pending.pop()
         count += 1
-        if count > MOST_VALUES or depth > MOST_DEPTH:
-            limits = f"{MOST_VALUES} values or {MOST_DEPTH} levels"
+        if count > MOST_VALUES or depth > MOST_DEPTH or characters > MOST_CHARACTERS:
+            limits = f"{MOST_VALUES} values, {MOST_DEPTH} levels or {MOST_CHARACTERS} characters"
             raise _fault(f"holds over {limits} once aliases are expanded", root.start_mark)
-        if isinstance(node, yaml.SequenceNode):
+        if isinstance(node, yaml.ScalarNode):
+            characters += len(node.value)
+        elif isinstance(node, yaml.SequenceNode):
             pending += [(item, depth + 1) for item in node.value]
         elif isinstance(node, yaml.MappingNode):
             seen = set()
@@ -59,6 +70,7 @@ def _check(root: yaml.Node) -> None:
                 if key.value in seen:
                     raise _fault(f"key {quoted(key.value)} is repeated: keep one", key.start_mark)
                 seen.add(key.value)
+                characters += len(key.value)
                 pending.append((value, depth + 1))
 
 
@@ -97,8 +109,8 @@ def parse_yaml(data: bytes) -> Any:
         where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
         hint = ": indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
         raise InputError([f"{where}{error.problem}{hint}"]) from None
-    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
-        # The last three are how PyYAML meets an explicit tag that its value doesn't fit.
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
+        # The last two are how PyYAML meets an escape that is no character, such as \UFFFFFFFF.
         raise InputError([f"not YAML: {str(error).splitlines()[0]}"]) from None
 
 

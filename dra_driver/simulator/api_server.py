@@ -40,7 +40,7 @@ class Request:
 @dataclass(frozen=True)
 class Reply:
     code: int
-    body: Json | Iterable[Json]  # an iterable is a watch
+    body: Json | Iterable[Json | bytes]  # an iterable is a watch; bytes go out as they are
     headers: tuple[tuple[str, str], ...] = ()
 
 
@@ -183,7 +183,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(*header)
         self.end_headers()
         for item in [reply.body] if isinstance(reply.body, dict) else reply.body:
-            line = json.dumps(item).encode() + b"\n"
+            line = item if isinstance(item, bytes) else json.dumps(item).encode() + b"\n"
             self.wfile.write(b"%x\r\n%s\r\n" % (len(line), line))
         self.wfile.write(b"0\r\n\r\n")
 

@@ -1,10 +1,15 @@
+import os
+
 import pytest
 from hypothesis import settings
 
 from dra_driver.simulator.api_server import ApiServer
 from tests.support.fixtures import cards, make_rig, rig  # noqa: F401
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+EXAMPLES = int(os.environ.get("EXAMPLES", "100"))  # raise it for a longer hunt
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=EXAMPLES
+)
 settings.load_profile("seeded")
 
 

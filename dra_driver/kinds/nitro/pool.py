@@ -29,12 +29,15 @@ def read_pool(host: Host) -> Pool:
     first_core = _siblings(host, 0) or frozenset([0])
     usable = pool - first_core
     known = {cpu: _siblings(host, cpu) for cpu in usable}
-    cores = {known[cpu] or _like(first_core, cpu) for cpu in usable}
-    whole = [core for core in cores if core <= usable]
-    rest = usable.difference(*whole)
+    whole, rest = [], set(usable)
+    # The kernel's word first: a guess that overlaps it would put one CPU in two devices.
+    for cpu in sorted(usable, key=lambda cpu: (not known[cpu], cpu)):
+        if (core := known[cpu] or _like(first_core, cpu)) <= rest:
+            whole.append(core)
+            rest -= core
     if vouched and rest and not any(known[cpu] for cpu in rest):
         # The kernel takes only whole cores, so our guess was wrong, and together these are whole.
-        whole.append(rest)
+        whole.append(frozenset(rest))
     notes = [
         f"the pool is {as_ranges(pool) or 'empty'}, by {POOL if vouched else 'the offline list'}"
     ]

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
+from typing import Annotated
 
-from pydantic import ConfigDict
+from pydantic import AfterValidator, ConfigDict
 
 from dra_driver.model.edits import DeviceNode, Edits, Hook, Mount, merged
 from dra_driver.parsing.schema import Schema, validate
@@ -12,24 +13,33 @@ from dra_driver.parsing.schema import Schema, validate
 _OF_ONE_UNIT = re.compile(r"/dev/(nvidia|nvidia-caps/nvidia-cap)[0-9]+")
 
 
+def _absolute(path: str) -> str:
+    if not path.startswith("/") or "\0" in path:
+        raise ValueError("should be an absolute path")
+    return path
+
+
+_Path = Annotated[str, AfterValidator(_absolute)]
+
+
 class _Part(Schema):
     model_config = ConfigDict(extra="ignore")
 
 
 class _Node(_Part):
-    path: str
-    host_path: str | None = None
+    path: _Path
+    host_path: _Path | None = None
 
 
 class _Mount(_Part):
-    host_path: str
-    container_path: str
+    host_path: _Path
+    container_path: _Path
     options: tuple[str, ...] = ("ro", "nosuid", "nodev", "bind")
 
 
 class _Hook(_Part):
     hook_name: str
-    path: str
+    path: _Path
     args: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
 

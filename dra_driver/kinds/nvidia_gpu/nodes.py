@@ -55,7 +55,8 @@ class UnitNodes:
     def __init__(self, roots: Roots) -> None:
         self._roots = roots
         listed = roots.host.read(_MIG_MINORS) or ""
-        self._minors = {path: int(n) for path, n in re.findall(r"(\S+)/access ([0-9]+)", listed)}
+        entries = re.findall(r"^(\S+)/access ([0-9]{1,7})\s*$", listed, re.MULTILINE)
+        self._minors = {path: int(minor) for path, minor in entries}
         self._major = roots.host.character_major("nvidia-caps")
 
     def of(self, unit: Unit) -> tuple[DeviceNode, ...]:

@@ -1,0 +1,101 @@
+"""Whatever a list or a watch brings, the informer ends up with the truth, and meets no bug."""
+
+import asyncio
+import json
+import logging
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from dra_driver.cluster import informer as informer_module
+from dra_driver.cluster.api import Api
+from dra_driver.cluster.credentials import credential_source
+from dra_driver.cluster.informer import Informer
+from dra_driver.cluster.resources import DOMAINS
+from dra_driver.cluster.transport import Transport
+from dra_driver.concurrency import retries
+from dra_driver.concurrency.signals import until
+from dra_driver.concurrency.tasks import running
+from dra_driver.controller.views import DomainView
+from dra_driver.parsing.json_text import parse_json
+from dra_driver.simulator.api_server import Reply
+from tests.unit.bad_input.strategies import damaged
+
+METADATA = {"name": "ghost", "uid": "u", "resourceVersion": "1", "generation": 1}
+GHOST = {"metadata": METADATA | {"creationTimestamp": "now"}, "spec": {"size": 1}}
+EXPIRED = {"type": "ERROR", "object": {"code": 410, "message": "old", "details": {"name": "x"}}}
+EVENTS = [
+    {"type": "ADDED", "object": GHOST},
+    {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "1"}}},
+    EXPIRED,
+]
+PAGE = {"metadata": {"resourceVersion": "1", "continue": ""}, "items": [GHOST]}
+
+
+def in_chunks(data):
+    return [chunk for chunk in (data[:7], data[7:], b"\n") if chunk]
+
+
+@pytest.fixture
+def recovers(api, server, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(informer_module, "_SHORTEST_WATCH", 0)
+    monkeypatch.setattr(retries, "_FIRST_WAIT", 0.001)
+    api.write_kubeconfig(tmp_path / "kubeconfig")
+    credentials = credential_source(str(tmp_path / "kubeconfig"), {})()
+    api.create_domain("ci", "real")
+
+    async def follow(staged):
+        transport = Transport(lambda: credentials)
+        informer = Informer(Api(transport), DOMAINS, DomainView.of)
+
+        def has_the_truth():
+            return not staged and [one.ref.name for one in informer.objects.values()] == ["real"]
+
+        try:
+            async with asyncio.timeout(30), running("watch", informer.run):
+                await until(has_the_truth, informer.changes)
+        finally:
+            await transport.close()
+
+    def recovers(asked_with, reply):
+        """The first such request gets the reply. The next watch has expired, as all do in time."""
+        staged = [("watch", Reply(200, [EXPIRED])), (asked_with, reply)]
+        server.intercept = lambda r: (
+            staged.pop()[1] if staged and staged[-1][0] in r.query else None
+        )
+        caplog.clear()
+        with caplog.at_level(logging.WARNING):
+            asyncio.run(follow(staged))
+        assert "Traceback" not in caplog.text
+
+    return recovers
+
+
+sharing_a_server = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+
+
+@sharing_a_server
+@given(line=st.sampled_from(EVENTS).flatmap(damaged))
+def test_a_watch_event(recovers, line):
+    recovers("watch", Reply(200, in_chunks(line)))
+
+
+@sharing_a_server
+@given(page=damaged(PAGE))
+def test_a_page_of_a_list(recovers, page):
+    recovers("limit", Reply(200, in_chunks(page)))
+
+
+@sharing_a_server
+@given(status=damaged(EXPIRED["object"]), code=st.sampled_from([302, 404, 410, 500]))
+def test_a_refusal(recovers, status, code):
+    recovers("limit", Reply(code, in_chunks(status)))
+
+
+@given(st.text('[]{}"\\a', max_size=6), st.sampled_from([("[", "]"), ('{"]":', "}")]))
+def test_what_stands_beside_a_value_that_is_too_deep_is_read_as_it_is(text, brackets):
+    deep = brackets[0] * 10_000 + json.dumps(text) + brackets[1] * 10_000
+    before, _, after = parse_json(f"[{json.dumps(text)}, {deep}, {json.dumps([text])}]".encode())
+
+    assert (before, after) == (text, [text])

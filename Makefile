@@ -7,7 +7,7 @@ DPU_WIRE ?= dra_driver/kinds/dpu/wire
 OPTIONAL_FEATURES = DRAConsumableCapacity=true,DRADeviceTaints=true,DRAExtendedResource=true,ResourceHealthStatus=true
 WITH_LAB = K8S=$(K8S) lab/lab install && PATH="$$(K8S=$(K8S) lab/lab path):$$PATH"
 
-.PHONY: demo test lint crash-test install-test contract-test chart-test cluster-test gates-test matrix protos
+.PHONY: demo test lint crash-test crash-soak install-test contract-test chart-test cluster-test gates-test matrix protos
 .PHONY: reference version package release
 
 demo: .venv/run ## The whole job on this machine: no cluster, no root
@@ -27,6 +27,9 @@ contract-test: .venv/dev ## Against a real etcd and kube-apiserver on loopback
 
 crash-test: .venv/dev ## The agent, killed at each file operation in turn
 	$(BIN)/pytest -q -n 3 --timeout 400 tests/crash
+
+crash-soak: .venv/dev ## 500 kills at random moments
+	KILLS=500 $(BIN)/pytest -q -n 3 --tb=short tests/crash/test_random_kills.py
 
 install-test: .venv/dev ## The built wheel and the git URL, installed outside the checkout
 	$(BIN)/pytest -q tests/install

@@ -3,3 +3,10 @@ import pytest
 from tests.unit.conftest import api, cards, make_rig, rig, server  # noqa: F401
 
 pytest.register_assert_rewrite("tests.crash.ledger")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """The counts that docs/reliability.md gives."""
+    for report in terminalreporter.getreports("passed"):
+        for what, counts in report.user_properties:
+            terminalreporter.write_line(f"{what}: {counts}")

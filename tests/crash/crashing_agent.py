@@ -21,7 +21,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from dra_driver.cli import main
-from dra_driver.kinds.registry import KINDS, load_kind
+from dra_driver.config.loading import load_config
+from dra_driver.kinds.registry import KINDS
 
 CHANGES = {f"os.{call}" for call in ("rename", "link", "symlink", "mkdir", "remove", "rmdir")}
 PR_SET_PDEATHSIG = 1
@@ -71,8 +72,8 @@ if __name__ == "__main__":
     KINDS["scripted"] = "tests.support.scripted_kind:ScriptedKind"
     for module in ("dra_driver.agent.process", "kubernetes"):
         importlib.import_module(module)
-    for key in ("hypervisor", "domain", "scripted"):
-        load_kind(key)
+    [config] = (flag.partition("=")[2] for flag in sys.argv if flag.startswith("--config="))
+    load_config(Path(config), {})  # which imports the kinds and builds their schemas
     gc.freeze()  # or each life's first collection would copy every page
     while child := os.fork():
         if os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) != -signal.SIGKILL:

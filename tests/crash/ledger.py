@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
+from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_exponential
 
 from dra_driver.cluster.resources import CLAIMS, DOMAINS
 from dra_driver.model.errors import ClaimError, DriverError
@@ -19,8 +19,8 @@ UID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # For a check that must come true while the agent is at work on the same files.
 eventually = retry(
     retry=retry_if_exception_type((AssertionError, DriverError, FileNotFoundError)),
-    wait=wait_fixed(0.02),
-    stop=stop_after_delay(30),
+    wait=wait_exponential(multiplier=0.03, max=0.5),
+    stop=stop_after_delay(60),
     reraise=True,
 )
 

@@ -16,8 +16,8 @@ KINDS = {"scripted": {"serve": "dra"}, "hypervisor": {"serve": "dra"}}
 def start(rig, **config):
     """Run `crashing_agent` on a rig that has cards."""
     rig.program[-1] = "tests.crash.crashing_agent"
-    rig.run(environ={"CRASH_FILE": str(rig.root / "crash")}, kinds=KINDS, **config)
-    rig.plugin()
+    rig.run(environ={"CRASH_FILE": str(rig.root / "crash")}, **{"kinds": KINDS} | config)
+    wait_for("the first life", rig.kubelet.plugins, seconds=120)
 
 
 def order(rig, what):

@@ -146,7 +146,7 @@ class Node(RuleBasedStateMachine):
         eventually(self.ledger.check_nothing_leaked)()
 
 
-def test_any_history_keeps_what_runs_and_leaves_nothing_else(rig, cards):
+def test_any_history_keeps_what_runs_and_leaves_nothing_else(rig, cards, record_property):
     lives.start(rig, cleanupInterval="100ms", rescanInterval="1h")
     names, steps = (f"lab-{number}" for number in itertools.count()), Counter()
 
@@ -155,10 +155,10 @@ def test_any_history_keeps_what_runs_and_leaves_nothing_else(rig, cards):
         settings=settings(
             max_examples=HISTORIES,
             stateful_step_count=25,
-            phases=[Phase.generate],  # a failure takes 30 s, which is too long to shrink by
+            phases=[Phase.generate],  # a failure takes a minute, which is too long to shrink by
             suppress_health_check=list(HealthCheck),
         ),
     )
 
-    print(f"{HISTORIES} histories: {dict(steps.most_common())}")
+    record_property(f"steps in {HISTORIES} histories", dict(steps.most_common()))
     assert steps.keys() >= {"prepare", "unprepare", "restart", "reboot", "delete", "cleanup"}

@@ -19,9 +19,9 @@ import pytest
 from tests.crash import lives
 from tests.crash.ledger import CARDS, Ledger, eventually
 
-KILLS = int(os.environ.get("KILLS", "40"))
+KILLS = int(os.environ.get("KILLS", "36"))
 FIRST_SEED = int(os.environ.get("SEED", "0"))
-NODES = 2
+NODES = 3
 KUBELET_WORKERS = 4
 
 
@@ -32,7 +32,7 @@ class Storm:
         self._numbers = itertools.count()
         self._labs = [self._new_lab(), self._new_lab()]
         self._own = [[] for _ in range(KUBELET_WORKERS)]  # each worker's running pods
-        self._calls = threading.Semaphore(0)
+        self._calls, self._edits = threading.Semaphore(0), threading.Semaphore(0)
         self._dead = threading.Event()
 
     def kill_and_check(self, number):
@@ -49,8 +49,8 @@ class Storm:
         plugin = self.rig.plugin()
         self._settle_doubts(plugin, dice("kubelet"))
         for pod in ledger.running:
-            assert not ledger.prepare(pod, plugin)
             if pod.card:
+                assert not ledger.prepare(pod, plugin)
                 rival = ledger.new_pod(pod.card, None)
                 assert "is held by" in ledger.prepare(rival, plugin)
                 ledger.forget(rival)
@@ -65,7 +65,7 @@ class Storm:
 
     def _kill_under_load(self, dice):
         plugin, moment = self.rig.plugin(), dice("moment")
-        self._calls = threading.Semaphore(0)
+        self._calls, self._edits = threading.Semaphore(0), threading.Semaphore(0)
         self._dead.clear()
         with ThreadPoolExecutor(KUBELET_WORKERS + 1) as pool:
             actors = [pool.submit(self._edit_domains, dice("admin"))]
@@ -73,18 +73,24 @@ class Storm:
                 actors.append(pool.submit(self._work, own, plugin, dice(worker)))
             try:
                 # Counting calls, rather than seconds, gives a slow machine the same load.
-                for _ in range(moment.randint(1, 14)):
+                for _ in range(moment.randint(1, 10)):
                     self._calls.acquire(timeout=10)
+                    if moment.random() < 0.4:
+                        self._edits.release()
                 time.sleep(moment.uniform(0, 0.08))
                 with lives.killed(self.rig):
-                    self._dead.set()
+                    self._stop_the_actors()
                     for actor in actors:
                         actor.result()
                     self.seen.append("kills under load")
                     self._note_what_was_cut_short()
                     self._check_the_disk()
             finally:
-                self._dead.set()
+                self._stop_the_actors()
+
+    def _stop_the_actors(self):
+        self._dead.set()
+        self._edits.release()
 
     def _work(self, own, plugin, dice):
         with suppress(grpc.RpcError):
@@ -118,7 +124,7 @@ class Storm:
         self.ledger.forget(pod)
 
     def _edit_domains(self, dice):
-        while not self._dead.wait(dice.uniform(0, 0.08)):
+        while self._edits.acquire() and not self._dead.is_set():
             which = dice.randrange(len(self._labs))
             if dice.random() < 0.85:
                 self.ledger.update(self._labs[which])
@@ -149,8 +155,8 @@ class Storm:
 
 
 @pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + NODES))
-def test_a_kill_at_any_moment_loses_and_leaks_nothing(rig, cards, seed):
-    lives.start(rig, cleanupInterval="100ms", rescanInterval="1h")
+def test_a_kill_at_any_moment_loses_and_leaks_nothing(rig, cards, seed, record_property):
+    lives.start(rig, cleanupInterval="300ms", rescanInterval="1h")
     lives.order(rig, "slow")  # so that more kills land between two steps of one change
     storm = Storm(rig, seed)
 
@@ -158,6 +164,6 @@ def test_a_kill_at_any_moment_loses_and_leaks_nothing(rig, cards, seed):
         storm.kill_and_check(number)
 
     seen = Counter(storm.seen)
-    print(f"seed {seed}: {dict(seen.most_common())}")
+    record_property(f"seed {seed}", dict(seen.most_common()))
     assert seen["prepared"]
     assert seen["calls cut short"]

@@ -31,6 +31,10 @@ class _Loader(yaml.SafeLoader):
         first: [(tag, pattern) for tag, pattern in resolvers if tag in (_NULL, _MERGE)]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
+    yaml_constructors = yaml.SafeLoader.yaml_constructors | {
+        f"tag:yaml.org,2002:{tag}": yaml.SafeLoader.construct_yaml_str
+        for tag in ("bool", "int", "float", "binary", "timestamp")
+    }
     depth = values = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
@@ -43,10 +47,6 @@ class _Loader(yaml.SafeLoader):
         node = super().compose_node(parent, index)
         self.depth -= 1
         return node
-
-
-for _tag in ("bool", "int", "float", "binary", "timestamp"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
 
 
 def _check(root: yaml.Node) -> None:

@@ -105,7 +105,7 @@ class Storm:
         self._calls.release()
         if refusal := self.ledger.prepare(pod, plugin):
             contended = "is held by" in refusal
-            assert contended or pod.lab.deleted, refusal
+            assert contended or (pod.lab and pod.lab.deleted), refusal
             self.seen.append("refused a held card" if contended else "refused a deleted Domain")
             self.ledger.forget(pod)
         else:

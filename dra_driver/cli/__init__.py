@@ -9,6 +9,7 @@ from dra_driver.cli.claims import claims
 from dra_driver.cli.controller import controller
 from dra_driver.cli.demo import demo
 from dra_driver.cli.devices import devices
+from dra_driver.cli.doctor import doctor
 from dra_driver.cli.explain import explain
 from dra_driver.cli.migrate import migrate
 from dra_driver.cli.nvidia_mps import nvidia_mps
@@ -17,7 +18,18 @@ from dra_driver.model.errors import DriverError, InputError
 
 
 @click.group(
-    commands=[run, controller, demo, devices, claims, explain, migrate, check_config, nvidia_mps],
+    commands=[
+        run,
+        controller,
+        demo,
+        devices,
+        claims,
+        doctor,
+        explain,
+        migrate,
+        check_config,
+        nvidia_mps,
+    ],
     context_settings={"max_content_width": 100},
 )
 @click.help_option("-h", "--help")

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from dra_driver.diagnosis.offers import Offers
 
 _COLOURS = {"healthy": "green", "unhealthy": "red"}
-_CLUSTER_PATIENCE = 3
 
 
 @click.command()
@@ -34,7 +33,6 @@ def devices(config: str | None, output: str, **given: str | None) -> None:
 
 
 async def _offers(config: "Config") -> "Offers":
-    import asyncio
     from contextlib import AsyncExitStack
 
     from dra_driver.cluster.api import NoDraError
@@ -46,11 +44,11 @@ async def _offers(config: "Config") -> "Offers":
         dra = True
         try:
             if api := await stack.enter_async_context(connect(config.agent.kubeconfig, os.environ)):
-                await asyncio.wait_for(api.dra_version(), _CLUSTER_PATIENCE)
+                await api.dra_version()
         except NoDraError:
             dra = False
-        except (DriverError, TimeoutError) as error:
-            api, reason = None, str(error) or f"no answer in {_CLUSTER_PATIENCE} s"
+        except DriverError as reason:
+            api = None
             warn(f"assuming that the cluster serves DRA, since it can't be asked: {reason}")
         return offers(config.agent.node_name, await survey(config, os.environ, api), dra=dra)
 

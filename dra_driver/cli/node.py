@@ -18,10 +18,14 @@ node_flags = flags(
 )
 
 
-def node_config(file: str | None, given: Mapping[str, str | None]) -> "Config":
-    # Before grpcio is imported: it remarks on every socket that closes, and on every fork.
+def quiet_grpc() -> None:
+    """Before grpcio is imported: it remarks on every socket that closes, and on every fork."""
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+
+
+def node_config(file: str | None, given: Mapping[str, str | None]) -> "Config":
+    quiet_grpc()
     from dra_driver.config.loading import load_config
 
     return load_config(Path(file) if file else None, given, os.environ)

@@ -6,6 +6,9 @@ from dra_driver.model.names import DRIVER
 
 
 def classes_of(attributes: Mapping[str, object]) -> list[str]:
-    if attributes["kind"] == "hypervisor":
-        return [DRIVER, f"{attributes['type']}.{DRIVER}"]
-    return [f"{attributes['kind']}.{DRIVER}"]
+    match attributes:
+        case {"kind": "hypervisor", "type": hypervisor}:
+            return [DRIVER, f"{hypervisor}.{DRIVER}"]
+        case {"kind": kind}:
+            return [f"{kind}.{DRIVER}"]
+    return []

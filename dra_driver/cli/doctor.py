@@ -1,0 +1,109 @@
+import os
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from dra_driver.cli.cluster import ask_cluster, cluster_flags
+from dra_driver.cli.flags import output_flag
+from dra_driver.cli.node import look, node_config, node_flags, quiet_grpc
+from dra_driver.cli.output import as_document, coloured, print_json, printable
+
+if TYPE_CHECKING:
+    from dra_driver.diagnosis.doctor.examination import Diagnosis
+
+_COLOURS = {"ok": "green", "note": "cyan", "warning": "yellow", "broken": "red"}
+_PLACES = ("config", "host_root", "kubelet_dir", "device_plugin_dir", "cdi_dir")
+
+
+@click.command()
+@click.option("--node", "on_node", is_flag=True, help="Check this machine, and its cluster.")
+@click.option(
+    "--cluster", "from_afar", is_flag=True, help="Check the cluster, and not this machine."
+)
+@click.option(
+    "-n", "--namespace", metavar="NAME", default="", help="The agents'. Default: look in all."
+)
+@cluster_flags
+@node_flags
+@click.option(
+    "--http-address",
+    envvar="DRA_HTTP_ADDRESS",
+    show_envvar=True,
+    metavar="HOST:PORT",
+    help="The agent's, to hear its own reasons. Default: ask through the API server.",
+)
+@output_flag
+def doctor(
+    on_node: bool,
+    from_afar: bool,
+    namespace: str,
+    context: str | None,
+    output: str,
+    **given: str | None,
+) -> None:
+    """Check a node and its cluster, and give the fix for each finding. It changes nothing.
+
+    In the agent's pod, on a machine with a kubelet, or given any of a node's paths, it checks that
+    node, with the credentials that the agent would have. Elsewhere, and as `kubectl dra doctor`, it
+    checks every node, or the one that --node-name names, through the API server.
+
+    Exit status: 1 if anything is broken. Warnings alone leave it 0.
+    """
+    if on_node and from_afar:
+        raise click.UsageError("choose one of --node and --cluster")
+    quiet_grpc()
+    from dra_driver.diagnosis.doctor.examination import examine_cluster
+
+    if on_node or (not from_afar and _is_a_node(given)):
+        found = _examine_node(given, context, namespace)
+    else:
+        only = given["node_name"]
+        found = ask_cluster(
+            given["kubeconfig"], context, lambda cluster: examine_cluster(cluster, namespace, only)
+        )
+    if output == "json":
+        print_json({"healthy": not found.broken, **as_document(found)})
+    else:
+        _print(found)
+    sys.exit(1 if found.broken else 0)
+
+
+def _is_a_node(given: dict[str, str | None]) -> bool:
+    from dra_driver.diagnosis.doctor.checks.kubelet_root import USUAL_ROOTS
+
+    if any(given[place] for place in _PLACES):
+        return True
+    by_kubectl = click.get_current_context().find_root().info_name == "kubectl dra"
+    return not by_kubectl and any(map(os.path.isdir, USUAL_ROOTS))
+
+
+def _examine_node(given: dict[str, str | None], context: str | None, namespace: str) -> "Diagnosis":
+    from dra_driver.cluster.credentials import credential_source
+    from dra_driver.cluster.visit import visit
+    from dra_driver.diagnosis.doctor.examination import examine_node
+
+    file = given.pop("config")
+    config = node_config(file, given)
+    # Never ~/.kube/config unasked: on a node, it may well be another cluster's.
+    named = context or credential_source(config.agent.kubeconfig, os.environ)
+    cluster = visit(config.agent.kubeconfig, context, os.environ) if named else None
+    return look(examine_node(config, os.environ, cluster, namespace, configured=bool(file)))
+
+
+def _print(found: "Diagnosis") -> None:
+    from dra_driver.diagnosis.doctor.verdicts import counted, some
+
+    width = max(len(one.check) for one in found.checks)
+    for one in found.checks:
+        status = coloured(f"{one.status:<7}", _COLOURS.get(one.status))
+        where = f"{some(one.nodes)}: " if one.nodes and found.scope == "cluster" else ""
+        click.echo(f"{status}  {one.check:<{width}}  {printable(where + one.message)}")
+        if one.fix:
+            click.echo(f"{'':<{width + 11}}fix: {printable(one.fix)}")
+    statuses = [one.status.value for one in found.checks]
+    broken, warnings, skipped = map(statuses.count, ("broken", "warning", "skipped"))
+    summary = (
+        f"{broken} broken, {counted(warnings, 'warning')}" if found.findings else "No findings"
+    )
+    click.echo(f"\n{summary}{f'; {skipped} not checked from here' if skipped else ''}.")

@@ -1,0 +1,1 @@
+"""One check a file. Each takes the Case, and returns its verdicts or raises CannotTellError."""

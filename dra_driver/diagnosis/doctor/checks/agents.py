@@ -1,0 +1,71 @@
+"""Whether the agents, and the controller, run where they should."""
+
+from dra_driver.diagnosis.doctor.case import Case
+from dra_driver.diagnosis.doctor.cluster_view import ClusterView
+from dra_driver.diagnosis.doctor.installation import Pod, Pool
+from dra_driver.diagnosis.doctor.verdicts import Verdict, broken, counted, ok, warning
+
+_INSTALL = "install the chart, or check its nodeSelector and pools"
+
+
+async def check(case: Case) -> list[Verdict]:
+    if case.here is None:
+        return await _in_cluster(case)
+    if case.here.has_agent:
+        reasons = _reasons(case, case.here.config.agent.node_name)
+        unready = broken(
+            f"the agent is not ready ({reasons})", "see the other findings, and its log"
+        )
+        return [unready if reasons else ok("an agent runs on this node")]
+    # With no pod, it may be that the node is being checked before the driver is installed.
+    pods, root = case.own_agents, case.here.config.agent.kubelet_dir
+    fix = "pass the agent's own --kubelet-dir" if pods else _INSTALL
+    absent = warning(f"no agent keeps its state in {root}", fix)
+    return [_unready(case, pod) for pod in pods if not pod.ready] or [absent]
+
+
+async def _in_cluster(case: Case) -> list[Verdict]:
+    cluster = case.cluster
+    pools, agents = cluster.pools.value, cluster.agents
+    down = {node.name for node in cluster.nodes.value if not node.ready}
+    found = [_unready(case, pod) for pod in agents if not pod.ready and pod.node not in down]
+    found += [
+        warning("the node is not ready, so its agent is not", "mend the node", pod.node)
+        for pod in agents
+        if pod.node in down
+    ]
+    found += [await _short_of_pods(cluster, p) for p in pools if p.lacking > 0 and not cluster.only]
+    found += [
+        warning(f"can't read the config of {p.ref}: {p.fault}", "use the chart's release of doctor")
+        for p in pools
+        if p.fault
+    ]
+    if not (agents or found):
+        found.append(broken("no agent runs", _INSTALL, cluster.only))
+    controllers = [pod for pod in cluster.pods.value if pod.component == "controller"]
+    if controllers and not (cluster.only or any(pod.ready for pod in controllers)):
+        message = f"no controller is ready ({controllers[0].state}), so Domains get no members"
+        found.append(broken(message, _look_at(controllers[0])))
+    return found or [ok(f"{counted(len(agents), 'agent')} ready")]
+
+
+def _unready(case: Case, pod: Pod) -> Verdict:
+    reasons = _reasons(case, pod.node) or pod.state
+    return broken(f"the agent is not ready ({reasons})", _look_at(pod), pod.node)
+
+
+def _reasons(case: Case, node: str) -> str:
+    said = case.reports.checks.get(node, [])
+    return "; ".join(f"{one.name}: {one.detail}" for one in said if not one.ok)
+
+
+def _look_at(pod: Pod) -> str:
+    return f"if no other finding says why, see its events and log in namespace {pod.ref.namespace}"
+
+
+async def _short_of_pods(cluster: ClusterView, pool: Pool) -> Verdict:
+    refusal = (await cluster.complaints("FailedCreate")).get(pool.ref.uid, "no Event says why")
+    fix = f"see `kubectl describe daemonset -n {pool.ref.namespace} {pool.ref.name}`"
+    if "PodSecurity" in refusal:
+        fix = f"label namespace {pool.ref.namespace} pod-security.kubernetes.io/enforce=privileged"
+    return broken(f"{pool.ref} has no pod on {counted(pool.lacking, 'node')}: {refusal}", fix)

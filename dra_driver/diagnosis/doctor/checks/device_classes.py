@@ -1,0 +1,24 @@
+"""Whether every device that is offered to claims has its DeviceClasses."""
+
+from dra_driver.diagnosis.doctor.case import Case
+from dra_driver.diagnosis.doctor.verdicts import CannotTellError, Verdict, broken, ok, some
+from dra_driver.kinds.classes import classes_of
+from dra_driver.model.devices import Route
+from dra_driver.model.names import DRIVER
+
+
+async def check(case: Case) -> list[Verdict]:
+    if not case.cluster.dra:
+        return [ok("none are needed without DRA")]
+    present = set(case.cluster.classes.value)
+    needed = {name for one in case.cluster.slices.items for name in one.classes}
+    for found in case.here.findings if case.here else ():
+        if found.offered_on(Route.DRA) and found.kind.driver == DRIVER:
+            claimable = (device for device in found.offer.devices if device.claimable)
+            needed |= {n for d in claimable for n in classes_of({"kind": d.kind, **d.attributes})}
+    if not needed:
+        raise CannotTellError("no device is offered to claims")
+    if missing := needed - present:
+        fix = "run `helm upgrade`, with resourceApiVersion set if the chart is rendered offline"
+        return [broken(f"no DeviceClass {some(missing)}: claims that name one stay pending", fix)]
+    return [ok(f"the devices on offer have their DeviceClasses: {some(needed)}")]

@@ -1,0 +1,41 @@
+"""Whether each kind that is on has healthy devices to offer."""
+
+from dra_driver.diagnosis.doctor.case import Case
+from dra_driver.diagnosis.doctor.verdicts import Status, Verdict, broken, counted, ok, warning
+from dra_driver.inventory.scanner import Findings
+from dra_driver.model.trouble import Trouble
+
+
+async def check(case: Case) -> list[Verdict]:
+    if case.here:
+        return [_of_scan(found) for found in case.here.findings] or [ok("no kind is on")]
+    verdicts: list[Verdict] = []
+    for key in dict(case.kinds):
+        troubles = {node: said.trouble for node, said in case.reports if said.name == key}
+        well = sum(trouble is None for trouble in troubles.values())
+        verdicts += [ok(f"{key}: healthy on {counted(well, 'node')}")] if well else []
+        # Nodes without the hardware are usual in a cluster, as long as some have it.
+        absence = Status.WARNING if well or case.reports.silent else Status.BROKEN
+        verdicts += [_judge(key, t, absence, node=node) for node, t in troubles.items() if t]
+    return verdicts + case.reports.gaps or [ok("no kind is on")]
+
+
+def _of_scan(found: Findings) -> Verdict:
+    if found.trouble:
+        return _judge(found.key, found.trouble, Status.BROKEN, found.kind.remedy())
+    healthy = counted(len(found.offer.devices), "healthy device")
+    return ok("; ".join(filter(None, [f"{found.key}: {healthy}", found.offer.note])))
+
+
+def _judge(
+    key: str, trouble: Trouble, absence: Status, remedy: str | None = None, node: str | None = None
+) -> Verdict:
+    if trouble.cause == "absent":
+        message = f"{key} offers nothing: {trouble.message.removesuffix(f'; {remedy}')}"
+        fix = f"{remedy or 'mend that on the node'}; or turn kinds.{key} off in this node's pool"
+        return Verdict(absence, message, fix, node)
+    if trouble.cause == "withheld":
+        fix = "wait for those pods to end, or drain the node, to finish the change of route"
+        return warning(f"{key} is withheld: {trouble.message}", fix, node)
+    fix = "mend that on the node: the agent offers the devices again by itself"
+    return broken(f"{key} is unhealthy: {trouble.message}", fix, node)

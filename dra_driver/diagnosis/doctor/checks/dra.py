@@ -1,0 +1,42 @@
+"""Whether the cluster serves DRA, and whether anything needs it to."""
+
+from dra_driver.cluster.resources import DRA_GROUP
+from dra_driver.diagnosis.doctor.case import Case
+from dra_driver.diagnosis.doctor.cluster_view import version_of
+from dra_driver.diagnosis.doctor.verdicts import Status, Verdict, broken, ok, some
+from dra_driver.kinds.registry import ON_BY_DEFAULT
+from dra_driver.kinds.settings import ClaimOnlySettings
+
+_FIRST_SERVED = (1, 32)
+_ON_BY_DEFAULT = (1, 34)
+
+
+async def check(case: Case) -> list[Verdict]:
+    if case.cluster.dra:
+        return [ok(f"{DRA_GROUP}/{case.cluster.dra} is served")]
+    version = version_of(case.cluster.version)
+    # Where DRA is off as Kubernetes comes, a kind that nobody asked for is merely idle.
+    idle = ON_BY_DEFAULT if version < _ON_BY_DEFAULT else ()
+    stranded = [
+        key
+        for key, config in case.kinds
+        if config.settings.serve == "dra"
+        or (isinstance(config.settings, ClaimOnlySettings) and key not in idle)
+    ]
+    fix = f"{_how_to_turn_on(version)}, then run `helm upgrade`"
+    if stranded:
+        message = f"DRA is not served, and no pod can get {some(stranded)} without it"
+        return [broken(message, f"{fix}; or turn that off, or serve it on the classic route")]
+    message = "DRA is not served: classic resources work, and claims and Domains don't"
+    return [Verdict(Status.NOTE, message, fix)]
+
+
+def _how_to_turn_on(version: tuple[int, ...]) -> str:
+    if version >= _ON_BY_DEFAULT:
+        return f"stop turning {DRA_GROUP} off in the API server's --runtime-config or feature gates"
+    if version >= _FIRST_SERVED:
+        return (
+            "turn on the feature gate DynamicResourceAllocation in the control plane and kubelets, "
+            f"and give the API server --runtime-config={DRA_GROUP}/v1beta1=true"
+        )
+    return "upgrade to Kubernetes 1.34 or later"

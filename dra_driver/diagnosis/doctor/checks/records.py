@@ -1,0 +1,22 @@
+"""Whether every claim's record can be read."""
+
+from dra_driver.claims.records import NewerRecordError
+from dra_driver.diagnosis.doctor.case import Case
+from dra_driver.diagnosis.doctor.verdicts import Verdict, broken, counted, ok
+from dra_driver.diagnosis.stored_claims import StoredClaim, stored_claims
+
+
+async def check(case: Case) -> list[Verdict]:
+    claims = list(stored_claims(case.node.config.agent.kubelet_dir))
+    found = [_judge(claim) for claim in claims if claim.fault]
+    return found or [ok(f"{counted(len(claims), 'record')}, none set aside")]
+
+
+def _judge(claim: StoredClaim) -> Verdict:
+    if isinstance(claim.fault, NewerRecordError):
+        message, _, fix = str(claim.fault).rpartition(": ")
+        return broken(message, fix)
+    return broken(
+        f"{claim.fault}: the claim's devices stay held, and its CDI spec can't be rebuilt",
+        f"delete the pod of the ResourceClaim with UID {claim.uid}, which removes the file",
+    )

@@ -1,0 +1,82 @@
+"""Whether another plugin has one of our names."""
+
+import asyncio
+import re
+import socket
+from contextlib import suppress
+from pathlib import Path
+
+from dra_driver.diagnosis.doctor.case import Case
+from dra_driver.diagnosis.doctor.node_view import NodeView
+from dra_driver.diagnosis.doctor.verdicts import Verdict, broken, ok, some
+from dra_driver.kubelet.classic_holders import ClassicHolders
+from dra_driver.kubelet.rpc import RpcError, call
+from dra_driver.kubelet.wire import registration_pb2 as wire
+from dra_driver.model.devices import Route
+
+_FIX = "remove that plugin's DaemonSet from the node: the agent then takes over by itself"
+_OUR_BINDING = re.compile(r"\.[0-9]+[0-9a-f]{8}")
+_DEADLINE = 5.0
+
+
+async def check(case: Case) -> list[Verdict]:
+    if case.here:
+        found = await _classic(case.here) + await _dra(case.here)
+        names = _drivers(case.here) | {resource.name for _, resource in case.here.classic}
+        return found or [ok(f"no other plugin has {some(names) or 'a name of ours'}")]
+    found = [
+        broken(f"another plugin serves {said.name}, and the agent stands by", _FIX, node)
+        for node, said in case.reports
+        if said.trouble and said.trouble.cause == "displaced"
+    ]
+    return found + case.reports.gaps or [ok("no agent stands by for another plugin")]
+
+
+async def _classic(node: NodeView) -> list[Verdict]:
+    fixed, found = node.config.agent, []
+    holders = ClassicHolders(fixed.kubelet_dir, fixed.classic_dir)
+    for _, resource in node.classic:
+        ours = _is_ours(path := fixed.classic_dir / resource.socket)
+        if ours is False:
+            found.append(broken(f"another plugin serves {resource.name} on {path}", _FIX))
+        # A plugin on a socket of its own shows only in the ids that the kubelet has for the name.
+        elif ours and (ids := await holders.registered(resource.name)).isdisjoint(resource.ids):
+            message = f"another plugin has registered {resource.name}, with ids {some(ids)}"
+            found += [broken(message, f"{_FIX}, once it is restarted")] if ids else []
+    return found
+
+
+async def _dra(node: NodeView) -> list[Verdict]:
+    service = wire.DESCRIPTOR.services_by_name["Registration"]
+    drivers = _drivers(node)
+
+    async def ask(path: Path) -> Verdict | None:
+        with suppress(RpcError):
+            info = await call(path, service, "GetInfo", wire.InfoRequest(), _DEADLINE)
+            if info.type == "DRAPlugin" and info.name in drivers:
+                return broken(f"another plugin registers the driver {info.name} on {path}", _FIX)
+        return None
+
+    sockets = sorted((node.config.agent.kubelet_dir / "plugins_registry").glob("[!.]*"))
+    others = (path for path in sockets if _is_ours(path) is False)
+    return list(filter(None, await asyncio.gather(*map(ask, others))))
+
+
+def _drivers(node: NodeView) -> set[str]:
+    return {found.kind.driver for found in node.findings if found.settings.serves(Route.DRA)}
+
+
+def _is_ours(path: Path) -> bool | None:
+    """None if nothing listens. A socket keeps the name that it was bound to, and ours are renamed.
+
+    Unlike the peer's process id, that can be read from another pod.
+    """
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(_DEADLINE)
+        try:
+            probe.connect(str(path))
+        except PermissionError:
+            raise PermissionError(f"can't connect to {path}: run as root") from None
+        except OSError:
+            return None
+        return _OUR_BINDING.fullmatch(Path(probe.getpeername()).name) is not None

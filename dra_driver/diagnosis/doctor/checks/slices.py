@@ -1,0 +1,98 @@
+"""Whether the ResourceSlices are there, whole, and true to the nodes."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from dra_driver.diagnosis.doctor.case import Case
+from dra_driver.diagnosis.doctor.cluster_view import Slice
+from dra_driver.diagnosis.doctor.verdicts import (
+    CannotTellError,
+    Verdict,
+    broken,
+    counted,
+    ok,
+    some,
+    warning,
+)
+from dra_driver.model.devices import Route, device_of_slot
+from dra_driver.model.names import DRIVER
+
+_UNBLOCK = (
+    "the agent's log has the refusal: allow its writes in RBAC, admission policies and webhooks; "
+    "if the kubelet has not registered it, check the kubelet's root"
+)
+_ORPHANED = broken(
+    "slices are stale: no agent runs, and the scheduler still sends claims here",
+    "start the agent, or run `kubectl delete resourceslices "
+    f"--field-selector spec.driver={DRIVER},spec.nodeName=NODE`",
+)
+
+
+async def check(case: Case) -> list[Verdict]:
+    if not case.cluster.dra:
+        return [ok("none are needed without DRA")]
+    drivers = {DRIVER, *(config.kind.driver for _, config in case.kinds)}
+    refused = [
+        broken(f"the slices of {said.name} can't be published: {said.detail}", _UNBLOCK, node)
+        for node, said in case.reports
+        if said.name in drivers and not said.ok
+    ]
+    if refused and case.here:
+        return refused
+    pools: dict[str, list[Slice]] = defaultdict(list)
+    for one in case.cluster.slices.value:
+        pools[one.node].append(one)
+    found = refused + [
+        broken("the node's pool of slices is incomplete, so the scheduler skips it", _UNBLOCK, node)
+        for node, pool in pools.items()
+        if len(_newest(pool)) != _newest(pool)[0].pool_size
+    ]
+    if case.here:
+        found += _against_hardware(case, [one for pool in pools.values() for one in pool])
+    else:
+        found += _against_agents(case, {*pools}, {one.node for one in refused})
+    return found or [ok(f"{counted(len(pools), 'node')} published in full")]
+
+
+def _newest(pool: list[Slice]) -> list[Slice]:
+    generation = max(one.generation for one in pool)
+    return [one for one in pool if one.generation == generation]
+
+
+def _against_hardware(case: Case, pool: list[Slice]) -> list[Verdict]:
+    if not (node := case.node).has_agent:
+        if pool and not any(pod.running for pod in case.own_agents):
+            return [_ORPHANED]
+        raise CannotTellError("no agent was found that would publish them")
+    healthy = {
+        device.name
+        for found in node.findings
+        if found.offered_on(Route.DRA) and found.kind.driver == DRIVER
+        for device in found.offer.devices
+        if device.claimable and not device.problem
+    }
+    listed = (name for one in (_newest(pool) if pool else ()) for name in one.offered)
+    published = {name if name in healthy else device_of_slot(name) or name for name in listed}
+    fix = f"unless that changed within the rescan interval, {_UNBLOCK}"
+    found = []
+    if missing := healthy - published:
+        found.append(broken(f"no slice offers {some(missing)}, which the node has", fix))
+    if stale := published - healthy:
+        found.append(broken(f"slices are stale: they offer {some(stale)}, gone or unhealthy", fix))
+    return found
+
+
+def _against_agents(case: Case, published: set[str], refused: set[str | None]) -> list[Verdict]:
+    running = {pod.node: pod for pod in case.cluster.agents if pod.running}
+    found = [replace(_ORPHANED, node=node) for node in published - running.keys()]
+    for node in running.keys() - published - refused:
+        pool, said = case.cluster.pool_of(running[node]), case.reports.checks.get(node, [])
+        kinds = pool.kinds if pool else {}
+        ours = {
+            k for k, c in kinds.items() if c.kind.driver == DRIVER and c.settings.serves(Route.DRA)
+        }
+        if any(one.name in ours and not one.trouble for one in said):
+            state = "; ".join(one.detail for one in said if one.name == DRIVER)
+            fix = "turn on the feature gate DynamicResourceAllocation in the node's kubelet"
+            found.append(warning(f"the node has devices and no slices: {state}", fix, node))
+    return found + [gap for gap in case.reports.gaps if gap.node and gap.node not in published]

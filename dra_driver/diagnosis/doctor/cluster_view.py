@@ -1,0 +1,177 @@
+"""What the API server shows of the driver: on every node, or on one."""
+
+import asyncio
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from dra_driver.cluster.api import Api, NoDraError
+from dra_driver.cluster.resources import (
+    CLASSES,
+    DAEMON_SETS,
+    EVENTS,
+    NODES,
+    PODS,
+    SLICES,
+    Resource,
+)
+from dra_driver.cluster.slices import fields_of
+from dra_driver.cluster.transport import ApiError
+from dra_driver.cluster.visit import Cluster
+from dra_driver.diagnosis.doctor.installation import OUR_PODS, OUR_POOLS, Pod, Pool
+from dra_driver.diagnosis.doctor.verdicts import CannotTellError
+from dra_driver.kinds.classes import classes_of
+from dra_driver.model.names import DRIVER, Json
+
+T = TypeVar("T")
+
+
+def version_of(text: str | None) -> tuple[int, ...]:
+    """The numbers in v1.34.1-eks-5 or containerd://1.7.24. Empty if there are none."""
+    found = re.search(r"([0-9]{1,4})\.([0-9]{1,4})\.([0-9]{1,4})", text or "")
+    return tuple(map(int, found.groups())) if found else ()
+
+
+@dataclass(frozen=True)
+class Listed(Generic[T]):
+    resource: Resource
+    items: list[T]
+    refusal: ApiError | None = None
+
+    @property
+    def value(self) -> list[T]:
+        if self.refusal and self.refusal.status == 403:
+            fix = "run `kubectl dra doctor` as an admin"
+            raise CannotTellError(f"these credentials may not list {self.resource}", fix)
+        if self.refusal:
+            raise CannotTellError(f"can't list {self.resource}: {self.refusal}")
+        return self.items
+
+
+@dataclass(frozen=True)
+class NodeInfo:
+    name: str
+    ready: bool
+    kubelet: str
+    runtime: str
+
+    @classmethod
+    def of(cls, node: Json) -> "NodeInfo":
+        status = node.get("status") or {}
+        info, conditions = status.get("nodeInfo") or {}, status.get("conditions") or []
+        return cls(
+            name=node["metadata"]["name"],
+            ready=all(one["status"] == "True" for one in conditions if one["type"] == "Ready"),
+            kubelet=info.get("kubeletVersion", ""),
+            runtime=info.get("containerRuntimeVersion", ""),
+        )
+
+
+@dataclass(frozen=True)
+class Slice:
+    node: str
+    generation: int
+    pool_size: int
+    offered: list[str]  # its devices, less the tainted
+    classes: set[str]  # the DeviceClasses that select them
+
+    @classmethod
+    def of(cls, stored: Json) -> "Slice":
+        spec = stored["spec"]
+        devices = {entry["name"]: fields_of(entry) for entry in spec.get("devices") or []}
+        attributes = [
+            {key: next(iter(typed.values())) for key, typed in one.get("attributes", {}).items()}
+            for one in devices.values()
+        ]
+        return cls(
+            node=spec.get("nodeName") or spec["pool"]["name"],
+            generation=spec["pool"].get("generation", 0),
+            pool_size=spec["pool"]["resourceSliceCount"],
+            offered=[name for name, fields in devices.items() if not fields.get("taints")],
+            classes={name for one in attributes for name in classes_of(one)},
+        )
+
+
+@dataclass(frozen=True)
+class ClusterView:
+    api: Api
+    server: str
+    version: str | None
+    dra: str | None  # the version of resource.k8s.io
+    only: str | None  # the one node that it holds
+    nodes: Listed[NodeInfo]
+    pools: Listed[Pool]
+    pods: Listed[Pod]
+    slices: Listed[Slice]
+    classes: Listed[str]
+
+    @property
+    def refusal(self) -> ApiError | None:
+        every = self.nodes, self.pools, self.pods, self.slices, self.classes
+        return next((one.refusal for one in every if one.refusal), None)
+
+    @property
+    def agents(self) -> list[Pod]:
+        return [pod for pod in self.pods.value if pod.component == "agent"]
+
+    @property
+    def served_nodes(self) -> list[NodeInfo]:
+        """Those that have an agent, or the one that was named."""
+        names = {self.only} if self.only else {pod.node for pod in self.agents}
+        return [node for node in self.nodes.value if node.name in names]
+
+    def pool_of(self, agent: Pod) -> Pool | None:
+        theirs = agent.ref.namespace, agent.pool
+        return next((p for p in self.pools.items if (p.ref.namespace, p.name) == theirs), None)
+
+    async def complaints(self, reason: str) -> dict[str, str]:
+        """By the UID of its object, the message of the latest such Event where the agents are."""
+        events: list[Json] = []
+        for namespace in {pool.ref.namespace for pool in self.pools.items}:
+            query = {"fieldSelector": f"reason={reason}"}
+            events += (await _list(self.api, EVENTS, dict, namespace, query)).items
+        events.sort(key=lambda one: one.get("lastTimestamp") or "")
+        return {one["involvedObject"].get("uid", ""): one.get("message", "") for one in events}
+
+
+async def view_cluster(cluster: Cluster, namespace: str, only: str | None) -> ClusterView:
+    """`namespace` is the agents', or empty to look in all."""
+    api = cluster.api
+    try:
+        dra = await api.dra_version()
+    except NoDraError:
+        dra = None
+    on_node = [f"spec.nodeName={only}"] if only else []
+    one_node = {"fieldSelector": f"metadata.name={only}"} if only else {}
+    our_pods = {"labelSelector": OUR_PODS, "fieldSelector": ",".join(on_node)}
+    our_slices = {"fieldSelector": ",".join([f"spec.driver={DRIVER}", *on_node])}
+    nodes, pools, pods = await asyncio.gather(
+        _list(api, NODES, NodeInfo.of, query=one_node),
+        _list(api, DAEMON_SETS, Pool.of, namespace, {"labelSelector": OUR_POOLS}),
+        _list(api, PODS, _live_pod, namespace, our_pods),
+    )
+    slices, classes = Listed[Slice](SLICES, []), Listed[str](CLASSES, [])
+    if dra:
+        slices = await _list(api, SLICES, Slice.of, query=our_slices)
+        classes = await _list(api, CLASSES, lambda one: one["metadata"]["name"])
+    listed = nodes, pools, pods, slices, classes
+    return ClusterView(api, cluster.server, cluster.version, dra, only, *listed)
+
+
+def _live_pod(pod: Json) -> Pod | None:
+    return None if pod["metadata"].get("deletionTimestamp") else Pod.of(pod)
+
+
+async def _list(
+    api: Api,
+    resource: Resource,
+    keep: Callable[[Json], T | None],
+    namespace: str = "",
+    query: dict[str, str] | None = None,
+) -> Listed[T]:
+    try:
+        kept = [keep(item) async for item in api.items(resource, namespace, query)]
+    except ApiError as refusal:
+        return Listed(resource, [], refusal)
+    return Listed(resource, [one for one in kept if one is not None])

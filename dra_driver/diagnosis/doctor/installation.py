@@ -1,0 +1,88 @@
+"""The chart's DaemonSets and pods, cut down to what the checks need."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from dra_driver.config.loading import kinds_of
+from dra_driver.kinds.registry import KindConfig
+from dra_driver.model.claims import ObjectRef
+from dra_driver.model.errors import InputError
+from dra_driver.model.names import DRIVER, Json
+from dra_driver.parsing.yaml_file import parse_yaml
+
+_COMPONENT = "app.kubernetes.io/component"
+OUR_PODS = "app.kubernetes.io/name=dra-driver"
+OUR_POOLS = f"{OUR_PODS},{_COMPONENT}=agent"
+
+
+@dataclass(frozen=True)
+class Pool:
+    """One DaemonSet of agents."""
+
+    ref: ObjectRef
+    name: str
+    account: str
+    kinds: Mapping[str, KindConfig]
+    environ: Mapping[str, str]
+    fault: str | None  # why this release can't read its config
+    lacking: int  # nodes that it selects, and has no pod on
+
+    @classmethod
+    def of(cls, daemon_set: Json) -> "Pool":
+        template, status = daemon_set["spec"]["template"], daemon_set.get("status") or {}
+        variables = template["spec"]["containers"][0].get("env") or []
+        environ = {one["name"]: one["value"] for one in variables if "value" in one}
+        config = (template["metadata"].get("annotations") or {}).get(f"{DRIVER}/config", "")
+        try:
+            kinds, fault = kinds_of(parse_yaml(config.encode()), environ), None
+        except InputError as error:
+            kinds, fault = {}, str(error)
+        return cls(
+            ref=ObjectRef.of(daemon_set),
+            name=template["metadata"]["labels"].get(f"{DRIVER}/pool", ""),
+            account=template["spec"].get("serviceAccountName", "default"),
+            kinds=kinds,
+            environ=environ,
+            fault=fault,
+            lacking=status.get("desiredNumberScheduled", 0)
+            - status.get("currentNumberScheduled", 0),
+        )
+
+
+@dataclass(frozen=True)
+class Pod:
+    ref: ObjectRef
+    component: str
+    pool: str
+    node: str
+    port: int | None
+    running: bool
+    ready: bool
+    state: str  # in the pod's own words
+
+    @classmethod
+    def of(cls, pod: Json) -> "Pod":
+        labels, spec, status = pod["metadata"]["labels"], pod["spec"], pod.get("status") or {}
+        ports = spec["containers"][0].get("ports") or []
+        state: Json = next((one["state"] for one in status.get("containerStatuses") or []), {})
+        conditions = {one["type"]: one["status"] for one in status.get("conditions") or []}
+        stopped = state.get("waiting") or state.get("terminated") or {}
+        return cls(
+            ref=ObjectRef.of(pod),
+            component=labels.get(_COMPONENT, ""),
+            pool=labels.get(f"{DRIVER}/pool", ""),
+            node=spec.get("nodeName") or _intended_node(spec),
+            port=next((one["containerPort"] for one in ports if one.get("name") == "http"), None),
+            running="running" in state,
+            ready=conditions.get("Ready") == "True",
+            state=stopped.get("reason") or status.get("phase", "Pending"),
+        )
+
+
+def _intended_node(spec: Json) -> str:
+    """A DaemonSet ties each pod to its node by affinity, before it is scheduled."""
+    affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
+    match affinity.get("requiredDuringSchedulingIgnoredDuringExecution"):
+        case {"nodeSelectorTerms": [{"matchFields": [{"values": [str(name)]}]}, *_]}:
+            return name
+    return ""

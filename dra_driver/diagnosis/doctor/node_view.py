@@ -1,0 +1,53 @@
+"""What this machine shows of itself as a node."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from dra_driver.cluster.api import Api
+from dra_driver.config.loading import Config
+from dra_driver.diagnosis.doctor.containerd import Cdi, find_cdi
+from dra_driver.diagnosis.survey import survey
+from dra_driver.inventory.scanner import Findings
+from dra_driver.model.devices import ClassicResource, Route
+from dra_driver.model.host import Host
+from dra_driver.storage.state import DriverState
+
+
+@dataclass(frozen=True)
+class NodeView:
+    config: Config
+    host: Host
+    findings: list[Findings]
+    cdi: Cdi
+    has_agent: bool
+
+    @property
+    def classic(self) -> list[tuple[Findings, ClassicResource]]:
+        served = (found for found in self.findings if found.offered_on(Route.CLASSIC))
+        return [(found, resource) for found in served for resource in found.offer.classic]
+
+
+async def view_node(
+    config: Config, environ: Mapping[str, str], api: Api | None, runtime: str
+) -> NodeView:
+    """`runtime` is the Node's containerRuntimeVersion, where that is known."""
+    host = Host(config.agent.host_root)
+    findings, cdi = await asyncio.gather(survey(config, environ, api), find_cdi(host, runtime))
+    return NodeView(config, host, findings, cdi, _has_agent(config.agent.kubelet_dir))
+
+
+def _has_agent(kubelet_dir: Path) -> bool:
+    """An agent holds a lock for as long as it runs, even one that has no socket to serve."""
+    try:
+        locks = (DriverState(kubelet_dir).root / "locks").open("rb")
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    with locks:
+        try:
+            os.lockf(locks.fileno(), os.F_TEST, 0)
+        except (BlockingIOError, PermissionError):
+            return True
+    return False

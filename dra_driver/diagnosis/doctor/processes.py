@@ -1,0 +1,26 @@
+"""The host's processes, where its procfs can be seen."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from dra_driver.model.host import Host
+
+
+@dataclass(frozen=True)
+class Process:
+    directory: str
+    arguments: list[str]
+
+    def flag(self, name: str) -> str | None:
+        words = [part for argument in self.arguments for part in argument.split("=", 1)]
+        return next(iter(words[words.index(name) + 1 :]), None) if name in words else None
+
+
+def processes(host: Host, program: str) -> Iterator[Process]:
+    """Those that run the program, by themselves or through an interpreter."""
+    with suppress(OSError):
+        for entry in host.path("/proc").glob("[0-9]*"):
+            arguments = (host.read(f"/proc/{entry.name}/cmdline") or "").split("\0")
+            if program in (word.rpartition("/")[2] for word in arguments[:2]):
+                yield Process(f"/proc/{entry.name}", arguments)

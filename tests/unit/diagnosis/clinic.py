@@ -1,0 +1,94 @@
+"""A simulated node in a cluster that has what `doctor` asks about, and is healthy at first."""
+
+import json
+
+from dra_driver.cluster.resources import CLASSES, DAEMON_SETS, NODES, PODS
+from dra_driver.model.names import DRIVER
+from dra_driver.simulator.api_server import Reply
+from tests.support.commands import command
+
+LABELS = {
+    "app.kubernetes.io/name": "dra-driver",
+    "app.kubernetes.io/component": "agent",
+    f"{DRIVER}/pool": "default",
+}
+
+
+class Clinic:
+    def __init__(self, rig, server):
+        self.rig, self.server = rig, server
+        self.version = "v1.36.0"
+        self.denied = set()  # the agent's rights, as (verb, plural)
+        self.refuse = lambda request: None  # why a request is forbidden
+        self.said = {}  # by node, the checks on the /status of an agent that is not running
+        server.intercept = self._answer
+        self.node_has(kubeletVersion="v1.36.0", containerRuntimeVersion="containerd://1.7.24")
+        for name in (DRIVER, f"kvm.{DRIVER}", f"domain.{DRIVER}"):
+            rig.api.create(CLASSES, {"metadata": {"name": name}})
+
+    def node_has(self, **info):
+        self.rig.api.patch(NODES, self.rig.node_object, {"status": {"nodeInfo": info}})
+
+    def install(self, status=None, **config):
+        metadata = {"labels": LABELS, "annotations": {f"{DRIVER}/config": json.dumps(config)}}
+        spec = {"serviceAccountName": "agent", "containers": [{}]}
+        pool = self._create(DAEMON_SETS, "pool", {"template": {"metadata": metadata, "spec": spec}})
+        return self.rig.api.patch(DAEMON_SETS, pool, {"status": status or {}})
+
+    def agent_pod(self, node=None, *, ready=True, waiting=None):
+        node = node or self.rig.name
+        if node != self.rig.name:
+            self.rig.api.create_node(node)
+        container = {"ports": [{"name": "http", "containerPort": 8080}]}
+        pod = self._create(PODS, node, {"nodeName": node, "containers": [container]})
+        state = {"waiting": {"reason": waiting}} if waiting else {"running": {}}
+        status = {
+            "phase": "Running",
+            "containerStatuses": [{"state": state}],
+            "conditions": [{"type": "Ready", "status": str(ready and not waiting)}],
+        }
+        return self.rig.api.patch(PODS, pod, {"status": status})
+
+    def examine(self, *arguments, **options):
+        done = command(self.rig, "doctor", "-o", "json", *arguments, **options)
+        assert done.stdout, done.stderr
+        report = json.loads(done.stdout)
+        is_broken = any(one["status"] == "broken" for one in report["findings"])
+        assert (done.returncode, report["healthy"]) == (int(is_broken), not is_broken)
+        assert all(one["fix"] for one in report["findings"])
+        return report
+
+    def results(self, check, *arguments, **options):
+        every = self.examine(*arguments, **options)["checks"]
+        return [one for one in every if one["check"] == check]
+
+    def expect(self, check, status, words, *arguments, **options):
+        """The check's one result."""
+        [result] = self.results(check, *arguments, **options)
+        assert result["status"] == status, result
+        assert words in f"{result['message']} {result['fix']}"
+        return result
+
+    def expect_from_afar(self, check, status, words):
+        return self.expect(check, status, words, "--cluster", flags=False)
+
+    def _create(self, resource, name, spec):
+        metadata = {"namespace": "drivers", "name": name, "labels": LABELS}
+        return self.rig.api.create(resource, {"metadata": metadata, "spec": spec})
+
+    def _answer(self, request):
+        if reason := self.refuse(request):
+            return Reply(403, {"message": reason})
+        if request.path == "/version":
+            return Reply(200, {"gitVersion": self.version})
+        if request.path.endswith("subjectaccessreviews"):
+            asked = request.body["spec"]["resourceAttributes"]
+            allowed = (asked["verb"], asked["resource"]) not in self.denied
+            return Reply(201, {"status": {"allowed": allowed}})
+        if request.path.endswith(":8080/proxy/status"):
+            node = request.path.split("/")[-3].partition(":")[0]
+            if node in self.said:
+                return Reply(200, {"checks": self.said[node]})
+            code, text = self.rig.http("/status") if self.rig.agent else (0, "")
+            return Reply(200, json.loads(text)) if code == 200 else Reply(503, {})
+        return None

@@ -69,7 +69,8 @@ class Sight:
         events = await self.items(EVENTS, metadata["namespace"], fields=fields) or []
         relevant = (event for event in events if event.get("reason", "") in (reason, outdated_by))
         latest = max(relevant, key=last_seen, default={})
-        return str(latest.get("message", "")) if latest.get("reason") == reason else ""
+        message: str = latest.get("message", "") if latest.get("reason") == reason else ""
+        return message.removeprefix("(combined from similar events): ")
 
     async def log(self, pod: Json, container: str, *, previous: bool) -> str:
         query = {"container": container, "previous": str(previous).lower(), **_END_OF_A_LOG}

@@ -44,7 +44,7 @@ def test_only_the_latest_refusal_of_a_claim_counts_and_only_while_it_holds(world
     world.event(pod, "FailedResourceClaimCreation", NO_TEMPLATE)
     assert_names(world.explain(), "waiting", "yet to make")
 
-    world.event(pod, "FailedResourceClaimCreation", QUOTA)
+    world.event(pod, "FailedResourceClaimCreation", f"(combined from similar events): {QUOTA}")
     assert_names(world.explain(), "quota", 'refuses claim "dev": exceeded quota: team')
 
 

@@ -23,7 +23,7 @@ CLASSES = [
     for device_class in yaml.safe_load_all(path.read_text())
 ]
 NO_DEVICES = (
-    "0/1 nodes are available: 1 cannot allocate all claims. still not all claims, preemption: no"
+    "0/1 nodes are available: 1 cannot allocate all claims. still not schedulable, preemption: no"
 )
 
 

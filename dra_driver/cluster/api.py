@@ -62,6 +62,10 @@ class Api:
         """What is served at a path that is no object's, such as /version."""
         return await self._transport.request("GET", path)
 
+    async def text(self, path: str, query: Mapping[str, str]) -> str:
+        """What is served as plain text, such as a pod's log."""
+        return await self._transport.text(path, query)
+
     async def pages(
         self, resource: Resource, namespace: str = "", query: Mapping[str, str] | None = None
     ) -> AsyncIterator[Json]:

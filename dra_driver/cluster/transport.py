@@ -79,6 +79,10 @@ class Transport:
         async with self._turns, self._open(method, path, query, body, _TIMEOUT) as response:
             return _object(await _body(response))
 
+    async def text(self, path: str, query: Mapping[str, str]) -> str:
+        async with self._turns, self._open("GET", path, query, None, _TIMEOUT) as response:
+            return (await _body(response)).decode(errors="replace")
+
     async def stream(
         self, path: str, query: Mapping[str, str], *, silence: float
     ) -> AsyncIterator[Json]:

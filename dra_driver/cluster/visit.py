@@ -3,11 +3,9 @@
 import asyncio
 import os
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-
-from aiohttp import ClientTimeout
 
 from dra_driver.cluster.api import Api
 from dra_driver.cluster.credentials import Credentials, credential_source, own_namespace
@@ -26,21 +24,12 @@ class NoClusterError(InputError):
         )
 
 
-class _Transport(Transport):
-    """Also reads what is not JSON, which the agent never has to."""
-
-    async def text(self, path: str, query: Mapping[str, str]) -> str:
-        async with self._open("GET", path, query, None, ClientTimeout(total=10)) as response:
-            return (await response.read()).decode(errors="replace")
-
-
 @dataclass(frozen=True)
 class Cluster:
     api: Api
     server: str
     namespace: str  # the context's, or the pod's own
     version: str | None  # such as v1.34.3; None if the server won't say
-    text: Callable[[str, Mapping[str, str]], Awaitable[str]]  # by path and query, as for a log
 
 
 @asynccontextmanager
@@ -56,10 +45,10 @@ async def visit(
             f"the kubeconfig gave no credentials within {_UNATTENDED_LOGIN} s: "
             "if its credential plugin asks for a login, run kubectl at a terminal first"
         ) from None
-    transport = _Transport(lambda: credentials)
+    transport = Transport(lambda: credentials)
     try:
         version = await _greet(transport, credentials.server)
-        yield Cluster(Api(transport), credentials.server, namespace, version, transport.text)
+        yield Cluster(Api(transport), credentials.server, namespace, version)
     finally:
         await transport.close()
 

@@ -115,9 +115,13 @@ class DraFit:
             rooms = {device: min(room, 1) for device, room in rooms.items()}
         need = self._demand(wish, matching)
         free = sum(room for device, room in rooms.items() if not barred[device])
+        what = f'matching devices of class "{wish.device_class}" on {self._name}'
+        if free >= (wish.count or 0) > len(matching):
+            problem = f"{wish.label} needs {wish.count} distinct {what}, which has {len(matching)}"
+            fix = "to share one device several times, make that many requests for one"
+            return Finding(Cause.TOO_FEW, problem, fix)
         if free >= need:
             return None
-        what = f'matching devices of class "{wish.device_class}" on {self._name}'
         if need > (total := sum(device.room(wish, if_free=True) for device in matching)):
             problem = f"the pod needs {need} {what}, and there is room for {total} in all"
             return Finding(Cause.TOO_FEW, problem, "ask for fewer, or add a node that has more")

@@ -17,7 +17,9 @@ SCALE_FIX = "add a node to that pool: an autoscaler may not grow an empty one fo
 
 def scheduler_says(case: Case) -> str:
     message: str = condition(case.pod, "PodScheduled").get("message", "")
-    return said(re.split("no new claims|still not schedulable|preemption:", message)[0].rstrip(", "))
+    return said(
+        re.split("no new claims|still not schedulable|preemption:", message)[0].rstrip(", ")
+    )
 
 
 def missing_class(name: str) -> Finding:

@@ -20,7 +20,7 @@ class HiddenError(Exception):
 
 class Sight:
     def __init__(self, cluster: Cluster) -> None:
-        self.api, self.version, self._text = cluster.api, cluster.version or "", cluster.text
+        self.api, self.version = cluster.api, cluster.version or ""
         self.unseen: list[str] = []
         self._lists: dict[object, list[Json] | None] = {}
 
@@ -75,7 +75,7 @@ class Sight:
     async def log(self, pod: Json, container: str, *, previous: bool) -> str:
         query = {"container": container, "previous": str(previous).lower(), **_END_OF_A_LOG}
         async with self._from_a_node("pods/log"):
-            return await self._text(f"{_path(pod)}/log", query)
+            return await self.api.text(f"{_path(pod)}/log", query)
         return ""
 
     async def agent_checks(self, agent: Json) -> list[Json]:

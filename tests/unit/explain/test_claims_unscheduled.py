@@ -89,6 +89,8 @@ def test_admin_access_holds_nothing(world):
 def test_a_shared_device_is_taken_when_its_capacity_is(world):
     world.serve("v1", shares=True)
     world.node("a", kvm())
+    assert_names(world.asking(wish(count=2)), "too-few", "2 distinct")
+
     world.hold("first", "a", "kvm", shareID="1", consumedCapacity={"slots": "1"})
     assert_names(world.asking(status=NO_CPU), "unschedulable")
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from dra_driver.kubelet.calls import Calls
@@ -10,6 +11,12 @@ from dra_driver.simulator.node import wait_for
 from tests.support.rig import HYPERLIGHT, uid
 
 CARDS = {"scripted": {"serve": "dra"}}
+ENDLESS_BATCH = """
+from dra_driver.cli import main
+from dra_driver.kubelet import classic
+classic._BATCH_ENDED = classic._LONGEST_BATCH = 3600
+main()
+"""
 
 
 def test_a_stopping_agent_stays_registered_until_it_has_answered(rig, cards):
@@ -29,6 +36,20 @@ def test_a_stopping_agent_stays_registered_until_it_has_answered(rig, cards):
         cards()
         assert answer.result()[uid(claim)].error == ""
     assert old.process.wait(30) == 0
+
+
+def test_the_classic_route_stops_last_and_not_within_a_batch_of_pods(rig):
+    rig.program = [sys.executable, "-c", ENDLESS_BATCH]
+    old = rig.run()
+    rig.wait_until_ready()
+    classic = rig.classic(HYPERLIGHT)
+    classic.allocate(["kvm-0"])
+
+    old.process.send_signal(signal.SIGTERM)
+
+    wait_for("DRA to stop", lambda: not list(rig.state.glob("*.sock")))
+    for number in range(1, 20):
+        assert classic.allocate([f"kvm-{number}"])
 
 
 def test_the_next_agent_takes_over_from_one_that_is_killed(rig):

@@ -30,6 +30,8 @@ agent:
   #     nitroEnclave: {count: 4}
   #     nitroCpu: {serve: dra}
   #     dpu: {}
+  # With `wakePods: true`, pods with claims run seconds after a reboot, not a minute or more. The agents
+  # then get the right to set one annotation on their own node's pods. See docs/reliability.md.
   config: {}
   # Variables, such as Hyperlight's DEVICE_COUNT, DEVICE_UID and DEVICE_GID. They beat the file.
   env: {}

@@ -1,0 +1,75 @@
+"""What the right that `wakePods` brings lets an agent do, with the chart's own role and policy."""
+
+from dataclasses import replace
+
+import pytest
+
+from dra_driver.agent.waking import ANNOTATION
+from dra_driver.cluster.resources import PODS, Resource
+from dra_driver.cluster.transport import ApiError
+from dra_driver.simulator.node import wait_for
+from tests.chart.test_chart import helm_on_path, render  # noqa: F401
+from tests.contract.real_server import succeeds
+from tests.support.rig import NAMESPACES, uid
+
+ACCOUNTS = Resource("", "serviceaccounts", "v1")
+PLURALS = {
+    "ClusterRole": "clusterroles",
+    "ClusterRoleBinding": "clusterrolebindings",
+    "ValidatingAdmissionPolicy": "validatingadmissionpolicies",
+    "ValidatingAdmissionPolicyBinding": "validatingadmissionpolicybindings",
+}
+WAKE = {"metadata": {"annotations": {ANNOTATION: "now"}}}
+
+
+def new_pod(api, name, node):
+    metadata = {"namespace": "drivers", "name": name, "annotations": {"note": "theirs"}}
+    spec = {
+        "nodeName": node,
+        "serviceAccountName": "dra-driver-agent",
+        "containers": [{"name": "main", "image": "none"}],
+    }
+    return api.create(PODS, {"metadata": metadata | {"labels": {"app": name}}, "spec": spec})
+
+
+def with_token(api, **spec):
+    path = f"{api.path(ACCOUNTS, 'drivers', 'dra-driver-agent')}/token"
+    return replace(api, token=api.call("POST", path, {"spec": spec})["status"]["token"])
+
+
+def patch(client, pod, changes, subresource="/status"):
+    return client.call("PATCH", client.path_of(PODS, pod) + subresource, changes)
+
+
+def test_an_agent_may_set_one_annotation_on_its_own_nodes_pods_and_nothing_else(api):
+    api.create(NAMESPACES, {"metadata": {"name": "drivers"}})
+    api.create(ACCOUNTS, {"metadata": {"namespace": "drivers", "name": "dra-driver-agent"}})
+    for one in render({"agent": {"config": {"wakePods": True}}}):
+        if one["metadata"]["name"] == "dra-driver-agent-wake-pods":
+            api.call("POST", f"/apis/{one['apiVersion']}/{PLURALS[one['kind']]}", one)
+    api.create_node("here")
+    own, tenant = new_pod(api, "agent", "here"), new_pod(api, "tenant", "here")
+    others = new_pod(api, "elsewhere", "there"), new_pod(api, "unscheduled", "")
+    agent = with_token(api, boundObjectRef={"kind": "Pod", "name": "agent", "uid": uid(own)})
+    wait_for("the role", lambda: succeeds(lambda: patch(agent, tenant, WAKE)))
+    wait_for("the policy", lambda: not succeeds(lambda: patch(agent, others[0], WAKE)))
+
+    again = {"metadata": {"uid": uid(tenant), "annotations": {ANNOTATION: "later"}}}
+    assert patch(agent, tenant, again)["metadata"]["annotations"][ANNOTATION] == "later"
+    for client in (agent, with_token(api)):
+        for pod in others:
+            with pytest.raises(ApiError, match="only the pods of its own node"):
+                patch(client, pod, WAKE)
+    for changes in (
+        {"metadata": {"annotations": {"other": "mine"}}},
+        {"metadata": {"annotations": {"note": None}}},
+        {"metadata": {"labels": {"app": "mine"}}},
+        {"metadata": {"finalizers": ["example.com/mine"]}},
+        {"status": {"phase": "Failed"}},
+    ):
+        with pytest.raises(ApiError, match="nothing on a pod but the annotation"):
+            patch(agent, tenant, changes)
+    image = {"spec": {"containers": [{"name": "main", "image": "mine"}]}}
+    assert patch(agent, tenant, image)["spec"] == tenant["spec"]
+    with pytest.raises(ApiError, match='cannot patch resource "pods"'):
+        patch(agent, tenant, image, subresource="")

@@ -1,5 +1,6 @@
 """What may be named, who may ask, and what is printed."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import yaml
 
 from dra_driver.cli import kubectl
 from dra_driver.cluster.resources import Resource
+from dra_driver.diagnosis.explain.findings import Cause
 from dra_driver.diagnosis.explain.known_kinds import SHIPPED
 from dra_driver.kinds.registry import KINDS
 from tests.support.fixtures import REPOSITORY
@@ -186,3 +188,9 @@ def test_the_known_kinds_are_the_charts():
             assert {kind.kind for kind in SHIPPED if name in kind.classic_names} == {
                 selected["kind"]
             }
+
+
+def test_the_manual_lists_every_cause():
+    manual = (REPOSITORY / "docs/troubleshooting.md").read_text()
+
+    assert set(Cause) <= set(re.findall("`([-a-z]+)`", manual))

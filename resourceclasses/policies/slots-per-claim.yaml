@@ -1,5 +1,4 @@
 # Keeps one claim from taking all of a node's slots. A container needs just one slot of a shared device.
-# It needs Kubernetes 1.34, or 1.33 with v1beta2 served. Elsewhere it matches nothing.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -9,7 +8,7 @@ spec:
   matchConstraints:
     resourceRules:
       - apiGroups: [resource.k8s.io]
-        apiVersions: [v1, v1beta2] # the API server converts v1beta1 to one of these
+        apiVersions: [v1, v1beta2, v1beta1]
         resources: [resourceclaims, resourceclaimtemplates]
         operations: [CREATE]
   variables:
@@ -22,12 +21,14 @@ spec:
           "hypervisor.hyperlight.dev.dra.hypervisor", "kvm.devices.kubevirt.io.dra.hypervisor"],
          ["domain.dra.hypervisor"]]
     # Each request, as the list of its alternatives. Admin access takes no slot.
+    # In v1beta1, the fields of `exactly` are the request's own.
     - name: requests
       expression: >-
         (request.resource.resource == "resourceclaims" ? dyn(object).spec : dyn(object).spec.spec)
         .?devices.?requests.orValue([])
-        .filter(r, !r.?exactly.?adminAccess.orValue(false))
-        .map(r, has(r.exactly) ? [r.exactly] : r.?firstAvailable.orValue([]))
+        .map(r, r.?exactly.orValue(r))
+        .filter(r, !r.?adminAccess.orValue(false))
+        .map(r, r.?firstAvailable.orValue([r]))
   validations:
     - expression: >-
         variables.devices.all(classes, variables.requests.map(alternatives,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from .harness.cluster import Cluster
+from .harness.cluster import KVM_GROUP, Cluster
 from .harness.lab import Node
 from .harness.manifests import example_pod, shipped
 from .harness.namespace import Namespace
@@ -21,6 +21,7 @@ def test_the_example_pod_opens_kvm_without_root_or_capabilities(namespace: Names
     assert namespace.output("classic") == "opened /dev/kvm as user 65534\nKVM API version 12"
 
 
+@pytest.mark.usefixtures("cdi")
 def test_with_cdi_the_pod_owns_a_device_that_the_host_keeps_for_root_and_kvm(
     namespace: Namespace, node: Node
 ) -> None:
@@ -36,7 +37,8 @@ def test_without_cdi_the_device_keeps_the_hosts_owner_and_its_group_can_open_it(
 ) -> None:
     outsider = example_pod("classic-pod.yaml", name="outsider", node=node.name, script=DESCRIBE)
     member = example_pod("classic-pod.yaml", name="member", node=node.name, script=DESCRIBE)
-    member["spec"]["securityContext"]["supplementalGroups"] = [993]
+    outsider["spec"]["securityContext"]["supplementalGroups"] = []
+    member["spec"]["securityContext"]["supplementalGroups"] = [KVM_GROUP]
 
     with node.cdi_off():
         namespace.create(outsider, member)
@@ -45,6 +47,7 @@ def test_without_cdi_the_device_keeps_the_hosts_owner_and_its_group_can_open_it(
         assert namespace.output("member") == "kvm /dev/kvm 0:993\nopened"
 
 
+@pytest.mark.usefixtures("cdi")
 def test_hyperlights_variables_set_the_count_and_the_owner_in_their_pool_alone(
     cluster: Cluster, namespace: Namespace, node: Node, special_node: Node
 ) -> None:

@@ -71,7 +71,7 @@ class Equipped:
         for attempt in eventually():
             with attempt:
                 assert {name: cluster.allocatable(self.name, name) for name in classic} == classic
-                assert {kind: len(cluster.devices(self.name, kind)) for kind in dra} == dra
+                assert {kind: cluster.slots(self.name, kind) for kind in dra} == dra
 
     def wait_for_log(self, text: str) -> None:
         for attempt in eventually():

@@ -76,10 +76,9 @@ def test_bad_parameters_fail_that_claim_alone_and_leave_nothing(
 def test_an_unprivileged_agent_describes_the_hypervisor_without_probing_it(
     cluster: Cluster, node: Node
 ) -> None:
-    devices = cluster.devices(node.name, "hypervisor")
+    attributes, *_ = cluster.devices(node.name, "hypervisor").values()
 
-    assert len(devices) == cluster.allocatable(node.name, "pods")
-    attributes = devices["kvm-0"]
+    assert cluster.slots(node.name, "hypervisor") == cluster.allocatable(node.name, "pods")
     assert attributes["type"] == "kvm"
     assert attributes["architecture"] == {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
     if platform.machine() == "x86_64":

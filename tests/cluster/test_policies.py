@@ -33,6 +33,11 @@ def either(*alternatives: Object) -> Object:
     return {"firstAvailable": named}
 
 
+def has_alternatives(cluster: Cluster) -> bool:
+    """`firstAvailable` is on by default from 1.34."""
+    return cluster.minor >= 34
+
+
 def classic_pod(resource: str, count: int) -> Object:
     pod = example_pod("classic-pod.yaml", node="nowhere")
     pod["metadata"] = {"generateName": "classic-"}
@@ -59,11 +64,12 @@ def test_no_class_or_classic_name_gets_a_team_past_its_quota(
 
     attempts = [
         *(claim(exactly(name)) for name in classes),
-        claim(either(exactly("other.example.com"), exactly("kvm.dra.hypervisor"))),
         claim(exactly("mshv.dra.hypervisor", allocationMode="All")),
         classic_pod(CLASSIC_RESOURCE, 1),
         classic_pod("devices.kubevirt.io/kvm", 1),
     ]
+    if has_alternatives(cluster):
+        attempts.append(claim(either(exactly("other.example.com"), exactly("kvm.dra.hypervisor"))))
     for one_more in attempts:
         with pytest.raises(CommandError, match="exceeded quota"):
             namespace.create(one_more)
@@ -95,9 +101,12 @@ def test_one_claim_cannot_take_all_of_a_nodes_slots(namespace: Namespace, policy
     assert refused(
         claim(exactly("dra.hypervisor", count=3), exactly("kvm.dra.hypervisor", count=2))
     )
-    assert refused(claim(either(exactly("dra.hypervisor", count=32), exactly("other.example.com"))))
 
     assert not refused(claim(exactly("dra.hypervisor", count=4), exactly("domain.dra.hypervisor")))
-    assert not refused(claim(either(*[exactly("dra.hypervisor", count=4)] * 2), template=True))
     assert not refused(claim(exactly("other.example.com", allocationMode="All")))
     assert not refused(claim())
+
+    if has_alternatives(namespace.cluster):
+        many, few = (exactly("dra.hypervisor", count=count) for count in (32, 4))
+        assert refused(claim(either(many, exactly("other.example.com"))))
+        assert not refused(claim(either(few, few), template=True))

@@ -25,8 +25,8 @@ def test_each_node_runs_the_agent_of_the_first_pool_that_selects_it(
 
 @pytest.mark.usefixtures("dra", "kvm")
 def test_a_pool_has_its_own_config(cluster: Cluster, node: Node, special_node: Node) -> None:
-    assert len(cluster.devices(special_node.name, "hypervisor")) == 7
-    assert len(cluster.devices(node.name, "hypervisor")) == 250
+    assert cluster.slots(special_node.name, "hypervisor") == 7
+    assert cluster.slots(node.name, "hypervisor") == 250
 
 
 def test_a_pool_can_log_json(release: Release, special_node: Node) -> None:
@@ -57,7 +57,7 @@ def test_a_config_change_rolls_through_its_pool_node_by_node_and_spares_the_pods
         for attempt in eventually():
             with attempt:
                 assert [release.cluster.allocatable(name) for name in lab.nodes] == [50, 50, 12]
-                slots = [len(release.cluster.devices(name, "hypervisor")) for name in lab.nodes]
+                slots = [release.cluster.slots(name, "hypervisor") for name in lab.nodes]
                 assert slots == [9, 9, 7]
         first, second = sorted(map(release.agent, ["node-1", "node-2"]), key=ready_since)
         assert ready_since(first) <= second["metadata"]["creationTimestamp"]

@@ -7,6 +7,8 @@ import pytest
 from .harness.cluster import Cluster, Object
 from .harness.commands import CommandError
 from .harness.lab import Node
+from .harness.manifests import shipped
+from .harness.namespace import Namespace
 from .harness.release import NAME, NAMESPACE, Release
 from .harness.waiting import eventually
 
@@ -70,6 +72,12 @@ class TestSlices:
         with pytest.raises(CommandError, match=OWN_NODE_ONLY):
             agent.send(verb, published_slice(cluster, "node-2"), DRY_RUN)
 
+    def test_an_agent_may_not_delete_all_at_once(self, cluster: Cluster, agent: Cluster) -> None:
+        everyones = f"/apis/resource.k8s.io/{cluster.dra_version}/resourceslices?dryRun=All"
+
+        with pytest.raises(CommandError, match="cannot deletecollection"):
+            agent.kubectl("delete", f"--raw={everyones}")
+
     def test_a_token_that_names_no_node_may_write_none(
         self, cluster: Cluster, tmp_path: Path
     ) -> None:
@@ -80,8 +88,64 @@ class TestSlices:
             unbound.send("create", new_slice(), DRY_RUN)
 
 
+@pytest.fixture(scope="module", params=["agent", "controller"])
+def account(request: pytest.FixtureRequest, release: Release, agent: Cluster) -> Cluster:
+    """The cluster, as each of the chart's service accounts."""
+    if request.param == "agent":
+        return agent
+    if not release.cluster.dra_version:
+        pytest.skip("the chart has no controller on a cluster without DRA")
+    scope = f"--namespace={NAMESPACE}"
+    token = release.cluster.kubectl("exec", scope, f"deploy/{NAME}-controller", "--", "cat", TOKEN)
+    return release.cluster.with_token(token, agent.kubeconfig.with_name("controller"))
+
+
+def test_no_secret_can_be_read_even_in_the_drivers_own_namespace(
+    cluster: Cluster, account: Cluster
+) -> None:
+    scope = f"--namespace={NAMESPACE}"
+    secret = cluster.items("secrets", scope)[0]["metadata"]["name"]  # Helm's record of the release
+
+    for request in ([secret, scope], [scope], ["--all-namespaces"]):
+        with pytest.raises(CommandError, match=r'cannot (get|list) resource "secrets"'):
+            account.get("secrets", *request)
+
+
+@pytest.mark.usefixtures("dra")
+def test_claims_can_be_read_but_not_changed(account: Cluster, namespace: Namespace) -> None:
+    (template,), scope = shipped("templates/hypervisor.yaml"), f"--namespace={namespace.name}"
+    namespace.create(template | {"kind": "ResourceClaim", **template["spec"]})
+    (claim,) = account.items("resourceclaims", scope)
+    group = f"/apis/{claim['apiVersion']}/namespaces/{namespace.name}/resourceclaims"
+    path = f"{group}/{claim['metadata']['name']}"
+
+    # `--raw`, since for some of these kubectl would first get the claim, and be refused for that.
+    for verb, target, refused in (
+        ("create", group, 'create resource "resourceclaims"'),
+        ("replace", path, 'update resource "resourceclaims"'),
+        ("replace", f"{path}/status", 'update resource "resourceclaims/status"'),
+    ):
+        with pytest.raises(CommandError, match=f"cannot {refused}"):
+            account.send(verb, claim, f"--raw={target}")
+    for target in (path, group):
+        with pytest.raises(CommandError, match=r"cannot delete(collection)? resource"):
+            account.kubectl("delete", f"--raw={target}")
+    for part in ([], ["--subresource=status"]):
+        with pytest.raises(CommandError, match=r"(?m)^no$"):
+            account.kubectl("auth", "can-i", "patch", "resourceclaims", scope, *part)
+
+
 @pytest.mark.parametrize(
-    "action", ["list pods", "get secrets", "patch nodes", "update domains.dra.hypervisor"]
+    "action",
+    [
+        "list pods",
+        "create pods",
+        "create serviceaccounts --subresource=token",
+        "get configmaps",
+        "patch nodes",
+        "get nodes --subresource=proxy",
+        "update domains.dra.hypervisor",
+    ],
 )
 def test_an_agent_has_no_rights_beyond_its_job(agent: Cluster, action: str) -> None:
     with pytest.raises(CommandError, match=r"(?m)^no$"):

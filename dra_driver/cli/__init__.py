@@ -6,6 +6,7 @@ import click
 
 from dra_driver.cli.check_config import check_config
 from dra_driver.cli.claims import claims
+from dra_driver.cli.clear_node import clear_node
 from dra_driver.cli.controller import controller
 from dra_driver.cli.demo import demo
 from dra_driver.cli.devices import devices
@@ -28,6 +29,7 @@ from dra_driver.model.errors import DriverError, InputError
         explain,
         migrate,
         check_config,
+        clear_node,
         nvidia_mps,
     ],
     context_settings={"max_content_width": 100},

@@ -1,5 +1,6 @@
 """Which pods hold a classic resource. The classic API itself has no release call."""
 
+from base64 import b64decode
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,7 @@ class _Entry(BaseModel):
     pod: str = Field(alias="PodUID")
     resource: str = Field(alias="ResourceName")
     ids: dict[str, list[str]] | list[str] | None = Field(None, alias="DeviceIDs")  # by NUMA node
+    answer: str | None = Field(None, alias="AllocResp")  # the plugin's, as base64
 
     def holder(self) -> Holder:
         lists = self.ids.values() if isinstance(self.ids, dict) else [self.ids or []]
@@ -65,6 +67,16 @@ class ClassicHolders:
         entries = (await self._read()).entries or []
         return [entry.holder() for entry in entries if entry.resource in resources]
 
+    async def answered_with(self, cdi_kinds: Collection[str]) -> set[str]:
+        """The resources for which some pod was given a CDI device of one of these kinds."""
+        starts = [f"{kind}=".encode() for kind in cdi_kinds]
+        entries = (await self._read()).entries or []
+        try:
+            answers = [(entry.resource, b64decode(entry.answer or "")) for entry in entries]
+        except ValueError:
+            raise self._not_a_checkpoint() from None
+        return {name for name, answer in answers if any(start in answer for start in starts)}
+
     async def registered(self, resource: str) -> set[str]:
         """The healthy ids that the kubelet last heard of, from whichever plugin has the name."""
         return set(((await self._read()).registered or {}).get(resource) or ())
@@ -80,4 +92,7 @@ class ClassicHolders:
         except FileNotFoundError:
             return _Data.model_validate({})
         except ValueError:
-            raise DriverError(f"{self._checkpoint} is not a device checkpoint") from None
+            raise self._not_a_checkpoint() from None
+
+    def _not_a_checkpoint(self) -> DriverError:
+        return DriverError(f"{self._checkpoint} is not a device checkpoint")

@@ -3,6 +3,7 @@
 import json
 import stat
 import threading
+from base64 import b64encode
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -172,10 +173,12 @@ class Kubelet:
             peer.close()
         self._servers, self.classic, self._plugins = [], {}, {}
 
-    def admit(self, pod: str, resource: str, ids: Sequence[str], *, init: bool = False) -> None:
+    def admit(
+        self, pod: str, resource: str, ids: Sequence[str], *, init: bool = False, reply: bytes = b""
+    ) -> None:
         """Note that a pod holds classic ids. The pod-resources API leaves out init containers."""
         entry = {"PodUID": f"uid-of-{pod}", "ResourceName": resource, "DeviceIDs": {"-1": ids}}
-        self._allocations[pod] = entry
+        self._allocations[pod] = entry | {"AllocResp": b64encode(reply).decode()}
         self._checkpointed = True
         self._write_checkpoint()
         listed = pod_resources_pb2.PodResources(namespace="default", name=pod)

@@ -72,6 +72,16 @@ class Locks:
         finally:
             lock.release()
 
+    def any_held(self) -> bool:
+        """Only looks. An agent holds at least one lock for as long as it runs."""
+        every_byte = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+        try:
+            with self._path.open("rb") as file:
+                conflict = fcntl.fcntl(file, fcntl.F_OFD_GETLK, every_byte)
+        except FileNotFoundError:
+            return False
+        return bool(struct.unpack_from("h", conflict)[0] != fcntl.F_UNLCK)
+
     def _insist(self, name: str) -> Lock:
         if lock := self.attempt(name):
             return lock

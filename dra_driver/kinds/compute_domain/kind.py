@@ -11,7 +11,7 @@ from dra_driver.concurrency.threads import on_disk
 from dra_driver.domains.types import DomainType
 from dra_driver.kinds.compute_domain import predecessor
 from dra_driver.kinds.compute_domain.fabric import CHANNELS, Fabric, read_fabric
-from dra_driver.kinds.compute_domain.label import LABEL, NodeLabel
+from dra_driver.kinds.compute_domain.label import LABEL, MARKER, NodeLabel
 from dra_driver.kinds.compute_domain.settings import (
     ComputeDomainChannelConfig,
     ComputeDomainDaemonConfig,
@@ -62,7 +62,7 @@ class ComputeDomainKind(Kind):
         node.domains.register(self._type)
         self._label = None
         if node.api and node.own:
-            marker, locks = node.state.root / "label", node.state.locks
+            marker, locks = node.state.root / MARKER, node.state.locks
             self._label = NodeLabel(node.api, node.own, marker, locks, self._channel_domains)
 
     def scan(self) -> Offer:

@@ -17,6 +17,7 @@ from dra_driver.storage.locks import Locks
 log = logging.getLogger(__name__)
 
 LABEL = "resource.nvidia.com/computeDomain"
+MARKER = "label"  # in the driver's state
 
 
 class NodeLabel:

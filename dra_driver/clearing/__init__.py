@@ -1,0 +1,1 @@
+"""Takes every trace of the driver off a node that it no longer runs on."""

@@ -1,0 +1,79 @@
+"""Find, refuse, or else remove. It can be run again after a failure at any point."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from dra_driver.clearing import in_cluster, on_node
+from dra_driver.clearing.users import claim_users, classic_users
+from dra_driver.cluster.api import Api
+from dra_driver.cluster.resources import NODES, SLICES
+from dra_driver.concurrency.threads import on_disk
+from dra_driver.config.schema import DriverConfig
+from dra_driver.model.errors import DriverError, InputError, describe
+from dra_driver.storage import files
+from dra_driver.storage.state import DriverState
+
+_AGENT_RUNS = "an agent runs on this node: uninstall the chart, or take the node out of its pools"
+_DELETE_PODS = "delete such pods first, or pass --force, after which their containers can't restart"
+
+
+@dataclass(frozen=True)
+class Trace:
+    type: str
+    name: str
+    remove: Callable[[], Awaitable[object]]
+
+
+@dataclass(frozen=True)
+class Survey:
+    traces: list[Trace]  # in the order of their removal
+    refusals: list[str]
+
+
+async def survey(config: DriverConfig, api: Api | None, *, force: bool) -> Survey:
+    """Changes nothing."""
+    if not (config.kubelet_dir / "plugins_registry").is_dir():
+        # In the wrong place we would miss a running agent, and still find its CDI specs.
+        fault = f"{config.kubelet_dir} has no plugins_registry: name the kubelet's root"
+        raise InputError([f"--kubelet-dir: {fault}"])
+    specs, state = on_node.specs(config.cdi_dir), DriverState(config.kubelet_dir).root
+    marked = in_cluster.marked_labels(config.kubelet_dir)
+    traces = [
+        *(await _in_cluster(api, config.node_name, marked) if api else []),
+        *(_file("socket", path) for path in on_node.dead_sockets(config)),
+        *(_file("CDI spec", spec.path) for spec in specs),
+        # Last, since it says which labels are ours and which claims to ask about.
+        *([_file("state", state)] if state.exists() else []),
+    ]
+    refusals = [] if force else await _users(config, api, specs)
+    if marked and not (api or force):
+        refusals.append(f"the Node may have our label {', '.join(marked)}: pass --kubeconfig")
+    if on_node.agent_runs(config):  # asked last, so that the answer is fresh
+        refusals.insert(0, _AGENT_RUNS)
+    return Survey(traces, refusals)
+
+
+async def _users(config: DriverConfig, api: Api | None, specs: list[on_node.Spec]) -> list[str]:
+    try:
+        users = await claim_users(config, api)
+        users += await classic_users(config, {spec.kind for spec in specs if spec.kind})
+    except DriverError as doubt:
+        return [f"can't tell whether pods hold devices: {describe(doubt)}: mend that, or --force"]
+    return [f"{user}: {_DELETE_PODS}" for user in users]
+
+
+async def _in_cluster(api: Api, node: str, marked: dict[str, str]) -> list[Trace]:
+    traces = [
+        Trace("ResourceSlice", one["metadata"]["name"], partial(api.delete, SLICES, one))
+        for one in await in_cluster.slices(api, node)
+    ]
+    if removal := await in_cluster.label_removal(api, node, marked):
+        patch = partial(api.patch, NODES, "", node, {"metadata": removal})
+        traces.append(Trace("label", ",".join(removal["labels"]), patch))
+    return traces
+
+
+def _file(type_: str, path: Path) -> Trace:
+    return Trace(type_, str(path), partial(on_disk, files.remove, path))

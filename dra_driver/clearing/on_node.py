@@ -1,0 +1,79 @@
+"""Finds our files in the directories that we share with the kubelet and other plugins."""
+
+import json
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from dra_driver.config.schema import DriverConfig
+from dra_driver.kinds.footprints import CLASSIC_SOCKETS, CLASSIC_SPECS, DRIVERS
+from dra_driver.model.names import DRIVER
+from dra_driver.storage import files
+from dra_driver.storage.sockets import is_listening
+from dra_driver.storage.state import DriverState
+
+_LARGEST_SPEC = 16 * 2**20
+_CLAIM_SPECS = tuple(f"{driver}-claim-*.json" for driver in DRIVERS)
+_REGISTRATION = re.compile(rf"({'|'.join(map(re.escape, DRIVERS))})-[0-9]+-reg\.sock")
+_NOT_YET_IN_PLACE = re.compile(r"\.[0-9]+[0-9a-f]{8}")  # see ServedSocket
+
+
+@dataclass(frozen=True)
+class Spec:
+    path: Path
+    kind: str | None  # None: half written
+
+
+def agent_runs(config: DriverConfig) -> bool:
+    """By its locks, or by its socket in case somebody has deleted the state under it."""
+    return DriverState(config.kubelet_dir).locks.any_held() or any(
+        _REGISTRATION.fullmatch(path.name) and is_listening(path)
+        for path in _sockets_in(config.kubelet_dir / "plugins_registry")
+    )
+
+
+def dead_sockets(config: DriverConfig) -> list[Path]:
+    """Those that a killed agent left. One that answers is another plugin's."""
+    registrations = _sockets_in(config.kubelet_dir / "plugins_registry")
+    classic = _sockets_in(config.classic_dir)
+    ours = [
+        *(path for path in registrations if _REGISTRATION.fullmatch(path.name)),
+        *(path for path in classic if _matches(path.name, CLASSIC_SOCKETS)),
+        *(path for path in registrations + classic if _NOT_YET_IN_PLACE.fullmatch(path.name)),
+    ]
+    return [path for path in ours if not is_listening(path)]
+
+
+def specs(cdi_dir: Path) -> list[Spec]:
+    found = []
+    for name in files.names_in(cdi_dir):
+        path = cdi_dir / name
+        if _matches(name.removesuffix(files.TEMPORARY), CLASSIC_SPECS + _CLAIM_SPECS):
+            content = files.read_regular(path, _LARGEST_SPEC)
+            if content is None:
+                continue
+            kind = _kind_if_ours(content)
+            if kind or name.startswith(f"{DRIVER}-") or name.endswith(files.TEMPORARY):
+                found.append(Spec(path, kind))
+    return found
+
+
+def _kind_if_ours(content: bytes) -> str | None:
+    """A spec has no field for its author that every runtime accepts. But ours are laid out in one
+    way, with sorted keys, while the plugins that we replace put `kind` before `devices`.
+    """
+    try:
+        spec = json.loads(content)
+        return str(spec["kind"]) if files.as_json(spec) == content else None
+    except (ValueError, RecursionError, LookupError, TypeError):
+        return None
+
+
+def _sockets_in(directory: Path) -> list[Path]:
+    paths = (directory / name for name in files.names_in(directory))
+    return [path for path in paths if path.is_socket() and not path.is_symlink()]
+
+
+def _matches(name: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)

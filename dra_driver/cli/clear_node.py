@@ -1,0 +1,78 @@
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from dra_driver.cli.flags import flags, output_flag
+from dra_driver.cli.output import print_json, print_table, printable
+from dra_driver.model.errors import DriverError, describe
+
+if TYPE_CHECKING:
+    from dra_driver.clearing.clear import Survey
+    from dra_driver.config.schema import DriverConfig
+
+
+@click.command()
+@flags("config", "node-name", "kubeconfig", "kubelet-dir", "device-plugin-dir", "cdi-dir")
+@click.option("--dry-run", is_flag=True, help="List what would be removed, and change nothing.")
+@click.option("--force", is_flag=True, help="Go ahead even if pods may hold devices.")
+@output_flag
+def clear_node(
+    config: str | None, dry_run: bool, force: bool, output: str, **given: str | None
+) -> None:
+    """Remove what the driver left of itself on this node.
+
+    That is its state, CDI specs, sockets, node labels and ResourceSlices. Run it on the node once
+    the agent is gone. It refuses while an agent runs or a pod holds a device.
+    """
+    import asyncio
+
+    from dra_driver.config.loading import load_config
+
+    node = load_config(Path(config) if config else None, given).agent
+    try:
+        found, asked_cluster = asyncio.run(_clear(node, dry_run=dry_run, force=force))
+    except OSError as error:
+        raise DriverError(printable(f"{describe(error)}: run this as root on the node")) from None
+    if output == "json":
+        print_json(
+            {
+                "node": node.node_name,
+                "cleared": not (dry_run or found.refusals),
+                "askedCluster": asked_cluster,
+                "traces": [{"type": trace.type, "name": trace.name} for trace in found.traces],
+                "refusals": found.refusals,
+            }
+        )
+    else:
+        _print(found, node.node_name, dry_run=dry_run, asked_cluster=asked_cluster)
+    sys.exit(1 if found.refusals else 0)
+
+
+async def _clear(node: "DriverConfig", *, dry_run: bool, force: bool) -> tuple["Survey", bool]:
+    from dra_driver.clearing.clear import survey
+    from dra_driver.cluster.connection import connect
+
+    async with connect(node.kubeconfig, os.environ) as api:
+        found = await survey(node, api, force=force)
+        for trace in [] if dry_run or found.refusals else found.traces:
+            try:
+                await trace.remove()
+            except (DriverError, OSError) as error:
+                failure = f"can't remove {trace.type} {trace.name}: {describe(error)}"
+                raise DriverError(printable(f"{failure}: mend that and run this again")) from None
+        return found, api is not None
+
+
+def _print(found: "Survey", node: str, *, dry_run: bool, asked_cluster: bool) -> None:
+    if not found.traces:
+        click.echo(f"Nothing of the driver's is on {node}.")
+    elif dry_run or not found.refusals:
+        heading = "WOULD REMOVE" if dry_run else "REMOVED"
+        print_table([heading, "NAME"], [(trace.type, trace.name) for trace in found.traces])
+    if not asked_cluster:
+        click.echo("Slices and labels were not looked for: pass --kubeconfig.", err=True)
+    for refusal in found.refusals:
+        click.echo(f"refused: {printable(refusal)}", err=True)

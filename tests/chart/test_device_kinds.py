@@ -78,6 +78,15 @@ def test_the_mapping_follows_the_value_and_leaves_kubevirts_names_alone_unless_a
     assert len(mapped(render(values, kubernetes=kubernetes))) == count
 
 
+def test_no_name_is_mapped_where_the_api_server_would_refuse_the_class() -> None:
+    values = with_kinds({"vm": {}}, extendedResources=True, resourceApiVersion="v1beta2")
+
+    objects = render(values, kubernetes="1.33.4")
+
+    assert of_kind("DeviceClass", objects)
+    assert mapped(objects) == {}
+
+
 def test_the_shipped_policies_know_every_class_and_name_that_leads_to_a_hypervisor() -> None:
     policies = REPOSITORY / "resourceclasses/policies"
     limits = yaml.safe_load((policies / "team-quota.yaml").read_text())["spec"]["hard"]

@@ -27,6 +27,8 @@
 {{- if kindIs "string" $maps -}}
   {{- $maps = semverCompare ">=1.36.0-0" .Capabilities.KubeVersion.Version -}}
 {{- end -}}
+{{- /* An older API server does not know the field, and refuses the whole class. */ -}}
+{{- $maps = and $maps (semverCompare ">=1.34.0-0" .Capabilities.KubeVersion.Version) -}}
 {{- $classes := dict -}}
 {{- range include "dra-driver.kinds" . | fromJson -}}
   {{- range $name, $selects := .deviceClasses -}}

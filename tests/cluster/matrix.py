@@ -51,7 +51,7 @@ ROWS = {
     "1.34-features": Row(
         {"K8S": NEWEST, **turned_on(FEATURES, ["v1alpha3"])},
         dra=True,
-        pytest=["-m", "gates or not gates"],
+        pytest=["-m", "not (slow or kubernetes_upgrade)"],
     ),
     "1.34-no-cdi": Row({"K8S": NEWEST, "CDI": "off"}),
 }

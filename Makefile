@@ -8,7 +8,7 @@ OPTIONAL_FEATURES = DRAConsumableCapacity=true,DRADeviceTaints=true,DRAExtendedR
 WITH_LAB = K8S=$(K8S) lab/lab install && PATH="$$(K8S=$(K8S) lab/lab path):$$PATH"
 
 .PHONY: demo test lint crash-test crash-soak install-test contract-test chart-test cluster-test gates-test matrix protos
-.PHONY: reference version package release
+.PHONY: slow-test kubernetes-upgrade-test reference version package release
 
 demo: .venv/run ## The whole job on this machine: no cluster, no root
 	@$(BIN)/dra-driver demo
@@ -44,6 +44,13 @@ cluster-test: .venv/dev ## On a real cluster: see docs/lab.md
 gates-test: .venv/dev ## On the lab, with DRA's optional features on
 	GATES=$(OPTIONAL_FEATURES) RUNTIME_CONFIG=resource.k8s.io/v1alpha3=true \
 		$(BIN)/pytest -q -m gates tests/cluster
+
+slow-test: .venv/dev ## On the lab: the cluster tests that CI has no time for
+	K8S=$(K8S) $(BIN)/pytest -q -m slow tests/cluster
+
+kubernetes-upgrade-test: .venv/dev ## On the lab: from 1.33 without DRA to K8S, under running pods
+	K8S=$(K8S) lab/lab install
+	K8S=1.33.4 K8S_NEXT=$(K8S) $(BIN)/pytest -q -m kubernetes_upgrade tests/cluster
 
 matrix: .venv/dev ## The cluster tests on every supported version, or on ROWS="1.32 1.34-no-cdi"
 	$(BIN)/python -m tests.cluster.matrix $(ROWS)

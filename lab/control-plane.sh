@@ -30,16 +30,22 @@ _start_control_plane() {
   echo 1 >/proc/sys/net/ipv4/ip_forward
   daemon control/etcd etcd --data-dir "$LAB/control/etcd" --unsafe-no-fsync
   _start_api
+  start_controllers
+}
+
+start_controllers() {
   local flags=(--kubeconfig="$KUBECONFIG" --leader-elect=false --secure-port=0 ${GATES:+"--feature-gates=$GATES"})
-  daemon control/controller-manager kube-controller-manager "${flags[@]}" --kube-api-qps=200 --kube-api-burst=400 \
+  daemon control/controller-manager "$(program_of control kube-controller-manager)" "${flags[@]}" \
+    --kube-api-qps=200 --kube-api-burst=400 \
     --root-ca-file="$LAB/tls.crt" --service-account-private-key-file="$LAB/tls.key" \
     --flex-volume-plugin-dir="$LAB/control/volume-plugins"
-  daemon control/scheduler kube-scheduler "${flags[@]}"
+  daemon control/scheduler "$(program_of control kube-scheduler)" "${flags[@]}"
 }
 
 _start_api() {
   [ ! -f "$LAB/control/apiserver.pid" ] || die "the API server is running: run 'lab stop-api' first"
-  daemon control/apiserver kube-apiserver --etcd-servers=http://127.0.0.1:2379 --secure-port=443 \
+  daemon control/apiserver "$(program_of control kube-apiserver)" \
+    --etcd-servers=http://127.0.0.1:2379 --secure-port=443 \
     --advertise-address=$API --service-cluster-ip-range=198.51.100.0/24 --cert-dir="$LAB/control" \
     --tls-cert-file="$LAB/tls.crt" --tls-private-key-file="$LAB/tls.key" --token-auth-file="$LAB/tokens.csv" \
     --authorization-mode=RBAC --allow-privileged --kubelet-preferred-address-types=InternalIP \

@@ -153,8 +153,9 @@ volumePluginDir: /var/lib/volume-plugins
 nodeStatusUpdateFrequency: 1s # classic resources reach the Node no sooner than this
 nodeStatusReportFrequency: 5m
 YAML
-  daemon "$1/kubelet" kubelet --config="$LAB/$1/kubelet.yaml" --kubeconfig="$KUBECONFIG" -v=2 \
-    --root-dir="$(<"$LAB/$1/root-dir")" --node-ip="$(node_address "$1")" \
+  [ ! -f "$LAB/$1/kubelet-extra.yaml" ] || cat "$LAB/$1/kubelet-extra.yaml" >>"$LAB/$1/kubelet.yaml"
+  daemon "$1/kubelet" "$(program_of "$1" kubelet)" --config="$LAB/$1/kubelet.yaml" --kubeconfig="$KUBECONFIG" \
+    -v=2 --root-dir="$(<"$LAB/$1/root-dir")" --node-ip="$(node_address "$1")" \
     --container-runtime-endpoint=unix:///run/containerd/containerd.sock ${GATES:+"--feature-gates=$GATES"}
 }
 

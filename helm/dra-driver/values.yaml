@@ -54,6 +54,9 @@ agent:
   logFormat: text
   logLevel: info
   httpPort: 8080
+  # Starts a node's new agent before its old one stops: auto, true or false. auto means from Kubernetes
+  # 1.33. Set false while any kubelet is 1.32 with DRA on.
+  overlap: auto
 
   nodeSelector:
     kubernetes.io/os: linux

@@ -25,7 +25,13 @@ spec:
     matchLabels: {{- toYaml $selector | nindent 6 }}
   updateStrategy:
     type: RollingUpdate
+    {{- /* A 1.32 kubelet knows a DRA plugin by name alone, and drops the new agent when the old one leaves. */}}
+    {{- $overlap := toString .overlap }}
+    {{- if or (eq $overlap "true") (and (ne $overlap "false") (semverCompare ">=1.33.0-0" $.Capabilities.KubeVersion.Version)) }}
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- else }}
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    {{- end }}
   template:
     metadata:
       labels: {{- merge (deepCopy $selector) (.podLabels | default dict) | toYaml | nindent 8 }}

@@ -48,6 +48,11 @@ class Release:
             self._helm("upgrade", self.values)
             self.wait_until_rolled_out()
 
+    def with_pool(self, name: str, overrides: Object) -> Object:
+        """The overrides that change one pool, and so restart its agents alone."""
+        pools = self.values["pools"]
+        return {"pools": [merged(one, overrides) if one["name"] == name else one for one in pools]}
+
     def upgrade(self, overrides: Object) -> None:
         """For use inside `upgraded`, which undoes it."""
         self._helm("upgrade", merged(self.values, overrides))
@@ -64,6 +69,7 @@ class Release:
                     wanted = status["desiredNumberScheduled"]
                     assert status.get("observedGeneration") == daemon_set["metadata"]["generation"]
                     assert status.get("updatedNumberScheduled") == status["numberReady"] == wanted
+                assert not any("deletionTimestamp" in pod["metadata"] for pod in self.agents())
                 for deployment in self.cluster.items("deployments", f"--namespace={NAMESPACE}"):
                     assert deployment["status"].get("readyReplicas")
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from .harness import workloads
 from .harness.cluster import Cluster
 from .harness.lab import Lab, Node
 from .harness.manifests import example_pod, shipped
@@ -18,7 +19,7 @@ def offered(cluster: Cluster, node: Node) -> dict[str, int]:
     """How many hypervisors the node offers on each route that the cluster has."""
     counts = {"classic": cluster.allocatable(node.name)}
     if cluster.has_dra:
-        counts["dra"] = len(cluster.devices(node.name, "hypervisor"))
+        counts["dra"] = cluster.slots(node.name, "hypervisor")
     return counts
 
 
@@ -49,6 +50,10 @@ def classic_registrations(node: Node) -> int:
     return node.kubelet_log().count("Got registration request from device plugin")
 
 
+def routes(cluster: Cluster) -> list[str]:
+    return ["classic", "claim"] if cluster.has_dra else ["classic"]
+
+
 @pytest.fixture
 def usual(cluster: Cluster) -> dict[str, int]:
     return {"classic": 2000, "dra": 250} if cluster.has_dra else {"classic": 2000}
@@ -70,6 +75,28 @@ def test_both_routes_come_back_after_two_kubelet_restarts_that_delete_every_sock
 
     assert_new_pods_get_kvm(namespace, node)
     assert release.agent(node.name)["status"]["containerStatuses"][0]["containerID"] == agent
+
+
+def test_running_pods_outlast_a_kubelet_restart_and_can_restart_their_containers(
+    release: Release, namespace: Namespace, node: Node
+) -> None:
+    """Neither route is asked again, so what it gave the first time must still hold."""
+    for route in routes(release.cluster):
+        workloads.keep_running(namespace, node, route)
+    pods = {route: workloads.running_pod(namespace, route) for route in routes(release.cluster)}
+    registrations = classic_registrations(node)
+
+    node.restart_kubelet()
+
+    wait_until_registered_anew(node, registrations)
+    for pod in pods.values():
+        workloads.assert_unharmed(namespace, pod)
+    for pod in pods.values():
+        container = workloads.container_id(pod).removeprefix("containerd://")
+        node.sh(f"ctr -n k8s.io tasks kill --signal SIGKILL {container}")
+    for route, pod in pods.items():
+        again = workloads.running_pod(namespace, route, after=pod)
+        assert again["metadata"]["uid"] == pod["metadata"]["uid"]
 
 
 def test_both_routes_work_where_the_kubelets_root_is_elsewhere(
@@ -96,10 +123,12 @@ def test_a_hypervisor_is_withdrawn_when_it_goes_and_served_when_it_appears(
     assert_new_pods_get_kvm(namespace, node)
 
 
-def test_a_rebooted_node_serves_again(
+def test_a_rebooted_node_serves_again_and_its_classic_pod_is_replaced(
     release: Release, namespace: Namespace, lab: Lab, usual: dict[str, int]
 ) -> None:
     node = lab.nodes["node-2"]
+    workloads.keep_running(namespace, node, "classic")
+    pod = workloads.running_pod(namespace, "classic")
     registrations = classic_registrations(node)
 
     node.reboot()
@@ -109,7 +138,24 @@ def test_a_rebooted_node_serves_again(
     for attempt in eventually():
         with attempt:
             assert is_ready(release.agent(node.name))
+    workloads.running_pod(namespace, "classic", after=pod)
     assert_new_pods_get_kvm(namespace, node)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("dra")
+def test_a_pod_with_a_claim_comes_back_after_a_reboot_by_the_kubelets_own_retry(
+    release: Release, namespace: Namespace, lab: Lab
+) -> None:
+    node = lab.nodes["node-2"]
+    workloads.keep_running(namespace, node, "claim")
+    pod = workloads.running_pod(namespace, "claim")
+
+    node.reboot()
+
+    again = workloads.running_pod(namespace, "claim", after=pod)
+    assert again["metadata"]["uid"] == pod["metadata"]["uid"]
+    release.wait_until_rolled_out()
 
 
 def test_the_classic_route_registers_while_the_api_server_is_down(

@@ -233,3 +233,21 @@ def test_our_label_goes_unless_somebody_has_changed_it(rig, changed_to, afterwar
     assert clear(rig).returncode == 0
 
     assert (label(rig), everything(rig), rig.api.slices(rig.name, NVIDIA)) == (afterwards, {}, [])
+
+
+def test_a_cluster_without_dra_has_no_slices_to_ask_for(rig, server):
+    server.dra_versions = ["v1alpha3"]
+    rig.run()
+    rig.classic(HYPERLIGHT)
+    rig.stop()
+
+    done = clear(rig)
+
+    assert done.stdout.split()[:5] == [
+        "REMOVED",
+        "NAME",
+        "CDI",
+        "spec",
+        f"{rig.cdi_dir}/hyperlight.json",
+    ]
+    assert (done.returncode, everything(rig)) == (0, {})

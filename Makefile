@@ -35,7 +35,7 @@ install-test: .venv/dev ## The built wheel and the git URL, installed outside th
 	$(BIN)/pytest -q tests/install
 
 chart-test: .venv/dev
-	$(WITH_LAB) sh -c 'helm lint --strict helm/dra-driver && $(BIN)/pytest -q tests/chart'
+	$(WITH_LAB) sh -c 'helm lint --strict helm/* && $(BIN)/pytest -q tests/chart'
 
 cluster-test: .venv/dev ## On a real cluster: see docs/lab.md
 	K8S=$(K8S) $(BIN)/pytest -q tests/cluster
@@ -61,15 +61,19 @@ reference: .venv/run ## Writes docs/reference.md from the config's models
 version:
 	@echo $(VERSION)
 
-package: ## The chart in dist/, naming the image that `release` pushes to REGISTRY
+package: ## The charts in dist/, naming the image that `release` pushes to REGISTRY
 	$(if $(REGISTRY),,$(error set REGISTRY to where the image and the chart go))
 	rm -rf build/chart && mkdir -p build && cp -r helm/dra-driver build/chart
 	sed -i 's|^  repository: .*|  repository: $(REGISTRY)/dra-driver|' build/chart/values.yaml
 	helm package build/chart --destination dist
+	rm -rf build/clear-node && cp -r helm/clear-node build/clear-node
+	sed -i 's|^image: .*|image: $(REGISTRY)/dra-driver:$(VERSION)|' build/clear-node/values.yaml
+	helm package build/clear-node --destination dist
 
 release: package
 	docker buildx build --platform linux/amd64,linux/arm64 --push -t $(REGISTRY)/dra-driver:$(VERSION) .
 	helm push dist/dra-driver-$(VERSION).tgz oci://$(REGISTRY)/charts
+	helm push dist/clear-node-$(VERSION).tgz oci://$(REGISTRY)/charts
 
 protos: .venv/dev
 	$(BIN)/python -m grpc_tools.protoc -Iprotos --python_out=$(WIRE) --pyi_out=$(WIRE) protos/*.proto

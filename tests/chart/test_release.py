@@ -25,6 +25,8 @@ def test_the_packaged_chart_names_the_image_of_this_version(tmp_path):
     rendered = output("helm", "template", "dra-driver", chart, "--kubeconfig=/dev/null")
     pod = agent_pod([one for one in yaml.safe_load_all(rendered) if one])
     assert container(pod)["image"] == f"example.com/team/dra-driver:{version}"
+    values = output("helm", "show", "values", chart.with_name(f"clear-node-{version}.tgz"))
+    assert yaml.safe_load(values)["image"] == container(pod)["image"]
 
 
 def test_github_runs_every_target_that_ci_does():

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -125,14 +126,16 @@ class ClusterView:
         theirs = agent.ref.namespace, agent.pool
         return next((p for p in self.pools.items if (p.ref.namespace, p.name) == theirs), None)
 
-    async def complaints(self, reason: str) -> dict[str, str]:
-        """By the UID of its object, the message of the latest such Event where the agents are."""
+    async def complaints(self, reason: str) -> dict[str, list[str]]:
+        """The messages of such Events where the agents are: by their object's UID, latest first."""
         events: list[Json] = []
         for namespace in {pool.ref.namespace for pool in self.pools.items}:
             query = {"fieldSelector": f"reason={reason}"}
             events += (await _list(self.api, EVENTS, dict, namespace, query)).items
-        events.sort(key=lambda one: one.get("lastTimestamp") or "")
-        return {one["involvedObject"].get("uid", ""): one.get("message", "") for one in events}
+        messages = defaultdict(list)
+        for one in sorted(events, key=lambda one: one.get("lastTimestamp") or "", reverse=True):
+            messages[one["involvedObject"].get("uid", "")].append(one.get("message", ""))
+        return messages
 
 
 async def view_cluster(cluster: Cluster, namespace: str, only: str | None) -> ClusterView:

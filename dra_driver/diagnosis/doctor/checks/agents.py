@@ -64,7 +64,7 @@ def _look_at(pod: Pod) -> str:
 
 
 async def _short_of_pods(cluster: ClusterView, pool: Pool) -> Verdict:
-    refusal = (await cluster.complaints("FailedCreate")).get(pool.ref.uid, "no Event says why")
+    refusal = (await cluster.complaints("FailedCreate")).get(pool.ref.uid, ["no Event says why"])[0]
     fix = f"see `kubectl describe daemonset -n {pool.ref.namespace} {pool.ref.name}`"
     if "PodSecurity" in refusal:
         fix = f"label namespace {pool.ref.namespace} pod-security.kubernetes.io/enforce=privileged"

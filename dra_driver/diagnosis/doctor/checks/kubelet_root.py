@@ -59,7 +59,7 @@ async def _in_cluster(case: Case) -> list[Verdict]:
     stuck = [pod for pod in agents if not pod.running]
     complaints = await case.cluster.complaints("FailedMount") if stuck else {}
     for pod in stuck:
-        if match := _NO_SUCH_PATH.search(complaints.get(pod.ref.uid, "")):
+        if match := _NO_SUCH_PATH.search("\n".join(complaints.get(pod.ref.uid, []))):
             fix = f"{_SET_ROOT} the kubelet's --root-dir, for this node's pool"
             if match[1] == "device-plugins":
                 fix = f"{_SET_CLASSIC} {_CLASSIC_DIR}"

@@ -38,11 +38,11 @@ def test_a_command_in_the_agents_pod_gets_the_agents_flags_from_variables() -> N
     assert {o.opts[0]: env[o.envvar] for o in options}.items() <= flags.items()
 
 
-def test_the_tests_account_only_reads_and_exists_only_during_the_test() -> None:
+def test_the_tests_account_only_reads_and_its_pod_is_the_one_hook() -> None:
     ours = [one for one in render() if one["metadata"]["name"] == "dra-driver-doctor"]
     rules = [rule for one in ours for rule in one.get("rules", [])]
 
-    assert {one["metadata"]["annotations"]["helm.sh/hook"] for one in ours} == {"test"}
+    assert [one["kind"] for one in ours if "annotations" in one["metadata"]] == ["Pod"]
     assert [rule["resources"] for rule in rules if {*rule["verbs"]} - {"get", "list"}] == [
         ["subjectaccessreviews"]
     ]

@@ -1,8 +1,7 @@
-{{- /* `helm test`. The account and its rights exist only while it runs, and the pod stays for its log. */ -}}
+{{- /* `helm test`. Only the pod is a hook: Helm would show every hook as a test, and ask for its log. */ -}}
 {{- $name := printf "%s-doctor" (include "dra-driver.name" .) }}
 {{- $labels := include "dra-driver.labels" . | fromYaml | merge (dict "app.kubernetes.io/component" "doctor") }}
-{{- $hook := dict "helm.sh/hook" "test" "helm.sh/hook-weight" "-1" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded,hook-failed" }}
-{{- $everywhere := dict "name" $name "labels" $labels "annotations" $hook }}
+{{- $everywhere := dict "name" $name "labels" $labels }}
 {{- $here := merge (dict "namespace" .Release.Namespace) $everywhere }}
 apiVersion: v1
 kind: ServiceAccount

@@ -50,9 +50,12 @@ async def ask_agents(cluster: ClusterView) -> Reports:
     async def ask(pod: Pod) -> None:
         path = f"/api/v1/namespaces/{pod.ref.namespace}/pods/{pod.ref.name}:{pod.port}/proxy/status"
         try:
-            reports.checks[pod.node] = _Page.model_validate(await cluster.api.read(path)).checks
+            said = _Page.model_validate(await cluster.api.read(path)).checks
         except (ApiError, ValueError) as error:
             reports.silent[pod.node] = _why_silent(error)
+        else:
+            if not (pod.ready and pod.node in reports.checks):  # of two, the one in trouble counts
+                reports.checks[pod.node] = said
 
     with suppress(TimeoutError):
         async with asyncio.timeout(_PATIENCE):

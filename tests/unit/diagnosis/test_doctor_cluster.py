@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_driver.cluster.resources import CLASSES, EVENTS, SLICES
+from dra_driver.cluster.resources import CLASSES, EVENTS, PODS, SLICES
 from dra_driver.model.names import DRIVER
 from tests.support.commands import command
 from tests.support.rig import uid
@@ -115,6 +115,15 @@ def test_an_agent_that_can_not_be_asked_is_not_taken_for_healthy(clinic):
 
     clinic.refuse = lambda request: "proxy" in request.path and "forbidden"
     clinic.expect_from_afar("rivals", "skipped", "may not get pods/proxy")
+
+
+def test_of_two_agents_on_a_node_the_one_that_holds_up_the_roll_out_is_heard(clinic, rig):
+    clinic.install()
+    for name, ready in (("a", True), ("b", False), ("c", True)):
+        rig.api.patch(PODS, clinic.agent_pod(name, ready=ready), {"spec": {"nodeName": "a"}})
+        clinic.said[name] = [{"name": DRIVER, "detail": f"said by {name}", "ok": ready}]
+
+    clinic.expect_from_afar("agents", "broken", "said by b")
 
 
 def test_agents_that_are_absent_refused_or_stuck_are_named(clinic, rig):

@@ -34,13 +34,16 @@ FILES: Object = {
 }
 
 
-def pods_from(manifests: list[Object], directory: Path, component: str = "agent") -> list[Object]:
+def pods_from(manifests: list[Object], directory: Path) -> list[Object]:
     """The text that the command prints goes to Helm, whose YAML is not Python's."""
     done = run_migrate(stdin=yaml.safe_dump_all(manifests).encode())
     assert done.returncode == 0, done.stderr
     (directory / "values.yaml").write_bytes(done.stdout)
     rendered = of_kind("DaemonSet", render(None, f"--values={directory}/values.yaml"))
-    pods = [each["spec"]["template"] for each in rendered.values()]
+    return [each["spec"]["template"] for each in rendered.values()]
+
+
+def running(component: str, pods: list[Object]) -> list[Object]:
     return [p for p in pods if p["metadata"]["labels"]["app.kubernetes.io/component"] == component]
 
 
@@ -64,12 +67,12 @@ def test_every_node_gets_one_agent_with_the_kinds_of_the_plugins_that_ran_there(
     plugins = {
         "nvidiaGpu": nvidia,
         "hypervisor": daemon_set("hyperlight", nodeSelector={"vm": "1"}),
-        "dpu": daemon_set("dpu", nodeSelector={"vm": "2", "aws": "2"}),
+        "dpu": daemon_set("dpu", nodeSelector={"vm": "1"}),
         "computeDomain": compute_domain_plugin(affinity=affinity(*has_gpu, [("vm", "In", "2")])),
         "nitroEnclave": daemon_set("nitro", nodeSelector={"vm": "2", "aws": "1"}),
         "hostDevices.fuse": generic_plugin(fuse, affinity=affinity([("aws", "NotIn", "1")])),
     }
-    pods = pods_from([*plugins.values(), configs], tmp_path)
+    pods = running("agent", pods_from([*plugins.values(), configs], tmp_path))
     kinds = {id(pod): set(loaded(pod, tmp_path).kinds) for pod in pods}
 
     choices = dict.fromkeys(("pci", "gpu", "vm", "aws"), ("", "1", "2"))
@@ -90,14 +93,15 @@ def test_each_nvidia_pool_has_the_options_of_its_file_under_the_plugins_variable
     pods = pods_from(manifests, tmp_path)
 
     for label, name in [*zip(FILES, FILES, strict=True), ("", "default")]:
-        (pod,) = on_node(pods, {"gpu": "1"} | ({CONFIG_LABEL: label} if label else {}))
+        labels = {"gpu": "1"} | ({CONFIG_LABEL: label} if label else {})
+        (pod,) = on_node(running("agent", pods), labels)
         file = tmp_path / name
         file.write_text(manifests[1]["data"][name])
         given = from_variables(env | ({"MPS_ROOT": "/run/nvidia/mps"} if name == "mps" else {}))
         before = effective_config(Options().model_copy(update=given), file).options
         settings = loaded(pod, tmp_path).kinds["nvidiaGpu"].settings
         assert effective_config(settings.over({}), None).options.model_dump() == before.model_dump()
-    (daemon,) = pods_from(manifests, tmp_path, "nvidia-mps")
+    (daemon,) = running("nvidia-mps", pods)
     assert daemon["spec"]["nodeSelector"][CONFIG_LABEL] == "mps"
 
 

@@ -49,7 +49,6 @@ def assert_named(namespace: Namespace, expected: Expected, user: Cluster | None 
             with attempt:
                 answer = explain(user or namespace.cluster, namespace, target)
                 assert (answer["cause"], words in answer["summary"]) == (cause, True), answer
-        print(answer["summary"], "Fix:", answer["fix"], answer["unseen"])
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(check, expected))

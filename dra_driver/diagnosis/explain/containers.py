@@ -15,6 +15,7 @@ STARTING = ("ContainerCreating", "PodInitializing")
 _ABSENT = re.compile("no such|not found|nonexistent|not exist|not set|unbound|KeyError", re.I)
 _DENIED = re.compile("permission denied", re.I)
 _CDI_FIX = "turn CDI on in the node's runtime (containerd 1.7: `enable_cdi = true`)"
+_DOCTOR = "`dra-driver doctor` on the host itself checks that"
 
 
 async def container_trouble(
@@ -30,7 +31,7 @@ async def container_trouble(
             return Finding(
                 Cause.CDI_UNRESOLVED,
                 f'the runtime can\'t give container "{name}" its devices: {words}',
-                f"it must read the agent's CDI directory: run {agents.ask(case.node, 'doctor')}",
+                f"have it read the agent's CDI directory; {_DOCTOR}",
             )
         if ended and ended["exitCode"]:
             log = await case.sight.log(case.pod, name, previous=not now)
@@ -54,14 +55,13 @@ async def _device_trouble(
     classes, known = await classes_by_name(case), agents.kinds(case.node)
     kinds = {claim.alias: kinds_in(claim.wishes, classes, known) for claim in claims}
     claimed = [kind for alias in _aliases(container) for kind in kinds.get(alias, [])]
-    doctor = f"{agents.ask(case.node, 'doctor')} checks that"
     if line := _line_about(_ABSENT, claimed, lines):
         problem = f'container "{name}" did not get what its claim holds ("{line}")'
         problem += f", most likely because the runtime on {case.node} has CDI off"
-        return Finding(Cause.CDI_OFF, problem, f"{_CDI_FIX}; {doctor}")
+        return Finding(Cause.CDI_OFF, problem, f"{_CDI_FIX}; {_DOCTOR}")
     if line := _line_about(_DENIED, claimed + kinds_named(classic_limits(container), known), lines):
         problem = f'container "{name}" may not open its device ("{line}")'
-        fix = f"{_CDI_FIX}, or add the device's group to the pod's supplementalGroups; {doctor}"
+        fix = f"{_CDI_FIX}, or add the device's group to the pod's supplementalGroups; {_DOCTOR}"
         return Finding(Cause.DEVICE_DENIED, problem, fix)
     missed = (claim for claim in claims if _line_about(_ABSENT, kinds[claim.alias], lines))
     return next((_unused(claim, name) for claim in missed), None)

@@ -5,37 +5,34 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-import yaml
-
 from dra_driver.cluster.resources import EVENTS, PODS
+from dra_driver.config.loading import kinds_of
 from dra_driver.diagnosis.explain.case import container_statuses, full_name, holds, status_of
 from dra_driver.diagnosis.explain.findings import Cause, Finding, said
 from dra_driver.diagnosis.explain.known_kinds import SHIPPED, KnownKind, configured
 from dra_driver.diagnosis.explain.sight import Sight, last_seen
-from dra_driver.kinds.registry import ON_BY_DEFAULT
+from dra_driver.model.errors import InputError
 from dra_driver.model.names import DRIVER, Json
+from dra_driver.parsing.yaml_file import parse_yaml
 
 POOL_LABEL = f"{DRIVER}/pool"
 AGENT_LABELS = f"{POOL_LABEL},app.kubernetes.io/component=agent"
 
 
-def kind_settings(metadata: Json) -> Mapping[str, Json]:
-    """The kinds that are on, by the config that the chart puts on an agent's pod."""
-    return _kind_settings((metadata.get("annotations") or {}).get(f"{DRIVER}/config", ""))
+def kind_settings(pod: Json) -> Mapping[str, Json] | None:
+    """The kinds that are on in an agent's pod or pod template. None if this release can't tell."""
+    config = (pod["metadata"].get("annotations") or {}).get(f"{DRIVER}/config", "")
+    variables = pod["spec"]["containers"][0].get("env") or []
+    return _kind_settings(config, tuple((one["name"], one.get("value", "")) for one in variables))
 
 
 @cache
-def _kind_settings(config: str) -> Mapping[str, Json]:
-    settings: dict[str, Json] = {key: {} for key in ON_BY_DEFAULT}
+def _kind_settings(config: str, environ: tuple[tuple[str, str], ...]) -> Mapping[str, Json] | None:
     try:
-        for key, given in (yaml.safe_load(config).get("kinds") or {}).items():
-            if isinstance(given, list):
-                settings |= {f"{key}.{entry['name']}": entry for entry in given}
-            else:
-                settings[key] = given or {}
-        return {key: one for key, one in settings.items() if one.get("enabled") is not False}
-    except (yaml.YAMLError, AttributeError, KeyError, TypeError):
-        return {}  # the agent refuses it too, and that is what the walk will find
+        kinds = kinds_of(parse_yaml(config.encode()), dict(environ))
+    except InputError:
+        return None  # the agent may be of a newer release
+    return {key: kind.settings.model_dump(by_alias=True) for key, kind in kinds.items()}
 
 
 @dataclass(frozen=True)
@@ -59,23 +56,22 @@ class Agents:
     def on(self, node: str) -> Json | None:
         return (self.pods or {}).get(node)
 
-    def settings(self, node: str) -> Mapping[str, Json]:
-        return kind_settings(agent["metadata"]) if (agent := self.on(node)) else {}
+    def settings(self, node: str) -> Mapping[str, Json] | None:
+        return kind_settings(agent) if (agent := self.on(node)) else None
 
     def kinds(self, node: str) -> list[KnownKind]:
-        return [*SHIPPED, *configured(self.settings(node))]
+        return [*SHIPPED, *configured(self.settings(node) or {})]
 
-    def route(self, node: str, kinds: Iterable[KnownKind]) -> str:
-        """What `serve` says for these kinds, if the config has it."""
-        given = (self.settings(node).get(kind.key, {}).get("serve") for kind in kinds)
-        return str(next(filter(None, given), "")).lower()
+    def route(self, node: str, kinds: Iterable[KnownKind]) -> str | None:
+        """The `serve` of these kinds, or "off". None if the node's config can't be seen."""
+        if (settings := self.settings(node)) is None:
+            return None
+        return next((settings[kind.key]["serve"] for kind in kinds if kind.is_on(settings)), "off")
 
     def ill_health(self, node: str, kinds: Sequence[KnownKind]) -> str:
         """An Event outlives its fault, so this explains ill health and does not prove it."""
-        for report in self.reports.get(node, ()):
+        for report in () if self.route(node, kinds) == "off" else self.reports.get(node, ()):
             key, _, devices = report.partition(":")[0].partition(" ")
-            if self.on(node) and key not in self.settings(node):
-                continue
             if any(kind.key == key and kind.device in devices for kind in kinds):
                 return said(report)
         return ""

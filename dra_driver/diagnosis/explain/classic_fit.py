@@ -64,7 +64,8 @@ def _absence(
         if kind.attributes.items() <= device.attributes.items()
     ]
     # Its config says so for certain. Failing that, the devices that it publishes do.
-    if supply.agents.route(node, kinds) == "dra" or (published and not supply.agents.on(node)):
+    route = supply.agents.route(node, kinds)
+    if route == "dra" or (route is None and published):
         return _dra_only(supply, node, resource, (published or kinds)[0])
     if listed and not published:
         return None

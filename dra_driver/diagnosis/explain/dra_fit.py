@@ -79,17 +79,14 @@ class DraFit:
                 f"the scheduler skips the devices of {node}, as some of its slices are missing"
             )
             return Finding(Cause.NOT_OFFERED, problem, f"run {supply.agents.ask(node, 'doctor')}")
-        route = supply.agents.route(node, kinds)
-        # A name that several kinds share, as the hypervisors do, is no sign of this one.
-        rivals = [kind for kind in supply.agents.kinds(node) if kind not in kinds]
-        shared = {name for kind in rivals for name in kind.classic_names if route != "classic"}
-        names = [name for kind in kinds for name in kind.classic_names if name not in shared]
-        if (served := [name for name in names if allocatable(self._node)[name]]) and route != "dra":
+        served = [name for kind in kinds for name in kind.classic_names]
+        served = [name for name in served if allocatable(self._node)[name]]
+        if served and supply.agents.route(node, kinds) == "classic":
             return Finding(
                 Cause.CLASSIC_ONLY,
                 f"{node} serves each {what} on the classic route alone",
                 f"ask for {served[0]} in the container's limits, "
-                f"or set `serve` in kinds.{kinds[0].key}; if that allows DRA, run `doctor`",
+                f"or set `serve: dra` in kinds.{kinds[0].key}",
             )
         if supply.agents.ill_health(node, kinds):
             return supply.unhealthy(node, f"every {what} on {node} is unhealthy", kinds)

@@ -146,7 +146,7 @@ async def _pool_without_nodes(case: Case, wishes: Sequence[Wish], supply: Supply
     """A pod need not select the pool that it depends on: asking for its devices is enough."""
     empty, staffed = defaultdict(list), set()
     for pool in await case.sight.items(DAEMON_SETS, labels=AGENT_LABELS) or []:
-        settings = kind_settings(pool["spec"]["template"]["metadata"])
+        settings = kind_settings(pool["spec"]["template"]) or {}
         on = [kind for kind in (*SHIPPED, *configured(settings)) if kind.is_on(settings)]
         classic = kinds_named(classic_requests(case.pod), on)
         for kind in (*kinds_in(wishes, supply.classes, on), *classic):

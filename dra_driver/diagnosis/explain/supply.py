@@ -56,10 +56,9 @@ class Supply:
         )
 
     def not_offered(self, node: str, what: str, kinds: Sequence[KnownKind]) -> Finding:
-        settings = self.agents.settings(node)
         if not kinds:
             fix = "check the name, and the plugin or driver that should offer it"
-        elif self.agents.on(node) and not any(kind.is_on(settings) for kind in kinds):
+        elif self.agents.route(node, kinds) == "off":
             setting = f"kinds.{kinds[0].key}.{kinds[0].switch}".removesuffix(".")
             fix = f"turn on {setting} in the config of that node's pool"
         else:

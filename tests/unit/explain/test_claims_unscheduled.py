@@ -230,7 +230,7 @@ def test_node_affinity(world, rule, cause):
 def test_a_pool_that_has_scaled_to_zero_need_not_be_selected(world):
     world.node("a", kvm())
     pool = agent_metadata("cards", {"dpu": {"serve": "dra"}})
-    spec = {"template": {"metadata": pool}}
+    spec = {"template": {"metadata": pool, "spec": {"containers": [{}]}}}
     world.add(DAEMON_SETS, "cards", {"desiredNumberScheduled": 0}, pool, spec=spec)
 
     assert_names(world.asking(wish(DPU)), "empty-pool", "kinds.dpu on have no nodes: cards")

@@ -62,7 +62,12 @@ def test_a_departed_agents_devices_are_not_unhealthy(world):
 
 
 def test_a_kind_that_is_served_by_dra_alone(world):
-    entry = {"name": "fuse", "classicName": "example.com/fuse", "serve": "dra"}
+    entry = {
+        "name": "fuse",
+        "paths": ["/dev/fuse"],
+        "classicName": "example.com/fuse",
+        "serve": "dra",
+    }
     kinds = {"hostDevices": [entry], "hypervisor": {"serve": "dra"}}
     world.node("a", kvm(), Device("fuse", "fuse"), listed=ONE, kinds=kinds)
 
@@ -76,6 +81,13 @@ def test_a_name_that_is_missing_for_another_reason_is_not_blamed_on_the_route(wo
 
     assert_names(world.limited_to(ONE), "not-offered", "the agent says: standing by")
     assert_names(world.limited_to({"devices.kubevirt.io/kvm": "1"}), "not-offered", "vm.kubevirt")
+
+
+def test_a_config_of_a_newer_release_leaves_the_slices_to_go_by(world):
+    world.node("a", kvm(), kinds={"quantum": {}})
+
+    assert_names(world.limited_to(ONE), "dra-only")
+    assert_names(world.limited_to({"openshift.io/dpu": "1"}), "not-offered", "devices` says why")
 
 
 def test_dra_alone_on_a_cluster_without_it(world):

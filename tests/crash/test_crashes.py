@@ -10,6 +10,7 @@ import pytest
 from dra_driver.cluster.resources import CLAIMS, DOMAINS
 from dra_driver.model.errors import ClaimError
 from dra_driver.simulator.node import wait_for
+from tests.crash import lives
 from tests.support.rig import parameters, uid
 
 
@@ -86,19 +87,15 @@ def cleanup(one, arm):
 
 
 @pytest.mark.parametrize("work", [prepare, unprepare, update, cleanup])
-def test_a_crash_at_any_file_operation_loses_and_leaks_nothing(rig, server, cards, work):
-    trigger = rig.root / "crash"
-    rig.program[-1] = "tests.crash.crashing_agent"
-    kinds = {"scripted": {"serve": "dra"}, "hypervisor": {"serve": "dra"}}
-    rig.run(environ={"CRASH_FILE": str(trigger)}, kinds=kinds, rescanInterval="1s")
+def test_a_crash_at_any_file_operation_loses_and_leaks_nothing(rig, cards, work, record_property):
+    lives.start(rig, rescanInterval="1s")
     bystander = rig.prepare(rig.claim({"card": "card-1", "vm": "kvm-0"}))
     crashes = []
 
     @contextmanager
     def arm(until=lambda: True):
         before = rig.plugin()
-        (draft := rig.root / "draft").write_text(str(operation))
-        draft.rename(trigger)
+        trigger = lives.order(rig, operation)
         with suppress(grpc.RpcError):
             yield
         wait_for("the work or the crash", lambda: not trigger.exists() or until())
@@ -114,6 +111,6 @@ def test_a_crash_at_any_file_operation_loses_and_leaks_nothing(rig, server, card
         if operation not in crashes:
             break
 
-    print(f"{work.__name__}: killed at each of {len(crashes)} file operations")
+    record_property(f"file operations of {work.__name__}", len(crashes))
     assert len(crashes) >= 10
     assert "unreadable" not in rig.agent.log

@@ -1,0 +1,44 @@
+"""No test can cut the power, so these check the order of the calls that make a change last."""
+
+import os
+
+import pytest
+
+from dra_driver.claims.records import Record, Records
+from dra_driver.model.claims import Claim, ObjectRef
+from dra_driver.storage.state import DriverState
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Each sync and rename, with the last part of its path."""
+    seen, fsync, rename = [], os.fsync, os.rename
+
+    def syncing(descriptor):
+        seen.append(f"sync {os.path.basename(os.readlink(f'/proc/self/fd/{descriptor}'))}")
+        fsync(descriptor)
+
+    def renaming(old, new):
+        seen.append(f"rename {os.path.basename(new)}")
+        rename(old, new)
+
+    monkeypatch.setattr(os, "fsync", syncing)
+    monkeypatch.setattr(os, "rename", renaming)
+    return seen
+
+
+def test_a_record_is_on_the_disk_before_it_is_named_and_its_removal_lasts(tmp_path, calls):
+    records = Records(tmp_path / "claims")
+
+    records.save(Record(claim=Claim(ObjectRef("ci", "vm", "a"), ())))
+    assert calls == [f"sync {tmp_path.name}", "sync a.json.tmp", "rename a.json", "sync claims"]
+
+    records.remove("a")
+    assert calls[4:] == ["sync claims"]
+
+
+def test_a_hold_on_an_exclusive_device_lasts(tmp_path, calls):
+    DriverState(tmp_path).holds.take("card", "a", note="ci/vm")
+
+    assert calls[-4:] == ["sync by-key", "sync a.tmp", "rename a", "sync card"]
+    assert calls.index("sync a") < calls.index("rename a")  # the index that releases it

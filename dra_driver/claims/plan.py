@@ -36,6 +36,12 @@ class Step:
     def name(self) -> str:
         return f"{self.request} {self.kind_key}"
 
+    @property
+    def acts(self) -> bool:
+        """Whether its kind does anything for a claim but give edits."""
+        kind = type(self.kind)
+        return kind.prepare is not Kind.prepare or kind.restore is not Kind.restore
+
     def grant(self, states: Mapping[str, State]) -> Grant:
         devices = tuple(entry.device for entry in self.entries.values())
         return Grant(devices, self.claim, self.parameters, states.get(self.name, {}))
@@ -63,6 +69,15 @@ class Plan:
     def one_route_kinds(self) -> set[str]:
         """The kinds that this claim keeps off the classic route, even if it shares the device."""
         return {entry.key for entry in self._ordinary() if entry.one_route}
+
+    @property
+    def only_edits(self) -> bool:
+        """Whether there is nothing to hold, wait for or do between the intent and the result."""
+        return not (self.exclusive or self.one_route_kinds or any(s.acts for s in self.steps))
+
+    @property
+    def kind_keys(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(step.kind_key for step in self.steps))
 
     @property
     def objection(self) -> str | None:

@@ -67,6 +67,16 @@ class Preparer:
 
     async def _prepare(self, plan: Plan) -> list[PreparedDevice]:
         claim, ref = plan.claim, plan.claim.ref
+        if not (plan.only_edits and await on_disk(self.store.begin_and_finish, plan)):
+            await self._act(plan)
+        devices = ", ".join(result.device for result in claim.results)
+        log.info("prepared claim %s (%s): %s", ref, ref.uid, devices)
+        return [
+            PreparedDevice(result, self.store.specs.device_id(ref.uid, position))
+            for position, result in enumerate(claim.results)
+        ]
+
+    async def _act(self, plan: Plan) -> None:
         try:
             record = await self._begin(plan)
             states = {
@@ -74,14 +84,8 @@ class Preparer:
             }
             await on_disk(self.store.finish, plan, states)
         except Exception:
-            await self.unpreparer.release(ref.uid, only_if=_never_prepared)
+            await self.unpreparer.release(plan.claim.ref.uid, only_if=_never_prepared)
             raise
-        devices = ", ".join(result.device for result in claim.results)
-        log.info("prepared claim %s (%s): %s", ref, ref.uid, devices)
-        return [
-            PreparedDevice(result, self.store.specs.device_id(ref.uid, position))
-            for position, result in enumerate(claim.results)
-        ]
 
     async def _read(self, ref: ObjectRef) -> Claim:
         if not (is_uid(ref.uid) and is_dns_label(ref.namespace) and is_object_name(ref.name)):

@@ -61,8 +61,7 @@ class ClaimStore:
             if record:
                 self._records.touch(uid)
             else:
-                kinds = tuple(dict.fromkeys(step.kind_key for step in plan.steps))
-                record = Record(claim=plan.claim, kinds=kinds)
+                record = Record(claim=plan.claim, kinds=plan.kind_keys)
                 self._records.save(record)
             self._hold_devices(plan)
             if not record.prepared:
@@ -81,6 +80,26 @@ class ClaimStore:
             update = {"claim": plan.claim, "prepared": True, "states": decided}
             self._records.save(record.model_copy(update=update))
 
+    def begin_and_finish(self, plan: Plan) -> bool:
+        """For a plan of only edits the intent is the result, so one write records both.
+
+        Does nothing, and returns False, unless the claim is new here and can be prepared.
+        """
+        uid = plan.claim.ref.uid
+        with self._locked(uid):
+            known = self._records.stamp(uid) is not None or self._records.is_set_aside(uid)
+            if known or plan.objection:
+                return False
+            states: dict[str, dict[str, str]] = {step.name: {} for step in plan.steps}
+            record = Record(claim=plan.claim, prepared=True, kinds=plan.kind_keys, states=states)
+            try:
+                self._records.save(record)
+                self._derive(plan, states)
+            except Exception:
+                self._erase(uid)  # now: once the lock is free, a pod may depend on the record
+                raise
+            return True
+
     def rebuild(self, uid: str, plan: Callable[[Claim], Plan]) -> None:
         """Put back whatever follows from the record and today's hardware."""
         with self._locked(uid):
@@ -94,7 +113,6 @@ class ClaimStore:
                 self._derive(planned, record.states)
 
     def remove(self, uid: str, only_if: Callable[[Sighting], bool]) -> Sighting | None:
-        """Remove all of the claim, the record last so that a crash leaves a reason to come back."""
         with self._locked(uid):
             try:
                 record = self._records.load(uid)
@@ -103,12 +121,16 @@ class ClaimStore:
             sighting = self._sighting(uid, record)
             if not only_if(sighting):
                 return None
-            self.specs.remove(uid)
-            files.remove(self._state.claim_directory(uid))
-            self._state.holds.release(uid)
-            self._records.remove(uid)
-            self.allocated.pop(uid, None)
+            self._erase(uid)
             return sighting
+
+    def _erase(self, uid: str) -> None:
+        """Remove all of the claim, the record last so that a crash leaves a reason to come back."""
+        self.specs.remove(uid)
+        files.remove(self._state.claim_directory(uid))
+        self._state.holds.release(uid)
+        self._records.remove(uid)
+        self.allocated.pop(uid, None)
 
     def _sighting(self, uid: str, record: Record | None) -> Sighting:
         return Sighting(uid, record, self._records.stamp(uid), self._records.is_set_aside(uid))

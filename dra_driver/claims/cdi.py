@@ -1,5 +1,6 @@
 """Edits as CDI specs."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -15,7 +16,8 @@ def write_spec(path: Path, kind: str, devices: Mapping[str, Edits]) -> None:
         "kind": kind,
         "devices": [{"name": name, "containerEdits": _edits(one)} for name, one in devices.items()],
     }
-    files.replace(path, files.as_json(spec))
+    # Not indented, since Python 3.11 indents only with its slow encoder.
+    files.replace(path, json.dumps(spec, sort_keys=True).encode() + b"\n")
 
 
 def _lowest_version(kind: str, devices: Mapping[str, Edits]) -> str:

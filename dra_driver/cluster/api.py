@@ -11,7 +11,7 @@ from tenacity import AsyncRetrying, retry_if_exception
 
 from dra_driver.cluster.resources import DRA_GROUP, DRA_VERSIONS, Resource
 from dra_driver.cluster.transport import ApiError, TooLargeError, Transport
-from dra_driver.concurrency.retries import backoff
+from dra_driver.concurrency.retries import backoff, retried
 from dra_driver.concurrency.tasks import waiting_for
 from dra_driver.model.errors import quoted
 from dra_driver.model.names import Json
@@ -183,11 +183,9 @@ async def patiently(call: Callable[[], Awaitable[T]]) -> T:
             return True
         return False
 
-    async def attempt() -> T:
-        return await call()
+    def policy() -> AsyncRetrying:
+        retry = retry_if_exception(worth_retrying)
+        return AsyncRetrying(retry=retry, wait=backoff(2), reraise=True)
 
     with waiting_for(lambda: last):
-        result: T = await AsyncRetrying(
-            retry=retry_if_exception(worth_retrying), wait=backoff(2), reraise=True
-        )(attempt)
-        return result
+        return await retried(call, policy)

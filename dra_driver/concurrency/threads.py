@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -16,7 +17,7 @@ async def on_disk(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     A thread can't be cancelled, so cancellation waits for it. Whatever the caller does next, such
     as undoing the work, never runs beside it.
     """
-    job = asyncio.ensure_future(asyncio.to_thread(work, *args, **kwargs))
+    job = asyncio.get_running_loop().run_in_executor(None, partial(work, *args, **kwargs))
     try:
         return await asyncio.shield(job)
     except asyncio.CancelledError:

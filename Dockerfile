@@ -20,5 +20,7 @@ RUN python3 -m compileall -q -x '/(site-packages|tests?)/' \
     "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 COPY --from=build /opt/dra-driver /opt/dra-driver
 ENV PATH=/opt/dra-driver/bin:$PATH PYTHONUNBUFFERED=1
+# glibc gives each thread a heap of its own. Python runs one at a time, so they only waste memory.
+ENV MALLOC_ARENA_MAX=1
 ENTRYPOINT ["dra-driver"]
 CMD ["run"]

@@ -19,9 +19,20 @@ def run(config: str | None, **given: str | None) -> None:
     # grpcio's core writes its own lines to standard error, which would break JSON logs.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    _import_aiohttp_without_authorities()
 
     from dra_driver.agent.process import run_agent
     from dra_driver.config.loading import load_config
 
     file = Path(config) if config else None
     run_agent(partial(load_config, file, given, os.environ), os.environ)
+
+
+def _import_aiohttp_without_authorities() -> None:
+    """On import it loads the system's CA bundle twice, into TLS contexts that we never use."""
+    if "SSL_CERT_FILE" not in os.environ:
+        os.environ["SSL_CERT_FILE"] = os.devnull
+        try:
+            import aiohttp  # noqa: F401
+        finally:
+            del os.environ["SSL_CERT_FILE"]

@@ -7,7 +7,7 @@ DPU_WIRE ?= dra_driver/kinds/dpu/wire
 OPTIONAL_FEATURES = DRAConsumableCapacity=true,DRADeviceTaints=true,DRAExtendedResource=true,ResourceHealthStatus=true
 WITH_LAB = K8S=$(K8S) lab/lab install && PATH="$$(K8S=$(K8S) lab/lab path):$$PATH"
 
-.PHONY: demo test lint crash-test crash-soak install-test contract-test chart-test cluster-test gates-test matrix protos
+.PHONY: bench demo test lint crash-test crash-soak install-test contract-test chart-test cluster-test gates-test matrix protos
 .PHONY: slow-test kubernetes-upgrade-test reference version package release
 
 demo: .venv/run ## The whole job on this machine: no cluster, no root
@@ -74,6 +74,9 @@ release: package
 	docker buildx build --platform linux/amd64,linux/arm64 --push -t $(REGISTRY)/dra-driver:$(VERSION) .
 	helm push dist/dra-driver-$(VERSION).tgz oci://$(REGISTRY)/charts
 	helm push dist/clear-node-$(VERSION).tgz oci://$(REGISTRY)/charts
+
+bench: .venv/dev ## The table in docs/performance.md. ROWS="prepare idle" picks some
+	@$(WITH_LAB) $(BIN)/python -m benchmarks $(ROWS)
 
 protos: .venv/dev
 	$(BIN)/python -m grpc_tools.protoc -Iprotos --python_out=$(WIRE) --pyi_out=$(WIRE) protos/*.proto

@@ -1,0 +1,77 @@
+"""A large Domain forming, and one a quarter of its size, as one member's node sees it."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from ipaddress import ip_address
+from pathlib import Path
+
+from benchmarks.client import in_parallel
+from benchmarks.node import Node, pod_environ
+from benchmarks.relay import Relay
+from benchmarks.server import Request, Server
+from benchmarks.sizes import Sizes
+from benchmarks.table import Line, duration
+from dra_driver.simulator.node import wait_for
+from tests.support.members import give_address, member
+from tests.support.rig import uid
+
+_FACTOR = 4
+_PATIENCE = 300
+
+
+@dataclass(frozen=True)
+class Formed:
+    seconds: float
+    writes: int
+    received: int
+
+
+def measure(server: Server, sizes: Sizes) -> Iterator[Line]:
+    fewer = sizes.members // _FACTOR
+    small, large = (_form(server, sizes, size) for size in (fewer, sizes.members))
+    name = f"A {sizes.members:,}-member Domain forming"
+    yield Line(
+        name,
+        f"{duration(large.seconds)} and {large.writes} status writes; "
+        f"with {fewer}, {duration(small.seconds)} and {small.writes}",
+        f"each at most {_FACTOR} times",
+        large.seconds <= _FACTOR * small.seconds and large.writes <= _FACTOR * small.writes,
+    )
+    yield Line(
+        "What each of its nodes receives meanwhile",
+        f"{large.received / 1e6:.2f} MB; with {fewer} members, {small.received / 1e6:.2f} MB",
+    )
+
+
+def _form(server: Server, sizes: Sizes, size: int) -> Formed:
+    """Pods come as fast as the API server takes them. As on a node, addresses follow indexes."""
+    with Node(server, sizes, observed=True) as node, closing(Relay(server.port)) as relay:
+        account = f"{node.name}-controller"
+        environ = pod_environ(server, account, relay)
+        controller = node.start("controller", f"--namespace={node.namespace}", environ=environ)
+        plugin = node.serve()
+        controller.wait_for_log("watching")
+        domain = node.domain("lab", size=size)
+        earlier, started = node.relay.received, time.perf_counter()
+
+        first = member(node, domain, "member-0")
+        plugin.prepare(first[1])
+        directory = node.state / "claims" / uid(first[1]) / "lab"
+        rest = in_parallel(lambda n: member(node, domain, f"member-{n}"), range(1, size))
+        wait_for("every index", lambda: _peers(directory) == size, _PATIENCE)
+        addresses = {str(ip_address("10.0.0.1") + n): one for n, one in enumerate([first, *rest])}
+        in_parallel(lambda address: give_address(node, addresses[address][0], address), addresses)
+        wait_for("the Domain to be ready", (directory / "ready").exists, _PATIENCE)
+
+        seconds = time.perf_counter() - started
+        writes = server.requests(account).count(Request("patch", "domains/status"))
+        return Formed(seconds, writes, node.relay.received - earlier)
+
+
+def _peers(directory: Path) -> int | None:
+    with suppress(FileNotFoundError):  # a reader can lose the race with an update
+        return len(json.loads((directory / "peers.json").read_bytes()))
+    return None

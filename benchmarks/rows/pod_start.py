@@ -1,0 +1,113 @@
+"""Pods with a claim and without, in turn, on the lab's real kubelet with the chart's defaults."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from queue import Empty, Queue
+from statistics import mean, median
+from threading import Thread
+
+from benchmarks.sizes import Sizes
+from benchmarks.table import Line, compared
+from benchmarks.turns import in_turns
+from dra_driver.model.errors import DriverError
+from tests.cluster.harness.cluster import Cluster
+from tests.cluster.harness.commands import CommandError
+from tests.cluster.harness.lab import IMAGE, Lab
+from tests.cluster.harness.manifests import example_pod, shipped
+from tests.cluster.harness.namespace import Namespace, create_namespace, new_namespace
+from tests.cluster.harness.release import NAMESPACE, Release
+
+_NAME = "Pod start on a real kubelet, with a claim"
+_RELIST = 1.0  # the kubelet looks at its containers this often
+_PATIENCE = 120
+
+Seen = Callable[[str, str], float]  # waits for a pod to be in a phase, and says when it was
+
+
+def measure(sizes: Sizes) -> Iterator[Line]:
+    tools = all(map(shutil.which, ("micromamba", "apt-get")))
+    if os.geteuid() != 0 or not tools or not os.path.exists("/dev/kvm"):
+        yield Line(_NAME, "not measured: it needs root, Debian, micromamba and /dev/kvm")
+        return
+    try:
+        with _cluster() as cluster, new_namespace(cluster) as namespace, _watch(namespace) as seen:
+            namespace.create(*shipped("templates/hypervisor.yaml"))
+            sides = [partial(_start, namespace, seen, sizes, claim) for claim in (True, False)]
+            in_turns(sides, [sizes.pods])  # to warm up
+            ours, base = ([*zip(*side, strict=True)] for side in in_turns(sides, range(sizes.pods)))
+    except CommandError as error:
+        raise DriverError(f"the lab failed: {' '.join(str(error).split())}") from None
+    yield compared(_NAME, mean(ours[0]), mean(base[0]), "a pod without", 1.1)
+    name = "The same, until its command runs"
+    yield compared(name, median(ours[1]), median(base[1]), "a pod without", None)
+
+
+def _start(
+    namespace: Namespace, seen: Seen, sizes: Sizes, with_claim: bool, number: int
+) -> tuple[float, float]:
+    """The seconds from a pod's creation until it is seen Running, and until its command runs."""
+    name = f"{'claim' if with_claim else 'plain'}-{number}"
+    pod = example_pod("hypervisor-pod.yaml", name=name, script="date +%s.%N; exec sleep 1d")
+    if not with_claim:
+        del pod["spec"]["resourceClaims"], pod["spec"]["containers"][0]["resources"]
+    # The last pod was seen just after a relist, so this spreads the starts evenly between two.
+    time.sleep(_RELIST * number / sizes.pods)
+    namespace.create(pod)
+    created, running = seen(name, "Pending"), seen(name, "Running")
+    return running - created, float(namespace.kubectl("logs", name)) - created
+
+
+@contextmanager
+def _cluster() -> Iterator[Cluster]:
+    with tempfile.TemporaryDirectory(prefix="dra-lab-") as directory:
+        lab = Lab(Path(directory))
+        try:
+            archives = {name: Path(directory, f"{name}.tar") for name in ("base-image", "image")}
+            for command, archive in archives.items():
+                lab.run(command, archive)
+            lab.run("up", "1")
+            lab.run("load", *archives.values())
+            create_namespace(lab.cluster, NAMESPACE, "privileged")
+            repository, _, tag = IMAGE.partition(":")
+            release = Release(lab.cluster, {"image": {"repository": repository, "tag": tag}})
+            release.install()
+            release.wait_until_rolled_out()
+            os.sync()  # or the images are written out under the first pods
+            yield lab.cluster
+        finally:
+            lab.down()
+
+
+@contextmanager
+def _watch(namespace: Namespace) -> Iterator[Seen]:
+    events: Queue[tuple[list[str], float]] = Queue()
+
+    def read() -> None:
+        for line in kubectl.stdout:
+            events.put((line.split(), time.time()))
+
+    def seen(pod: str, phase: str) -> float:
+        try:
+            while (event := events.get(timeout=_PATIENCE))[0] != [pod, phase]:
+                pass
+        except Empty:
+            raise DriverError(f"gave up waiting for pod {pod} to be {phase}") from None
+        return event[1]
+
+    cluster = namespace.cluster
+    command = [*cluster.prefix, "kubectl", f"--namespace={namespace.name}", "get", "pods"]
+    command += ["--watch", "--output=custom-columns=NAME:metadata.name,PHASE:status.phase"]
+    kubectl = subprocess.Popen(command, env=cluster.env, stdout=subprocess.PIPE, text=True)
+    Thread(target=read, daemon=True).start()
+    try:
+        yield seen
+    finally:
+        kubectl.kill()
+        kubectl.wait()

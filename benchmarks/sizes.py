@@ -1,0 +1,36 @@
+"""How much each row does."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Sizes:
+    prepares: int = 2000  # timed one by one, on each side
+    rounds: int = 11  # of bursts, and of starts
+    claims: int = 250  # a full node
+    domains: int = 50  # that those claims are in
+    many_claims: int = 2000
+    pods: int = 20  # of each sort
+    cycles: int = 20_000
+    idle_seconds: float = 60
+    edits: int = 200
+    foreign_domains: int = 5000
+    members: int = 1024
+    quiet_seconds: float = 1  # with no work for this long, an agent has settled
+
+
+# Every step runs, and no figure means anything.
+SMOKE = Sizes(
+    prepares=4,
+    rounds=1,
+    claims=4,
+    domains=2,
+    many_claims=4,
+    pods=2,
+    cycles=20,
+    idle_seconds=0.2,
+    edits=2,
+    foreign_domains=4,
+    members=4,
+    quiet_seconds=0.05,
+)

@@ -201,6 +201,7 @@ def test_another_plugin_is_told_from_our_agent_on_either_route(clinic, rig):
         clinic.install()
         clinic.agent_pod()
         rig.run().wait_for_log("standing by")
+        assert clinic.expect_from_afar("rivals", "broken", HYPERLIGHT)["nodes"] == [rig.name]
     rig.classic(HYPERLIGHT)
     rig.plugin()
     clinic.expect("rivals", "ok", HYPERLIGHT)

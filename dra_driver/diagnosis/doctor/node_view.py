@@ -1,10 +1,8 @@
 """What this machine shows of itself as a node."""
 
 import asyncio
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from dra_driver.cluster.api import Api
 from dra_driver.config.loading import Config
@@ -36,18 +34,6 @@ async def view_node(
     """`runtime` is the Node's containerRuntimeVersion, where that is known."""
     host = Host(config.agent.host_root)
     findings, cdi = await asyncio.gather(survey(config, environ, api), find_cdi(host, runtime))
-    return NodeView(config, host, findings, cdi, _has_agent(config.agent.kubelet_dir))
-
-
-def _has_agent(kubelet_dir: Path) -> bool:
-    """An agent holds a lock for as long as it runs, even one that has no socket to serve."""
-    try:
-        locks = (DriverState(kubelet_dir).root / "locks").open("rb")
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    with locks:
-        try:
-            os.lockf(locks.fileno(), os.F_TEST, 0)
-        except (BlockingIOError, PermissionError):
-            return True
-    return False
+    # An agent holds a lock for as long as it runs, even one that has no socket to serve.
+    has_agent = DriverState(config.agent.kubelet_dir).locks.any_held()
+    return NodeView(config, host, findings, cdi, has_agent)

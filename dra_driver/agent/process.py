@@ -7,11 +7,13 @@ import signal
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
+from functools import partial
 
 from pydantic.alias_generators import to_camel
 
 from dra_driver.agent.agent import Agent
-from dra_driver.agent.gauges import gauges
+from dra_driver.agent.reports.checks import checks
+from dra_driver.agent.reports.gauges import gauges
 from dra_driver.cluster.connection import connect
 from dra_driver.concurrency.tasks import running
 from dra_driver.config.loading import Config
@@ -50,9 +52,8 @@ async def _serve(config: Config, load: Callable[[], Config], environ: Mapping[st
         loop.add_signal_handler(signal.SIGHUP, _reload, agent, config, load)
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, stop.set)
-        await stack.enter_async_context(
-            serving_probes(config.agent.http_address, agent.checks, lambda: gauges(agent.condition))
-        )
+        reports = partial(checks, agent.parts), partial(gauges, agent.parts)
+        await stack.enter_async_context(serving_probes(config.agent.http_address, *reports))
         log.info("starting on node %s with %s", config.agent.node_name, ", ".join(config.kinds))
         async with running("run the agent", agent.run):
             await stop.wait()
@@ -83,7 +84,7 @@ def _reload(agent: Agent, first: Config, load: Callable[[], Config]) -> None:
     try:
         config = load()
     except InputError as error:
-        agent.config_rejected = True
+        agent.parts.config_rejected = True
         log.error("keeping the old config, because the new one is bad: %s", error)
         return
     configure_logs(config.agent.log_format, config.agent.log_level)

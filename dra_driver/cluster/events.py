@@ -8,7 +8,6 @@ import hashlib
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 from cachetools import TTLCache
 
@@ -18,6 +17,7 @@ from dra_driver.cluster.resources import EVENTS
 from dra_driver.cluster.transport import ApiError
 from dra_driver.concurrency.signals import Signal, ticks
 from dra_driver.model.names import DRIVER, Json, shortened
+from dra_driver.model.times import timestamp
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class NodeEvents:
             await self._api.create(EVENTS, event)
 
     def _event(self, notice: Notice, node_uid: str) -> Json:
-        node, now = self._node.name, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        node, now = self._node.name, timestamp()
         digest = hashlib.sha256(repr((node_uid, notice.reason, notice.message)).encode())
         name = f"{shortened(node, 230)}.{digest.hexdigest()[:16]}"
         return {

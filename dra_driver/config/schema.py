@@ -38,9 +38,13 @@ class ProcessConfig(Schema):
     """What the agent and the controller both take."""
 
     kubeconfig: str | None = None
+    """Without one, the pod's service account."""
     http_address: Annotated[str, AfterValidator(_address)] = ""
+    """`HOST:PORT` or `:PORT`, for the probes and metrics. Without one, they are off."""
     log_format: LogFormat = "text"
+    """`json` is for log collectors."""
     log_level: LogLevel = "info"
+    """The least severe lines to log."""
 
 
 class DriverConfig(ProcessConfig):
@@ -48,15 +52,25 @@ class DriverConfig(ProcessConfig):
     kind: Literal["DriverConfig"] = "DriverConfig"
 
     node_name: ObjectName = Field(default_factory=lambda: socket.gethostname().lower())
+    """Without one, the host name."""
     host_root: Directory = Path("/")
+    """Where the agent sees the host's `dev`, `sys`, `proc` and `run`."""
     kubelet_dir: Directory = Path("/var/lib/kubelet")
+    """The kubelet's root: the same path on the host and in the agent."""
     device_plugin_dir: Directory | None = None
+    """Where the classic sockets are. Without one, `device-plugins` in `kubeletDir`."""
     cdi_dir: Directory = Path("/var/run/cdi")
+    """Where the container runtime reads CDI specs."""
 
     cleanup_interval: Seconds = 600.0
+    """How often stale claims and domains are removed, and lost files rebuilt."""
     rescan_interval: Seconds = 30.0
+    """How often devices and their health are looked at."""
     wake_pods: bool = False
-    kinds: dict[str, Any] | None = None  # each kind checks its own
+    """After a reboot, annotate the pods that wait for a claim, so that the kubelet tries at once.
+    See [Reliability](reliability.md)."""
+    kinds: dict[str, Any] | None = None
+    """Each kind's settings. `hypervisor` and `domain` are on; naming another turns it on."""
 
     @property
     def classic_dir(self) -> Path:

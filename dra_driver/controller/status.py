@@ -1,12 +1,12 @@
 """A Domain's status."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 from dra_driver.controller.roster import Roster
 from dra_driver.controller.views import DomainView
 from dra_driver.model.members import MOST_MEMBERS, members_of
 from dra_driver.model.names import Json
+from dra_driver.model.times import timestamp
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def _readiness(domain: DomainView, roster: Roster) -> Condition:
 
 def _stamped(condition: Condition, domain: DomainView) -> Json:
     fields = {"type": condition.type, "status": str(condition.holds)}
-    since = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    since = timestamp()
     for old in domain.status.get("conditions") or []:
         if fields.items() <= old.items():
             since = old["lastTransitionTime"]

@@ -77,6 +77,9 @@ class ExclusiveSettings(KindSettings):
 class ClaimOnlySettings(KindSettings):
     """For a kind that needs a claim's parameters, which a classic request can't carry."""
 
+    serve: Serve = "both"
+    """It has no classic route: `both` means `dra`, and `classic` is refused."""
+
     @field_validator("serve")
     @classmethod
     def _dra(cls, serve: str) -> str:

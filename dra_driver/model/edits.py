@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+READ_ONLY = ("ro", "nosuid", "nodev", "bind")
+WRITABLE = ("rw", "nosuid", "nodev", "bind")
+
 
 @dataclass(frozen=True)
 class DeviceNode:
@@ -21,7 +24,7 @@ class DeviceNode:
 class Mount:
     host_path: str
     container_path: str
-    options: tuple[str, ...] = ("ro", "nosuid", "nodev", "bind")
+    options: tuple[str, ...] = READ_ONLY
 
 
 @dataclass(frozen=True)

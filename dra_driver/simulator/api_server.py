@@ -20,6 +20,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from dra_driver.cluster.resources import DRA_GROUP
 from dra_driver.cluster.slices import fields_of
 from dra_driver.model.names import Json
+from dra_driver.model.times import timestamp
 from dra_driver.simulator.api_client import ApiClient
 from dra_driver.simulator.object_store import ObjectStore, RefusalError, Selection, merge_patch
 
@@ -118,7 +119,7 @@ class ApiServer:
             if not self.taints:
                 fields.pop("taints", None)
             for taint in fields.get("taints", []):
-                taint.setdefault("timeAdded", time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()))
+                taint.setdefault("timeAdded", timestamp())
         return body
 
     def _list(self, selection: Selection, query: dict[str, str]) -> Reply:

@@ -17,7 +17,8 @@ from dra_driver.model.errors import ClaimError, DriverError
 from dra_driver.model.names import DRIVER, Json
 from dra_driver.simulator.api_client import ApiClient
 from dra_driver.simulator.host import SimulatedHost
-from dra_driver.simulator.kubelet import ClassicClient, DraClient, Kubelet
+from dra_driver.simulator.kubelet import Kubelet
+from dra_driver.simulator.plugin_clients import ClassicClient, DraClient
 from dra_driver.simulator.runtime import Container, resolve
 
 T = TypeVar("T")

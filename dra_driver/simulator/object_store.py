@@ -4,10 +4,10 @@ import copy
 import threading
 import uuid
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Any
 
 from dra_driver.model.names import Json
+from dra_driver.model.times import timestamp
 
 
 class RefusalError(Exception):
@@ -46,10 +46,6 @@ class Selection:
         labels = item["metadata"].get("labels") or {}
         terms = (term.partition("=") for term in filter(None, self.labels.split(",")))
         return all(key in labels and (not eq or labels[key] == value) for key, eq, value in terms)
-
-
-def _now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def merge_patch(target: Any, patch: Any) -> Any:
@@ -93,7 +89,7 @@ class ObjectStore:
         item["metadata"] = body["metadata"] | {
             "uid": str(uuid.uuid4()),
             "generation": 1,
-            "creationTimestamp": _now(),
+            "creationTimestamp": timestamp(),
             **({"namespace": namespace} if namespace else {}),
         }
         return item if dry_run else self._commit(plural, None, item)
@@ -115,7 +111,7 @@ class ObjectStore:
         if preconditions.get("uid", old["metadata"]["uid"]) != old["metadata"]["uid"]:
             raise RefusalError(409, "Conflict", "the UID differs", old["metadata"]["name"])
         if old["metadata"].get("finalizers"):
-            marked = merge_patch(old, {"metadata": {"deletionTimestamp": _now()}})
+            marked = merge_patch(old, {"metadata": {"deletionTimestamp": timestamp()}})
             return self._commit(plural, old, marked)
         return self._commit(plural, old, None)
 

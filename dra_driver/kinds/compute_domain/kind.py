@@ -22,7 +22,7 @@ from dra_driver.kinds.nvidia.roots import Roots
 from dra_driver.kinds.nvidia.toolkit import Toolkit, ToolkitError, ToolkitOptions
 from dra_driver.model.claims import Claim, ObjectRef
 from dra_driver.model.devices import Device, Offer
-from dra_driver.model.edits import Edits, Mount, merged
+from dra_driver.model.edits import WRITABLE, Edits, Mount, merged
 from dra_driver.model.errors import ClaimError, DriverError
 from dra_driver.model.names import Json
 from dra_driver.storage import files
@@ -111,9 +111,7 @@ class ComputeDomainKind(Kind):
             return Edits(nodes=self._fabric.channel_nodes(count))
         domain = ObjectRef(**grant.state)
         directory = str(self._node.domains.directories.path(domain.uid))
-        mount = Mount(
-            directory, self._settings.daemon_config_dir, ("rw", "nosuid", "nodev", "bind")
-        )
+        mount = Mount(directory, self._settings.daemon_config_dir, WRITABLE)
         env = {
             "CLIQUE_ID": self._fabric.clique or "",
             "COMPUTE_DOMAIN_UUID": domain.uid,

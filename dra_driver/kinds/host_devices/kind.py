@@ -21,7 +21,7 @@ from dra_driver.model.devices import (
     Shared,
     slot_names,
 )
-from dra_driver.model.edits import DeviceNode, Edits, Mount
+from dra_driver.model.edits import READ_ONLY, WRITABLE, DeviceNode, Edits, Mount
 from dra_driver.model.errors import ClaimError
 from dra_driver.model.names import DRIVER, as_variable, label_for, shortened
 
@@ -68,7 +68,7 @@ class HostDeviceKind(Kind):
             Mount(
                 one.path,
                 one.container_path or one.path,
-                ("ro" if one.read_only else "rw", "nosuid", "nodev", "bind"),
+                READ_ONLY if one.read_only else WRITABLE,
             )
             for one in self._entry.mounts
         )

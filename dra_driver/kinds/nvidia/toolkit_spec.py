@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, ConfigDict
 
-from dra_driver.model.edits import DeviceNode, Edits, Hook, Mount, merged
+from dra_driver.model.edits import READ_ONLY, DeviceNode, Edits, Hook, Mount, merged
 from dra_driver.parsing.schema import Schema, validate
 
 _OF_ONE_UNIT = re.compile(r"/dev/(nvidia|nvidia-caps/nvidia-cap)[0-9]+")
@@ -34,7 +34,7 @@ class _Node(_Part):
 class _Mount(_Part):
     host_path: _Path
     container_path: _Path
-    options: tuple[str, ...] = ("ro", "nosuid", "nodev", "bind")
+    options: tuple[str, ...] = READ_ONLY
 
 
 class _Hook(_Part):

@@ -2,7 +2,6 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from dra_driver.concurrency.signals import ticks
 from dra_driver.concurrency.threads import may_hang, on_disk
@@ -10,15 +9,13 @@ from dra_driver.kinds.interface import Grant, Kind, Node, State
 from dra_driver.kinds.nvidia.nvml import NvmlUnavailableError
 from dra_driver.kinds.nvidia_gpu import preference
 from dra_driver.kinds.nvidia_gpu.config import (
-    CONFIG_LABEL,
     Config,
     NvidiaGpuSettings,
-    choose_file,
-    effective_config,
 )
 from dra_driver.kinds.nvidia_gpu.handout import Handout
 from dra_driver.kinds.nvidia_gpu.labels import read_labels
 from dra_driver.kinds.nvidia_gpu.layout import rivals
+from dra_driver.kinds.nvidia_gpu.node_config import read_config
 from dra_driver.kinds.nvidia_gpu.survey import HOLD, Surveyor
 from dra_driver.kinds.nvidia_gpu.units import Form, Placement
 from dra_driver.model.devices import ClassicResource, Device, Offer, Route, device_of_slot
@@ -48,7 +45,8 @@ class NvidiaGpuKind(Kind):
             self._surveyor.let_go()
             return self._stopped(f"paused by the label {labels.pause}", ready=True)
         try:
-            offer, self._refusal = self._scan_with(self._read_config(labels.config)), ""
+            config = read_config(self._settings, self._node, labels.config, self._config)
+            offer, self._refusal = self._scan_with(config), ""
         except InputError as error:
             offer = self._despite(str(error))
         return offer
@@ -141,30 +139,6 @@ class NvidiaGpuKind(Kind):
                         f"{one.unit.uuid} is held by claim {holds.note(key, holder)} from before "
                         "its sharing was changed: it is free once that claim's pod is gone"
                     )
-
-    def _read_config(self, label: str | None) -> Config:
-        options = self._settings.over(self._node.environ)
-        chosen = self._remembered(label) if options.config_directory else ""
-        config = effective_config(options, choose_file(options, chosen))
-        old = self._config
-        if old and old.file == config.file and config.written.empty and not old.written.empty:
-            # As a file is for a moment while it is written in place.
-            raise InputError([f"{config.file} is empty now: for the defaults, write `version: v1`"])
-        socket, ours = config.options.kubelet_socket, self._node.classic_dir / "kubelet.sock"
-        if socket and Path(socket) != ours:
-            fix = "set the agent's --device-plugin-dir, which holds for every kind"
-            raise InputError([f"kubeletSocket (KUBELET_SOCKET) is {socket}, not {ours}: {fix}"])
-        return config
-
-    def _remembered(self, label: str | None) -> str:
-        """After a reboot, the same ids have to be back before the API server may be."""
-        path, notes = self._node.state.root / "nvidia-gpu/config-label", self._node.state.notes
-        with notes.locked("GPU config label"):
-            if label is not None:
-                notes.write(path, label.encode())
-            if (stored := notes.read(path)) is None:
-                raise InputError([f"the API server has not yet told this node's {CONFIG_LABEL}"])
-            return stored.decode()
 
     def _scan_with(self, config: Config) -> Offer:
         options = config.options

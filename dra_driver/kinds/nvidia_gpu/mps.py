@@ -9,14 +9,13 @@ from dra_driver.kinds.nvidia.nvml import resolve_under
 from dra_driver.kinds.nvidia.programs import run_program
 from dra_driver.kinds.nvidia.roots import Roots
 from dra_driver.kinds.nvidia_gpu.units import Form, Placement
-from dra_driver.model.edits import Edits, Mount
+from dra_driver.model.edits import WRITABLE, Edits, Mount
 from dra_driver.model.errors import DriverError
 from dra_driver.model.host import Host
 from dra_driver.storage.state import DriverState
 
 _CONTROL = "nvidia-cuda-mps-control"
 _PATIENCE = 5.0
-_WRITABLE = ("rw", "nosuid", "nodev", "bind")
 
 
 def plan_path(state: DriverState) -> Path:
@@ -65,8 +64,8 @@ class MpsPlan(BaseModel, frozen=True):
     def client_edits(self) -> Edits:
         pipe = f"/mps/{self.resource}/pipe"
         mounts = (
-            Mount(self.directory("pipe"), pipe, _WRITABLE),
-            Mount(f"{self.root}/shm", "/dev/shm", _WRITABLE),
+            Mount(self.directory("pipe"), pipe, WRITABLE),
+            Mount(f"{self.root}/shm", "/dev/shm", WRITABLE),
         )
         return Edits(mounts=mounts, env={"CUDA_MPS_PIPE_DIRECTORY": pipe})
 

@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_camel
 from dra_driver.kinds.nvidia.roots import Roots
 from dra_driver.kinds.nvidia.toolkit import USUAL_HOOK_PATH
 from dra_driver.kinds.nvidia_gpu import values
-from dra_driver.kinds.nvidia_gpu.values import AbsolutePath, Words
+from dra_driver.kinds.nvidia_gpu.values import CleanedPath, Words
 from dra_driver.model.errors import InputError
 from dra_driver.model.host import Host
 from dra_driver.parsing.schema import Schema, validate
@@ -19,42 +19,73 @@ USUAL_DRIVER_MOUNT = "/driver-root"
 
 class Options(Schema):
     mig_strategy: values.MigStrategy = "none"
+    """How MIG instances are named on the classic route."""
     fail_on_init_error: bool = True
+    """The agent is not ready without NVML. Other kinds serve, and this one keeps trying."""
     device_discovery_strategy: values.DiscoveryStrategy = "auto"
+    """Where devices are looked for."""
     include: Words[str] = ()
+    """Indexes (`0`, `0:1`), UUIDs, PCI addresses or product names, with `*`. Without any, all."""
     exclude: Words[str] = ()
+    """Likewise, for devices to leave out. It wins."""
 
-    driver_root: AbsolutePath = "/"
-    dev_root: AbsolutePath | None = None  # None: the driver root
-    sysfs_root: AbsolutePath = "/sys"
-    driver_root_ctr_path: AbsolutePath = USUAL_DRIVER_MOUNT
-    kubelet_socket: AbsolutePath | None = None
+    driver_root: CleanedPath = "/"
+    """Where on the host the driver is."""
+    dev_root: CleanedPath | None = None
+    """Where on the host its `dev` is. Without it, the driver root."""
+    sysfs_root: CleanedPath = "/sys"
+    """Where sysfs is."""
+    driver_root_ctr_path: CleanedPath = USUAL_DRIVER_MOUNT
+    """Where the agent sees the driver root. If the default is absent, below `--host-root`."""
+    kubelet_socket: CleanedPath | None = None
+    """If given, it must be the agent's own: see `devicePluginDir`."""
 
     device_list_strategy: values.ListStrategies = ("envvar",)
+    """How a classic pod's devices are told to the runtime."""
     device_id_strategy: values.IdStrategy = "uuid"
+    """How they are named there."""
     pass_device_specs: bool = False
+    """Also give the kubelet the device nodes."""
     gdrcopy_enabled: bool = False
+    """Give containers GDRCopy."""
     gds_enabled: bool = False
+    """Give containers GPUDirect Storage."""
     mofed_enabled: bool = False
+    """Give containers the MOFED devices."""
     imex_channel_ids: values.ChannelIds = ()
+    """`[0]` gives containers IMEX channel 0."""
     imex_required: bool = False
+    """Stop the kind if that channel is missing."""
 
     cdi_annotation_prefix: values.AnnotationPrefix = "cdi.k8s.io/"
-    nvidia_cdi_hook_path: AbsolutePath = USUAL_HOOK_PATH
+    """For `cdi-annotations`."""
+    nvidia_cdi_hook_path: CleanedPath = USUAL_HOOK_PATH
+    """The container toolkit's hook, on the host."""
     cdi_feature_flags: Words[str] = ()
+    """Passed to `nvidia-ctk`."""
     cdi_disable_hooks: Words[values.HookName] = ()
+    """Hooks to leave out of CDI specs."""
 
     sharing: values.Sharing = values.Sharing.model_construct()
+    """See [Sharing](kinds/nvidia-gpu.md#sharing)."""
     shared_devices_allocation_policy: values.AllocationPolicy = "distributed"
-    mps_root: AbsolutePath | None = None
+    """Whether replicas come from the least used GPU, or the most."""
+    mps_root: CleanedPath | None = None
+    """Where the MPS daemons keep their pipes: usually `/run/nvidia/mps`."""
 
     disable_healthchecks: Words[values.Xid] = ()
+    """Xids to ignore, or `all`."""
     enable_healthchecks: Words[values.Xid] = ()
+    """Xids to act on, or `all`. It wins."""
 
     config_file: str | None = None
+    """NVIDIA's file, as the agent sees it."""
     config_directory: str | None = None
+    """Several such files. The node's label `nvidia.com/device-plugin.config` picks one."""
     default_config: str | None = None
+    """The file for a node with no such label."""
     fallback_strategies: Words[values.Fallback] = ("named", "single")
+    """Failing that: the file `default`, the only file, or no file."""
 
     @property
     def lists_by_cdi(self) -> bool:

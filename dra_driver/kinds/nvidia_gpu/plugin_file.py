@@ -7,7 +7,7 @@ from pydantic import Field
 
 from dra_driver.kinds.nvidia_gpu import values
 from dra_driver.kinds.nvidia_gpu.options import Options
-from dra_driver.kinds.nvidia_gpu.values import AbsolutePath, GoSchema
+from dra_driver.kinds.nvidia_gpu.values import CleanedPath, GoSchema
 from dra_driver.model.errors import InputError
 from dra_driver.parsing.schema import validate
 from dra_driver.parsing.yaml_file import read_yaml
@@ -23,18 +23,18 @@ class _Plugin(GoSchema):
     device_list_strategy: values.ListStrategies | None = None
     device_id_strategy: values.IdStrategy | None = _key("deviceIDStrategy")
     cdi_annotation_prefix: values.AnnotationPrefix | None = None
-    nvidia_cdi_hook_path: AbsolutePath | None = _key("nvidiaCTKPath")
-    driver_root_ctr_path: AbsolutePath | None = _key("containerDriverRoot")
+    nvidia_cdi_hook_path: CleanedPath | None = _key("nvidiaCTKPath")
+    driver_root_ctr_path: CleanedPath | None = _key("containerDriverRoot")
     shared_devices_allocation_policy: values.AllocationPolicy | None = None
 
 
 class _Flags(GoSchema):
     mig_strategy: values.MigStrategy | None = None
     fail_on_init_error: bool | None = None
-    mps_root: AbsolutePath | None = None
-    driver_root: AbsolutePath | None = _key("nvidiaDriverRoot")
-    dev_root: AbsolutePath | None = _key("nvidiaDevRoot")
-    sysfs_root: AbsolutePath | None = None
+    mps_root: CleanedPath | None = None
+    driver_root: CleanedPath | None = _key("nvidiaDriverRoot")
+    dev_root: CleanedPath | None = _key("nvidiaDevRoot")
+    sysfs_root: CleanedPath | None = None
     gdrcopy_enabled: bool | None = None
     gds_enabled: bool | None = None
     mofed_enabled: bool | None = None

@@ -22,7 +22,8 @@ def _words(value: object) -> object:
     return value
 
 
-def _absolute(path: str) -> str:
+def _cleaned(path: str) -> str:
+    """NVIDIA's plugin takes a path with "..", so we resolve one where other kinds refuse it."""
     if not path.startswith("/") or not path.isprintable():
         raise ValueError("should be an absolute path")
     return posixpath.normpath("/" + path.lstrip("/"))
@@ -62,7 +63,7 @@ def _resource_name(name: str) -> str:
 Words = Annotated[tuple[T, ...], BeforeValidator(_words)]
 Choice = Annotated[T, BeforeValidator(lowercase)]
 
-AbsolutePath = Annotated[str, AfterValidator(_absolute)]
+CleanedPath = Annotated[str, AfterValidator(_cleaned)]
 MigStrategy = Choice[Literal["none", "single", "mixed"]]
 DiscoveryStrategy = Choice[Literal["auto", "nvml", "tegra"]]
 IdStrategy = Choice[Literal["uuid", "index"]]

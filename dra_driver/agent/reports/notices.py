@@ -1,15 +1,23 @@
-"""What is wrong with this node's devices, in the words of an Event."""
+"""What is wrong with this node, in the words of an Event."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
+from dra_driver.agent.reports.parts import Parts
 from dra_driver.cluster.events import Notice
 from dra_driver.inventory.scanner import Findings
 
 _MOST_NAMES = 8
 
 
-def ill_health(found: Findings) -> Iterator[Notice]:
+def notices(parts: Parts) -> Iterator[Notice]:
+    for driver in parts.drivers.values():
+        yield from driver.notices()
+    for found in parts.inventory.findings:
+        yield from _ill_health(found)
+
+
+def _ill_health(found: Findings) -> Iterator[Notice]:
     """One notice for each cause, however many devices it reaches."""
     by_problem = defaultdict(list)
     for device in found.offer.devices:

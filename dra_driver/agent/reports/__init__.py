@@ -1,0 +1,1 @@
+"""What the agent tells of itself: readiness checks, Prometheus gauges and Events."""

@@ -1,0 +1,44 @@
+"""The agent's present state as Prometheus gauges, read at each scrape."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from prometheus_client.core import GaugeMetricFamily
+
+from dra_driver.agent.reports.parts import Parts
+from dra_driver.model.devices import Route
+
+
+def gauges(parts: Parts) -> Iterator[GaugeMetricFamily]:
+    findings, drivers = parts.inventory.findings, parts.drivers.values()
+    devices = {
+        (found.key, health): sum(bool(device.problem) == ill for device in found.offer.devices)
+        for found in findings
+        for health, ill in (("healthy", False), ("unhealthy", True))
+    }
+    ready = {found.key: found.offer.ready for found in findings}
+    claims = {driver.name: driver.claims_held for driver in drivers}
+    registered = {(Route.DRA, driver.name): driver.registered for driver in drivers} | {
+        (Route.CLASSIC, name): plugin.registered
+        for name, plugin in parts.classic.plugins.items()
+        if not plugin.standing_by
+    }
+    published = {driver.name: driver.published for driver in drivers}
+    yield _gauge("devices", "Devices found. A shared one counts once.", devices, "kind", "health")
+    yield _gauge("kind_ready", "0 if the kind is stopped, as by its own config.", ready, "kind")
+    yield _gauge("claims", "Claims that are prepared on this node.", claims, "driver")
+    yield _gauge("domains", "Domains that this node watches.", {(): parts.domains.watched})
+    yield _gauge("registered", "1 if the kubelet has the name.", registered, "route", "name")
+    yield _gauge("slices_published", "1 if the slices are current.", published, "driver")
+    yield _gauge("leader", "1 if this agent publishes and cleans up.", {(): parts.instance.leads})
+    yield _gauge("config_rejected", "1 if the last reload failed.", {(): parts.config_rejected})
+
+
+def _gauge(
+    name: str, text: str, values: Mapping[Any, int | None], *labels: str
+) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(f"dra_driver_{name}", text, labels=labels)
+    for key, value in values.items():
+        if value is not None:
+            family.add_metric(key if isinstance(key, tuple) else [str(key)], value)
+    return family

@@ -8,7 +8,7 @@ OPTIONAL_FEATURES = DRAConsumableCapacity=true,DRADeviceTaints=true,DRAExtendedR
 WITH_LAB = K8S=$(K8S) lab/lab install && PATH="$$(K8S=$(K8S) lab/lab path):$$PATH"
 
 .PHONY: bench demo test lint crash-test crash-soak install-test contract-test chart-test cluster-test gates-test matrix protos
-.PHONY: slow-test kubernetes-upgrade-test reference version package release
+.PHONY: scale slow-test kubernetes-upgrade-test reference version package release
 
 demo: .venv/run ## The whole job on this machine: no cluster, no root
 	@$(BIN)/dra-driver demo
@@ -77,6 +77,9 @@ release: package
 
 bench: .venv/dev ## The table in docs/performance.md. ROWS="prepare idle" picks some
 	@$(WITH_LAB) $(BIN)/python -m benchmarks $(ROWS)
+
+scale: .venv/dev ## The table in docs/scale.md
+	@$(WITH_LAB) $(BIN)/python -m benchmarks.scale
 
 protos: .venv/dev
 	$(BIN)/python -m grpc_tools.protoc -Iprotos --python_out=$(WIRE) --pyi_out=$(WIRE) protos/*.proto

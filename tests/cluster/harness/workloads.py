@@ -52,7 +52,9 @@ def running_pod(namespace: Namespace, route: str, *, after: Object | None = None
         with attempt:
             pods = [pod for pod in pods_of(namespace, route) if pod["status"]["phase"] == "Running"]
             assert len(pods) == 1
-            assert "running" in pods[0]["status"]["containerStatuses"][0]["state"]
+            # A pod that a rebooted kubelet is about to reject has no statuses.
+            statuses = pods[0]["status"].get("containerStatuses", [])
+            assert any("running" in status["state"] for status in statuses)
             assert after is None or container_id(pods[0]) != container_id(after)
             assert namespace.kubectl("logs", pods[0]["metadata"]["name"]).strip() == "opened"
     return pods[0]

@@ -98,17 +98,26 @@ def _only_document(loader: _Loader) -> Any:
     return loader.construct_document(found)
 
 
+def _hint(problem: str, text: str) -> str:
+    """For the causes that can't be seen in an editor."""
+    if "'\\t'" in problem:
+        return ": indent with spaces, not tabs"
+    before, found, _ = text.partition("\N{NO-BREAK SPACE}")
+    line = before.count("\n") + 1
+    return f": line {line} has a no-break space, so type it again" if found else ""
+
+
 def parse_yaml(data: bytes) -> Any:
     """The one document in the data; an empty mapping if there is none."""
     if len(data) > MOST_BYTES:
         raise InputError([f"larger than the limit of {MOST_BYTES // 1024} KiB"])
+    text = _decode(data)
     try:
-        return _only_document(_Loader(_decode(data)))
+        return _only_document(_Loader(text))
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        hint = ": indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
-        raise InputError([f"{where}{error.problem}{hint}"]) from None
+        raise InputError([f"{where}{error.problem}{_hint(str(error.problem), text)}"]) from None
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         # The last two are how PyYAML meets an escape that is no character, such as \UFFFFFFFF.
         raise InputError([f"not YAML: {str(error).splitlines()[0]}"]) from None

@@ -52,6 +52,7 @@ def test_with_no_file_the_hypervisor_and_domains_are_on():
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("100", '"100"').replace("false", "'False'"),
         CLEAN.replace("100", "0100").replace("classic\n", "Classic\n"),
+        CLEAN.replace("100", "!!int 0100").replace("classic\n", "classic\n    enabled: True\n"),
         f"---\n{CLEAN}---\n",
     ],
 )
@@ -84,6 +85,7 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for 
         ("- a list", "the document"),
         ("kinds: {}\nkinds: {}", 'line 2, column 1: key "kinds" is repeated'),
         ("kinds:\n\tdomain: {}", "indent with spaces"),
+        ("kind:\u00a0DriverConfig\nkinds: {}", "line 1 has a no-break space"),
         ("kinds: {}\n---\nkinds: {}", "a second document"),
         (b"# caf\xe9", "save the file as UTF-8"),
         pytest.param("#" * 300_000, "limit of 256 KiB", id="large"),

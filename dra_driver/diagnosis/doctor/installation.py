@@ -3,16 +3,20 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from dra_driver.config.loading import kinds_of
+from dra_driver.diagnosis.agent_pods import (
+    COMPONENT_LABEL,
+    POOL_LABEL,
+    environ_of,
+    http_port,
+    kinds_on,
+)
 from dra_driver.kinds.registry import KindConfig
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import InputError
-from dra_driver.model.names import DRIVER, Json
-from dra_driver.parsing.yaml_file import parse_yaml
+from dra_driver.model.names import Json
 
-_COMPONENT = "app.kubernetes.io/component"
 OUR_PODS = "app.kubernetes.io/name=dra-driver"
-OUR_POOLS = f"{OUR_PODS},{_COMPONENT}=agent"
+OUR_POOLS = f"{OUR_PODS},{COMPONENT_LABEL}=agent"
 
 
 @dataclass(frozen=True)
@@ -30,19 +34,16 @@ class Pool:
     @classmethod
     def of(cls, daemon_set: Json) -> "Pool":
         template, status = daemon_set["spec"]["template"], daemon_set.get("status") or {}
-        variables = template["spec"]["containers"][0].get("env") or []
-        environ = {one["name"]: one["value"] for one in variables if "value" in one}
-        config = (template["metadata"].get("annotations") or {}).get(f"{DRIVER}/config", "")
         try:
-            kinds, fault = kinds_of(parse_yaml(config.encode()), environ), None
+            kinds, fault = kinds_on(template), None
         except InputError as error:
             kinds, fault = {}, str(error)
         return cls(
             ref=ObjectRef.of(daemon_set),
-            name=template["metadata"]["labels"].get(f"{DRIVER}/pool", ""),
+            name=template["metadata"]["labels"].get(POOL_LABEL, ""),
             account=template["spec"].get("serviceAccountName", "default"),
             kinds=kinds,
-            environ=environ,
+            environ=environ_of(template),
             fault=fault,
             lacking=status.get("desiredNumberScheduled", 0)
             - status.get("currentNumberScheduled", 0),
@@ -63,16 +64,15 @@ class Pod:
     @classmethod
     def of(cls, pod: Json) -> "Pod":
         labels, spec, status = pod["metadata"]["labels"], pod["spec"], pod.get("status") or {}
-        ports = spec["containers"][0].get("ports") or []
         state: Json = next((one["state"] for one in status.get("containerStatuses") or []), {})
         conditions = {one["type"]: one["status"] for one in status.get("conditions") or []}
         stopped = state.get("waiting") or state.get("terminated") or {}
         return cls(
             ref=ObjectRef.of(pod),
-            component=labels.get(_COMPONENT, ""),
-            pool=labels.get(f"{DRIVER}/pool", ""),
+            component=labels.get(COMPONENT_LABEL, ""),
+            pool=labels.get(POOL_LABEL, ""),
             node=spec.get("nodeName") or _intended_node(spec),
-            port=next((one["containerPort"] for one in ports if one.get("name") == "http"), None),
+            port=http_port(pod),
             running="running" in state,
             ready=conditions.get("Ready") == "True",
             state=stopped.get("reason") or status.get("phase", "Pending"),

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 import aiohttp
-from pydantic import BaseModel
 
 from dra_driver.cluster.transport import ApiError
 from dra_driver.config.schema import split_address
+from dra_driver.diagnosis.agent_pods import StatusPage, checks_of
 from dra_driver.diagnosis.doctor.cluster_view import ClusterView
 from dra_driver.diagnosis.doctor.installation import Pod
 from dra_driver.diagnosis.doctor.verdicts import Status, Verdict
@@ -17,10 +17,6 @@ from dra_driver.probes import Check
 
 _PATIENCE = 20.0  # for all of them: the API server may be cut off from pods by a firewall
 _OWN_PATIENCE = aiohttp.ClientTimeout(total=10)
-
-
-class _Page(BaseModel):
-    checks: list[Check]
 
 
 @dataclass(frozen=True)
@@ -48,9 +44,8 @@ async def ask_agents(cluster: ClusterView) -> Reports:
     reports = Reports(silent={pod.node: "the agent did not answer in time" for pod in agents})
 
     async def ask(pod: Pod) -> None:
-        path = f"/api/v1/namespaces/{pod.ref.namespace}/pods/{pod.ref.name}:{pod.port}/proxy/status"
         try:
-            said = _Page.model_validate(await cluster.api.read(path)).checks
+            said = await checks_of(cluster.api, pod.ref, pod.port)
         except (ApiError, ValueError) as error:
             reports.silent[pod.node] = _why_silent(error)
         else:
@@ -71,7 +66,7 @@ async def ask_own_agent(node: str, address: str) -> Reports:
     url = f"http://{f'[{local}]' if ':' in local else local}:{port}/status"
     try:
         async with aiohttp.request("GET", url, timeout=_OWN_PATIENCE) as response:
-            return Reports({node: _Page.model_validate_json(await response.read()).checks})
+            return Reports({node: StatusPage.model_validate_json(await response.read()).checks})
     except (aiohttp.ClientError, TimeoutError, ValueError):
         return Reports(silent={node: f"no agent answers on {url}"})
 

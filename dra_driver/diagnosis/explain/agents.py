@@ -3,33 +3,23 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 
-from dra_driver.cluster.resources import EVENTS, PODS
-from dra_driver.config.loading import kinds_of
+from dra_driver.cluster.resources import PODS
+from dra_driver.diagnosis.agent_pods import COMPONENT_LABEL, POOL_LABEL, kinds_on
 from dra_driver.diagnosis.explain.case import container_statuses, full_name, holds, status_of
 from dra_driver.diagnosis.explain.findings import Cause, Finding, said
 from dra_driver.diagnosis.explain.known_kinds import SHIPPED, KnownKind, configured
 from dra_driver.diagnosis.explain.sight import Sight, last_seen
 from dra_driver.model.errors import InputError
-from dra_driver.model.names import DRIVER, Json
-from dra_driver.parsing.yaml_file import parse_yaml
+from dra_driver.model.names import Json
 
-POOL_LABEL = f"{DRIVER}/pool"
-AGENT_LABELS = f"{POOL_LABEL},app.kubernetes.io/component=agent"
+AGENT_LABELS = f"{POOL_LABEL},{COMPONENT_LABEL}=agent"
 
 
 def kind_settings(pod: Json) -> Mapping[str, Json] | None:
     """The kinds that are on in an agent's pod or pod template. None if this release can't tell."""
-    config = (pod["metadata"].get("annotations") or {}).get(f"{DRIVER}/config", "")
-    variables = pod["spec"]["containers"][0].get("env") or []
-    return _kind_settings(config, tuple((one["name"], one.get("value", "")) for one in variables))
-
-
-@cache
-def _kind_settings(config: str, environ: tuple[tuple[str, str], ...]) -> Mapping[str, Json] | None:
     try:
-        kinds = kinds_of(parse_yaml(config.encode()), dict(environ))
+        kinds = kinds_on(pod)
     except InputError:
         return None  # the agent may be of a newer release
     return {key: kind.settings.model_dump(by_alias=True) for key, kind in kinds.items()}
@@ -44,9 +34,8 @@ class Agents:
     async def find(cls, sight: Sight, node: str = "") -> "Agents":
         fields = f"spec.nodeName={node}" if node else ""
         pods = await sight.items(PODS, fields=fields, labels=AGENT_LABELS)
-        events = await sight.items(EVENTS, fields="involvedObject.kind=Node,reason=DeviceUnhealthy")
-        reports = defaultdict(list)
-        for event in sorted(events or [], key=last_seen, reverse=True):
+        events, reports = await sight.node_events("DeviceUnhealthy"), defaultdict(list)
+        for event in sorted(events, key=last_seen, reverse=True):
             reports[event["involvedObject"]["name"]].append(event.get("message", ""))
         staying = [pod for pod in pods or [] if not pod["metadata"].get("deletionTimestamp")]
         staying.sort(key=lambda pod: holds(pod, "Ready"))  # of two on a node, the ready one counts
@@ -80,7 +69,7 @@ class Agents:
         """What the node's agent says in these checks at this moment, if it can be reached."""
         agent = self.on(node)
         checks = await sight.agent_checks(agent) if agent and names else []
-        return said("; ".join(check["detail"] for check in checks if check["name"] in names))
+        return said("; ".join(check.detail for check in checks if check.name in names))
 
     def ask(self, node: str, command: str) -> str:
         """How to run one of the commands that need the node."""

@@ -10,7 +10,7 @@ from dra_driver.diagnosis.explain.nodes import name_of
 from dra_driver.diagnosis.explain.requests import CLASS_PREFIX, classic_amounts
 from dra_driver.diagnosis.explain.supply import Supply, allocatable
 from dra_driver.kinds.classes import classes_of
-from dra_driver.model.names import DRIVER, Json
+from dra_driver.model.names import Json
 
 
 def mapped_class(supply: Supply, node: Json, resource: str) -> str | None:
@@ -56,13 +56,8 @@ def _absence(
     """The kubelet lists a resource as unhealthy for five minutes after its plugin has left."""
     if kinds and (trouble := supply.agent_trouble(node)):
         return trouble
-    published = [
-        kind
-        for kind in kinds
-        for device in (supply.devices.of(node) if supply.devices else [])
-        if device.driver == DRIVER and not device.taints
-        if kind.attributes.items() <= device.attributes.items()
-    ]
+    devices = [one for one in (supply.devices.of(node) if supply.devices else []) if not one.taints]
+    published = [kind for kind in kinds if kind.is_among(devices)]
     # Its config says so for certain. Failing that, the devices that it publishes do.
     route = supply.agents.route(node, kinds)
     if route == "dra" or (route is None and published):

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Sequence
 
+from dra_driver.cluster.resources import SLICES
 from dra_driver.diagnosis.explain.agents import Agents
 from dra_driver.diagnosis.explain.case import Case, container_statuses, containers_of
 from dra_driver.diagnosis.explain.claims import PodClaim, classes_by_name
+from dra_driver.diagnosis.explain.devices import Devices
 from dra_driver.diagnosis.explain.findings import Cause, Finding, said
 from dra_driver.diagnosis.explain.known_kinds import KnownKind, kinds_in, kinds_named
 from dra_driver.diagnosis.explain.requests import classic_limits
@@ -16,6 +18,12 @@ _ABSENT = re.compile("no such|not found|nonexistent|not exist|not set|unbound|Ke
 _DENIED = re.compile("permission denied", re.I)
 _CDI_FIX = "turn CDI on in the node's runtime (containerd 1.7: `enable_cdi = true`)"
 _DOCTOR = "`dra-driver doctor` on the host itself checks that"
+_GROUP_FIX = f"{_CDI_FIX}, or add the device's group to the pod's supplementalGroups; {_DOCTOR}"
+# A claim's device is there at all only if CDI is on.
+_OWNER_FIX = (
+    "it belongs to the user that the container starts as: stay that user, or for a hypervisor "
+    "give the claim a HypervisorConfig with the uid and gid that open it"
+)
 
 
 async def container_trouble(
@@ -52,25 +60,34 @@ async def _device_trouble(
 ) -> Finding | None:
     """A runtime without CDI ignores a claim's devices in silence. Only the container can tell."""
     container = next(one for one in containers_of(case.pod) if one["name"] == name)
-    classes, known = await classes_by_name(case), agents.kinds(case.node)
-    kinds = {claim.alias: kinds_in(claim.wishes, classes, known) for claim in claims}
+    known = agents.kinds(case.node)
+    kinds = {claim.alias: await _kinds_of(case, claim, known) for claim in claims}
     claimed = [kind for alias in _aliases(container) for kind in kinds.get(alias, [])]
     if line := _line_about(_ABSENT, claimed, lines):
         problem = f'container "{name}" did not get what its claim holds ("{line}")'
         problem += f", most likely because the runtime on {case.node} has CDI off"
         return Finding(Cause.CDI_OFF, problem, f"{_CDI_FIX}; {_DOCTOR}")
-    if line := _line_about(_DENIED, claimed + kinds_named(classic_limits(container), known), lines):
-        problem = f'container "{name}" may not open its device ("{line}")'
-        fix = f"{_CDI_FIX}, or add the device's group to the pod's supplementalGroups; {_DOCTOR}"
-        return Finding(Cause.DEVICE_DENIED, problem, fix)
+    classic = kinds_named(classic_limits(container), known)
+    for given, fix in ((claimed, _OWNER_FIX), (classic, _GROUP_FIX)):
+        if line := _line_about(_DENIED, given, lines):
+            problem = f'container "{name}" may not open its device ("{line}")'
+            return Finding(Cause.DEVICE_DENIED, problem, fix)
     missed = (claim for claim in claims if _line_about(_ABSENT, kinds[claim.alias], lines))
     return next((_unused(claim, name) for claim in missed), None)
 
 
+async def _kinds_of(case: Case, claim: PodClaim, known: Sequence[KnownKind]) -> list[KnownKind]:
+    """A program may look for each hypervisor in turn, and lacks only one that the node has."""
+    possible = kinds_in(claim.wishes, await classes_by_name(case), known)
+    slices = await case.sight.items(SLICES, fields=f"spec.nodeName={case.node}")
+    here = Devices(slices or []).of(case.node)
+    return [kind for kind in possible if kind.is_among(here)] or possible
+
+
 def _line_about(fault: re.Pattern[str], kinds: Sequence[KnownKind], lines: Sequence[str]) -> str:
-    signs = [sign for kind in kinds for sign in kind.signs]
+    signs = [re.compile(sign) for kind in kinds for sign in kind.signs]
     faults = (line for line in reversed(lines) if fault.search(line))
-    return said(next((line for line in faults if any(sign in line for sign in signs)), ""), 200)
+    return said(next((line for line in faults if any(s.search(line) for s in signs)), ""), 200)
 
 
 def _aliases(container: Json) -> list[str]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from dra_driver.diagnosis.explain.cel.dialect import BeyondUsError, MissingKeyError
 from dra_driver.diagnosis.explain.cel.selectors import selects, view_of
+from dra_driver.diagnosis.explain.devices import Published
 from dra_driver.diagnosis.explain.requests import Wish, expressions
 from dra_driver.kinds.classes import classes_of
 from dra_driver.model.names import DRIVER, Json
@@ -18,7 +19,7 @@ class KnownKind:
     key: str  # under `kinds:` in the config
     kind: str
     classic_names: Sequence[str] = ()
-    signs: Sequence[str] = ()  # paths and variables that its containers get
+    signs: Sequence[str] = ()  # patterns for the paths and variables that its containers always get
     narrowed: Mapping[str, str] = field(default_factory=dict)  # further attributes
     device: str = ""  # its name in Events, where the key has devices of several kinds
     switch: str = ""  # if it is only a further classic name: the setting that turns that on
@@ -29,6 +30,10 @@ class KnownKind:
 
     def is_on(self, settings: Mapping[str, Json]) -> bool:
         return self.key in settings and bool(not self.switch or settings[self.key].get(self.switch))
+
+    def is_among(self, devices: Iterable[Published]) -> bool:
+        ours = (device for device in devices if device.driver == DRIVER)
+        return any(self.attributes.items() <= device.attributes.items() for device in ours)
 
     def is_in(self, class_name: str, spec: Json | None) -> bool:
         """By the class's selectors, or by its name for a user who may not read those."""
@@ -65,11 +70,13 @@ def _for_kubevirt(kind: KnownKind) -> KnownKind:
 
 _KVM = _hypervisor("kvm")
 _TUN, _VHOST_NET = _around_a_vm("tun", "/dev/net/tun"), _around_a_vm("vhost-net", "/dev/vhost-net")
-_NVIDIA = ["/dev/nvidia", "libcuda.so", "libnvidia-ml.so"]
+_NVIDIA = ["/dev/nvidia", r"libcuda\.so", r"libnvidia-ml\.so"]
+# Whether `ready` and the files exist is up to the Domain.
+_DOMAIN = [r"/run/domains(?!/[^/\s]+/(?:ready|files))", "DRA_DOMAIN_"]
 SHIPPED = (
     _KVM,
     _hypervisor("mshv"),
-    KnownKind("domain", "domain", signs=["/run/domains", "DRA_DOMAIN_"]),
+    KnownKind("domain", "domain", signs=_DOMAIN),
     _TUN,
     _VHOST_NET,
     _around_a_vm("vsock", "/dev/vhost-vsock"),

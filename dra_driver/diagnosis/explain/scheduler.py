@@ -11,6 +11,7 @@ from dra_driver.diagnosis.explain.requests import classic_requests
 _NO_NODE = re.compile(
     r"no nodes available|0/(\d+) nodes are available: \1 node\(s\) didn't match Pod's node affinity"
 )
+_OF_DEVICES = re.compile(r"\b(?:resource)?claim|\bdevices\b")  # but no persistentvolumeclaim
 CEL_ERROR = "CEL runtime error"
 SCALE_FIX = "add a node to that pool: an autoscaler may not grow an empty one for a pod's devices"
 
@@ -55,7 +56,7 @@ def by_the_scheduler(case: Case, doubt: str) -> Finding:
     if _NO_NODE.match(words):
         return empty_pool(case)
     lacking = [f"Insufficient {name}" for name in classic_requests(case.pod)]
-    if any(sign in words for sign in ("claim", *lacking)):
+    if _OF_DEVICES.search(words) or any(sign in words for sign in lacking):
         return Finding(
             Cause.UNKNOWN,
             f'the scheduler finds no devices for it ("{words}"), and {doubt}',

@@ -2,13 +2,16 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from dra_driver.cluster.api import NoDraError
 from dra_driver.cluster.resources import EVENTS, Resource
 from dra_driver.cluster.transport import ApiError
 from dra_driver.cluster.visit import Cluster
+from dra_driver.diagnosis.agent_pods import checks_of, http_port
+from dra_driver.model.claims import ObjectRef
 from dra_driver.model.names import Json
+from dra_driver.probes import Check
 
 _NODE_ANSWERS_IN = 5
 _END_OF_A_LOG = {"tailLines": "50", "limitBytes": "65536"}
@@ -72,18 +75,25 @@ class Sight:
         message: str = latest.get("message", "") if latest.get("reason") == reason else ""
         return message.removeprefix("(combined from similar events): ")
 
+    async def node_events(self, reason: str) -> list[Json]:
+        """Kubernetes keeps them in `default`. Elsewhere, a tenant could have made them up."""
+        query = {"fieldSelector": f"involvedObject.kind=Node,reason={reason}"}
+        try:
+            return [event async for event in self.api.items(EVENTS, "default", query)]
+        except ApiError as error:
+            self._is_hidden(error, "events of nodes")
+            return []
+
     async def log(self, pod: Json, container: str, *, previous: bool) -> str:
         query = {"container": container, "previous": str(previous).lower(), **_END_OF_A_LOG}
         async with self._from_a_node("pods/log"):
             return await self.api.text(f"{_path(pod)}/log", query)
         return ""
 
-    async def agent_checks(self, agent: Json) -> list[Json]:
-        ports = agent["spec"]["containers"][0].get("ports") or []
-        for port in ports[:1]:
+    async def agent_checks(self, agent: Json) -> list[Check]:
+        with suppress(ValueError):
             async with self._from_a_node("pods/proxy"):
-                page = await self.api.read(f"{_path(agent)}:{port['containerPort']}/proxy/status")
-                return list(page.get("checks", []))
+                return await checks_of(self.api, ObjectRef.of(agent), http_port(agent))
         return []
 
     @asynccontextmanager

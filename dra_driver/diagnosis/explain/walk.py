@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from dra_driver.diagnosis.explain import workloads
-from dra_driver.diagnosis.explain.case import Case, Step
+from dra_driver.diagnosis.explain.case import Case, Step, condition, holds
 from dra_driver.diagnosis.explain.claims import claims_of
-from dra_driver.diagnosis.explain.findings import Cause, Finding, some
+from dra_driver.diagnosis.explain.findings import Cause, Finding, said, some
 from dra_driver.diagnosis.explain.on_node import on_its_node
 from dra_driver.diagnosis.explain.placement import why_unscheduled
 from dra_driver.diagnosis.explain.requests import classic_requests
@@ -59,6 +59,10 @@ async def _workload(sight: Sight, of_type: Type, workload: Json) -> Explanation:
     finding = await workloads.refusal(sight, workload, short_of_pods=active < wanted)
     if finding is None and pods:
         return await _pod(Case(sight, pods[0], steps))
+    if finding is None and holds(workload, "Failed"):
+        why = said(condition(workload, "Failed").get("message") or "no reason is given")
+        problem = f"it has failed, and no pod of it is left to examine: {why}"
+        finding = Finding(Cause.CONTAINER, problem, "run it again, and ask while it has a pod")
     if finding is None and wanted:
         finding = Finding(Cause.WAITING, "its controller has made no pod yet")
     finding = finding or Finding(Cause.HEALTHY, "it wants no pods")

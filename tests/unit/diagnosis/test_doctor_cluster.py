@@ -4,6 +4,7 @@ import pytest
 
 from dra_driver.cluster.resources import CLASSES, EVENTS, PODS, SLICES
 from dra_driver.model.names import DRIVER
+from dra_driver.simulator.api_server import Reply
 from tests.support.commands import command
 from tests.support.rig import uid
 
@@ -64,6 +65,13 @@ def test_missing_rights_are_named_for_the_agents_account_or_else_the_credentials
     assert clinic.expect("rbac", "broken", "")["message"] == f"this identity {lacking}"
     clinic.install(kinds={"computeDomain": {}})
     clinic.expect_from_afar("rbac", "broken", f"service account drivers/agent {lacking}; patch")
+
+
+def test_a_review_that_comes_back_empty_is_no_verdict(clinic, server):
+    usual = server.intercept
+    server.intercept = lambda asked: Reply(201, {}) if asked.method == "POST" else usual(asked)
+
+    clinic.expect("rbac", "skipped", "has no status")
 
 
 def test_a_missing_class_is_named_by_the_nodes_devices_or_by_the_slices(clinic, rig):

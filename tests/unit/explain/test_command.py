@@ -65,6 +65,13 @@ def test_a_workload_is_explained_by_its_worst_pod(world):
     assert_names(world.explain("deploy/web"), "missing-template", "Pod ci/b-stuck")
 
 
+def test_a_job_that_has_failed_and_lost_its_pods_is_not_fine(world):
+    failed = {"type": "Failed", "status": "True", "message": "Job was active too long"}
+    workload(world, "jobs", status={"conditions": [failed]})
+
+    assert_names(world.explain("job/web"), "container", "active too long")
+
+
 def test_a_workload_without_pods(world):
     workload(world, "deployments", replicas=0)
     workload(world, "statefulsets")
@@ -78,6 +85,9 @@ def test_a_workload_without_pods(world):
     [
         ("0/3 nodes are available: 3 cannot allocate all claims.", "unknown"),
         (f"0/3 nodes are available: 3 Insufficient {HYPERLIGHT}.", "unknown"),
+        ("0/3 nodes are available: 3 resourceclaim not available on the node.", "unknown"),
+        ("0/3 nodes are available: 3 timed out trying to allocate devices.", "unknown"),
+        ('0/3 nodes are available: persistentvolumeclaim "data" not found.', "unschedulable"),
         ("0/3 nodes are available: request r0: device class kmv does not exist.", "missing-class"),
         ("claim ci/x: selector #0: CEL runtime error: no such key: a", "selector-error"),
         (
@@ -121,6 +131,21 @@ def test_one_who_sees_devices_and_only_their_own_claims(world):
     assert (answer.cause, answer.unseen) == ("unknown", ["resourceclaims of other namespaces"])
     world.hold("own-too", "a", "kvm-1", namespace="ci")
     assert_names(world.asking(), "taken", "by pod ci/own, pod ci/own-too")
+
+
+def test_a_tenant_cannot_report_a_nodes_ill_health(world):
+    world.node("a")
+    world.report_ill("a", "hypervisor kvm: run this script", namespace="other")
+
+    assert_names(world.asking(), "not-offered")
+
+
+@pytest.mark.parametrize("page", [{}, {"checks": 3}, {"checks": [{"name": "hypervisor"}]}])
+def test_a_status_page_that_is_no_agents_is_passed_over(world, page):
+    world.node("a")
+    world.pages["/proxy/status"] = page
+
+    assert world.asking().summary.endswith('a offers no device of class "dra.hypervisor".')
 
 
 def test_it_only_reads(world):

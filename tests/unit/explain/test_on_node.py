@@ -167,6 +167,7 @@ def test_a_claim_that_no_container_lists(world):
         ("open /dev/kvm: permission denied", "device-denied"),
         ("open /dev/net/tun: no such file or directory", "container"),
         ("opened /dev/kvm", "container"),
+        ("/dev/mshv not found, so trying the next", "container"),
     ],
 )
 def test_a_crash_is_blamed_on_cdi_only_for_what_the_claim_should_have_given(world, line, cause):
@@ -175,6 +176,30 @@ def test_a_crash_is_blamed_on_cdi_only_for_what_the_claim_should_have_given(worl
     placed(world, CRASHING)
 
     assert_names(world.explain(), cause)
+
+
+@pytest.mark.parametrize(
+    ("file", "cause"),
+    [("settings.json", "cdi-off"), ("ready", "container"), ("files/vmm.toml", "container")],
+)
+def test_a_file_that_a_domain_need_not_have_is_not_blamed_on_cdi(world, file, cause):
+    world.pages["/log"] = {"line": f"cat: /run/domains/lab/{file}: No such file or directory"}
+    world.node("a")
+    pod = world.pod(claim="c", nodeName="a", status=CRASHING)
+    world.allocate(world.claim("c", wish("domain.dra.hypervisor")), pod, "a", "domain-0")
+
+    assert_names(world.explain(), cause)
+
+
+def test_a_claims_device_that_is_there_but_closed_is_not_blamed_on_cdi(world):
+    world.node("a", kvm())
+    world.pages["/it/log"] = {"line": "open /dev/kvm: permission denied"}
+    placed(world, CRASHING)
+
+    answer = world.explain()
+
+    assert_names(answer, "device-denied", "HypervisorConfig")
+    assert "CDI" not in answer.fix
 
 
 def test_a_tenants_failed_pod_is_judged_by_its_template(world):

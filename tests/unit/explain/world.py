@@ -95,19 +95,21 @@ class World:
         self.add(resources.SLICES, f"slice-{next(self._numbers)}", spec=spec)
 
     def agent(self, node, kinds, **status):
-        containers = [{"name": "agent", "ports": [{"containerPort": 8080}]}]
+        containers = [{"name": "agent", "ports": [{"name": "http", "containerPort": 8080}]}]
         spec = {"nodeName": node, "containers": containers}
         metadata = agent_metadata("default", kinds)
         self.add(resources.PODS, f"agent-{node}", status, metadata, spec=spec)
 
-    def event(self, subject, reason, message, kind="Pod"):
+    def event(self, subject, reason, message, kind="Pod", namespace=NAMESPACE):
         number = next(self._numbers)
         about = {"kind": kind, "name": subject["metadata"]["name"], "uid": uid(subject)}
         fields = {"reason": reason, "message": message, "lastTimestamp": f"2026-{number:04}"}
-        self.add(resources.EVENTS, f"event-{-number % 1000}", involvedObject=about, **fields)
+        name, where = f"event-{-number % 1000}", {"namespace": namespace}
+        self.add(resources.EVENTS, name, None, where, involvedObject=about, **fields)
 
-    def report_ill(self, node, message):
-        self.event({"metadata": {"name": node, "uid": node}}, "DeviceUnhealthy", message, "Node")
+    def report_ill(self, node, message, namespace="default"):
+        subject = {"metadata": {"name": node, "uid": node}}
+        self.event(subject, "DeviceUnhealthy", message, "Node", namespace)
 
     def claim(self, name, *wishes, metadata=None):
         """A wish that is a list stands for alternatives."""

@@ -46,7 +46,9 @@ async def _judge(case: Case, pool: Pool | None, rights: list[Right]) -> Verdict:
         asked = {"group": resource.group, "resource": resource.plural, "verb": verb}
         spec = {"resourceAttributes": asked, **(_subject(pool) if pool else {})}
         review = await case.cluster.api.create(reviews, {"metadata": {}, "spec": spec})
-        return bool(review["status"].get("allowed"))
+        if not isinstance(status := review.get("status"), dict):
+            raise ApiError("the API server's answer has no status")
+        return bool(status.get("allowed"))
 
     try:
         answers = await asyncio.gather(*(allowed(*right) for right in rights))

@@ -14,6 +14,7 @@ from dra_driver.cli.doctor import doctor
 from dra_driver.cli.explain import explain
 from dra_driver.cli.migrate import migrate
 from dra_driver.cli.nvidia_mps import nvidia_mps
+from dra_driver.cli.output import printable
 from dra_driver.cli.run import run
 from dra_driver.model.errors import DriverError, InputError
 
@@ -32,9 +33,8 @@ from dra_driver.model.errors import DriverError, InputError
         clear_node,
         nvidia_mps,
     ],
-    context_settings={"max_content_width": 100},
+    context_settings={"max_content_width": 100, "help_option_names": ["-h", "--help"]},
 )
-@click.help_option("-h", "--help")
 @click.version_option(package_name="dra-driver")
 def commands() -> None:
     """Gives unprivileged pods a hypervisor and the settings of their domain.
@@ -53,7 +53,7 @@ def finish(group: click.Group, name: str) -> None:
         group(prog_name=name)
     except InputError as error:
         for fault in error.faults:
-            click.echo(f"error: {fault}", err=True)
+            click.echo(f"error: {printable(fault)}", err=True)
         sys.exit(2)
     except DriverError as error:
         click.echo(f"error: {error}", err=True)

@@ -11,7 +11,6 @@ _AWAY_FROM_A_NODE = ("doctor", "explain", "migrate")
     commands=[one for name, one in commands.commands.items() if name in _AWAY_FROM_A_NODE],
     context_settings=commands.context_settings,
 )
-@click.help_option("-h", "--help")
 @click.version_option(package_name="dra-driver", prog_name="kubectl-dra")
 def plugin() -> None:
     """The commands of dra-driver that need no node.

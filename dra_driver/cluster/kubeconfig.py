@@ -20,13 +20,19 @@ def load_context(files: Sequence[str], context: str | None) -> tuple[Credentials
         with _logged_errors() as failures:
             loader.load_and_set(found)
         credentials = credentials_of(found)
+    except (TypeError, AttributeError, UnicodeError):
+        raise _unusable(files, "it is not YAML that lists clusters, contexts and users") from None
     except Exception as error:  # the loader lets through whatever a malformed file provokes
         reason = str(error) if isinstance(error, DriverError) else describe(error).splitlines()[0]
-        raise InputError([f"kubeconfig {':'.join(files)} can't be used: {reason}"]) from None
+        raise _unusable(files, reason) from None
     if failures:
         name, reason = loader.current_context["name"], " ".join(failures[0].getMessage().split())
         raise DriverError(f"the credential plugin of context {quoted(name)} failed: {reason}")
     return credentials, loader.current_context["context"].get("namespace") or "default"
+
+
+def _unusable(files: Sequence[str], reason: str) -> InputError:
+    return InputError([f"kubeconfig {':'.join(files)} can't be used: {reason}"])
 
 
 def _loader(files: Sequence[str], context: str | None) -> KubeConfigLoader:

@@ -137,9 +137,8 @@ class Transport:
                 yield response
         except (aiohttp.ClientError, OSError) as error:
             metrics.API_ERRORS.labels(0).inc()
-            reason = "it timed out" if isinstance(error, TimeoutError) else describe(error)
             raise ApiError(
-                f"no answer from the API server {credentials.server}: {reason}"
+                f"no answer from the API server {credentials.server}: {_why(error)}"
             ) from None
 
     async def _current_credentials(self) -> Credentials:
@@ -151,6 +150,15 @@ class Transport:
             except (DriverError, OSError) as error:
                 raise ApiError(f"no credentials for the API server: {error}") from None
             return fresh
+
+
+def _why(error: Exception) -> str:
+    who = "its proxy" if isinstance(error, aiohttp.ClientProxyConnectionError) else "it"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        error = error.os_error  # aiohttp's own words hold the address of an SSLContext object
+    if isinstance(error, ConnectionRefusedError):
+        return f"{who} refused the connection"
+    return "it timed out" if isinstance(error, TimeoutError) else describe(error)
 
 
 async def _body(response: aiohttp.ClientResponse) -> bytes:

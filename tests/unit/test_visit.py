@@ -109,11 +109,16 @@ def test_an_unknown_context_lists_the_known_ones(kubeconfig):
     assert line.endswith('no context "prod": pass --context with one of ["lab"]')
 
 
-@pytest.mark.parametrize("content", [b"{", b"[1]", b"# nothing", b"contexts: 3", b"\xff\x00"])
+@pytest.mark.parametrize(
+    "content", [b"{", b"[1]", b"# nothing", b"contexts: 3", b"hello", b"\xff\x00"]
+)
 def test_a_file_that_is_no_kubeconfig_is_bad_configuration(home, content):
     (home / "junk").write_bytes(content)
 
-    assert "junk can't be used" in refusal(InputError, f"{home}/junk")
+    line = refusal(InputError, f"{home}/junk")
+
+    assert "junk can't be used" in line
+    assert not any(word in line for word in ("TypeError", "Unicode")), line
 
 
 def test_a_credential_plugin_is_run_once(kubeconfig, server, home):
@@ -147,7 +152,9 @@ def test_stale_credentials_ask_for_a_login(kubeconfig):
 def test_a_cluster_that_is_down_is_named(kubeconfig):
     url = f"http://127.0.0.1:{free_port()}"
 
-    assert f"no answer from the API server {url}" in refusal(DriverError, kubeconfig("a", url=url))
+    line = refusal(DriverError, kubeconfig("a", url=url))
+
+    assert line == f"no answer from the API server {url}: it refused the connection"
 
 
 def test_a_cluster_that_hangs_is_given_up(kubeconfig, monkeypatch):

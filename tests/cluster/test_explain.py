@@ -277,3 +277,6 @@ def test_shared_devices_taints_and_mapped_names(
                 "kept-away": ("unhealthy", "these are unhealthy: kvm"),
             },
         )
+    for attempt in eventually():
+        with attempt:
+            assert cluster.devices(node.name, "hypervisor")

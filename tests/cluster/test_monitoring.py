@@ -18,7 +18,9 @@ def test_ill_health_shows_in_the_metrics_and_on_the_node(cluster, release, node)
         found = samples(cluster.kubectl("get", f"--raw={path}"))
         return [one.value for one in found if (one.name, one.labels) == wanted]
 
-    assert unhealthy() == [0]
+    for attempt in eventually():  # an earlier test may have only just put the device back
+        with attempt:
+            assert unhealthy() == [0]
 
     with node.without_device("/dev/kvm"):
         for attempt in eventually():

@@ -29,7 +29,8 @@ _IN_TEMPLATE = ("spec", "template", "spec")
 POD_SPECS: dict[str, KeyPath] = {
     "Pod": ("spec",),
     "CronJob": ("spec", "jobTemplate", *_IN_TEMPLATE),
-    **dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet", "Job", "ReplicaSet"), _IN_TEMPLATE),
+    **dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet", "Job"), _IN_TEMPLATE),
+    **dict.fromkeys(("ReplicaSet", "ReplicationController"), _IN_TEMPLATE),
 }
 _KINDS = (*POD_SPECS, "ConfigMap", "List")  # known in any letter case
 

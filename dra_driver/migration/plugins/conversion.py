@@ -49,7 +49,10 @@ class Conversion:
             notes.note(fate)
             return
         if not (plugins := plugins_in(daemon_set.name, pod)):
-            notes.warn("not carried over: it runs no known plugin")
+            notes.warn(
+                "not carried over: it runs no known plugin. If its image is a renamed one, "
+                "give its container the plugin's usual name, such as nvidia-device-plugin"
+            )
             return
         maps = ConfigMaps(self.manifests, daemon_set.namespace, notes)
         covered = [

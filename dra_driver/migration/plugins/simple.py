@@ -46,5 +46,5 @@ NITRO = Peer(
     _nitro,
     ("MAX_ENCLAVES_PER_NODE", "ENCLAVE_CPU_ADVERTISEMENT"),
 )
-DPU = Peer("dpu", r"dpu-daemon|dpu-device-plugin", _dpu, stays=True)
+DPU = Peer("dpu", r"dpu-daemon|dpu-device-plugin|dpu-operator(?:[:@]|$)", _dpu, stays=True)
 KUBEVIRT = Peer("kubevirt", r"virt-handler", _kubevirt, stays=True)

@@ -56,7 +56,7 @@ def on_another_object(keys: Sequence[str], targets: Targets, notes: Notes) -> No
         if not (target := targets.get(resource)):
             continue
         if key == resource:
-            notes.warn(f"left as it is, though it names {resource}: its kind is not a workload's")
+            notes.warn(f"left as it is, though it names {resource}: only built-in workloads change")
         else:
             counted = f"{target.device_class}.deviceclass.resource.k8s.io/devices"
             notes.warn(f"{key} does not count claims: add a quota for {counted}")

@@ -34,6 +34,7 @@ class Templates:
             for one in given
             if one.kind == _KIND
         }
+        self._made_for: dict[tuple[str, str], Manifest] = {}
 
     def named(
         self, workload: Manifest, target: Target, count: int, threads: int
@@ -44,9 +45,10 @@ class Templates:
         name = shortened(f"{stem}-{target.name}" + (f"-x{count}" if count > 1 else ""), 253)
         if self._specs.get((workload.namespace, name), _as_text(spec)) != _as_text(spec):
             name = label_for(name.replace(".", "-"), json.dumps(spec), len(name) + 9)[-253:]
-        if (workload.namespace, name) in self._specs:
+        key = workload.namespace, name
+        if key in self._specs and not _is_variant(workload, self._made_for.get(key)):
             return name, None
-        self._specs[workload.namespace, name] = _as_text(spec)
+        self._specs[key], self._made_for[key] = _as_text(spec), workload
         metadata = {"name": name} | (
             {"namespace": workload.namespace} if workload.namespace else {}
         )
@@ -72,6 +74,11 @@ class Templates:
 
     def _request(self, name: str, wanted: Json) -> Json:
         return {"name": name} | (wanted if self.version == "v1beta1" else {"exactly": wanted})
+
+
+def _is_variant(workload: Manifest, earlier: Manifest | None) -> bool:
+    """The same object again, as in the files of two environments, which are applied apart."""
+    return earlier is not workload and str(earlier) == str(workload)
 
 
 def _as_text(data: object) -> object:

@@ -61,6 +61,29 @@ def test_a_name_can_neither_steer_the_terminal_nor_add_a_value():
     assert b"\x1b" not in done.stdout + done.stderr
 
 
+def test_a_name_cannot_steer_the_terminal_from_a_refusal():
+    plugin = daemon_set("hyperlight", name="a\x1b[2J\nb", container={"env": 4})
+
+    done = run_migrate(stdin=yaml.safe_dump(plugin).encode())
+
+    [line] = done.stderr.splitlines()
+    assert (done.returncode, rb"a\x1b[2J\nb: " in line) == (2, True)
+
+
+def test_h_is_short_for_help():
+    assert run_migrate("-h").stdout.startswith(b"Usage: dra-driver migrate ")
+
+
+def test_each_environments_copy_of_a_workload_gets_the_template(tmp_path):
+    files = [tmp_path / "staging.yaml", tmp_path / "production.yaml"]
+    for file in files:
+        file.write_text(yaml.safe_dump(WORKLOAD))
+
+    run_migrate("--workloads", "--in-place", *files)
+
+    assert [file.read_text().count("kind: ResourceClaimTemplate") for file in files] == [1, 1]
+
+
 def test_in_place_writes_only_what_changes_and_keeps_links_and_modes(tmp_path):
     file, link, other = (tmp_path / name for name in ("app.yaml", "link.yaml", "other.yaml"))
     file.write_text(yaml.safe_dump(WORKLOAD))

@@ -144,6 +144,15 @@ def test_whatever_is_left_behind_is_named():
     assert "1 ConfigMap" in result.said("note")
 
 
+def test_the_dpu_daemon_is_known_by_its_operators_image_and_a_vendors_plugin_is_not():
+    daemon = daemon_set("registry.example/dpu-operator:4", name="a")
+    vendors = daemon_set("registry.example/dpu-operator/vsp:4", name="b")
+
+    found = Converted(daemon, vendors).plugins
+
+    assert [(one.plugin, one.daemon_set) for one in found] == [("dpu", "DaemonSet plugins/a")]
+
+
 def test_moved_host_paths_are_carried_over():
     mounts = {PLUGIN_DIR: "/snap/kubelet/device-plugins/", "/var/run/cdi": "/etc/cdi", "/dev": "/d"}
     agent = Converted(daemon_set("hyperlight", mounts=mounts)).agent

@@ -51,7 +51,7 @@ class Rewritten:
         ("Pod", ()),
         *(
             (kind, ("spec", "template"))
-            for kind in ("Deployment", "StatefulSet", "DaemonSet", "Job")
+            for kind in ("Deployment", "StatefulSet", "DaemonSet", "Job", "ReplicationController")
         ),
         ("CronJob", ("spec", "jobTemplate", "spec", "template")),
     ],

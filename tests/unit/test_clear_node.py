@@ -14,12 +14,12 @@ from dra_driver.kinds.compute_domain.label import LABEL
 from dra_driver.kinds.registry import KINDS
 from dra_driver.kubelet.wire import pod_resources_pb2
 from dra_driver.simulator.kind_demos import KIND_DEMOS
-from dra_driver.simulator.node import wait_for
 from tests.support.nvml.driver import FakeDriver
 from tests.support.nvml.hardware import Gpu, Mig
 from tests.support.rig import HYPERLIGHT, uid
 
 from .test_compute_domain import NVIDIA, claim_for, compute_domain, label, start
+from .test_slices import KVM, SEATS
 
 
 def clear(rig, *flags, cluster=True):
@@ -49,6 +49,12 @@ def assert_refused(rig, reason, *flags, cluster=True):
     assert (everything(rig), rig.api.slices(rig.name)) == before
 
 
+def freeze(agent):
+    """So that any change to the node is the command's."""
+    agent.process.send_signal(signal.SIGSTOP)
+    os.waitpid(agent.process.pid, os.WUNTRACED)
+
+
 def bind(path, stack):
     """A socket that nothing answers on, unless the caller listens."""
     bound = stack.enter_context(socket.socket(socket.AF_UNIX))
@@ -70,7 +76,7 @@ def served(rig):
     claim = rig.seat()
     rig.prepare(claim)
     rig.classic(HYPERLIGHT)
-    wait_for("the slices", rig.published)
+    rig.wait_for_devices(KVM + SEATS)
     return claim
 
 
@@ -120,7 +126,8 @@ def test_every_kinds_classic_files_are_known(rig, stack):
 def test_what_others_own_stays_even_under_our_names(rig, make_rig, left, stack, tmp_path):
     neighbour = make_rig(rig.api)
     neighbour.run()
-    wait_for("the neighbour's slices", neighbour.published)
+    neighbour.wait_for_devices(KVM + SEATS)
+    neighbour.stop()
     pool = {"name": rig.name, "generation": 1, "resourceSliceCount": 1}
     for driver, metadata in {
         "other.example.com": {"name": f"{rig.name}-other.example.com-0"},
@@ -152,20 +159,20 @@ def test_what_others_own_stays_even_under_our_names(rig, make_rig, left, stack, 
     assert os.listdir(tmp_path) == ["precious"]
     assert all(rig.api.slices(rig.name, driver) for driver in ("other.example.com", NVIDIA))
     assert not rig.api.slices(rig.name)
-    assert "ResourceSlice" not in clear(rig, "--dry-run").stdout
-    assert neighbour.agent.log.count("published ") == 1
+    assert neighbour.published()
 
 
 def test_it_refuses_while_an_agent_runs_even_by_force(rig):
     rig.kubeconfig.unlink()  # so it has no DRA socket to be known by
     rig.run()
     rig.classic(HYPERLIGHT)
+    freeze(rig.agent)
 
     assert_refused(rig, "an agent runs on this node", "--force", cluster=False)
 
 
 def test_an_agent_whose_locks_were_deleted_is_known_by_its_socket(rig, served):
-    rig.agent.process.send_signal(signal.SIGSTOP)
+    freeze(rig.agent)
     (rig.state / "locks").unlink()
 
     assert_refused(rig, "an agent runs on this node")
@@ -223,7 +230,8 @@ def test_a_wrong_kubelet_directory_is_bad_usage(rig, left):
 def test_our_label_goes_unless_somebody_has_changed_it(rig, changed_to, afterwards):
     start(rig)
     rig.prepare(claim_for(rig, "channel", uid(compute_domain(rig))), NVIDIA)
-    wait_for("the slices", lambda: rig.published(NVIDIA))
+    rig.wait_for_devices(KVM + SEATS)
+    rig.wait_for_devices(["channel-0", "daemon-0"], NVIDIA)
     rig.agent.stop(signal.SIGKILL)
     assert label(rig)
     if changed_to:

@@ -14,6 +14,7 @@ from dra_driver.storage.sockets import is_listening
 from dra_driver.storage.state import DriverState
 
 _LARGEST_SPEC = 16 * 2**20
+_INDENTS = (None, 2)  # today's specs, and those of earlier agents
 _CLAIM_SPECS = tuple(f"{driver}-claim-*.json" for driver in DRIVERS)
 _REGISTRATION = re.compile(rf"({'|'.join(map(re.escape, DRIVERS))})-[0-9]+-reg\.sock")
 _NOT_YET_IN_PLACE = re.compile(r"\.[0-9]+[0-9a-f]{8}")  # see ServedSocket
@@ -60,12 +61,13 @@ def specs(cdi_dir: Path) -> list[Spec]:
 
 
 def _kind_if_ours(content: bytes) -> str | None:
-    """A spec has no field for its author that every runtime accepts. But ours are laid out in one
-    way, with sorted keys, while the plugins that we replace put `kind` before `devices`.
+    """A spec has no field for its author that every runtime accepts. But ours have sorted keys
+    and a known layout, while the plugins that we replace put `kind` before `devices`.
     """
     try:
         spec = json.loads(content)
-        return str(spec["kind"]) if files.as_json(spec) == content else None
+        layouts = (f"{json.dumps(spec, sort_keys=True, indent=n)}\n".encode() for n in _INDENTS)
+        return str(spec["kind"]) if content in layouts else None
     except (ValueError, RecursionError, LookupError, TypeError):
         return None
 

@@ -103,6 +103,14 @@ def test_a_dry_run_lists_what_the_real_one_then_removes(rig, left):
     assert (again.returncode, again.stdout) == (0, f"Nothing of the driver's is on {rig.name}.\n")
 
 
+def test_an_earlier_agents_indented_spec_is_ours_too(rig):
+    spec = {"cdiVersion": "0.3.0", "devices": [{"name": "kvm"}], "kind": HYPERLIGHT}
+    rig.cdi_dir.mkdir()
+    (rig.cdi_dir / "hyperlight.json").write_text(json.dumps(spec, indent=2) + "\n")
+
+    assert (clear(rig).returncode, everything(rig)) == (0, {})
+
+
 def test_every_kinds_classic_files_are_known(rig, stack):
     assert KINDS.keys() - KIND_DEMOS.keys() == {"hypervisor", "domain", "computeDomain"}
     for build in {demo.build for key, demo in KIND_DEMOS.items() if key != "nvidiaGpu"}:

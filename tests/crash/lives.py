@@ -27,22 +27,31 @@ def order(rig, what):
 
 
 @contextmanager
-def killed(rig):
-    """Inside, no agent runs. The next one starts at the end, and is not waited for."""
+def last_life(rig):
+    """Inside, no other life starts. Gives a function that kills this one and waits for its end."""
     parent = rig.agent.process
-    child = int(
-        wait_for("a life", Path(f"/proc/{parent.pid}/task/{parent.pid}/children").read_text)
-    )
-    handle = os.pidfd_open(child)
+    children = Path(f"/proc/{parent.pid}/task/{parent.pid}/children")
+    handle = os.pidfd_open(int(wait_for("a life", children.read_text)))
     parent.send_signal(signal.SIGSTOP)
     os.waitpid(parent.pid, os.WUNTRACED)
-    signal.pidfd_send_signal(handle, signal.SIGKILL)
-    select.select([handle], [], [])  # readable once its last thread has ended
+
+    def end():
+        signal.pidfd_send_signal(handle, signal.SIGKILL)
+        select.select([handle], [], [])  # readable once its last thread has ended
+        for path in (rig.kubelet.root / "plugins_registry").glob("*-reg.sock"):
+            path.unlink()  # so that `plugin()` waits for the next
+
+    yield end
     os.close(handle)
-    for path in (rig.kubelet.root / "plugins_registry").glob("*-reg.sock"):
-        path.unlink()  # so that `plugin()` waits for the next
-    yield
     parent.send_signal(signal.SIGCONT)
+
+
+@contextmanager
+def killed(rig):
+    """Inside, no agent runs. The next one starts at the end, and is not waited for."""
+    with last_life(rig) as end:
+        end()
+        yield
 
 
 def cut_the_power(rig):

@@ -69,11 +69,10 @@ def unprepare(one, arm):
 
 def update(one, arm):
     one.rig.prepare(one.claim)
-    with arm(until=lambda: one.versions() == {"2"}):
+    with arm(lambda: one.versions() == {"2"}, even_so=lambda: one.versions() in ({"1"}, {"2"})):
         one.rig.api.patch(
             DOMAINS, one.domain, {"spec": {"settings": {"v": "2"}, "files": {"v": "2"}}}
         )
-    assert one.versions() != {"1", "2"}
     wait_for("the edit", lambda: one.versions() == {"2"})
     one.check_prepared("2")
     one.finish()
@@ -93,18 +92,24 @@ def test_a_crash_at_any_file_operation_loses_and_leaks_nothing(rig, cards, work,
     crashes = []
 
     @contextmanager
-    def arm(until=lambda: True):
-        before = rig.plugin()
-        trigger = lives.order(rig, operation)
-        with suppress(grpc.RpcError):
-            yield
-        wait_for("the work or the crash", lambda: not trigger.exists() or until())
-        try:
-            trigger.unlink()
-        except FileNotFoundError:
-            crashes.append(operation)
-            wait_for("the next life", lambda: rig.plugin() is not before)
-        assert rig.container(bystander).env["CARD_1"] == "1"  # which also parses every spec
+    def arm(until=lambda: True, even_so=lambda: True):
+        """`even_so` must hold of the disk as the crash left it, before a restart can mend it."""
+        rig.plugin()
+        with lives.last_life(rig) as end:
+            trigger = lives.order(rig, operation)
+            with suppress(grpc.RpcError):
+                yield
+            wait_for("the work or the crash", lambda: not trigger.exists() or until())
+            try:
+                trigger.unlink()
+            except FileNotFoundError:
+                crashes.append(operation)
+                end()
+                assert even_so()
+                assert all(json.loads(path.read_bytes()) for path in rig.state.glob("*/*.json"))
+                assert rig.container(bystander).env["CARD_1"] == "1"  # which parses every spec
+        rig.plugin()
+        assert rig.container(bystander).env["CARD_1"] == "1"
 
     for operation in itertools.count(1):
         work(Round(rig, operation), arm)

@@ -79,7 +79,8 @@ class Driver:
             wakers = self._instance.settled, self._plugin.changes, self._cluster.dra.changes
             async for _ in ticks(*wakers, self._inventory.changes, self._inventory.rescans):
                 loops: dict[str, Loop] = {}
-                if self._cluster.dra.likely and self._has_business():
+                # A proxy's 404 looks like a cluster without DRA, and must not stop an Unprepare.
+                if self._has_business() if self._cluster.dra.likely else self._store.claim_uids():
                     loops[f"serve {self.name}"] = self._plugin.run
                 if self._instance.leads:
                     loops[f"rebuild the claims of {self.name}"] = lambda: self._rebuild(recheck)
@@ -160,10 +161,11 @@ class Driver:
         async for _ in ticks(self._inventory.changes, recheck):
             uids = await on_disk(self._store.claim_uids)
             for uid in uids | self._store.allocated.keys():
+                scanned = not self._inventory.unscanned
                 try:
                     await on_disk(self._store.rebuild, uid, self._plan)
                 except Exception as error:
-                    if not self._inventory.unscanned:
+                    if scanned:
                         log.warning("can't rebuild claim %s: %s", uid, describe(error))
 
     def _plan(self, claim: Claim) -> Plan:

@@ -284,3 +284,16 @@ def test_a_waiting_prepare_delays_no_other_and_is_ended_by_unprepare(rig, cards)
         with pytest.raises(ClaimError, match="unprepared while"):
             outcome.result()
     assert rig.traces(waiting) == []
+
+
+def test_a_held_claim_can_be_unprepared_while_the_cluster_seems_to_have_no_dra(rig, server):
+    claim = rig.claim({"vm": "kvm-0"})
+    rig.run()
+    rig.prepare(claim)
+    rig.stop()
+    server.dra_versions = []
+
+    rig.run().wait_for_log("serving classic resources only")
+
+    rig.unprepare(claim)
+    assert rig.traces(claim) == []

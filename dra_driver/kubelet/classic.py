@@ -66,7 +66,7 @@ class ClassicPlugin:
     async def run(self) -> None:
         try:
             async with running(f"write the CDI spec of {self.name}", self._keep_spec):
-                async for _ in ticks(self._stream_ended, every=sockets.POLL):
+                async for _ in ticks(self._stream_ended, every=sockets.until_next_poll):
                     await keep_trying(f"register {self.name}", self._reconcile, longest=0.5)
         finally:
             await self._socket.close()

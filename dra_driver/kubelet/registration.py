@@ -7,7 +7,7 @@ from pathlib import Path
 from dra_driver.concurrency.signals import Signal, ticks
 from dra_driver.kubelet import dra, health
 from dra_driver.kubelet.rpc import Context, handlers
-from dra_driver.kubelet.sockets import POLL, ServedSocket
+from dra_driver.kubelet.sockets import ServedSocket, until_next_poll
 from dra_driver.kubelet.wire import registration_pb2 as wire
 from dra_driver.model.names import DRIVER
 from dra_driver.storage.files import names_in
@@ -58,7 +58,7 @@ class DraPlugin:
     async def run(self) -> None:
         try:
             self._remove_dead_sockets()
-            async for _ in ticks(every=POLL):
+            async for _ in ticks(every=until_next_poll):
                 if not self._endpoint.intact:
                     await self._announcement.close()  # so that the kubelet connects afresh
                     await self._endpoint.open()

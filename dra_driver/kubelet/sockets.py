@@ -5,6 +5,7 @@ then. So it binds a private name, which is then renamed into place.
 """
 
 import os
+import time
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +16,12 @@ from dra_driver.kubelet.rpc import target
 from dra_driver.model.errors import DriverError
 
 LONGEST_PATH = 107
-POLL = 0.25  # how often a socket is looked for
+_POLL = 0.5  # how often a socket is looked for
+
+
+def until_next_poll() -> float:
+    """All polls fall on the same instants, since waking up is most of what an idle agent does."""
+    return _POLL - time.monotonic() % _POLL
 
 
 def identity(path: Path) -> tuple[int, int] | None:

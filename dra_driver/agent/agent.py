@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 
 from dra_driver import metrics
@@ -27,6 +28,8 @@ from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER
 from dra_driver.storage.leadership import Instance
 from dra_driver.storage.state import DriverState
+
+_HEAD_START = 1.0
 
 
 class Agent:
@@ -87,13 +90,21 @@ class Agent:
         if self._cluster:
             loops["find the cluster's DRA version"] = partial(self._cluster.dra.run, rescans)
             loops["watch this Node"] = self._cluster.node.run
-            loops["follow domains"] = self._domains.run
+            loops["follow domains"] = partial(self._domains.run, self._registration)
             loops |= {f"run {name}": partial(d.run, cleanups) for name, d in self._drivers.items()}
         if self._cluster and self._instance.leads:
             loops["clean up"] = self._cleanups.run
             events = NodeEvents(self._cluster.api, self._cluster.node, lambda: notices(self.parts))
             loops["record Events"] = partial(events.run, self._inventory.changes, rescans)
         return loops
+
+    async def _registration(self) -> None:
+        """Pods wait for it, so it gets a head start on a full node's many watches."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_HEAD_START):
+                async for _ in ticks(every=_HEAD_START / 50):
+                    if self._drivers[DRIVER].registered:
+                        return
 
     async def _take_the_lead(self) -> None:
         if not self._instance.leads:

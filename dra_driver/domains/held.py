@@ -7,7 +7,7 @@ holds and not with the cluster.
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from dra_driver import metrics
@@ -38,6 +38,7 @@ class HeldDomains:
         self._loop = asyncio.get_running_loop()
         self._types: dict[str, DomainType] = {}
         self._new_types = Signal()
+        self._started = asyncio.Event()
         self._watches: dict[str, DomainWatch] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
@@ -55,8 +56,11 @@ class HeldDomains:
         self._types[str(domain_type.resource)] = domain_type
         self._new_types.notify()
 
-    async def run(self) -> None:
+    async def run(self, after: Callable[[], Awaitable[None]]) -> None:
+        """No watch connects until `after` has returned."""
         try:
+            await after()
+            self._started.set()
             async for _ in ticks(self._new_types):
                 for origin in (await on_disk(self.directories.survey)).values():
                     if origin and origin.resource in self._types:
@@ -181,6 +185,7 @@ class HeldDomains:
                 return False
             return await on_disk(self.directories.remove, uid, in_use)
 
+        await self._started.wait()
         await watch.follow(self.deletions.notify, remove_if_proven)
         metrics.REMOVALS.labels("domain").inc()
         log.info("removed the directory of deleted domain %s", watch.ref)

@@ -16,13 +16,15 @@ from benchmarks.relay import Relay
 from benchmarks.server import Request, Server
 from benchmarks.sizes import Sizes
 from dra_driver.cluster.resources import NODES
-from dra_driver.model.errors import ClaimError
+from dra_driver.model.errors import ClaimError, DriverError
 from dra_driver.model.names import Json
 from dra_driver.simulator.node import Process, SimulatedNode, wait_for
 from tests.support.fixtures import REPOSITORY
 from tests.support.rig import Rig, parameters
+from tests.support.scraping import samples
 
 _MOST_AT_ONCE = 250
+_PATIENCE = 120
 _VISITS = {"/readyz": 3, "/healthz": 10, "/metrics": 15}  # every so many seconds
 
 
@@ -110,12 +112,23 @@ class Node(Rig):
             time.sleep(seconds)
             return self.cpu_seconds() - before < seconds / 20
 
-        wait_for("the agent to settle", quiet, 120)
+        wait_for("the agent to settle", quiet, _PATIENCE)
 
     def clean_up(self) -> None:
         """Have the agent do its periodic cleanup now, as it does after a reload."""
+
+        def done() -> float:
+            page = samples(self.http("/metrics")[1])
+            return sum(one.value for one in page if one.name == "dra_driver_cleanups_total")
+
+        before = wait_for("the first cleanup", done)
         self.agent.reload()
-        self.agent.wait_for_log("reloaded the config")
+        # Not `wait_for`, whose many scrapes would add to the agent's CPU time.
+        deadline = time.monotonic() + _PATIENCE
+        while done() == before:
+            if time.monotonic() > deadline:
+                raise DriverError("gave up waiting for a cleanup")
+            time.sleep(self._sizes.quiet_seconds)
         self.settle()
 
     def _visit(self) -> None:

@@ -4,9 +4,10 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from ipaddress import ip_address
 from pathlib import Path
+from statistics import mean
 
 from benchmarks.client import in_parallel
 from benchmarks.node import Node, pod_environ
@@ -25,13 +26,14 @@ _PATIENCE = 300
 @dataclass(frozen=True)
 class Formed:
     seconds: float
-    writes: int
-    received: int
+    writes: float
+    received: float
 
 
 def measure(server: Server, sizes: Sizes) -> Iterator[Line]:
     fewer = sizes.members // _FACTOR
-    small, large = (_form(server, sizes, size) for size in (fewer, sizes.members))
+    before, large, after = (_form(server, sizes, size) for size in (fewer, sizes.members, fewer))
+    small = Formed(*map(mean, zip(astuple(before), astuple(after), strict=True)))
     name = f"A {sizes.members:,}-member Domain forming"
     yield Line(
         name,

@@ -21,10 +21,11 @@ def measure(server: Server, sizes: Sizes) -> Iterator[Line]:
         cleaning = node.cpu_seconds() - start - waiting
         writes = sum(request.writes for request in node.requests()[earlier:])
     # A cleanup is too rare to wait for, so one is asked for, and spread over its interval.
-    share = waiting / sizes.idle_seconds + cleaning / DriverConfig().cleanup_interval
+    cleanups = cleaning / DriverConfig().cleanup_interval
+    share = waiting / sizes.idle_seconds + cleanups
     yield Line(
         f"Idle, with {sizes.claims} claims in {sizes.domains} Domains",
-        f"{writes} API writes; {share:.2%} of a core",
+        f"{writes} API writes; {share:.2%} of a core, with {cleanups:.2%} for cleanup",
         "no writes; under 0.5%",
         not writes and share < 0.005,
     )

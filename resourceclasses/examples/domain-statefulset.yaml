@@ -48,6 +48,7 @@ kind: StatefulSet
 metadata:
   name: ring
 spec:
+  serviceName: ring # required before Kubernetes 1.33; the Service need not exist
   replicas: 3
   # Started one by one, the first pod would wait for ever for `ready`.
   podManagementPolicy: Parallel

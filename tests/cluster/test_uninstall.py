@@ -64,19 +64,19 @@ def our_files(node: Node) -> list[str]:
     return node.sh(f"find {tops} -name 'dra.hypervisor*' -o -name 'hyperlight*'").split()
 
 
-def wait_for_earlier_tests_pods_to_go(cluster: Cluster, node: Node) -> None:
-    """One with a claim could not end once the agent is gone."""
+def remove_earlier_tests_pods(cluster: Cluster, node: Node) -> None:
+    """One with a claim could not end once the agent is gone, and would keep the node in use."""
     selector = f"--field-selector=spec.nodeName={node.name},metadata.namespace!={NAMESPACE}"
-    for attempt in eventually():
+    for attempt in eventually():  # a pod may go by itself meanwhile
         with attempt:
-            assert cluster.kubectl("get", "pods", "--all-namespaces", selector) == ""
+            cluster.kubectl("delete", "pods", "--all-namespaces", selector, "--force")
 
 
 def test_an_uninstall_leaves_no_slices_and_a_cleared_node_serves_again(
     release: Release, lab: Lab, node: Node, namespace: Namespace
 ) -> None:
     cluster = release.cluster
-    wait_for_earlier_tests_pods_to_go(cluster, node)
+    remove_earlier_tests_pods(cluster, node)
     holders = {"classic": example_pod("classic-pod.yaml", node=node.name, script="sleep 600")}
     if cluster.has_dra:
         namespace.create(*shipped("templates/hypervisor.yaml"))

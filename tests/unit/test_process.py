@@ -160,7 +160,7 @@ def test_the_sockets_of_a_crashed_agent_are_removed(rig, server):
     alone = sockets(rig)
     second = rig.run()
     rig.wait_until_ready()
-    for agent in (first, second):
+    for agent in (second, first):  # or the second would begin to take over
         agent.stop(signal.SIGKILL)
 
     rig.run()

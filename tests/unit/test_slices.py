@@ -126,9 +126,15 @@ def test_a_cluster_that_gains_dra_and_then_sharing_is_followed_with_no_restart(r
 
     server.dra_versions = ["v1"]
     rig.wait_for_devices(KVM + SEATS)
+    wait_for(
+        "a watch for the restart to break",
+        lambda: any("slices" in one.path and "watch" in one.query for one in server.requests),
+    )
     server.stop()
     server.shares = True
     server.start()
+    # Any change to the Node spares us the 30 s until the agent would look by itself.
+    rig.api.patch(NODES, rig.node_object, {"metadata": {"labels": {"upgraded": "yes"}}})
 
     rig.wait_for_devices(["kvm", "domain"])
 

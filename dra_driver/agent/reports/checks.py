@@ -9,11 +9,13 @@ from dra_driver.probes import Check
 
 def checks(parts: Parts) -> list[Check]:
     """A node with no hardware is ready: it must not hold up a roll-out."""
+    unserved = parts.inventory.catalog.classic.keys() - parts.classic.plugins.keys()
     return [
         *(Check(key, "not scanned yet", ok=False) for key in parts.inventory.unscanned),
         *(_kind_check(found) for found in parts.inventory.findings),
         *(driver.check() for driver in parts.drivers.values()),
         *(_classic_check(plugin) for plugin in parts.classic.plugins.values()),
+        *(Check(name, "not served yet", ok=False) for name in unserved if parts.instance.leads),
     ]
 
 

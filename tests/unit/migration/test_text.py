@@ -183,17 +183,13 @@ def test_json_stays_one_json_value(indent, listed):
         assert output == json.dumps(json.loads(output), indent=indent) + "\n"
 
 
-def test_several_files_become_one_stream_with_each_template_once():
+def test_several_files_become_one_stream_and_each_copy_of_a_workload_has_its_template():
     text = side(CHANGES["flow style"], " -")
 
     output = rewritten(json.dumps(yaml.safe_load(text)).encode(), text.encode())
 
-    first, second = yaml.safe_load_all(output)
-    assert [one["kind"] for one in (*first["items"], second)] == [
-        "Pod",
-        "ResourceClaimTemplate",
-        "Pod",
-    ]
+    first, *rest = yaml.safe_load_all(output)
+    assert [one["kind"] for one in (*first["items"], *rest)] == ["Pod", "ResourceClaimTemplate"] * 2
 
 
 KEYS = st.sampled_from("abcd")

@@ -4,6 +4,7 @@ grpcio replaces a live socket when it binds, and unlinks the path when it stops,
 then. So it binds a private name, which is then renamed into place.
 """
 
+import asyncio
 import os
 import time
 import zlib
@@ -16,6 +17,7 @@ from dra_driver.kubelet.rpc import target
 from dra_driver.model.errors import DriverError
 
 LONGEST_PATH = 107
+_LAST_WRITE = 2.0
 _POLL = 0.5  # how often a socket is looked for
 
 
@@ -72,4 +74,6 @@ class ServedSocket:
             self.path.unlink(missing_ok=True)
         server, self._server, self._identity = self._server, None, None
         if server:
-            await server.stop(grace)
+            # grpcio waits for its last write, which never ends if a client has stopped reading.
+            stopping = asyncio.ensure_future(server.stop(grace))
+            await asyncio.wait([stopping], timeout=(grace or 0) + _LAST_WRITE)

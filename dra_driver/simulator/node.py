@@ -27,7 +27,7 @@ T = TypeVar("T")
 _INHERITED = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "TMPDIR")
 
 
-def wait_for(what: str, find: Callable[[], T | None], seconds: float = 30) -> T:
+def wait_for(what: str, find: Callable[[], T | None], seconds: float = 60) -> T:
     """The first true value that `find` returns."""
     waiting = Retrying(
         retry=retry_if_result(lambda found: not found),

@@ -59,7 +59,8 @@ def test_they_hold_up_no_one_and_go_with_their_client(rig, frozen_client):
 
 
 def test_they_hold_up_neither_a_kubelets_restart_nor_the_stop(rig, frozen_client):
-    check_the_kubelet_is_served(rig)
+    for _ in range(3):  # until a write to the frozen client can't end
+        check_the_kubelet_is_served(rig)
 
     rig.kubelet.stop()
     rig.kubelet.start()

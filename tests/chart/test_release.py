@@ -39,6 +39,6 @@ def test_github_runs_every_target_that_ci_does():
     jobs = yaml.safe_load((REPOSITORY / ".github/workflows/ci.yaml").read_text())["jobs"].values()
     rows = [row["targets"] for job in jobs for row in job["strategy"]["matrix"]["include"]]
 
-    here = set().union(*map(targets, re.findall(r"^make ([^#\n]*)", script, re.MULTILINE)))
+    here = set().union(*map(targets, re.findall(r"^ +make (.*)", script, re.MULTILINE)))
     assert ("test",) in here
     assert here <= set().union(*map(targets, rows))

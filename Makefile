@@ -23,7 +23,7 @@ lint: .venv/dev
 	$(BIN)/lint-imports --no-logo
 
 contract-test: .venv/dev ## Against a real etcd and kube-apiserver on loopback
-	$(WITH_LAB) $(BIN)/pytest -q -n 2 --timeout 400 tests/contract
+	$(WITH_LAB) $(BIN)/pytest -q -n 2 --dist loadfile --timeout 400 tests/contract
 
 crash-test: .venv/dev ## The agent, killed at each file operation in turn
 	$(BIN)/pytest -q -n 3 --timeout 400 tests/crash

@@ -102,6 +102,8 @@ def equipped(release: Release, special_node: Node) -> Iterator[Equipped]:
 def real_devices(special_node: Node, kvm: None) -> None:
     if special_node.sh("[ -c /dev/net/tun ] && [ -c /dev/fuse ] || echo no"):
         lacks("needs a machine with /dev/net/tun and /dev/fuse")
+    if not special_node.lab.cluster.has_cdi:  # pods get the host's mode: this is udev's default
+        special_node.sh("chmod 666 /dev/net/tun /dev/fuse")
 
 
 def varied(pod: list[Object], name: str, script: str | None = None) -> Object:

@@ -14,8 +14,9 @@ from dra_driver.storage.sockets import is_listening
 from dra_driver.storage.state import DriverState
 
 _LARGEST_SPEC = 16 * 2**20
-_INDENTS = (None, 2)  # today's specs, and those of earlier agents
 _CLAIM_SPECS = tuple(f"{driver}-claim-*.json" for driver in DRIVERS)
+_NAMES_ONLY_WE_USE = (*_CLAIM_SPECS, f"{DRIVER}-*", f"*{files.TEMPORARY}")
+_OUR_KEYS = ["cdiVersion", "devices", "kind"]  # in this order, since `write_spec` sorts them
 _REGISTRATION = re.compile(rf"({'|'.join(map(re.escape, DRIVERS))})-[0-9]+-reg\.sock")
 _NOT_YET_IN_PLACE = re.compile(r"\.[0-9]+[0-9a-f]{8}")  # see ServedSocket
 
@@ -47,29 +48,30 @@ def dead_sockets(config: DriverConfig) -> list[Path]:
 
 
 def specs(cdi_dir: Path) -> list[Spec]:
+    """Under a name that a replaced plugin uses too, the content decides whose a spec is."""
     found = []
     for name in files.names_in(cdi_dir):
-        path = cdi_dir / name
-        if _matches(name.removesuffix(files.TEMPORARY), CLASSIC_SPECS + _CLAIM_SPECS):
-            content = files.read_regular(path, _LARGEST_SPEC)
-            if content is None:
-                continue
-            kind = _kind_if_ours(content)
-            if kind or name.startswith(f"{DRIVER}-") or name.endswith(files.TEMPORARY):
-                found.append(Spec(path, kind))
+        if not _matches(name.removesuffix(files.TEMPORARY), CLASSIC_SPECS + _CLAIM_SPECS):
+            continue
+        content = files.read_regular(cdi_dir / name, _LARGEST_SPEC)
+        if content is None:
+            continue
+        kind = _kind_if_ours(content)
+        if kind or _matches(name, _NAMES_ONLY_WE_USE):
+            found.append(Spec(cdi_dir / name, kind))
     return found
 
 
 def _kind_if_ours(content: bytes) -> str | None:
-    """A spec has no field for its author that every runtime accepts. But ours have sorted keys
-    and a known layout, while the plugins that we replace put `kind` before `devices`.
+    """A spec has no field for its author that every runtime accepts, so its keys have to tell.
+
+    The plugins that we replace put `kind` before `devices`.
     """
     try:
         spec = json.loads(content)
-        layouts = (f"{json.dumps(spec, sort_keys=True, indent=n)}\n".encode() for n in _INDENTS)
-        return str(spec["kind"]) if content in layouts else None
-    except (ValueError, RecursionError, LookupError, TypeError):
+    except (ValueError, RecursionError):
         return None
+    return str(spec["kind"]) if isinstance(spec, dict) and list(spec) == _OUR_KEYS else None
 
 
 def _sockets_in(directory: Path) -> list[Path]:

@@ -111,6 +111,25 @@ def test_an_earlier_agents_indented_spec_is_ours_too(rig):
     assert (clear(rig).returncode, everything(rig)) == (0, {})
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "hyperlight.json.tmp",
+        "dra.hypervisor-host-fuse.json",
+        "dra.hypervisor-claim-1234.json",
+        f"{NVIDIA}-claim-1234.json",
+    ],
+)
+def test_a_half_written_spec_goes_under_a_name_that_only_we_use(rig, name):
+    rig.cdi_dir.mkdir()
+    for one in (name, "hyperlight.json", "other.json.tmp"):
+        (rig.cdi_dir / one).write_text('{"cdiVersion": "0.3.0", "dev')
+
+    assert clear(rig).returncode == 0
+
+    assert everything(rig).keys() == {"cdi/hyperlight.json", "cdi/other.json.tmp"}
+
+
 def test_every_kinds_classic_files_are_known(rig, stack):
     assert KINDS.keys() - KIND_DEMOS.keys() == {"hypervisor", "domain", "computeDomain"}
     for build in {demo.build for key, demo in KIND_DEMOS.items() if key != "nvidiaGpu"}:

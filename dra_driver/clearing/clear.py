@@ -1,6 +1,6 @@
-"""Find, refuse, or else remove. It can be run again after a failure at any point."""
+"""The driver's traces on a node, and any reasons to leave them there."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -30,6 +30,7 @@ class Trace:
 class Survey:
     traces: list[Trace]  # in the order of their removal
     refusals: list[str]
+    asked_cluster: bool  # if not, no slice or label is among the traces
 
 
 async def survey(config: DriverConfig, api: Api | None, *, force: bool) -> Survey:
@@ -47,15 +48,26 @@ async def survey(config: DriverConfig, api: Api | None, *, force: bool) -> Surve
         # Last, since it says which labels are ours and which claims to ask about.
         *([_file("state", state)] if state.exists() else []),
     ]
-    refusals = [] if force else await _users(config, api, specs)
+    refusals = [] if force else await _in_use(config, api, specs)
     if marked and not (api or force):
         refusals.append(f"the Node may have our label {', '.join(marked)}: pass --kubeconfig")
     if on_node.agent_runs(config):  # asked last, so that the answer is fresh
         refusals.insert(0, _AGENT_RUNS)
-    return Survey(traces, refusals)
+    return Survey(traces, refusals, asked_cluster=api is not None)
 
 
-async def _users(config: DriverConfig, api: Api | None, specs: list[on_node.Spec]) -> list[str]:
+async def remove(traces: Iterable[Trace]) -> None:
+    """Stops at the first failure. A new survey then finds what is left."""
+    for trace in traces:
+        try:
+            await trace.remove()
+        except (DriverError, OSError) as error:
+            failure = f"can't remove {trace.type} {trace.name}: {describe(error)}"
+            raise DriverError(f"{failure}: mend that and run this again") from None
+
+
+async def _in_use(config: DriverConfig, api: Api | None, specs: list[on_node.Spec]) -> list[str]:
+    """A refusal for each pod that holds a device, or one if that can't be told."""
     try:
         users = await claim_users(config, api)
         users += await classic_users(config, {spec.kind for spec in specs if spec.kind})

@@ -11,6 +11,8 @@ from dra_driver.model.names import DRIVER, Json
 from dra_driver.storage import files
 from dra_driver.storage.state import DriverState
 
+_LONGEST_LABEL_VALUE = 63
+
 
 async def slices(api: Api, node: str) -> list[Json]:
     query = {"fieldSelector": f"spec.nodeName={node}"}
@@ -20,30 +22,30 @@ async def slices(api: Api, node: str) -> list[Json]:
 
 
 def _is_ours(slice_: Json) -> bool:
-    """Under another driver's name, its own plugin has names generated and we number ours."""
+    """Under another driver's name, we number our slices and its own plugin uses generateName."""
     driver, metadata = slice_["spec"]["driver"], slice_["metadata"]
-    numbered = re.search(rf"-{re.escape(driver)}-[0-9]+$", metadata["name"])
-    return driver == DRIVER or bool(
-        driver in DRIVERS and numbered and not metadata.get("generateName")
-    )
+    if driver == DRIVER:
+        return True
+    numbered = re.search(rf"-{re.escape(driver)}-[0-9]+$", metadata["name"]) is not None
+    return driver in DRIVERS and numbered and not metadata.get("generateName")
 
 
 def marked_labels(kubelet_dir: Path) -> dict[str, str]:
     """The labels that an agent set and never removed, as far as the node's own files tell."""
-    marks = {
-        label.key: files.read_regular(
-            DriverState(kubelet_dir, label.driver).root / label.marker, 64
-        )
-        for label in LABELS
-    }
-    return {key: value.decode(errors="replace") for key, value in marks.items() if value}
+    marked = {}
+    for label in LABELS:
+        marker = DriverState(kubelet_dir, label.driver).root / label.marker
+        if value := files.read_regular(marker, _LONGEST_LABEL_VALUE + 1):
+            marked[label.key] = value.decode(errors="replace")
+    return marked
 
 
 async def label_removal(api: Api, node: str, marked: dict[str, str]) -> Json | None:
-    """The patch that removes those of them which nobody has changed since, if there are any."""
+    """The metadata patch that removes each marked label that still has our value, if any has."""
     found = await api.get(NODES, "", node) if marked else None
     if found is None:
         return None
     metadata = found["metadata"]
-    ours = dict.fromkeys(key for key, _ in marked.items() & (metadata.get("labels") or {}).items())
-    return {"resourceVersion": metadata["resourceVersion"], "labels": ours} if ours else None
+    labels = metadata.get("labels") or {}
+    removed = {key: None for key, value in marked.items() if labels.get(key) == value}
+    return {"resourceVersion": metadata["resourceVersion"], "labels": removed} if removed else None

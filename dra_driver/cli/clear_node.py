@@ -33,7 +33,7 @@ def clear_node(
 
     node = load_config(Path(config) if config else None, given).agent
     try:
-        found, asked_cluster = asyncio.run(_clear(node, dry_run=dry_run, force=force))
+        found = asyncio.run(_clear(node, dry_run=dry_run, force=force))
     except OSError as error:
         raise DriverError(printable(f"{describe(error)}: run this as root on the node")) from None
     if output == "json":
@@ -41,38 +41,37 @@ def clear_node(
             {
                 "node": node.node_name,
                 "cleared": not (dry_run or found.refusals),
-                "askedCluster": asked_cluster,
+                "askedCluster": found.asked_cluster,
                 "traces": [{"type": trace.type, "name": trace.name} for trace in found.traces],
                 "refusals": found.refusals,
             }
         )
     else:
-        _print(found, node.node_name, dry_run=dry_run, asked_cluster=asked_cluster)
+        _print(found, node.node_name, dry_run=dry_run)
     sys.exit(1 if found.refusals else 0)
 
 
-async def _clear(node: "DriverConfig", *, dry_run: bool, force: bool) -> tuple["Survey", bool]:
-    from dra_driver.clearing.clear import survey
+async def _clear(node: "DriverConfig", *, dry_run: bool, force: bool) -> "Survey":
+    from dra_driver.clearing.clear import remove, survey
     from dra_driver.cluster.connection import connect
 
     async with connect(node.kubeconfig, os.environ) as api:
         found = await survey(node, api, force=force)
-        for trace in [] if dry_run or found.refusals else found.traces:
+        if not (dry_run or found.refusals):
             try:
-                await trace.remove()
-            except (DriverError, OSError) as error:
-                failure = f"can't remove {trace.type} {trace.name}: {describe(error)}"
-                raise DriverError(printable(f"{failure}: mend that and run this again")) from None
-        return found, api is not None
+                await remove(found.traces)
+            except DriverError as error:  # it names a file, which anybody may have made
+                raise DriverError(printable(str(error))) from None
+        return found
 
 
-def _print(found: "Survey", node: str, *, dry_run: bool, asked_cluster: bool) -> None:
+def _print(found: "Survey", node: str, *, dry_run: bool) -> None:
     if not found.traces:
         click.echo(f"Nothing of the driver's is on {node}.")
     elif dry_run or not found.refusals:
         heading = "WOULD REMOVE" if dry_run else "REMOVED"
         print_table([heading, "NAME"], [(trace.type, trace.name) for trace in found.traces])
-    if not asked_cluster:
+    if not found.asked_cluster:
         click.echo("Slices and labels were not looked for: pass --kubeconfig.", err=True)
     for refusal in found.refusals:
         click.echo(f"refused: {printable(refusal)}", err=True)

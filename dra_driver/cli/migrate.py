@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from dra_driver.migration.notes import Notes
     from dra_driver.migration.workloads.rewriting import Rewritten
 
+_Output = tuple[dict[str, object], bytes]  # for `-o json`, and for people
+
 _COLOURS = {"error": "red", "warning": "yellow", "note": None}
 
 
@@ -85,10 +87,10 @@ def migrate(
         from dra_driver.migration.workloads.rewriting import rewrite_files
 
         results = rewrite_files(read, notes, resources, api_version, threads_per_core)
-        document, text = _workloads(results, in_place)
+        document, text = _save_workloads(results) if in_place else _show_workloads(results)
     else:
-        document, text = _values(read, notes, by_label)
-    listed = notes.gravest_first()
+        document, text = _show_values(read, notes, by_label)
+    listed = notes.errors_first()
     if output == "json":
         print_json(document | {"notes": [asdict(note) for note in listed]})
     else:
@@ -100,9 +102,7 @@ def migrate(
     sys.exit(1 if any(note.level == "error" for note in listed) else 0)
 
 
-def _values(
-    files: Sequence["ManifestFile"], notes: "Notes", by_label: bool
-) -> tuple[dict[str, object], bytes]:
+def _show_values(files: Sequence["ManifestFile"], notes: "Notes", by_label: bool) -> _Output:
     from dra_driver.migration.plugins.conversion import convert
     from dra_driver.migration.text.writing import block
 
@@ -123,18 +123,30 @@ def _values(
     return {"values": result.values, "plugins": plugins}, text.encode()
 
 
-def _workloads(results: Sequence["Rewritten"], in_place: bool) -> tuple[dict[str, object], bytes]:
-    from dra_driver.migration.workloads.saving import as_one_stream, save
+def _show_workloads(results: Sequence["Rewritten"]) -> _Output:
+    from dra_driver.migration.workloads.saving import as_one_stream
 
-    files = [
-        {"file": one.file.name, "workloads": one.workloads, "templates": one.templates}
-        | {"text": one.text}
-        for one in results
-    ]
-    if not in_place:
-        return {"files": files}, as_one_stream(results)
+    return _files_document(results), as_one_stream(results)
+
+
+def _save_workloads(results: Sequence["Rewritten"]) -> _Output:
+    from dra_driver.migration.workloads.saving import save
+
     changed = [one for one in results if one.workloads]
     for one in changed:
         save(one)
     lines = (printable(f"{one.file.name}: {', '.join(one.workloads)}") for one in changed)
-    return {"files": files}, "".join(f"{line}\n" for line in lines).encode()
+    return _files_document(results), "".join(f"{line}\n" for line in lines).encode()
+
+
+def _files_document(results: Sequence["Rewritten"]) -> dict[str, object]:
+    files = [
+        {
+            "file": one.file.name,
+            "workloads": one.workloads,
+            "templates": one.templates,
+            "text": one.text,
+        }
+        for one in results
+    ]
+    return {"files": files}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dra_driver.migration.notes import Notes
-from dra_driver.migration.text.editing import ended
+from dra_driver.migration.text.editing import with_final_newline
 from dra_driver.migration.text.tree import Node, documents
 from dra_driver.model.errors import InputError
 from dra_driver.model.names import Json
@@ -16,7 +16,7 @@ from dra_driver.model.names import Json
 MOST_BYTES = 8 * 2**20
 STANDARD_INPUT = "-"
 
-_MARKS = {
+_ENCODINGS = {  # by byte order mark
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
@@ -51,7 +51,7 @@ class Manifest:
         return self._metadata("namespace")
 
     @property
-    def maker(self) -> str | None:
+    def controller_kind(self) -> str | None:
         """The kind of the object that controls it, and that would undo a change."""
         owners = dig(self.body, ("metadata", "ownerReferences"))
         for owner in owners if isinstance(owners, list) else []:
@@ -70,13 +70,13 @@ class Manifest:
 @dataclass(frozen=True)
 class ManifestFile:
     name: str
-    mark: bytes  # its byte order mark
+    bom: bytes  # its byte order mark
     text: str
     roots: Sequence[Node]
     manifests: Sequence[Manifest]
 
     def encoded(self, text: str) -> bytes:
-        return self.mark + text.encode(_MARKS[self.mark])
+        return self.bom + text.encode(_ENCODINGS[self.bom])
 
 
 def dig(data: Any, path: KeyPath) -> Any:
@@ -115,12 +115,12 @@ def _read(path: str) -> bytes:
 def parse_file(name: str, data: bytes, notes: Notes) -> ManifestFile:
     if len(data) > MOST_BYTES:
         raise InputError([f"larger than the limit of {MOST_BYTES // 2**20} MiB: split it"])
-    mark = next(one for one in _MARKS if data.startswith(one))
+    bom = next(one for one in _ENCODINGS if data.startswith(one))
     try:
-        text = data.removeprefix(mark).decode(_MARKS[mark])
+        text = data.removeprefix(bom).decode(_ENCODINGS[bom])
     except UnicodeDecodeError:
         raise InputError(["not UTF-8 text: give it manifests, in YAML or JSON"]) from None
-    roots = documents(ended(text))
+    roots = documents(with_final_newline(text))
     strays = [root for root in roots if not _is_manifest(root.value)]
     if len(strays) == len(roots):
         raise InputError(["holds no Kubernetes manifest: each needs an apiVersion and a kind"])
@@ -128,23 +128,23 @@ def parse_file(name: str, data: bytes, notes: Notes) -> ManifestFile:
         line = text.count("\n", 0, strays[0].start) + 1
         others = f", like {len(strays) - 1} more," if strays[1:] else ""
         notes.about(name).warn(f"the document at line {line}{others} is no manifest: not read")
-    found = [one for root in roots if _is_manifest(root.value) for one in _within(root, (), "")]
-    return ManifestFile(name, mark, text, roots, found)
+    found = [one for root in roots if _is_manifest(root.value) for one in _objects_at(root)]
+    return ManifestFile(name, bom, text, roots, found)
 
 
 def _is_manifest(value: Any) -> bool:
     return all(isinstance(dig(value, (key,)), str) for key in ("apiVersion", "kind"))
 
 
-def _within(root: Node, path: KeyPath, implied: str) -> Iterator[Manifest]:
-    """The items of a typed list, such as a DaemonSetList, name no kind of their own."""
+def _objects_at(root: Node, path: KeyPath = (), implied_kind: str = "") -> Iterator[Manifest]:
+    """The object, or a list's items. Those of a typed list, as a DaemonSetList is, name no kind."""
     body = dig(root.value, path)
     if not isinstance(body, dict):
         return
-    kind = str(body.get("kind") or implied).strip()
+    kind = str(body.get("kind") or implied_kind).strip()
     kind = next((one for one in _KINDS if one.lower() == kind.lower()), kind)
     if kind.endswith("List") and isinstance(body.get("items"), list):
         for index in range(len(body["items"])):
-            yield from _within(root, (*path, "items", index), kind.removesuffix("List"))
+            yield from _objects_at(root, (*path, "items", index), kind.removesuffix("List"))
     else:
         yield Manifest(kind, body, root, path)

@@ -33,5 +33,5 @@ class Notes:
     def note(self, message: str) -> None:
         self.log[Note("note", self.subject, message)] = None
 
-    def gravest_first(self) -> list[Note]:
+    def errors_first(self) -> list[Note]:
         return sorted(self.log, key=lambda note: ("error", "warning", "note").index(note.level))

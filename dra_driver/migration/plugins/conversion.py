@@ -8,12 +8,13 @@ from dra_driver.migration.manifests import POD_SPECS, Manifest, dig
 from dra_driver.migration.notes import Notes
 from dra_driver.migration.plugins import handover
 from dra_driver.migration.plugins.config_maps import ConfigMaps
-from dra_driver.migration.plugins.daemon_set import labels_of, report_the_pod, settings_of
-from dra_driver.migration.plugins.peer import Peer
-from dra_driver.migration.plugins.pools import Service, pools_for
+from dra_driver.migration.plugins.daemon_set import labels_of, settings_of
+from dra_driver.migration.plugins.leftovers import report_leftovers
+from dra_driver.migration.plugins.plugin import Plugin
+from dra_driver.migration.plugins.pools import Assignment, pools_for
 from dra_driver.migration.plugins.process import Process
-from dra_driver.migration.plugins.recognition import PEERS, companion_in, plugins_in
-from dra_driver.migration.plugins.selection import terms_of
+from dra_driver.migration.plugins.recognition import KNOWN_PLUGINS, advice_on_companion, plugins_in
+from dra_driver.migration.plugins.selection import Terms, joined, terms_of
 from dra_driver.migration.plugins.values import values_for
 from dra_driver.migration.pods import PodSpec
 from dra_driver.model.errors import InputError
@@ -24,29 +25,60 @@ _POD_SPEC = POD_SPECS["DaemonSet"]
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundPlugin:
     plugin: str
     daemon_set: str
-    label: str | None  # that hands a node over,
-    patch: str | None  # and the command that makes the DaemonSet heed it
+    label: str | None  # that hands a node over to the agent
+    patch: str | None  # the command that keeps the DaemonSet off nodes with the label
+
+
+@dataclass(frozen=True)
+class Conversion:
+    values: Json | None  # None: there is nothing to serve
+    plugins: Sequence[FoundPlugin]
+
+
+def convert(manifests: Sequence[Manifest], notes: Notes, *, by_label: bool = False) -> Conversion:
+    reader = _Reader(manifests, by_label)
+    daemon_sets = [one for one in manifests if one.kind == "DaemonSet"]
+    for daemon_set in daemon_sets:
+        try:
+            reader.add(daemon_set, notes.about(str(daemon_set)))
+        except InputError as error:
+            raise InputError(f"{daemon_set}: {fault}" for fault in error.faults) from None
+    used = set(map(id, [*daemon_sets, *reader.used_config_maps]))
+    if not reader.plugins:
+        known = ", ".join(one.name for one in KNOWN_PLUGINS)
+        notes.error(
+            f"no DaemonSet here runs a known plugin ({known}). "
+            "To give workloads claims, add --workloads"
+        )
+    elif others := Counter(one.kind for one in manifests if id(one) not in used):
+        listed = ", ".join(f"{count} {kind}" for kind, count in others.items())
+        notes.note(f"the values take nothing from the other objects: {listed}")
+    pools = pools_for(reader.assignments)
+    if reader.assignments and not pools:
+        notes.error("no node can meet the plugins' nodeSelector and affinity: correct them")
+    return Conversion(values_for(pools) if pools else None, reader.plugins)
 
 
 @dataclass
-class Conversion:
+class _Reader:
+    """Gathers what the DaemonSets serve, and where."""
+
     manifests: Sequence[Manifest]
     by_label: bool
-    values: Json | None = None  # None: there is nothing to serve
-    plugins: list[Found] = field(default_factory=list)
-    services: list[Service] = field(default_factory=list)
-    config_maps: list[Manifest] = field(default_factory=list)  # those that were read
+    plugins: list[FoundPlugin] = field(default_factory=list)
+    assignments: list[Assignment] = field(default_factory=list)
+    used_config_maps: list[Manifest] = field(default_factory=list)
 
     def add(self, daemon_set: Manifest, notes: Notes) -> None:
         if dig(daemon_set.body, ("spec", "selector", "matchLabels", f"{DRIVER}/pool")):
             notes.note("it is this driver's own: add the new values to those of its release")
             return
         pod = validate(PodSpec, dig(daemon_set.body, _POD_SPEC), _POD_SPEC)
-        if fate := companion_in(pod):
-            notes.note(fate)
+        if advice := advice_on_companion(pod):
+            notes.note(advice)
             return
         if not (plugins := plugins_in(daemon_set.name, pod)):
             notes.warn(
@@ -55,63 +87,42 @@ class Conversion:
             )
             return
         maps = ConfigMaps(self.manifests, daemon_set.namespace, notes)
-        covered = [
-            name
-            for peer, container in plugins
-            for name in self._add_plugin(daemon_set, peer, Process(pod, container, maps, notes))
-        ]
-        if not any(peer.stays for peer, _ in plugins):
-            report_the_pod(daemon_set, pod, [one for _, one in plugins], covered, notes)
-        self.config_maps += maps.read
+        covered: list[str] = []
+        for plugin, container in plugins:
+            covered += self._add_plugin(daemon_set, plugin, Process(pod, container, maps, notes))
+        if not any(plugin.stays for plugin, _ in plugins):
+            report_leftovers(daemon_set, pod, [one for _, one in plugins], covered, notes)
+        self.used_config_maps += maps.used
 
-    def _add_plugin(self, daemon_set: Manifest, peer: Peer, process: Process) -> Sequence[str]:
+    def _add_plugin(self, daemon_set: Manifest, plugin: Plugin, process: Process) -> Sequence[str]:
         """Returns the names of the other containers whose work it covers."""
-        notes, reading = process.notes, peer.read(process)
-        settings = settings_of(process, reading)
+        notes, replacement = process.notes, plugin.read(process)
+        settings = settings_of(process, replacement)
         labels = labels_of(process.pod, notes)
         terms = handover.before_handover(terms_of(process.pod))
-        if peer.stays:
+        if plugin.stays:
             notes.warn(
                 "only its device plugin is replaced, and nothing else of it is carried over: "
                 "keep it running. The agent stands by as long as that plugin answers"
             )
         else:
-            process.report_the_rest()
+            process.report_untaken()
         label = patch = None
         if self.by_label:
-            label = handover.label_of(peer)
+            label = handover.label_of(plugin)
             labels[label] = handover.TO_AGENT
-            if daemon_set.maker:
-                notes.warn(f"its {daemon_set.maker} would undo a patch: turn the plugin off there")
-            elif not peer.stays:
-                patch = handover.patch_command(daemon_set, peer, terms)
-        self.plugins.append(Found(peer.name, str(daemon_set), label, patch))
-        for one in reading.variants:
-            if labels.items() <= (narrowed := labels | one.labels).items():
-                name = f"{peer.name} {one.name}"
-                self.services.append(Service(name, narrowed, terms, one.kinds, settings, notes))
-        return reading.absorbed
+            patch = _patch(daemon_set, plugin, terms, notes)
+        self.plugins.append(FoundPlugin(plugin.name, str(daemon_set), label, patch))
+        for variant in replacement.variants:
+            if (selector := joined(labels, variant.labels)) is not None:
+                name = f"{plugin.name} {variant.name}"
+                assignment = Assignment(name, selector, terms, variant.kinds, settings, notes)
+                self.assignments.append(assignment)
+        return replacement.covered
 
 
-def convert(manifests: Sequence[Manifest], notes: Notes, *, by_label: bool = False) -> Conversion:
-    result = Conversion(manifests, by_label)
-    daemon_sets = [one for one in manifests if one.kind == "DaemonSet"]
-    for daemon_set in daemon_sets:
-        try:
-            result.add(daemon_set, notes.about(str(daemon_set)))
-        except InputError as error:
-            raise InputError(f"{daemon_set}: {fault}" for fault in error.faults) from None
-    read = set(map(id, [*daemon_sets, *result.config_maps]))
-    if not result.plugins:
-        notes.error(
-            f"no DaemonSet here runs a known plugin ({', '.join(one.name for one in PEERS)}). "
-            "To give workloads claims, add --workloads"
-        )
-    elif others := Counter(one.kind for one in manifests if id(one) not in read):
-        listed = ", ".join(f"{count} {kind}" for kind, count in others.items())
-        notes.note(f"the values take nothing from the other objects: {listed}")
-    if pools := pools_for(result.services):
-        result.values = values_for(pools)
-    elif result.services:
-        notes.error("no node can meet the plugins' nodeSelector and affinity: correct them")
-    return result
+def _patch(daemon_set: Manifest, plugin: Plugin, terms: Terms, notes: Notes) -> str | None:
+    if controller := daemon_set.controller_kind:
+        notes.warn(f"its {controller} would undo a patch: turn the plugin off there")
+        return None
+    return None if plugin.stays else handover.patch_command(daemon_set, plugin, terms)

@@ -1,25 +1,15 @@
 """What all plugins' DaemonSets have in common: where they run, and which host paths they use."""
 
 import posixpath
-from collections.abc import Collection, Iterator
 
-from dra_driver.migration.manifests import Manifest, dig
 from dra_driver.migration.notes import Notes
-from dra_driver.migration.plugins.peer import CDI_DIR, DEVICE_PLUGIN_DIR, Reading
+from dra_driver.migration.plugins.plugin import CDI_DIR, DEVICE_PLUGIN_DIR, Replacement
 from dra_driver.migration.plugins.process import Process
-from dra_driver.migration.pods import Container, PodSpec
+from dra_driver.migration.pods import PodSpec, Toleration
 from dra_driver.model.errors import InputError, quoted
 from dra_driver.model.names import Json
 
 _OPERATOR_LABEL = "nvidia.com/gpu.deploy.device-plugin"
-# What describes the plugin's own pod and not its work. The agent's pod has its own of each.
-_OWN = (
-    *("image", "imagePullPolicy", "imagePullSecrets", "resources", "securityContext", "ports"),
-    *("livenessProbe", "readinessProbe", "startupProbe", "serviceAccount", "serviceAccountName"),
-    *("automountServiceAccountToken", "terminationGracePeriodSeconds", "terminationMessagePath"),
-    *("terminationMessagePolicy", "dnsPolicy", "restartPolicy", "schedulerName", "hostname"),
-    *("shareProcessNamespace", "enableServiceLinks", "runtimeClassName", "workingDir"),
-)
 
 
 def labels_of(pod: PodSpec, notes: Notes) -> dict[str, str]:
@@ -35,69 +25,42 @@ def labels_of(pod: PodSpec, notes: Notes) -> dict[str, str]:
     return labels
 
 
-def settings_of(process: Process, reading: Reading) -> Json:
+def settings_of(process: Process, replacement: Replacement) -> Json:
     """The keys of a pool, but for its nodes and kinds, where they are not the chart's defaults."""
     pod = process.pod
-    tolerations = (one.model_dump(by_alias=True, exclude_none=True) for one in pod.tolerations)
-    settings: Json = {"tolerations": [{k: v for k, v in t.items() if v != ""} for t in tolerations]}
+    settings: Json = {"tolerations": [_without_blanks(one) for one in pod.tolerations]}
     if pod.priority_class_name not in ("", "system-node-critical"):
         settings["priorityClassName"] = pod.priority_class_name
     for context in (pod.security_context, process.container.security_context):
         if context and context.se_linux_options:
             settings["seLinuxOptions"] = context.se_linux_options
-    settings |= _directories(process, reading)
-    moved = {
-        path: host for path in ("/dev", "/sys") if (host := process.on_host(path) or path) != path
-    }
-    moved |= reading.settings.get("hostPaths", {})
-    settings |= reading.settings | ({"hostPaths": moved} if moved else {})
-    for path in (*map(settings.get, ("devicePluginDir", "kubeletDir", "cdiDir")), *moved.values()):
-        if path is not None and not (path.startswith("/") and path != "/"):
+    directories = _directories(process, replacement)
+    host_paths = _host_paths(process) | replacement.host_paths
+    for path in (*directories.values(), *host_paths.values()):
+        if not path.startswith("/") or path == "/":
             raise InputError([f"the host path {quoted(path)} should be an absolute path below /"])
-    return settings
+    return settings | directories | ({"hostPaths": host_paths} if host_paths else {})
 
 
-def _directories(process: Process, reading: Reading) -> Iterator[tuple[str, str]]:
-    if (cdi := process.on_host(reading.cdi_dir)) and cdi not in (CDI_DIR, "/run/cdi"):
-        yield "cdiDir", cdi
-    if (plugins := process.on_host(reading.plugin_dir)) and plugins != DEVICE_PLUGIN_DIR:
+def _without_blanks(toleration: Toleration) -> Json:
+    fields = toleration.model_dump(by_alias=True)
+    return {key: value for key, value in fields.items() if value not in (None, "")}
+
+
+def _directories(process: Process, replacement: Replacement) -> dict[str, str]:
+    directories = {}
+    if (cdi := process.on_host(replacement.cdi_dir)) and cdi not in (CDI_DIR, "/run/cdi"):
+        directories["cdiDir"] = cdi
+    if (plugins := process.on_host(replacement.plugin_dir)) and plugins != DEVICE_PLUGIN_DIR:
         root = posixpath.dirname(plugins)
         process.notes.warn(f"kubeletDir is taken to be {root}: check the kubelet's --root-dir")
-        yield from (("devicePluginDir", plugins), ("kubeletDir", root))
+        directories |= {"devicePluginDir": plugins, "kubeletDir": root}
+    if replacement.kubelet_dir is not None:
+        directories["kubeletDir"] = replacement.kubelet_dir
+    return directories
 
 
-def report_the_pod(
-    manifest: Manifest,
-    pod: PodSpec,
-    plugins: list[Container],
-    absorbed: Collection[str],
-    notes: Notes,
-) -> None:
-    for container in (*pod.init_containers, *pod.containers):
-        if container not in plugins and container.name not in absorbed:
-            notes.warn(f"the container {quoted(container.name)} is not carried over")
-    affinities = [pod.affinity, pod.affinity and pod.affinity.node_affinity]
-    given = {
-        key: None
-        for part in (pod, *affinities, *plugins)
-        if part
-        for key, value in (part.model_extra or {}).items()
-        if value not in ({}, [], "false")
-    }
-    if unknown := [key for key in given if key not in _OWN]:
-        notes.warn(f"the chart has no value for {', '.join(unknown)}: not carried over")
-    present = {
-        key
-        for part in (pod, *plugins)
-        for key in part.model_dump(by_alias=True, exclude_unset=True)
-    }
-    own = [key for key in _OWN if key in present]
-    metadata = ("spec", "template", "metadata")
-    own += [
-        f"pod {key}" for key in ("labels", "annotations") if dig(manifest.body, (*metadata, key))
-    ]
-    own += [
-        key for key in ("updateStrategy", "minReadySeconds") if dig(manifest.body, ("spec", key))
-    ]
-    if own:
-        notes.note(f"the chart's own settings replace its {', '.join(own)}")
+def _host_paths(process: Process) -> dict[str, str]:
+    """What the plugin sees in place of the host's own /dev and /sys."""
+    mounted = {path: process.on_host(path) for path in ("/dev", "/sys")}
+    return {path: source for path, source in mounted.items() if source and source != path}

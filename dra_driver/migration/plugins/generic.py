@@ -4,8 +4,9 @@ from typing import Any, Literal
 
 from dra_driver.kinds.host_devices.settings import HostDeviceSettings, is_glob
 from dra_driver.kinds.nvidia_gpu.values import GoSchema
+from dra_driver.migration.naming import LONGEST_STEM
 from dra_driver.migration.notes import Notes
-from dra_driver.migration.plugins.peer import DEVICE_PLUGIN_DIR, Peer, Reading, Variant
+from dra_driver.migration.plugins.plugin import DEVICE_PLUGIN_DIR, Plugin, Replacement, Variant
 from dra_driver.migration.plugins.process import Process
 from dra_driver.model.errors import InputError, quoted
 from dra_driver.model.names import Json, shortened
@@ -14,7 +15,8 @@ from dra_driver.parsing.yaml_file import parse_yaml
 
 DEFAULT_DOMAIN = "squat.ai"
 _CONFIG_DIR = "/etc/generic-device-plugin"
-# The runtime gives a container every node in such a directory. A manifest can't show which are.
+# The usual directories in /dev, since a manifest can't show that a path is one. The runtime gives a
+# container every node in it.
 _DIRECTORIES = ("snd", "dri", "input", "bus/usb", "vfio", "infiniband", "net", "dvb", "accel")
 
 
@@ -50,23 +52,24 @@ class _Device(GoSchema):
 
 def entry_name(device: str) -> str:
     """The device's own name, unless that is a built-in kind's."""
+    name = shortened(device, LONGEST_STEM)
     try:
-        validate(HostDeviceSettings, {"name": shortened(device, 40), "paths": ["/dev/null"]})
+        validate(HostDeviceSettings, {"name": name, "paths": ["/dev/null"]})
     except InputError:
-        return shortened(f"host-{device}", 40)
-    return shortened(device, 40)
+        return shortened(f"host-{device}", LONGEST_STEM)
+    return name
 
 
-def _read(process: Process) -> Reading:
-    process.needs_no("LISTEN", "LOG_LEVEL", flags=("listen",))
+def _read(process: Process) -> Replacement:
+    process.drop("LISTEN", "LOG_LEVEL", flags=("listen",))
     file = _config_file(process)
-    domain = process.option("domain", "DOMAIN") or file.pop("domain", None) or DEFAULT_DOMAIN
-    directory = process.option("plugin-directory", "PLUGIN_DIRECTORY")
+    domain = process.take_option("domain", "DOMAIN") or file.pop("domain", None) or DEFAULT_DOMAIN
+    directory = process.take_option("plugin-directory", "PLUGIN_DIRECTORY")
     directory = directory or file.pop("plugin-directory", None) or DEVICE_PLUGIN_DIR
     in_file = file.pop("devices", None) or file.pop("device", None) or []
     if file:
         process.notes.warn(f"its config file's {', '.join(file)} is not carried over")
-    devices = process.flag("device") or (in_file if isinstance(in_file, list) else [in_file])
+    devices = process.take_flag("device") or (in_file if isinstance(in_file, list) else [in_file])
     if not devices:
         process.notes.error("it names no device, in --device or a config file")
     kinds = {}
@@ -84,13 +87,18 @@ def _read(process: Process) -> Reading:
         "the agent can't stand by for this plugin, and its device ids differ: take the plugin off "
         "a node first, and drain one whose pods hold devices without a count"
     )
-    return Reading([Variant(kinds)] if kinds else [], plugin_dir=str(directory))
+    return Replacement([Variant(kinds)] if kinds else [], plugin_dir=str(directory))
 
 
 def _config_file(process: Process) -> dict[str, Any]:
-    path = process.option("config")
-    files = process.files(path or _CONFIG_DIR) if path or process.has_mount(_CONFIG_DIR) else None
-    texts = [text for name, text in (files or {}).items() if path or name.startswith("config")]
+    """What --config names, or else config.* in the usual directory. Keys are in lower case."""
+    if path := process.take_option("config"):
+        texts = list((process.files(path) or {}).values())
+    elif process.has_mount(_CONFIG_DIR):
+        files = process.files(_CONFIG_DIR) or {}
+        texts = [text for name, text in files.items() if name.startswith("config")]
+    else:
+        texts = []
     data = parse_yaml(texts[0].encode()) if texts else {}
     if not isinstance(data, dict):
         raise InputError(["its config file should be a mapping, with the key devices"])
@@ -106,13 +114,16 @@ def _entry(device: _Device, resource: str, notes: Notes) -> Json:
     counts = {max(group.count, 1) for group in device.groups} or {1}
     usb = [_usb(one) for group in device.groups for one in group.usb]
     groups = [paths for paths in groups if paths]
-    entry |= {"count": min(counts)} if min(counts) > 1 else {}
+    if min(counts) > 1:
+        entry["count"] = min(counts)
     if len(groups) == 1 and not usb:
         entry["paths"] = groups[0]
     elif groups:
         entry["groups"] = [{"paths": paths} for paths in groups]
-    entry |= {"usb": usb} if usb else {}
-    entry |= {"mounts": mounts[0]} if any(mounts) else {}
+    if usb:
+        entry["usb"] = usb
+    if any(mounts):
+        entry["mounts"] = mounts[0]
     settings = validate(HostDeviceSettings, entry)
     if len(counts) > 1:
         notes.warn(f"{resource}: its groups have different counts, and all get the lowest")
@@ -151,4 +162,4 @@ def _usb(given: _Usb) -> Json:
     return ids | ({"serial": given.serial} if given.serial else {})
 
 
-GENERIC = Peer("generic", r"generic-device-plugin", _read)
+GENERIC = Plugin("generic", r"generic-device-plugin", _read)

@@ -4,27 +4,27 @@ import json
 import shlex
 
 from dra_driver.migration.manifests import Manifest
-from dra_driver.migration.plugins.peer import Peer
-from dra_driver.migration.plugins.selection import Rule, Terms, both, written
+from dra_driver.migration.plugins.plugin import Plugin
+from dra_driver.migration.plugins.selection import Rule, Terms, as_selector_terms, intersection
 from dra_driver.model.names import DRIVER
 
 _PREFIX = f"migrate.{DRIVER}/"
 TO_AGENT = "agent"
 
 
-def label_of(peer: Peer) -> str:
-    return _PREFIX + peer.name
+def label_of(plugin: Plugin) -> str:
+    return _PREFIX + plugin.name
 
 
 def before_handover(terms: Terms) -> Terms:
-    """A live DaemonSet may have the patch already."""
+    """The terms without the patch's rule, which a live DaemonSet may have already."""
     return tuple(tuple(rule for rule in term if not rule.key.startswith(_PREFIX)) for term in terms)
 
 
-def patch_command(daemon_set: Manifest, peer: Peer, terms: Terms) -> str:
+def patch_command(daemon_set: Manifest, plugin: Plugin, terms: Terms) -> str:
     """Takes the plugin off each node that has the label. OnDelete keeps its other pods running."""
-    unlabelled = both(terms, ((Rule(label_of(peer), "DoesNotExist"),),))
-    required = {"nodeSelectorTerms": written(unlabelled)}
+    unlabelled = intersection(terms, ((Rule(label_of(plugin), "DoesNotExist"),),))
+    required = {"nodeSelectorTerms": as_selector_terms(unlabelled)}
     affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
     spec = {
         "updateStrategy": {"type": "OnDelete", "rollingUpdate": None},

@@ -1,21 +1,30 @@
 """NVIDIA's device plugin. Each of its config files becomes the kind's options in a pool."""
 
-from collections.abc import Iterator
 from typing import Any
 
-from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 
-from dra_driver.kinds.nvidia_gpu.config import CONFIG_LABEL, contradictions
+from dra_driver.kinds.nvidia_gpu.config import contradictions
 from dra_driver.kinds.nvidia_gpu.options import USUAL_DRIVER_MOUNT, Options, variables_of
-from dra_driver.kinds.nvidia_gpu.plugin_file import PluginFile
-from dra_driver.migration.notes import Notes
-from dra_driver.migration.plugins.peer import DEVICE_PLUGIN_DIR, Peer, Reading, Variant, release_of
-from dra_driver.migration.plugins.process import Process, program_of
-from dra_driver.model.errors import InputError, quoted
+from dra_driver.migration.plugins.command_line import program_of
+from dra_driver.migration.plugins.nvidia_configs import (
+    CONFIG_MANAGER,
+    ConfigFile,
+    managed_files,
+    options_in,
+)
+from dra_driver.migration.plugins.plugin import (
+    DEVICE_PLUGIN_DIR,
+    Plugin,
+    Replacement,
+    Variant,
+    release_of,
+)
+from dra_driver.migration.plugins.process import Process
+from dra_driver.migration.pods import Container
+from dra_driver.model.errors import InputError
 from dra_driver.model.names import Json
 from dra_driver.parsing.schema import validate
-from dra_driver.parsing.yaml_file import parse_yaml
 
 # Options that are the agent's own, or the config manager's.
 _NO_FLAG = (
@@ -36,44 +45,54 @@ RUNTIME_VARIABLES = (
     "NVIDIA_MIG_CONFIG_DEVICES",
 )
 _HOST_ROOT = "/host"  # where the chart mounts it
-_ON_IN_SOME_RELEASES = dict.fromkeys(("gdrcopy_enabled", "gds_enabled", "mofed_enabled"), True)
 
 Given = dict[str, Any]  # options by field name
 
 
-def _read(process: Process) -> Reading:
-    process.needs_no(*RUNTIME_VARIABLES)
+def _read(process: Process) -> Replacement:
+    process.drop(*RUNTIME_VARIABLES)
     given = _flags_and_variables(process)
     socket = given.pop("kubelet_socket", f"{DEVICE_PLUGIN_DIR}/kubelet.sock")
-    file = given.pop("config_file", None)
     containers = (*process.pod.containers, *process.pod.init_containers)
-    managers = [one for one in containers if program_of(one) == "config-manager"]
-    files: list[tuple[str, dict[str, str], str]] = [("", {}, "")]
-    if file and (on_host := process.on_host(file)):
-        given["config_file"] = _HOST_ROOT + on_host
+    managers = [one for one in containers if program_of(one) == CONFIG_MANAGER]
+    path = given.pop("config_file", None)
+    if path and (on_host := process.on_host(path)):
         process.notes.warn(
             f"{on_host} is still read on each node, and an unknown key there is a fault"
         )
-    elif file and managers:
-        manager = Process(process.pod, managers[0], process.maps, process.notes)
-        files = list(_managed(process, manager))
-    elif file and (texts := process.files(file)):
-        files = [("", {}, text) for text in texts.values()]
-    release = release_of(process)
-    defaults = _ON_IN_SOME_RELEASES if release and (0, 19, 0) <= release <= (0, 19, 2) else {}
+        given["config_file"], files = _HOST_ROOT + on_host, [ConfigFile()]
+    else:
+        files = _config_files(process, path, managers)
     variants = []
-    for name, labels, text in files:
+    for file in files:
         try:
-            options = defaults | _from_file(name, text, process.notes) | given
-            variants.append(Variant({"nvidiaGpu": _for_the_agent(options, process)}, name, labels))
+            options = _defaults(process) | options_in(file, process.notes) | given
+            kinds = {"nvidiaGpu": _for_the_agent(options, process)}
+            variants.append(Variant(kinds, file.name, file.labels))
         except InputError as error:
-            process.notes.error(f"{_called(name)} is not carried over: {error}")
-    absorbed = [one.name for one in managers]
-    return Reading(variants, plugin_dir=socket.rpartition("/")[0], absorbed=absorbed)
+            process.notes.error(f"{file} is not carried over: {error}")
+    covered = [one.name for one in managers]
+    return Replacement(variants, plugin_dir=socket.rpartition("/")[0], covered=covered)
 
 
-def _called(name: str) -> str:
-    return f"the config {quoted(name)}" if name else "its config"
+def _config_files(
+    process: Process, path: str | None, managers: list[Container]
+) -> list[ConfigFile]:
+    """Those in ConfigMaps. A plugin that has none is read as if it had an empty one."""
+    if path and managers:
+        manager = Process(process.pod, managers[0], process.maps, process.notes)
+        return managed_files(process, manager)
+    if path and (texts := process.files(path)):
+        return [ConfigFile(text) for text in texts.values()]
+    return [ConfigFile()]
+
+
+def _defaults(process: Process) -> Given:
+    """Where those of the plugin's release are not the agent's."""
+    release = release_of(process)
+    if release and (0, 19, 0) <= release <= (0, 19, 2):
+        return {"gdrcopy_enabled": True, "gds_enabled": True, "mofed_enabled": True}
+    return {}
 
 
 def _flags_and_variables(process: Process) -> Given:
@@ -82,81 +101,18 @@ def _flags_and_variables(process: Process) -> Given:
         if name in _NO_FLAG:
             continue
         flag = name.replace("_", "-")
-        flagged = process.flag(flag, _OTHER_FLAGS.get(name, flag), switch=field.annotation is bool)
-        value = process.variable(*variables_of(name))
+        spellings = flag, _OTHER_FLAGS.get(name, flag)
+        flagged = process.take_flag(*spellings, switch=field.annotation is bool)
+        value = process.take_variable(*variables_of(name))
         if flagged:
             value = ",".join(flagged) if isinstance(field.default, tuple) else flagged[-1]
+        if not value:
+            continue
         try:
-            given |= validate(Options, {to_camel(name): value.strip()}).given() if value else {}
+            given |= validate(Options, {to_camel(name): value.strip()}).given()
         except InputError as error:
             process.notes.error(f"not carried over: {error}")
     return given
-
-
-def _managed(process: Process, manager: Process) -> Iterator[tuple[str, dict[str, str], str]]:
-    """Each file with the label that picks it, and last the one for nodes without that label."""
-    label = manager.option("node-label", "NODE_LABEL") or CONFIG_LABEL
-    directory = manager.option("config-file-srcdir", "CONFIG_FILE_SRCDIR") or "/available-configs"
-    default = manager.option("default-config", "DEFAULT_CONFIG")
-    fallbacks = manager.option("fallback-strategies", "FALLBACK_STRATEGIES") or ""
-    process.on_host(directory)
-    process.notes.note(f"pools that select {label} do the work of its config manager")
-    if (files := manager.files(directory)) is None:
-        yield "", {}, ""
-        return
-    yield from ((name, {label: name}, text) for name, text in files.items())
-    choices = {
-        "named": files.get("default"),
-        "single": next(iter(files.values())) if len(files) == 1 else None,
-        "empty": "",
-    }
-    tried = (
-        [files.get(default)] if default else [choices.get(f.strip()) for f in fallbacks.split(",")]
-    )
-    if (text := next((one for one in tried if one is not None), None)) is not None:
-        yield "", {}, text
-    else:
-        process.notes.warn(
-            f"no config is its default, so as before a node without the label {label} offers no GPU"
-        )
-
-
-def _from_file(name: str, text: str, notes: Notes) -> Given:
-    """NVIDIA's plugin passes over what the agent refuses, so that is left out here and listed."""
-    data = parse_yaml(text.encode())
-    ignored = list(_drop_ineffective(data))
-    try:
-        written = validate(PluginFile, data)
-    except InputError as error:
-        try:
-            written = PluginFile.model_validate(data, extra="ignore")
-        except ValidationError:
-            raise error from None
-        ignored += [fault.partition(":")[0] for fault in error.faults]
-    if ignored:
-        notes.warn(f"{_called(name)} has {', '.join(ignored)}, which NVIDIA's plugin ignores too")
-    if written.resources or (written.flags and written.flags.gfd):
-        notes.note(f"{_called(name)} has settings for GPU Feature Discovery: keep its ConfigMap")
-    return written.options()
-
-
-def _drop_ineffective(data: Any) -> Iterator[str]:
-    sharing = data.get("sharing") if isinstance(data, dict) else None
-    if not isinstance(sharing, dict):
-        return
-    for way, replication in list(sharing.items()):
-        resources = replication.get("resources") if isinstance(replication, dict) else []
-        if replication in ({}, None):
-            del sharing[way]
-        for resource in resources if isinstance(resources, list) else []:
-            if isinstance(resource, dict):
-                yield from (
-                    f"sharing.{way}'s {k}"
-                    for k in ("rename", "devices")
-                    if resource.pop(k, "all") != "all"
-                )
-    if "mps" in sharing and sharing.pop("timeSlicing", None):
-        yield "sharing.timeSlicing beside mps"
 
 
 def _for_the_agent(given: Given, process: Process) -> Json:
@@ -171,7 +127,7 @@ def _for_the_agent(given: Given, process: Process) -> Json:
     if sysfs := given.get("sysfs_root"):
         given["sysfs_root"] = process.on_host(sysfs) or sysfs
     for mps_mount in ("/mps", "/dev/shm"):  # which the chart makes from mpsRoot
-        process.on_host(mps_mount)
+        process.take_mount(mps_mount)
     options = Options().model_copy(update=given)
     if faults := contradictions(options):
         raise InputError(faults)
@@ -185,7 +141,7 @@ def _for_the_agent(given: Given, process: Process) -> Json:
     return options.model_dump(mode="json", by_alias=True, exclude_unset=True, include=set(given))
 
 
-NVIDIA_GPU = Peer(
+NVIDIA_GPU = Plugin(
     "nvidia",
     r"nvidia-device-plugin|nvidia/k8s-device-plugin",
     _read,

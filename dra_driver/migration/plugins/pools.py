@@ -9,18 +9,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dra_driver.migration.notes import Notes
-from dra_driver.migration.plugins.selection import EVERYWHERE, Terms, among, both, outside
+from dra_driver.migration.plugins.selection import (
+    EVERYWHERE,
+    Labels,
+    Terms,
+    complement,
+    intersection,
+    joined,
+    selects,
+    simplified,
+)
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import Json
 
 MOST_POOLS = 128
 
-Labels = dict[str, str]
-
 
 @dataclass(frozen=True, eq=False)
-class Service:
-    """What one plugin does, on the nodes where it does just that."""
+class Assignment:
+    """The kinds that do one plugin's work, and the nodes that get them."""
 
     name: str
     labels: Labels
@@ -34,61 +41,72 @@ class Service:
 class Pool:
     labels: Labels
     terms: Terms
-    services: tuple[Service, ...]
+    assignments: tuple[Assignment, ...]
 
 
-def pools_for(services: Sequence[Service]) -> list[Pool]:
-    """Of two services with the same kind, the first has the nodes that both select."""
-    groups: list[tuple[Labels, list[tuple[Terms, tuple[Service, ...]]]]] = []
-    for labels in reversed(_combinations(services)):
-        parts = _divide(labels, [one for one in services if one.labels.items() <= labels.items()])
-        wider = next((found for one, found in groups if one.items() <= labels.items()), [])
-        if parts != wider:  # or else these nodes can fall through to that
-            groups.insert(0, (labels, parts))
-    pools = [Pool(labels, *part) for labels, parts in groups for part in parts]
-    _within_limit(len(pools))
+# Some of the nodes that one selector matches, and what they get.
+_Part = tuple[Terms, tuple[Assignment, ...]]
+
+
+def pools_for(assignments: Sequence[Assignment]) -> list[Pool]:
+    """Of two assignments with the same kind, the first has the nodes that both select."""
+    kept: list[tuple[Labels, list[_Part]]] = []  # narrowest first
+    for labels in reversed(_combinations(assignments)):
+        parts = _divide(labels, [one for one in assignments if selects(one.labels, labels)])
+        fallback = next((found for wider, found in kept if selects(wider, labels)), [])
+        if parts != fallback:  # or else these nodes need no pools of their own
+            kept.insert(0, (labels, parts))
+    pools = [Pool(labels, *part) for labels, parts in kept for part in parts]
+    _check_limit(len(pools))
     return pools
 
 
-def _combinations(services: Sequence[Service]) -> list[Labels]:
+def _combinations(assignments: Sequence[Assignment]) -> list[Labels]:
+    """Every union of their selectors that a node could match, narrowest first."""
     found: list[Labels] = [{}]
-    for service in services:
+    for assignment in assignments:
         for labels in list(found):
-            joined = labels | service.labels
-            if labels.items() <= joined.items() and joined not in found:
-                found.append(joined)
-        _within_limit(len(found))
+            union = joined(labels, assignment.labels)
+            if union is not None and union not in found:
+                found.append(union)
+        _check_limit(len(found))
     return sorted(found, key=len, reverse=True)
 
 
-def _divide(labels: Labels, services: Sequence[Service]) -> list[tuple[Terms, tuple[Service, ...]]]:
-    parts: list[tuple[Terms, tuple[Service, ...]]] = [(EVERYWHERE, ())]
-    for position, service in enumerate(services, 1):
-        own, divided = among(labels, service.terms), []
-        for terms, serving in parts:
-            if not (inside := both(terms, own)) or not _adds_to(serving, service):
-                divided.append((terms, serving))
+def _divide(labels: Labels, assignments: Sequence[Assignment]) -> list[_Part]:
+    """Splits the nodes with these labels wherever an assignment's affinity covers only some."""
+    parts: list[_Part] = [(EVERYWHERE, ())]
+    for assignment in assignments:
+        affinity = simplified(labels, assignment.terms)
+        divided: list[_Part] = []
+        for terms, earlier in parts:
+            inside = intersection(terms, affinity)
+            if not (inside and _adds_a_kind(assignment, earlier)):
+                divided.append((terms, earlier))
                 continue
-            divided.append((inside, (*serving, service)))
-            if (serving or position < len(services)) and (rest := both(terms, outside(own))):
-                divided.append((rest, serving))
+            divided.append((inside, (*earlier, assignment)))
+            # Not every affinity has a complement, so it is left out where those nodes get nothing.
+            rest_matters = earlier or assignment is not assignments[-1]
+            if rest_matters and (rest := intersection(terms, complement(affinity))):
+                divided.append((rest, earlier))
         parts = divided
-        _within_limit(len(parts))
-    return [part for part in parts if part[1]]
+        _check_limit(len(parts))
+    return [(terms, assigned) for terms, assigned in parts if assigned]
 
 
-def _adds_to(serving: Sequence[Service], service: Service) -> bool:
-    for earlier in serving:
-        shared = earlier.kinds.keys() & service.kinds.keys()
-        if shared and earlier.notes.subject != service.notes.subject:
-            service.notes.warn(
-                f"on a node that {earlier.notes.subject} selects too, that one's settings for "
+def _adds_a_kind(assignment: Assignment, earlier: Sequence[Assignment]) -> bool:
+    """Warns of each kind that another DaemonSet has given the same nodes already."""
+    for other in earlier:
+        shared = other.kinds.keys() & assignment.kinds.keys()
+        if shared and other.notes.subject != assignment.notes.subject:
+            assignment.notes.warn(
+                f"on a node that {other.notes.subject} selects too, that one's settings for "
                 f"{', '.join(sorted(shared))} apply"
             )
-    return bool(service.kinds.keys() - {key for one in serving for key in one.kinds})
+    return bool(assignment.kinds.keys() - {key for other in earlier for key in other.kinds})
 
 
-def _within_limit(count: int) -> None:
+def _check_limit(count: int) -> None:
     if count > MOST_POOLS:
         raise DriverError(
             f"the plugins' nodes can overlap in over {MOST_POOLS} ways, and each would be a pool: "

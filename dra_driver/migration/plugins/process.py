@@ -1,72 +1,56 @@
-"""A plugin's process: its flags, variables and files. It remembers which of them nobody took."""
+"""A plugin's process: its flags, variables and files."""
 
 import posixpath
-import re
-import shlex
 from pathlib import PurePosixPath
 
 from dra_driver.migration.notes import Notes
-from dra_driver.migration.plugins.config_maps import ConfigMaps, expanded
+from dra_driver.migration.plugins.command_line import command_line_of
+from dra_driver.migration.plugins.config_maps import ConfigMaps
+from dra_driver.migration.plugins.environment import (
+    KUBELET_SYNTAX,
+    SHELL_SYNTAX,
+    environment_of,
+    expanded,
+)
 from dra_driver.migration.pods import Container, Mount, PodSpec, Volume
 from dra_driver.model.errors import InputError, quoted
 from dra_driver.model.names import Json
 from dra_driver.parsing.schema import Schema, validate
 
-_SHELLS = ("sh", "bash", "ash", "dash")
-_SHELL_VARIABLE = r"\{(\w+)\}|(\w+)"
 _LOG_FLAGS = ("v", "vmodule", "stderrthreshold", "log-level", "logging-format")
 _LOG_SWITCHES = ("logtostderr", "alsologtostderr")
 
 
-def program_of(container: Container) -> str:
-    """The name of what it runs. Empty if that is the image's entry point."""
-    words = _command_line(container)[0]
-    return posixpath.basename(words[0]) if container.command and words else ""
-
-
-def _command_line(container: Container) -> tuple[list[str], list[str] | None]:
-    """Its words. For a shell's script, those of the last line, and the lines before that."""
-    words = [*container.command, *container.args]
-    at = next((n for n, word in enumerate(words) if re.fullmatch(r"-[a-z]*c[a-z]*", word)), None)
-    if not at or posixpath.basename(words[0]) not in _SHELLS or at + 1 == len(words):
-        return words, None
-    lines = [line.strip() for line in words[at + 1].replace("\\\n", " ").splitlines()]
-    *before, last = [line for line in lines if line and not line.startswith("#")] or [""]
-    try:
-        lexer = shlex.shlex(last, posix=True, punctuation_chars=";&")
-        lexer.whitespace_split = True
-        words = list(lexer)
-    except ValueError:
-        return [], [*before, last]
-    start = max((n + 1 for n, word in enumerate(words[:-1]) if word in (";", "&&")), default=0)
-    before += [shlex.join(words[: start - 1])] if start else []
-    return words[start + (words[start : start + 1] == ["exec"]) :], before
-
-
 class Process:
+    """Reading a flag, variable or mount takes it away. What is left is not carried over."""
+
     def __init__(self, pod: PodSpec, container: Container, maps: ConfigMaps, notes: Notes) -> None:
         self.pod, self.container, self.maps, self.notes = pod, container, maps, notes
-        self._variables = maps.variables(container)
-        words, self._script = _command_line(container)
-        self._words = [expanded(word, self._variables) for word in words[bool(container.command) :]]
-        if self._script is not None:
-            self._words = [expanded(word, self._variables, _SHELL_VARIABLE) for word in self._words]
+        self._variables = environment_of(container, maps, notes)
+        line = command_line_of(container)
+        words = line.words[1:] if container.command else line.words
+        self._arguments = [expanded(word, self._variables, KUBELET_SYNTAX) for word in words]
+        if line.in_shell:
+            self._arguments = [expanded(w, self._variables, SHELL_SYNTAX) for w in self._arguments]
+        self._earlier_commands = line.earlier_commands
         self._mounts = list(container.volume_mounts)
-        self._unneeded: list[str] = []
+        self._dropped: list[str] = []
 
-    def flag(self, *names: str, switch: bool = False) -> list[str]:
-        """Takes each value of a flag, written in any way that Go accepts."""
-        values, left, words = [], [], iter(self._words)
+    def take_flag(self, *names: str, switch: bool = False) -> list[str]:
+        """Each value of a flag, written in any way that Go accepts. A switch needs no value."""
+        values, left, words = [], [], iter(self._arguments)
         for word in words:
             name, equals, value = word.lstrip("-").partition("=")
             if not (word.startswith("-") and name in names):
                 left.append(word)
+            elif equals:
+                values.append(value)
             else:
-                values.append(value if equals else "true" if switch else next(words, ""))
-        self._words = left
+                values.append("true" if switch else next(words, ""))
+        self._arguments = left
         return values
 
-    def variable(self, *names: str) -> str | None:
+    def take_variable(self, *names: str) -> str | None:
         """Takes them all, and gives the first that is set."""
         for name in names:
             if self._variables.get(name, "") is None:
@@ -76,15 +60,17 @@ class Process:
         values = [self._variables.pop(name, None) for name in names]
         return next(filter(None, values), None)
 
-    def option(self, flag: str, *variables: str) -> str | None:
-        from_variable = self.variable(*variables)
-        return [from_variable, *self.flag(flag)][-1]
+    def take_option(self, flag: str, *variables: str) -> str | None:
+        """The flag's last value, or else the variables'."""
+        from_variable = self.take_variable(*variables)
+        from_flag = self.take_flag(flag)
+        return from_flag[-1] if from_flag else from_variable
 
-    def settings_from(self, schema: type[Schema], keys: dict[str, str]) -> Json:
-        """For plugins that answer a bad variable with a warning and their default."""
+    def take_settings(self, schema: type[Schema], keys: dict[str, str]) -> Json:
+        """`keys` maps variables to the schema's. A bad value leaves the default, with a warning."""
         settings: Json = {}
         for name, key in keys.items():
-            if (value := self.variable(name)) is None:
+            if (value := self.take_variable(name)) is None:
                 continue
             try:
                 valid = validate(schema, {key: value})
@@ -95,13 +81,13 @@ class Process:
                 self.notes.warn(f"{name} is left at its default: {fault}{hint}")
         return settings
 
-    def needs_no(self, *variables: str, flags: tuple[str, ...] = ()) -> None:
+    def drop(self, *variables: str, flags: tuple[str, ...] = ()) -> None:
         """Takes what only the plugin's own container needed."""
-        self._unneeded += [name for name in variables if name in self._variables]
+        self._dropped += [name for name in variables if name in self._variables]
         self._variables = {k: v for k, v in self._variables.items() if k not in variables}
-        self._unneeded += [f"--{name}" for name in flags if self.flag(name)]
+        self._dropped += [f"--{name}" for name in flags if self.take_flag(name)]
 
-    def _mounted(self, path: str) -> tuple[Volume, str] | None:
+    def take_mount(self, path: str) -> tuple[Volume, str] | None:
         """Takes the mount that holds a path of the container. Gives the path within its volume."""
         wanted = PurePosixPath(path)
         holding = [m for m in self.container.volume_mounts if wanted.is_relative_to(m.mount_path)]
@@ -115,14 +101,15 @@ class Process:
         return next((one for one in self.pod.volumes if one.name == mount.name), None)
 
     def on_host(self, path: str) -> str | None:
-        volume, within = self._mounted(path) or (None, "")
+        """Where a path of the container is on the host, if a hostPath volume holds it."""
+        volume, within = self.take_mount(path) or (None, "")
         if not (volume and volume.host_path):
             return None
         return posixpath.normpath(posixpath.join(volume.host_path.path, within))
 
     def files(self, path: str) -> dict[str, str] | None:
         """The text of the file at a path, or of those in a directory, by name."""
-        volume, within = self._mounted(path) or (None, "")
+        volume, within = self.take_mount(path) or (None, "")
         if not (volume and (source := volume.config_map)):
             self.notes.error(f"{quoted(path)} is not from a ConfigMap, so it is not carried over")
             return None
@@ -130,11 +117,12 @@ class Process:
             return None
         if source.items:
             data = {one.path: data[one.key] for one in source.items if one.key in data}
-        if not (
-            found := {
-                n: text for n, text in data.items() if within in (n, posixpath.dirname(n) or ".")
-            }
-        ):
+        found = {
+            name: text
+            for name, text in data.items()
+            if within in (name, posixpath.dirname(name) or ".")
+        }
+        if not found:
             self.notes.error(f"the ConfigMap {quoted(source.name)} has nothing for {quoted(path)}")
         return {posixpath.basename(name): text for name, text in found.items()} or None
 
@@ -142,20 +130,19 @@ class Process:
         mounts = self.container.volume_mounts
         return any(PurePosixPath(one.mount_path).is_relative_to(path) for one in mounts)
 
-    def report_the_rest(self) -> None:
-        self.needs_no("NODE_NAME", "POD_NAME", "NAMESPACE", flags=_LOG_FLAGS)
-        self._unneeded += [f"--{name}" for name in _LOG_SWITCHES if self.flag(name, switch=True)]
-        if self._unneeded:
-            self.notes.note(f"the agent has no use for {', '.join(self._unneeded)}")
-        if self._script:
-            self.notes.warn(f"its script's other commands are not run: {quoted(self._script)}")
-        if self._words:
-            self.notes.warn(f"unknown arguments are not carried over: {quoted(self._words)}")
+    def report_untaken(self) -> None:
+        self.drop("NODE_NAME", "POD_NAME", "NAMESPACE", flags=_LOG_FLAGS)
+        self._dropped += [f"--{one}" for one in _LOG_SWITCHES if self.take_flag(one, switch=True)]
+        if self._dropped:
+            self.notes.note(f"the agent has no use for {', '.join(self._dropped)}")
+        if commands := self._earlier_commands:
+            self.notes.warn(f"its script's other commands are not run: {quoted(commands)}")
+        if self._arguments:
+            self.notes.warn(f"unknown arguments are not carried over: {quoted(self._arguments)}")
         for name in self._variables:
             self.notes.warn(f"the unknown variable {name} is not carried over")
         for mount in self._mounts:
             volume = self._volume(mount)
-            source = (
-                f" of the host's {volume.host_path.path}" if volume and volume.host_path else ""
-            )
+            host_path = volume and volume.host_path
+            source = f" of the host's {host_path.path}" if host_path else ""
             self.notes.warn(f"the mount{source} at {mount.mount_path} is not carried over")

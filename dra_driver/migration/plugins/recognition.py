@@ -1,44 +1,53 @@
 """Which plugin a DaemonSet runs. Images are often renamed, so other signs count too."""
 
+import re
+
+from dra_driver.migration.plugins.command_line import program_of
 from dra_driver.migration.plugins.compute_domain import COMPUTE_DOMAIN
 from dra_driver.migration.plugins.generic import GENERIC
+from dra_driver.migration.plugins.nvidia_configs import CONFIG_MANAGER
 from dra_driver.migration.plugins.nvidia_gpu import NVIDIA_GPU
-from dra_driver.migration.plugins.peer import Peer
-from dra_driver.migration.plugins.process import program_of
+from dra_driver.migration.plugins.plugin import Plugin
 from dra_driver.migration.plugins.simple import DPU, HYPERLIGHT, KUBEVIRT, NITRO
 from dra_driver.migration.pods import Container, PodSpec
 
-PEERS = (HYPERLIGHT, NITRO, DPU, NVIDIA_GPU, COMPUTE_DOMAIN, GENERIC, KUBEVIRT)
+KNOWN_PLUGINS = (HYPERLIGHT, NITRO, DPU, NVIDIA_GPU, COMPUTE_DOMAIN, GENERIC, KUBEVIRT)
 
 # Programs that share an image or a name with NVIDIA's plugin, and what becomes of their DaemonSets.
-COMPANIONS = {
+_COMPANIONS = {
     "gpu-feature-discovery": "it stays: keep it, and the ConfigMap that it reads",
     "mps-control-daemon": "the chart runs its own where a pool has MPS: remove it with the plugin",
 }
 
 
-def companion_in(pod: PodSpec) -> str | None:
+def advice_on_companion(pod: PodSpec) -> str | None:
     names = {name for one in pod.containers for name in (program_of(one), one.name)}
-    return next((fate for name, fate in COMPANIONS.items() if name in names), None)
+    return next((advice for name, advice in _COMPANIONS.items() if name in names), None)
 
 
-def plugins_in(name: str, pod: PodSpec) -> list[tuple[Peer, Container]]:
-    containers = [one for one in pod.containers if program_of(one) != "config-manager"]
-    found = [(peer, one) for one in containers if (peer := _peer_of(one, pod))]
+def plugins_in(daemon_set_name: str, pod: PodSpec) -> list[tuple[Plugin, Container]]:
+    """Each plugin once. The DaemonSet's name counts only if no container shows one."""
+    containers = [one for one in pod.containers if program_of(one) != CONFIG_MANAGER]
+    found = [(plugin, one) for one in containers if (plugin := _plugin_of(one, pod))]
     if found:
-        # A sidecar may have the plugin's image, or a name like its own.
+        # A sidecar may have the plugin's image or name. The one that reaches the kubelet wins.
         found.sort(key=lambda pair: _reaches_kubelet(pair[1], pod))
-        return list({peer.name: (peer, one) for peer, one in found}.values())
+        return list({plugin.name: (plugin, one) for plugin, one in found}.values())
+    plugin = _named_in(daemon_set_name)
     likely = [one for one in containers if len(containers) == 1 or _reaches_kubelet(one, pod)]
-    return [(peer, one) for peer in PEERS for one in likely if peer.is_named_in(name)][:1]
+    return [(plugin, likely[0])] if plugin and likely else []
 
 
-def _peer_of(container: Container, pod: PodSpec) -> Peer | None:
+def _named_in(text: str) -> Plugin | None:
+    return next((one for one in KNOWN_PLUGINS if re.search(one.name_pattern, text.lower())), None)
+
+
+def _plugin_of(container: Container, pod: PodSpec) -> Plugin | None:
     for text in (program_of(container), container.image, container.name):
-        if peer := next((one for one in PEERS if one.is_named_in(text)), None):
-            return peer
+        if plugin := _named_in(text):
+            return plugin
     variables = {one.name for one in container.env} if _reaches_kubelet(container, pod) else set()
-    return next((one for one in PEERS if variables.intersection(one.variables)), None)
+    return next((one for one in KNOWN_PLUGINS if variables.intersection(one.variables)), None)
 
 
 def _reaches_kubelet(container: Container, pod: PodSpec) -> bool:

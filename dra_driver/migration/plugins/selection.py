@@ -1,4 +1,7 @@
-"""Sets of nodes, as node affinity writes them: a node meets every rule of any one term."""
+"""Sets of nodes, as a nodeSelector and node affinity write them.
+
+A node meets an affinity if it meets every rule of any one term.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -6,6 +9,8 @@ from typing import Literal
 from dra_driver.migration.pods import Operator, PodSpec
 from dra_driver.model.errors import DriverError, quoted
 from dra_driver.model.names import Json
+
+Labels = dict[str, str]
 
 _MOST_TERMS = 256
 _OPPOSITES: dict[Operator, Operator] = {
@@ -31,7 +36,7 @@ class Rule:
             )
         return replace(self, operator=_OPPOSITES[self.operator])
 
-    def given(self, labels: dict[str, str]) -> bool | None:
+    def holds_on(self, labels: Labels) -> bool | None:
         """Whether it holds on every node with these labels, on none, or (None) on some."""
         if self.section == "matchFields" or self.key not in labels:
             return None
@@ -40,8 +45,11 @@ class Rule:
         return answers.get(self.operator)
 
     def excludes(self, other: "Rule") -> bool:
-        if (self.key, self.section, self.operator) != (other.key, other.section, "In"):
-            return self.operator == "Exists" and other == replace(self, operator="DoesNotExist")
+        """Whether no node meets both. It knows only the cases in which this is In or Exists."""
+        if self.operator == "Exists":
+            return other == self.opposite()
+        if self.operator != "In" or (self.key, self.section) != (other.key, other.section):
+            return False
         common = set(self.values) & set(other.values)
         answers = {"In": not common, "NotIn": common == set(self.values), "DoesNotExist": True}
         return answers.get(other.operator, False)
@@ -51,6 +59,16 @@ Term = tuple[Rule, ...]
 Terms = tuple[Term, ...]
 
 EVERYWHERE: Terms = ((),)
+
+
+def selects(selector: Labels, labels: Labels) -> bool:
+    return selector.items() <= labels.items()
+
+
+def joined(first: Labels, second: Labels) -> Labels | None:
+    """The selector for the nodes that both select. None if they differ on a label's value."""
+    union = first | second
+    return union if selects(first, union) else None
 
 
 def terms_of(pod: PodSpec) -> Terms:
@@ -66,18 +84,21 @@ def terms_of(pod: PodSpec) -> Terms:
         )
         terms = tuple(term for term in listed if term)  # an empty term matches no node
     if pod.node_name:
-        return both(terms, ((Rule("metadata.name", "In", (pod.node_name,), "matchFields"),),))
+        return intersection(
+            terms, ((Rule("metadata.name", "In", (pod.node_name,), "matchFields"),),)
+        )
     return terms
 
 
-def both(first: Terms, second: Terms) -> Terms:
+def intersection(first: Terms, second: Terms) -> Terms:
+    """Without the terms that no node meets, or that a wider one covers."""
     if len(first) * len(second) > _MOST_TERMS:
         raise DriverError(
             f"the node affinities would combine into over {_MOST_TERMS} terms: "
             "select each plugin's nodes by one label"
         )
-    joined = (tuple(dict.fromkeys(one + other)) for one in first for other in second)
-    possible = [term for term in joined if not any(a.excludes(b) for a in term for b in term)]
+    pairs = (tuple(dict.fromkeys(one + other)) for one in first for other in second)
+    possible = [term for term in pairs if not any(a.excludes(b) for a in term for b in term)]
     kept: list[Term] = []
     for term in sorted(possible, key=len):
         if not any(set(wider) <= set(term) for wider in kept):
@@ -85,21 +106,21 @@ def both(first: Terms, second: Terms) -> Terms:
     return tuple(kept)
 
 
-def outside(terms: Terms) -> Terms:
+def complement(terms: Terms) -> Terms:
     result = EVERYWHERE
     for term in terms:
-        result = both(result, tuple((rule.opposite(),) for rule in term))
+        result = intersection(result, tuple((rule.opposite(),) for rule in term))
     return result
 
 
-def among(labels: dict[str, str], terms: Terms) -> Terms:
+def simplified(labels: Labels, terms: Terms) -> Terms:
     """What is left of the terms on nodes that are known to have these labels."""
-    possible = (term for term in terms if all(rule.given(labels) is not False for rule in term))
-    open_rules = (tuple(rule for rule in term if not rule.given(labels)) for term in possible)
-    return both(EVERYWHERE, tuple(open_rules))
+    possible = (term for term in terms if all(rule.holds_on(labels) is not False for rule in term))
+    open_rules = (tuple(rule for rule in term if not rule.holds_on(labels)) for term in possible)
+    return intersection(EVERYWHERE, tuple(open_rules))
 
 
-def written(terms: Terms) -> list[Json]:
+def as_selector_terms(terms: Terms) -> list[Json]:
     """As nodeSelectorTerms, which are empty for every node."""
     result = []
     for term in filter(None, terms):

@@ -2,7 +2,7 @@
 
 from dra_driver.kinds.hypervisor.settings import HYPERLIGHT_VARIABLES, HypervisorSettings
 from dra_driver.kinds.nitro.enclave import NitroEnclaveSettings
-from dra_driver.migration.plugins.peer import Peer, Reading, Variant
+from dra_driver.migration.plugins.plugin import Plugin, Replacement, Variant
 from dra_driver.migration.plugins.process import Process
 from dra_driver.model.errors import quoted
 from dra_driver.model.names import Json
@@ -12,39 +12,39 @@ _GO_FALSE = ("0", "f", "F", "false", "False", "FALSE")
 _DPU_DIR = "/var/run/dpu-daemon"
 
 
-def _hyperlight(process: Process) -> Reading:
-    settings = process.settings_from(HypervisorSettings, HYPERLIGHT_VARIABLES)
-    return Reading([Variant({"hypervisor": settings})])
+def _hyperlight(process: Process) -> Replacement:
+    settings = process.take_settings(HypervisorSettings, HYPERLIGHT_VARIABLES)
+    return Replacement([Variant({"hypervisor": settings})])
 
 
-def _nitro(process: Process) -> Reading:
-    settings = process.settings_from(NitroEnclaveSettings, {"MAX_ENCLAVES_PER_NODE": "count"})
+def _nitro(process: Process) -> Replacement:
+    settings = process.take_settings(NitroEnclaveSettings, {"MAX_ENCLAVES_PER_NODE": "count"})
     kinds: Json = {"nitroEnclave": settings}
-    cpus = process.variable("ENCLAVE_CPU_ADVERTISEMENT")
+    cpus = process.take_variable("ENCLAVE_CPU_ADVERTISEMENT")
     if cpus in _GO_TRUE:
         kinds["nitroCpu"] = {}
     elif cpus and cpus not in _GO_FALSE:
         process.notes.warn(f"ENCLAVE_CPU_ADVERTISEMENT: {quoted(cpus)} is false to AWS's plugin")
-    return Reading([Variant(kinds)])
+    return Replacement([Variant(kinds)])
 
 
-def _dpu(process: Process) -> Reading:
+def _dpu(process: Process) -> Replacement:
     directory = process.on_host(_DPU_DIR) or _DPU_DIR
-    moved = {"hostPaths": {_DPU_DIR: directory}} if directory != _DPU_DIR else {}
-    return Reading([Variant({"dpu": {}})], moved)
+    moved = {_DPU_DIR: directory} if directory != _DPU_DIR else {}
+    return Replacement([Variant({"dpu": {}})], host_paths=moved)
 
 
-def _kubevirt(process: Process) -> Reading:
+def _kubevirt(process: Process) -> Replacement:
     process.notes.warn("KubeVirt's other devices, such as PCI and mediated ones, are not served")
-    return Reading([Variant({"vm": {"kubevirt": True}})])
+    return Replacement([Variant({"vm": {"kubevirt": True}})])
 
 
-HYPERLIGHT = Peer("hyperlight", r"hyperlight.*plugin", _hyperlight, ("DEVICE_UID", "DEVICE_GID"))
-NITRO = Peer(
+HYPERLIGHT = Plugin("hyperlight", r"hyperlight.*plugin", _hyperlight, ("DEVICE_UID", "DEVICE_GID"))
+NITRO = Plugin(
     "nitro",
     r"nitro.?enclaves?.*(plugin|-dp|daemonset)",
     _nitro,
     ("MAX_ENCLAVES_PER_NODE", "ENCLAVE_CPU_ADVERTISEMENT"),
 )
-DPU = Peer("dpu", r"dpu-daemon|dpu-device-plugin|dpu-operator(?:[:@]|$)", _dpu, stays=True)
-KUBEVIRT = Peer("kubevirt", r"virt-handler", _kubevirt, stays=True)
+DPU = Plugin("dpu", r"dpu-daemon|dpu-device-plugin|dpu-operator(?:[:@]|$)", _dpu, stays=True)
+KUBEVIRT = Plugin("kubevirt", r"virt-handler", _kubevirt, stays=True)

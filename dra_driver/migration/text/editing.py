@@ -12,7 +12,7 @@ from typing import Any
 from dra_driver.migration.text.tree import Node, merged
 from dra_driver.migration.text.writing import as_json, block, flow
 
-_GONE = object()
+_GONE = object()  # the value of a node that the edit removes
 _COMMENT = re.compile(r"(^ *)?(#[^\r\n]*)", re.MULTILINE)
 _DASH = re.compile(r"^ *-(?=\s)", re.MULTILINE)
 
@@ -29,8 +29,8 @@ def newline_of(text: str) -> str:
     return first[0] if first else "\n"
 
 
-def ended(text: str) -> str:
-    """With a last line break, as kubectl reads it."""
+def with_final_newline(text: str) -> str:
+    """As kubectl reads it."""
     return text if text.endswith(("\n", "\r")) else text + newline_of(text)
 
 
@@ -48,7 +48,7 @@ def spliced(text: str, splices: Iterable[Splice]) -> str:
 
 
 def splices_for(text: str, root: Node, wanted: Any) -> list[Splice]:
-    """What turns the document at `root` into `wanted`. The text must be `ended`."""
+    """What turns the document at `root` into `wanted`. The text must end with a line break."""
     editor = _Editor(re.sub(r"\r(?!\n)", "\n", text), is_json(text, root))
     editor.patch(root, wanted)
     return editor.splices
@@ -57,7 +57,7 @@ def splices_for(text: str, root: Node, wanted: Any) -> list[Splice]:
 class _Editor:
     def __init__(self, text: str, json: bool) -> None:
         self._text, self._json = text, json
-        self._now: dict[Node, Any] = {}  # what the nodes that were passed mean after the edit
+        self._now: dict[Node, Any] = {}  # the new value of each node so far, for aliases of it
         self.splices: list[Splice] = []
 
     def patch(self, node: Node, wanted: Any) -> None:
@@ -81,14 +81,14 @@ class _Editor:
         return [self._meaning(one) for one in node.children] if node.shape == "list" else node.value
 
     def _patch_mapping(self, node: Node, wanted: dict[str, Any]) -> None:
-        counts = {key.value: value for key, value in node.entries}  # the last of a repeated key
+        last = {key.value: value for key, value in node.entries}  # of a repeated key, that counts
         has: dict[str, Any] = {}
         kept = []
         for key, value in node.entries:
             if key.is_merge_key:
                 has = self._patch_merge(value, wanted) | has
             elif key.value in wanted:
-                self.patch(value, wanted[key.value] if counts[key.value] is value else value.value)
+                self.patch(value, wanted[key.value] if last[key.value] is value else value.value)
                 has[key.value] = wanted[key.value]
             kept.append(key.is_merge_key or key.value in wanted)
         self._remove(node, kept)
@@ -114,26 +114,34 @@ class _Editor:
         self._now |= dict.fromkeys(node.walk(), _GONE)
 
     def _remove(self, node: Node, kept: Sequence[bool]) -> None:
-        entries = node.entries
-        for index, (key, value) in enumerate(entries):
+        """Removes each entry that is not kept, and leaves its comments in its place."""
+        for index, (key, value) in enumerate(node.entries):
             if kept[index]:
                 continue
             self._forget(value)
-            if not node.flow:
+            margin = self._margin(key.start)
+            if node.flow:
+                start, end = self._flow_span(node, index, kept)
+                comments = self._comments(start, end, [key, value])
+                text = "".join(f" {comment}\n{margin}" for _, comment in comments)
+            else:
                 start, end = self._line_start(key.start), self._line_end(value.end)
-            elif any(kept[index:]):
-                start, end = key.start, entries[index + 1][0].start
-            else:  # it takes the comma before it, and a last one that nothing would come before
-                start, end = entries[index - 1][1].end if index else key.start, value.end
-                if not any(kept) and index == len(entries) - 1:
-                    rest = self._text[end : node.end]
-                    end += rest.index(",") + 1 if rest.lstrip().startswith(",") else 0
-            margin, text = self._margin(key.start), ""
-            for own_margin, comment in self._comments(start, end, [key, value]):
-                text += (
-                    f" {comment}\n{margin}" if node.flow else f"{own_margin or margin}{comment}\n"
-                )
+                comments = self._comments(start, end, [key, value])
+                text = "".join(f"{own or margin}{comment}\n" for own, comment in comments)
             self.splices.append(Splice(start, end, text))
+
+    def _flow_span(self, node: Node, index: int, kept: Sequence[bool]) -> tuple[int, int]:
+        """An entry with the comma after it, or the one before it if no later entry stays."""
+        keys, values = node.children[::2], node.children[1::2]
+        if any(kept[index:]):
+            return keys[index].start, keys[index + 1].start
+        start = values[index - 1].end if index else keys[index].start
+        end = values[index].end
+        if index == len(keys) - 1 and not any(kept):
+            rest = self._text[end : node.end]
+            if rest.lstrip().startswith(","):  # a trailing comma can't stand alone
+                end += rest.index(",") + 1
+        return start, end
 
     def _comments(self, start: int, end: int, nodes: Sequence[Node]) -> list[tuple[str, str]]:
         """Each with its margin, if it has a line to itself."""

@@ -18,7 +18,6 @@ _LONG_TEXT = 256  # counts as one more value, so that aliases can't multiply it 
 
 _PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _SURROGATE = re.compile(r"(?<!\\)\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
-_TEMPLATE = "if this is a template, render it first"
 
 
 class Plain(str):
@@ -33,11 +32,11 @@ class Node:
     start: int
     end: int  # of its own last character, before any comment that follows
     value: Any = None  # with aliases and merge keys resolved
-    flow: bool = False
+    flow: bool = False  # written in brackets or braces
     children: list["Node"] = field(default_factory=list)  # a mapping's keys and values, in turn
-    target: "Node | None" = None
-    size: int = 1
-    height: int = 1
+    target: "Node | None" = None  # an alias's anchor
+    size: int = 1  # in values, with aliases expanded
+    height: int = 1  # in levels, likewise
 
     @property
     def entries(self) -> list[tuple["Node", "Node"]]:
@@ -71,11 +70,15 @@ def documents(text: str) -> list[Node]:
         mark = error.problem_mark
         assert mark
         line = text[text.rfind("\n", 0, mark.index) + 1 :].partition("\n")[0]
-        hint = f": {_TEMPLATE}" if "{{" in line else ""
-        hint = ": indent with spaces, not tabs" if re.match(r" *\t", line) else hint
-        raise InputError([f"line {mark.line + 1}: {error.problem}{hint}"]) from None
+        raise InputError([f"line {mark.line + 1}: {error.problem}{_hint(line)}"]) from None
     except yaml.YAMLError as error:
         raise InputError([f"not YAML or JSON: {str(error).splitlines()[0]}"]) from None
+
+
+def _hint(line: str) -> str:
+    if re.match(r" *\t", line):
+        return ": indent with spaces, not tabs"
+    return ": if this is a template, render it first" if "{{" in line else ""
 
 
 class _Composer:

@@ -1,11 +1,11 @@
 """What changes, or has to, when a workload moves to claims."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from dra_driver.migration.manifests import Manifest, dig
 from dra_driver.migration.notes import Notes
 from dra_driver.migration.pods import PodSpec
-from dra_driver.migration.workloads.classic import Targets
+from dra_driver.migration.workloads.classic import Targets, usual_target
 from dra_driver.migration.workloads.pod_claims import Need, resources_of
 from dra_driver.model.names import DRIVER
 
@@ -27,10 +27,10 @@ def on_a_workload(workload: Manifest, pod: PodSpec, needs: Sequence[Need], notes
         general = notes.about(need.resource)
         if need.target.caveat:
             general.warn(need.target.caveat)
-        if not need.target.switch:
+        if not (kind := need.target.exclusive_kind):
             continue
         general.warn(
-            f"{need.target.switch} keeps to one route, classic by default: these pods wait until "
+            f"{kind} keeps to one route, classic by default: these pods wait until "
             "a pool has `serve: dra` for it"
         )
         if not any(one.key in (need.resource, None, "") for one in pod.tolerations):
@@ -46,11 +46,11 @@ def on_what_stays(pod: PodSpec, targets: Targets, notes: Notes) -> None:
     for container in (*pod.init_containers, *pod.containers):
         for resource in resources_of(container):
             if "/" in resource and not targets.get(resource):
-                how = "" if Targets().get(resource) else f"=NAME.{DRIVER}"
+                how = "" if usual_target(resource) else f"=NAME.{DRIVER}"
                 notes.note(f"{resource} stays a classic limit: --resource {resource}{how} moves it")
 
 
-def on_another_object(keys: Sequence[str], targets: Targets, notes: Notes) -> None:
+def on_another_object(keys: Iterable[str], targets: Targets, notes: Notes) -> None:
     for key in keys:
         resource = key.removeprefix("requests.").removeprefix("limits.")
         if not (target := targets.get(resource)):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from dra_driver.migration.naming import LONGEST_STEM
 from dra_driver.migration.plugins.generic import DEFAULT_DOMAIN, entry_name
 from dra_driver.model.errors import InputError, quoted
 from dra_driver.model.names import DRIVER, is_object_name
@@ -15,15 +16,17 @@ _HOST_DEVICE = "a hostDevices entry without a count"
 class Target:
     name: str  # of the request and the claim
     device_class: str
-    switch: str = ""  # the kind that needs serve: dra, if it keeps to one route
+    exclusive_kind: str = ""  # set where the kind keeps to one route, and so needs serve: dra
     shared: bool = False  # whether one device may meet several requests
     attribute: tuple[str, str] | None = None  # one that it must have
     counts_threads: bool = False
     caveat: str = ""
 
 
-def _of_kind(name: str, switch: str = "", *, shared: bool = False, caveat: str = "") -> Target:
-    return Target(name, f"{name}.{DRIVER}", switch, shared, caveat=caveat)
+def _of_kind(
+    name: str, exclusive_kind: str = "", *, shared: bool = False, caveat: str = ""
+) -> Target:
+    return Target(name, f"{name}.{DRIVER}", exclusive_kind, shared, caveat=caveat)
 
 
 _TARGETS = {
@@ -52,38 +55,42 @@ _TARGETS = {
 }
 
 
-def _known(resource: str) -> Target | None:
+def usual_target(resource: str) -> Target | None:
     if mig := re.fullmatch(r"nvidia\.com/mig-((?:\d+c\.)?\d+g\.\d+gb)([-.a-z]*)", resource):
-        shared = mig[2].endswith(".shared")
-        # NVIDIA's resource names have a dot where the profile has a plus.
-        profile = mig[1] + re.sub(r"^\.", "+", mig[2].removesuffix(".shared"))
-        kind = _of_kind("shared-mig" if shared else "mig", "nvidiaGpu", shared=shared)
-        name = f"{kind.name}-{re.sub('[^a-z0-9]+', '-', profile)}".strip("-")[:40]
-        return replace(kind, name=name, attribute=("profile", profile))
+        return _mig(size=mig[1], suffix=mig[2])
     if device := re.fullmatch(rf"{re.escape(DEFAULT_DOMAIN)}/([a-z0-9-]*[a-z0-9])", resource):
         return _of_kind(entry_name(device[1]), _HOST_DEVICE, shared=True)
     return _TARGETS.get(resource)
+
+
+def _mig(size: str, suffix: str) -> Target:
+    shared = suffix.endswith(".shared")
+    # NVIDIA's resource names have a dot where the profile has a plus.
+    profile = size + re.sub(r"^\.", "+", suffix.removesuffix(".shared"))
+    target = _of_kind("shared-mig" if shared else "mig", "nvidiaGpu", shared=shared)
+    name = f"{target.name}-{re.sub('[^a-z0-9]+', '-', profile)}".strip("-")[:LONGEST_STEM]
+    return replace(target, name=name, attribute=("profile", profile))
 
 
 class Targets:
     """All known resources, or those that `chosen` names, each as NAME or NAME=DEVICECLASS."""
 
     def __init__(self, chosen: Sequence[str] = ()) -> None:
-        self.chosen = {one.partition("=")[0]: _choice(one) for one in chosen}
+        self._chosen = {one.partition("=")[0]: _choice(one) for one in chosen}
 
     def get(self, resource: str) -> Target | None:
-        return self.chosen.get(resource) if self.chosen else _known(resource)
+        return self._chosen.get(resource) if self._chosen else usual_target(resource)
 
 
 def _choice(text: str) -> Target:
     resource, _, device_class = text.partition("=")
-    known = _known(resource)
+    known = usual_target(resource)
     if known and not device_class:
         return known
     if "/" not in resource or not is_object_name(device_class):
         form = f"example.com/fuse=fuse.{DRIVER}"
         raise InputError([f"--resource: {quoted(text)} needs its DeviceClass, as in {form}"])
-    name = device_class.partition(".")[0][:40].rstrip("-")
+    name = device_class.partition(".")[0][:LONGEST_STEM].rstrip("-")
     if known:
         shared = known.shared or name.startswith("shared-")
         return replace(known, name=name, device_class=device_class, shared=shared, caveat="")

@@ -2,12 +2,11 @@
 
 import math
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count as counting
 from typing import Any
 
 from dra_driver.migration.manifests import Manifest
+from dra_driver.migration.naming import unused_name
 from dra_driver.migration.notes import Notes
 from dra_driver.migration.pods import Container, PodSpec
 from dra_driver.migration.workloads.classic import Target, Targets
@@ -55,9 +54,7 @@ def _count(container: Container, resource: str) -> int:
     assert container.resources
     sides = container.resources.limits, container.resources.requests
     written = [side[resource] or "0" for side in sides if resource in side]
-    numbers = {
-        int(m[1]) if (m := _WHOLE_NUMBER.fullmatch(one.strip())) else None for one in written
-    }
+    numbers = set(map(_whole_number, written))
     if len(numbers) > 1 or (number := numbers.pop()) is None:
         amounts = " and ".join(map(quoted, dict.fromkeys(written)))
         rule = "give one whole number, the same in limits and requests"
@@ -65,37 +62,51 @@ def _count(container: Container, resource: str) -> int:
     return number
 
 
+def _whole_number(quantity: str) -> int | None:
+    match = _WHOLE_NUMBER.fullmatch(quantity.strip())
+    return int(match[1]) if match else None
+
+
 class PodClaims:
-    def __init__(self, workload: Manifest, pod: PodSpec, templates: Templates, notes: Notes):
+    def __init__(
+        self,
+        workload: Manifest,
+        pod: PodSpec,
+        templates: Templates,
+        threads_per_core: int | None,
+        notes: Notes,
+    ) -> None:
         self._workload, self._pod, self._templates, self._notes = workload, pod, templates, notes
         arm = pod.node_selector.get("kubernetes.io/arch") == "arm64"
-        self._threads = templates.threads_per_core or (1 if arm else 2)
+        self._threads = threads_per_core or (1 if arm else 2)
+        self._threads_are_guessed = not threads_per_core
         self._claims: list[Json] = []
-        self.templates: list[Json] = []
+        self.new_templates: list[Json] = []
 
     def rewrite(self, spec: Json, needs: list[Need]) -> Json:
         """`spec` is left as it is: an alias may show it in another place too."""
-        devices = {id(need): self._devices(need) for need in needs}
-        main: dict[str, dict[str, int]] = {need.resource: {} for need in needs}
-        for need in sorted(needs, key=lambda one: one.runs_first):
-            count, lent = devices[id(need)], main[need.resource]
+        counted = [(need, self._device_count(need)) for need in needs]  # refuses before any claim
+        # By resource, the claims that an init container may share, and how many devices each has.
+        shareable: dict[str, dict[str, int]] = {need.resource: {} for need in needs}
+        for need, count in sorted(counted, key=lambda pair: pair[0].runs_first):
             if need.runs_first:
-                names = self._borrow(need, count, lent)
+                names = self._share(need, count, shareable[need.resource])
             else:
                 names = [self._claim(need.target, count)]
-                lent |= {names[0]: count} if need.group == "containers" else {}
+                if need.group == "containers":
+                    shareable[need.resource][names[0]] = count
             containers = list(spec[need.group])
             containers[need.index] = _with_claims(containers[need.index], need.resource, names)
             spec = spec | {need.group: containers}
         return spec | {"resourceClaims": [*(spec.get("resourceClaims") or []), *self._claims]}
 
-    def _devices(self, need: Need) -> int:
+    def _device_count(self, need: Need) -> int:
         count = need.count
         if need.target.counts_threads:
             count = math.ceil(need.count / self._threads)
             said = f"{need.resource}: {need.count} counts threads, and the claim counts cores: "
             said += f"{count}, of {self._threads} threads each"
-            if not self._templates.threads_per_core:
+            if self._threads_are_guessed:
                 self._notes.warn(f"{said}. Set --threads-per-core: Graviton has 1, and x86 has 2")
             elif need.count % self._threads:
                 self._notes.warn(f"{said}, which is rounded up")
@@ -104,15 +115,20 @@ class PodClaims:
             raise InputError([f"{need.resource}: {need.count} is too many, since {limit}"])
         return count
 
-    def _borrow(self, need: Need, count: int, lent: dict[str, int]) -> list[str]:
-        """As the kubelet does, an init container uses the devices that later containers get."""
+    def _share(self, need: Need, count: int, sizes: dict[str, int]) -> list[str]:
+        """As the kubelet does, an init container uses the devices that later containers get.
+
+        It takes the smallest claim that is enough, or else the largest ones and a new one.
+        """
         names: list[str] = []
-        for name in sorted(lent, key=lambda one: (lent[one] < count, abs(lent[one] - count))):
-            if sum(lent[one] for one in names) < count:
+        missing = count
+        for name in sorted(sizes, key=lambda one: (sizes[one] < count, abs(sizes[one] - count))):
+            if missing > 0:
                 names.append(name)
-        if (missing := count - sum(lent[one] for one in names)) > 0:
+                missing -= sizes[name]
+        if missing > 0:
             names.append(self._claim(need.target, missing))
-            lent[names[-1]] = missing
+            sizes[names[-1]] = missing
         if missing < 0 or len(names) > 1:
             self._notes.warn(
                 f"init container {quoted(need.container.name)} asked for {need.count} of "
@@ -123,16 +139,12 @@ class PodClaims:
 
     def _claim(self, target: Target, count: int) -> str:
         taken = {one.name for one in self._pod.resource_claims} | {c["name"] for c in self._claims}
-        name = next(one for one in _names(target.name) if one not in taken)
+        name = unused_name(target.name, taken)
         template_name, new = self._templates.named(self._workload, target, count, self._threads)
-        self.templates += [new] if new else []
+        if new:
+            self.new_templates.append(new)
         self._claims.append({"name": name, "resourceClaimTemplateName": template_name})
         return name
-
-
-def _names(stem: str) -> Iterator[str]:
-    yield stem
-    yield from (f"{stem}-{number}" for number in counting(2))
 
 
 def _with_claims(container: Json, resource: str, names: list[str]) -> Json:

@@ -7,11 +7,10 @@ from typing import Any
 from dra_driver.migration.manifests import POD_SPECS, KeyPath, Manifest, ManifestFile, dig
 from dra_driver.migration.notes import Notes
 from dra_driver.migration.pods import PodSpec
-from dra_driver.migration.text.editing import Splice, ended, is_json, spliced, splices_for
-from dra_driver.migration.text.tree import Node, documents
-from dra_driver.migration.text.writing import as_json, block
+from dra_driver.migration.text.tree import Node
 from dra_driver.migration.workloads import advice
 from dra_driver.migration.workloads.classic import Targets
+from dra_driver.migration.workloads.file_text import edited
 from dra_driver.migration.workloads.pod_claims import PodClaims, needs_of
 from dra_driver.migration.workloads.templates import Templates, version_in
 from dra_driver.model.errors import InputError
@@ -36,9 +35,9 @@ def rewrite_files(
 ) -> list[Rewritten]:
     manifests = [one for file in files for one in file.manifests]
     known_version = api_version or version_in(manifests)
-    targets = Targets(resources)
-    templates = Templates(known_version or "v1", threads_per_core, manifests)
-    results = [_rewrite_file(file, targets, templates, notes) for file in files]
+    templates = Templates(known_version or "v1", manifests)
+    rewriter = _Rewriter(Targets(resources), templates, threads_per_core)
+    results = [rewriter.file(one, notes) for one in files]
     if any(one.workloads for one in results):
         advice.on_the_cluster(notes, version_known=bool(known_version))
     else:
@@ -46,60 +45,59 @@ def rewrite_files(
     return results
 
 
-def _rewrite_file(
-    file: ManifestFile, targets: Targets, templates: Templates, notes: Notes
-) -> Rewritten:
-    wanted: dict[Node, Any] = {}
-    workloads, made = [], []
-    for manifest in file.manifests:
-        said = notes.about(str(manifest))
-        try:
-            if change := _rewrite_workload(manifest, targets, templates, said):
-                path = (*manifest.path, *POD_SPECS[manifest.kind])
-                root = manifest.root
-                wanted[root] = _with(wanted.get(root, root.value), path, change[0])
+@dataclass(frozen=True)
+class _Rewriter:
+    targets: Targets
+    templates: Templates
+    threads_per_core: int | None
+
+    def file(self, file: ManifestFile, notes: Notes) -> Rewritten:
+        changed: dict[Node, Any] = {}  # each document's new value
+        workloads, templates = [], []
+        for manifest in file.manifests:
+            own_notes = notes.about(str(manifest))
+            try:
+                result = self._workload(manifest, own_notes)
+            except InputError as error:
+                own_notes.error(f"left as it is: {error}")
+                continue
+            if result:
+                spec, new_templates = result
+                root, path = manifest.root, (*manifest.path, *POD_SPECS[manifest.kind])
+                changed[root] = _replaced(changed.get(root, root.value), path, spec)
                 workloads.append(str(manifest))
-                made += change[1]
-        except InputError as error:
-            said.error(f"left as it is: {error}")
-    if not wanted:
-        return Rewritten(file, file.text)
-    if (text := _edited(file, wanted, made)) is None:
-        fix = "write its resources and lists as plain YAML, and try again"
-        notes.about(file.name).error(f"left as it is, since its layout can't be kept: {fix}")
-        return Rewritten(file, file.text)
-    return Rewritten(file, text, workloads, made)
+                templates += new_templates
+        if not changed:
+            return Rewritten(file, file.text)
+        if (text := edited(file, changed, templates)) is None:
+            fix = "write its resources and lists as plain YAML, and try again"
+            notes.about(file.name).error(f"left as it is, since its layout can't be kept: {fix}")
+            return Rewritten(file, file.text)
+        return Rewritten(file, text, workloads, templates)
 
-
-def _rewrite_workload(
-    manifest: Manifest, targets: Targets, templates: Templates, notes: Notes
-) -> tuple[Json, list[Json]] | None:
-    path = POD_SPECS.get(manifest.kind)
-    spec = dig(manifest.body, path) if path else None
-    keys = list(dict.fromkeys(_keys(manifest.body if spec is None else spec)))
-    if path is None or spec is None:
-        advice.on_another_object(keys, targets, notes)
-        return None
-    if not any("/" in key for key in keys):  # so that a fault in a bystander stops nothing
-        return None
-    pod = validate(PodSpec, spec, path)
-    advice.on_what_stays(pod, targets, notes)
-    if not (needs := needs_of(pod, targets)):
-        return None
-    if manifest.maker:
-        notes.note(f"left as it is: a {manifest.maker} makes it, so migrate that")
-        return None
-    if pod.node_name:
-        raise InputError(
-            [
-                "nodeName skips the scheduler, which allocates claims: "
-                "select the node by its label kubernetes.io/hostname"
-            ]
-        )
-    claims = PodClaims(manifest, pod, templates, notes)
-    rewritten = claims.rewrite(spec, needs)
-    advice.on_a_workload(manifest, pod, needs, notes)
-    return rewritten, claims.templates
+    def _workload(self, manifest: Manifest, notes: Notes) -> tuple[Json, list[Json]] | None:
+        """Its new pod spec and the templates to add, or None if it stays as it is."""
+        path = POD_SPECS.get(manifest.kind)
+        if path is None or (spec := dig(manifest.body, path)) is None:
+            advice.on_another_object(_keys(manifest.body), self.targets, notes)
+            return None
+        # With no extended resource it is not even validated, so that a fault in it stops nothing.
+        if not any("/" in key for key in _keys(spec)):
+            return None
+        pod = validate(PodSpec, spec, path)
+        advice.on_what_stays(pod, self.targets, notes)
+        if not (needs := needs_of(pod, self.targets)):
+            return None
+        if manifest.controller_kind:
+            notes.note(f"left as it is: a {manifest.controller_kind} makes it, so migrate that")
+            return None
+        if pod.node_name:
+            fix = "select the node by its label kubernetes.io/hostname"
+            raise InputError([f"nodeName skips the scheduler, which allocates claims: {fix}"])
+        claims = PodClaims(manifest, pod, self.templates, self.threads_per_core, notes)
+        rewritten = claims.rewrite(spec, needs)
+        advice.on_a_workload(manifest, pod, needs, notes)
+        return rewritten, claims.new_templates
 
 
 def _keys(data: Any) -> Iterator[str]:
@@ -114,36 +112,10 @@ def _keys(data: Any) -> Iterator[str]:
             yield from _keys(item)
 
 
-def _with(data: Any, path: KeyPath, value: Any) -> Any:
+def _replaced(data: Any, path: KeyPath, value: Any) -> Any:
+    """A copy of `data` with `value` at the path."""
     if not path:
         return value
     copy = data.copy()
-    copy[path[0]] = _with(data[path[0]], path[1:], value)
+    copy[path[0]] = _replaced(data[path[0]], path[1:], value)
     return copy
-
-
-def _edited(file: ManifestFile, wanted: dict[Node, Any], templates: list[Json]) -> str | None:
-    """The new text, if it reads back as exactly what was wanted."""
-    text = ended(file.text)
-    meant = [wanted.get(root, root.value) for root in file.roots]
-    made = [documents(as_json(one, None))[0].value for one in templates]
-    root, added = file.roots[0], []
-    if not (templates and len(file.roots) == 1 and is_json(text, root)):
-        added = [Splice(len(text), len(text), f"---\n{block(one)}") for one in templates]
-        meant += made
-    elif meant[0]["kind"] == "List":  # a JSON file holds one value
-        wanted = {root: meant[0] | {"items": [*meant[0]["items"], *templates]}}
-        meant[0] = meant[0] | {"items": [*meant[0]["items"], *made]}
-    else:
-        tail = "".join(f",\n{as_json(one, '  ')}" for one in templates)
-        added = [
-            Splice(root.start, root.start, '{"apiVersion": "v1", "kind": "List", "items": [\n'),
-            Splice(root.end, root.end, f"{tail}\n]}}"),
-        ]
-        meant = [{"apiVersion": "v1", "kind": "List", "items": [*meant, *made]}]
-    splices = [one for root, data in wanted.items() for one in splices_for(text, root, data)]
-    result = spliced(text, [*splices, *added])
-    try:
-        return result if [one.value for one in documents(result)] == meant else None
-    except InputError:
-        return None

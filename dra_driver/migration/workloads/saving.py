@@ -5,7 +5,7 @@ import stat
 from collections.abc import Sequence
 from pathlib import Path
 
-from dra_driver.migration.text.editing import ended
+from dra_driver.migration.text.editing import with_final_newline
 from dra_driver.migration.workloads.rewriting import Rewritten
 from dra_driver.model.errors import DriverError
 from dra_driver.storage.files import replace
@@ -15,7 +15,7 @@ def as_one_stream(results: Sequence[Rewritten]) -> bytes:
     """One file keeps its encoding. Several become UTF-8 documents, which kubectl takes for YAML."""
     if len(results) == 1:
         return results[0].file.encoded(results[0].text)
-    texts = (ended(one.text) for one in results)
+    texts = (with_final_newline(one.text) for one in results)
     return "".join(text if text.startswith("---") else f"---\n{text}" for text in texts).encode()
 
 

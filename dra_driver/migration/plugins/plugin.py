@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from dra_driver.migration.plugins.process import Process
 from dra_driver.model.names import Json
 
-DEVICE_PLUGIN_DIR = "/var/lib/kubelet/device-plugins"
+KUBELET_DIR = "/var/lib/kubelet"
+DEVICE_PLUGIN_DIR = f"{KUBELET_DIR}/device-plugins"
 CDI_DIR = "/var/run/cdi"
 
 
@@ -21,24 +22,24 @@ class Variant:
 
 
 @dataclass(frozen=True)
-class Reading:
+class Replacement:
+    """What the agent needs in order to take the place of one plugin's process."""
+
     variants: Sequence[Variant]  # a node gets the first that fits it
-    settings: Json = field(default_factory=dict)  # other keys of a pool
-    plugin_dir: str = DEVICE_PLUGIN_DIR  # in its container, as is
-    cdi_dir: str = CDI_DIR
-    absorbed: Sequence[str] = ()  # the pod's other containers whose work is covered
+    kubelet_dir: str | None = None  # on the host, where the plugin names another than the usual
+    host_paths: dict[str, str] = field(default_factory=dict)  # as the chart's `hostPaths`
+    plugin_dir: str = DEVICE_PLUGIN_DIR  # in the plugin's container
+    cdi_dir: str = CDI_DIR  # likewise
+    covered: Sequence[str] = ()  # the pod's other containers whose work the agent does too
 
 
 @dataclass(frozen=True)
-class Peer:
+class Plugin:
     name: str
-    known_as: str  # a pattern for its program, its image or a name that it is given
-    read: Callable[[Process], Reading]
+    name_pattern: str  # matches its program, its image or a name that it is given
+    read: Callable[[Process], Replacement]
     variables: Sequence[str] = ()  # that no other program has
     stays: bool = False  # the DaemonSet has other work, and the plugin is only a part of it
-
-    def is_named_in(self, *texts: str) -> bool:
-        return any(re.search(self.known_as, text.lower()) for text in texts)
 
 
 def release_of(process: Process) -> tuple[int, ...] | None:

@@ -64,7 +64,7 @@ class Templates:
         if self._specs.get((workload.namespace, name), _as_text(spec)) == _as_text(spec):
             return name
         digested = label_for(name.replace(".", "-"), json.dumps(spec), len(name) + _DIGEST)
-        return digested[-_LONGEST_NAME:]
+        return digested[-_LONGEST_NAME:].lstrip("-")
 
     def _devices(self, target: Target, count: int, threads: int) -> Json:
         wanted: Json = {"deviceClassName": target.device_class}

@@ -7,6 +7,7 @@ from dra_driver.migration.manifests import dig, parse_file
 from dra_driver.migration.notes import Notes
 from dra_driver.migration.workloads.rewriting import rewrite_files
 from dra_driver.model.errors import InputError
+from dra_driver.model.names import is_object_name
 
 VM, GPU = "hyperlight.dev/hypervisor", "nvidia.com/gpu"
 CPUS = "aws.ec2.nitro/nitro_enclaves_cpus"
@@ -171,6 +172,16 @@ def test_the_pods_own_claims_and_templates_are_kept_apart_and_set_the_version():
     assert result.devices(1)["requests"] == [
         {"name": "gpu", "deviceClassName": "gpu.dra.hypervisor"}
     ]
+
+
+def test_the_longest_name_stays_valid_where_another_template_has_it():
+    workload = pod(asking({GPU: 1}))
+    workload["metadata"]["name"] = "a" * 9 + "-" + "b" * 239
+    (taken,) = Rewritten(workload).templates.values()
+
+    result = Rewritten(workload, taken | {"spec": {}})
+
+    assert [is_object_name(name) for name in result.templates] == [True, True]
 
 
 def test_a_second_run_changes_nothing_and_a_reverted_workload_finds_its_template():

@@ -102,7 +102,7 @@ def _config_file(process: Process) -> dict[str, Any]:
     data = parse_yaml(texts[0].encode()) if texts else {}
     if not isinstance(data, dict):
         raise InputError(["its config file should be a mapping, with the key devices"])
-    return {key.lower(): value for key, value in data.items()}
+    return {str(key).lower(): value for key, value in data.items()}
 
 
 def _entry(device: _Device, resource: str, notes: Notes) -> Json:

@@ -386,6 +386,15 @@ def test_a_generic_device_that_has_no_equal_is_an_error_and_the_rest_go_on(group
     assert words in result.said("error")
 
 
+def test_a_null_key_in_the_generic_plugins_file_is_passed_over_with_a_warning():
+    file = "null: 1\ndevices: [{name: fuse, groups: [{paths: [{path: /dev/fuse}]}]}]"
+    mounts = {"/etc/generic-device-plugin": {"configMap": {"name": "devices"}}}
+    result = Converted(generic_plugin(mounts=mounts), config_map("devices", {"config.yaml": file}))
+
+    assert [entry["name"] for entry in result.kinds["hostDevices"]] == ["fuse"]
+    assert "its config file's" in result.said("warning")
+
+
 def test_of_two_daemon_sets_of_one_plugin_the_first_has_the_nodes_that_both_select():
     result = Converted(
         daemon_set("hyperlight", name="a", env={"DEVICE_COUNT": "1"}, nodeSelector={"a": "1"}),

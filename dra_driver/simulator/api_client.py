@@ -29,9 +29,9 @@ class ApiClient:
     ca: Path | None = None
 
     def write_kubeconfig(self, path: Path, user: Json | None = None) -> None:
-        cluster = {"server": self.url} | (
-            {"certificate-authority": str(self.ca)} if self.ca else {}
-        )
+        cluster = {"server": self.url}
+        if self.ca:
+            cluster["certificate-authority"] = str(self.ca)
         config = {
             "current-context": "it",
             "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
@@ -109,14 +109,11 @@ class ApiClient:
     def create_claim(
         self, metadata: Json, requests: Sequence[str], opaque: Sequence[Json] = ()
     ) -> Json:
-        def request(name: str) -> Json:
-            wanted = {"deviceClassName": DRIVER}
-            return {"name": name} | (
-                wanted if self.dra_version == "v1beta1" else {"exactly": wanted}
-            )
-
-        config = [{"opaque": one} for one in opaque]
-        spec = {"devices": {"requests": [request(name) for name in requests], "config": config}}
+        wanted: Json = {"deviceClassName": DRIVER}
+        if self.dra_version != "v1beta1":
+            wanted = {"exactly": wanted}
+        named = [{"name": name} | wanted for name in requests]
+        spec = {"devices": {"requests": named, "config": [{"opaque": one} for one in opaque]}}
         return self.create(CLAIMS, {"metadata": metadata, "spec": spec})
 
     def allocate(

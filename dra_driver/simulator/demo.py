@@ -1,61 +1,26 @@
 """The real agent, over real sockets, against the stand-in kubelet and API server."""
 
 import json
-import textwrap
 from collections import Counter
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-
-import yaml
 
 from dra_driver.cluster.resources import CLAIMS, DOMAINS
 from dra_driver.kinds.hypervisor.kind import HYPERLIGHT
 from dra_driver.kinds.hypervisor.probe import judge
-from dra_driver.model.errors import DriverError
 from dra_driver.model.host import Host
 from dra_driver.model.names import API_VERSION, Json
 from dra_driver.simulator.api_client import ApiClient
-from dra_driver.simulator.api_server import ApiServer
+from dra_driver.simulator.demo_setup import Say, running_agent, show, start_stand_ins, whole_pool
 from dra_driver.simulator.node import SimulatedNode, wait_for
-
-Say = Callable[[str], None]
 
 
 def run_demo(say: Say) -> None:
     with ExitStack() as stack:
-        node, api = stand_ins(stack, say)
-        agent = node.start_agent(f"--host-root={_choose_host(node, say)}")
-        try:
+        node, api = start_stand_ins(stack, say)
+        with running_agent(node, say, f"--host-root={_choose_host(node, say)}"):
             Demo(node, api, say).play()
-        except DriverError as error:
-            raise DriverError(f"{error}. The agent's log:\n{agent.log}") from None
-        say(f"\nThe agent stopped with status {agent.stop()}. Nothing is left on this machine.")
-
-
-def stand_ins(stack: ExitStack, say: Say) -> tuple[SimulatedNode, ApiClient]:
-    server = ApiServer()
-    server.start()
-    stack.callback(server.stop)
-    node = stack.enter_context(closing(SimulatedNode("demo-node", server.client)))
-    server.client.create_node(node.name)
-    node.kubelet.start()
-    say(f"The agent is real. The kubelet and the API server are stand-ins, in {node.root}.")
-    return node, server.client
-
-
-def show(say: Say, title: str, *details: object) -> None:
-    say(f"\n== {title}")
-    for detail in details:
-        text = detail if isinstance(detail, str) else yaml.safe_dump(detail, sort_keys=False)
-        say(textwrap.indent(text.rstrip(), "   "))
-
-
-def whole_pool(api: ApiClient, node: str) -> list[Json]:
-    found = api.slices(node)
-    whole = found and len(found) == found[0]["spec"]["pool"]["resourceSliceCount"]
-    return found if whole else []
 
 
 def _choose_host(node: SimulatedNode, say: Say) -> Path:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from dra_driver.simulator.host import SimulatedHost
 
 _CPUS = "/sys/devices/system/cpu"
-_STAND_INS = ("/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")  # each has its own numbers
+# What ttyUSB0 to ttyUSB3 link to, so that each has device numbers of its own.
+_STAND_INS = ("/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 
 
 def add_vm_devices(host: SimulatedHost) -> None:

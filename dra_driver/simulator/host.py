@@ -25,11 +25,7 @@ class SimulatedHost(Host):
 
     def add_node(self, host_path: str, like: str = "/dev/null") -> Path:
         """Only root can make a device node, so this is a link to a harmless one."""
-        path = self.path(host_path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.unlink(missing_ok=True)
-        path.symlink_to(like)
-        return path
+        return _symlink(self.path(host_path), like)
 
     def remove(self, host_path: str) -> None:
         remove(self.path(host_path))
@@ -42,6 +38,11 @@ class SimulatedHost(Host):
     def link(self, host_path: str, target: str) -> None:
         """A relative link, as sysfs and udev make them."""
         path = self.path(host_path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.unlink(missing_ok=True)
-        path.symlink_to(os.path.relpath(self.path(target), path.parent))
+        _symlink(path, os.path.relpath(self.path(target), path.parent))
+
+
+def _symlink(path: Path, target: str) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    path.symlink_to(target)
+    return path

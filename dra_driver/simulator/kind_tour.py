@@ -3,10 +3,10 @@
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from dra_driver.model.errors import DriverError, InputError, quoted
+from dra_driver.model.errors import InputError, quoted
 from dra_driver.parsing.schema import suggestion
 from dra_driver.simulator.api_client import ApiClient
-from dra_driver.simulator.demo import Say, show, stand_ins, whole_pool
+from dra_driver.simulator.demo_setup import Say, running_agent, show, start_stand_ins, whole_pool
 from dra_driver.simulator.kind_demos import KIND_DEMOS, KindDemo
 from dra_driver.simulator.node import Process, SimulatedNode, wait_for
 
@@ -15,17 +15,13 @@ def run_tour(key: str, say: Say) -> None:
     if key not in KIND_DEMOS:
         raise InputError([f"--kind: {quoted(key)} has no demo: {suggestion(key, KIND_DEMOS)}"])
     with ExitStack() as stack:
-        node, api = stand_ins(stack, say)
+        node, api = start_stand_ins(stack, say)
         tour = Tour(key, KIND_DEMOS[key], node, api, say)
         say(f"The hardware is simulated: {tour.demo.hardware}.")
         tour.demo.build(node.host, stack)
         tour.configure("classic")
-        agent = node.start_agent()
-        try:
+        with running_agent(node, say) as agent:
             tour.play(agent)
-        except DriverError as error:
-            raise DriverError(f"{error}. The agent's log:\n{agent.log}") from None
-        say(f"\nThe agent stopped with status {agent.stop()}. Nothing is left on this machine.")
 
 
 @dataclass(frozen=True)
@@ -78,6 +74,7 @@ class Tour:
         devices = [device for one in slices for device in one["spec"]["devices"]]
         title = f"The pod has ended, and {len(devices)} devices are published. The first"
         show(self.say, title, devices[0])
+        # One request for each kind of device, which gets the first of them.
         requests = {one["attributes"]["kind"]["string"]: one["name"] for one in reversed(devices)}
         claim = self.api.create_claim({"namespace": "ci", "name": "demo"}, list(requests))
         self.api.allocate(claim, self.node.name, requests)

@@ -21,8 +21,10 @@ from dra_driver.kubelet.wire import (
     registration_pb2,
 )
 from dra_driver.model.names import DRIVER, Json
-from dra_driver.simulator.plugin_clients import ClassicClient, DraClient, Peer
+from dra_driver.simulator.plugin_clients import ClassicClient, DraClient, PluginClient
 from dra_driver.storage import files
+
+_Socket = tuple[Path, object]  # with its identity, since a later one may have the same path
 
 
 class Kubelet:
@@ -32,18 +34,21 @@ class Kubelet:
         self.registrations: list[str] = []  # each classic Register, by resource name
         self.pods: list[pod_resources_pb2.PodResources] = []  # what the pod-resources API lists
         self.dra_refusal = ""  # if set, DRA plugins are refused with this
-        self._plugins: dict[tuple[Path, object], DraClient] = {}  # by registration socket
+        self._plugins: dict[_Socket, DraClient] = {}  # by registration socket
         self._allocations: dict[str, Json] = {}  # classic, by pod
-        self._checkpointing = threading.Lock()
-        self._checkpointed = False
+        self._checkpoint_lock = threading.Lock()
+        self._has_checkpoint = False  # there is none until a pod is admitted
         self._servers: list[grpc.Server] = []
         self._stopping = threading.Event()
         self._watcher: threading.Thread | None = None
 
     def plugins(self, driver: str = DRIVER) -> list[DraClient]:
         """Oldest first. Two are registered while agents overlap."""
-        known = list(self._plugins.items())
-        return [p for (path, at), p in known if p.info.name == driver and identity(path) == at]
+        return [
+            plugin
+            for (path, registered), plugin in list(self._plugins.items())
+            if plugin.info.name == driver and identity(path) == registered
+        ]
 
     def start(self) -> None:
         """Like the real one, it first deletes the sockets of the classic plugins."""
@@ -67,8 +72,8 @@ class Kubelet:
             self._watcher.join()
         for server in self._servers:
             server.stop(None).wait()
-        for peer in (*self.classic.values(), *self._plugins.values()):
-            peer.close()
+        for client in (*self.classic.values(), *self._plugins.values()):
+            client.close()
         self._servers, self.classic, self._plugins = [], {}, {}
 
     def admit(
@@ -77,7 +82,7 @@ class Kubelet:
         """Note that a pod holds classic ids. The pod-resources API leaves out init containers."""
         entry = {"PodUID": f"uid-of-{pod}", "ResourceName": resource, "DeviceIDs": {"-1": ids}}
         self._allocations[pod] = entry | {"AllocResp": b64encode(reply).decode()}
-        self._checkpointed = True
+        self._has_checkpoint = True
         self._write_checkpoint()
         listed = pod_resources_pb2.PodResources(namespace="default", name=pod)
         if not init:
@@ -90,8 +95,8 @@ class Kubelet:
         self.pods = [listed for listed in self.pods if listed.name != pod]
 
     def _write_checkpoint(self) -> None:
-        with self._checkpointing:
-            if self._checkpointed:
+        with self._checkpoint_lock:
+            if self._has_checkpoint:
                 content = {"Data": {"PodDeviceEntries": [*self._allocations.values()] or None}}
                 path = self.root / "device-plugins" / CHECKPOINT
                 files.replace(path, json.dumps(content).encode())
@@ -122,16 +127,16 @@ class Kubelet:
                     with suppress(grpc.RpcError):
                         self._handshake(key)
 
-    def _handshake(self, key: tuple[Path, object]) -> None:
+    def _handshake(self, key: _Socket) -> None:
         service = registration_pb2.DESCRIPTOR.services_by_name["Registration"]
-        peer, refusal = Peer(key[0]), self.dra_refusal
+        client, refusal = PluginClient(key[0]), self.dra_refusal
         try:
-            info = peer.call(service, "GetInfo", registration_pb2.InfoRequest(), seconds=1)
+            info = client.call(service, "GetInfo", registration_pb2.InfoRequest(), seconds=1)
             status = registration_pb2.RegistrationStatus(
                 plugin_registered=not refusal, error=refusal
             )
-            peer.call(service, "NotifyRegistrationStatus", status, seconds=1)
+            client.call(service, "NotifyRegistrationStatus", status, seconds=1)
         finally:
-            peer.close()
+            client.close()
         if not refusal:
             self._plugins[key] = DraClient(info)

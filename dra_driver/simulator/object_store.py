@@ -36,6 +36,9 @@ class Selection:
             return False
         if self.namespace and item["metadata"].get("namespace") != self.namespace:
             return False
+        return self._has_fields(item) and self._has_labels(item["metadata"].get("labels") or {})
+
+    def _has_fields(self, item: Json) -> bool:
         for term in filter(None, self.fields.split(",")):
             path, _, wanted = term.partition("=")
             value: Any = item
@@ -43,7 +46,10 @@ class Selection:
                 value = (value or {}).get(key)
             if value != wanted:
                 return False
-        labels = item["metadata"].get("labels") or {}
+        return True
+
+    def _has_labels(self, labels: dict[str, str]) -> bool:
+        """A term is key=value, or a key alone."""
         terms = (term.partition("=") for term in filter(None, self.labels.split(",")))
         return all(key in labels and (not eq or labels[key] == value) for key, eq, value in terms)
 
@@ -95,13 +101,15 @@ class ObjectStore:
         return item if dry_run else self._commit(plural, None, item)
 
     def update(self, plural: str, old: Json, body: Json, *, status: bool) -> Json:
+        """A write to the status takes only that from the body, and any other takes all but that."""
         metadata = old["metadata"]
         for guard in ("resourceVersion", "uid"):
             if body["metadata"].get(guard, metadata[guard]) != metadata[guard]:
                 raise RefusalError(409, "Conflict", "the object was modified", metadata["name"])
-        rest, source = (old, body) if status else (body, old)
-        item = {key: value for key, value in rest.items() if key != "status"}
-        item |= {"status": source["status"]} if "status" in source else {}
+        status_from, rest_from = (body, old) if status else (old, body)
+        item = {key: value for key, value in rest_from.items() if key != "status"}
+        if "status" in status_from:
+            item["status"] = status_from["status"]
         kept = {key: metadata[key] for key in ("uid", "creationTimestamp", "resourceVersion")}
         generation = metadata["generation"] + (item.get("spec") != old.get("spec"))
         item["metadata"] = item["metadata"] | kept | {"generation": generation}

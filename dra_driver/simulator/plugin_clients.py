@@ -23,7 +23,7 @@ from dra_driver.model.names import Json
 _DEADLINE = 45.0
 
 
-class Peer:
+class PluginClient:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._channel = grpc.insecure_channel(target(path), [("grpc.use_local_subchannel_pool", 1)])
@@ -48,7 +48,7 @@ class Peer:
         return stub(request, timeout=None if streams else seconds)
 
 
-class DraClient(Peer):
+class DraClient(PluginClient):
     """A registered DRA plugin. Claims are given as the API server has them."""
 
     def __init__(self, info: registration_pb2.PluginInfo) -> None:
@@ -78,7 +78,7 @@ def _claim(claim: Json) -> dra_pb2.Claim:
     return dra_pb2.Claim(**{key: claim["metadata"][key] for key in ("namespace", "name", "uid")})
 
 
-class ClassicClient(Peer):
+class ClassicClient(PluginClient):
     """A registered device plugin, and the list that it last sent."""
 
     _SERVICE = classic_pb2.DESCRIPTOR.services_by_name["DevicePlugin"]

@@ -11,6 +11,7 @@ from dra_driver.cluster.resources import NODES
 from dra_driver.cluster.transport import ApiError
 from dra_driver.concurrency.threads import on_disk
 from dra_driver.model.errors import ClaimError
+from dra_driver.model.names import Json
 from dra_driver.storage import files
 from dra_driver.storage.locks import Locks
 
@@ -34,11 +35,13 @@ class NodeLabel:
         self._wanted = wanted
         self._turn = asyncio.Lock()
 
-    async def looks_right(self) -> bool:
-        """By the informer, so that an idle node asks nothing."""
+    async def correct(self) -> None:
+        """Reconcile only if the informer shows a need, so that an idle node asks nothing."""
         wanted, ours = await on_disk(self._read)
         shown = self._node.facts.labels.get(LABEL) if self._node.facts else None
-        return (shown == ours and ours in wanted) if wanted else ours is None
+        right = (shown == ours and ours in wanted) if wanted else ours is None
+        if not right:
+            await self.reconcile()
 
     async def reconcile(self) -> str | None:
         """Returns the label's value afterwards."""
@@ -57,21 +60,24 @@ class NodeLabel:
                 await on_disk(self._mark, current)
                 if current:
                     await self._set(current, node["metadata"]["resourceVersion"])
-            else:
+            else:  # someone else's value
                 await on_disk(self._mark, None)
             return current
 
-    async def _set(self, value: str | None, version: str) -> dict[str, dict[str, str]]:
+    async def _set(self, value: str | None, version: str) -> Json:
         changes = {"metadata": {"resourceVersion": version, "labels": {LABEL: value}}}
         try:
             node = await self._api.patch(NODES, "", self._node.name, changes)
         except ApiError as error:
-            # The kubelet writes its Node too, so a conflict is worth another try.
-            raise ApiError(str(error)) if error.status == 409 else error from None
+            if error.status != 409:
+                raise
+            # The kubelet writes its Node too. With no status, the conflict counts as transient.
+            raise ApiError(str(error)) from None
         log.info("node label %s is now %s", LABEL, value or "unset")
         return node
 
     def _read(self) -> tuple[list[str], str | None]:
+        """The domains that channel claims hold, and the value that is ours to remove."""
         marked = files.read_regular(self._marker, 64)
         return self._wanted(), marked.decode(errors="replace") if marked else None
 

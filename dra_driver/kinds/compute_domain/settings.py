@@ -22,27 +22,6 @@ class ComputeDomainSettings(ClaimOnlySettings):
     """The namespaces that may claim the daemon. Without it any may, as with NVIDIA's plugin. The
     chart gives NVIDIA's usual four."""
 
-    def imex_config_template(self) -> str:
-        """A Go template that NVIDIA's daemon fills in. Other keys keep nvidia-imex's defaults."""
-        # The releases that mount /imexd say where their list of nodes is.
-        nodes = f"{self.daemon_config_dir}/nodes_config.cfg"
-        if self.daemon_config_dir == "/imexd":
-            nodes = "{{ .IMEXDaemonNodesConfigPath }}"
-        keys = {
-            "DAEMONIZE": 0,  # the daemon pod supervises it,
-            "LOG_FILE_NAME": "",  # and shows its log
-            "LOG_LEVEL": 4,
-            "LOG_USE_SYSLOG": 0,
-            "IMEX_NODE_CONFIG_FILE": nodes,
-            "SERVER_PORT": 50000,
-            "IMEX_WAIT_FOR_QUORUM": "RECOVERY",
-            "IMEX_NODE_DISCONNECTED_GRACE_TIME": -1,  # a peer's pod may be replaced at any time
-            "IMEX_CMD_ENABLED": 1,  # the pod's probes use the command port
-            "IMEX_CMD_BIND_INTERFACE_IP": "{{ .IMEXCmdBindInterfaceIP }}",
-            "IMEX_CMD_PORT": 50005,
-        }
-        return self.config_template or "".join(f"{key}={value}\n" for key, value in keys.items())
-
 
 class _NamesDomain(Schema):
     api_version: Literal["resource.nvidia.com/v1beta1"] = "resource.nvidia.com/v1beta1"

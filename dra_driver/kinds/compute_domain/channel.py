@@ -1,0 +1,86 @@
+"""Channel claims: a workload's IMEX channel, given once its domain's daemon is ready here."""
+
+import asyncio
+from contextlib import suppress
+
+from dra_driver.cluster.api import patiently
+from dra_driver.concurrency.signals import Signal, ticks
+from dra_driver.concurrency.tasks import waiting_for
+from dra_driver.concurrency.threads import on_disk
+from dra_driver.domains.types import DomainType
+from dra_driver.kinds.compute_domain.fabric import CHANNELS, Fabric
+from dra_driver.kinds.compute_domain.label import LABEL, MARKER, NodeLabel
+from dra_driver.kinds.compute_domain.lookup import find_domain, required_config
+from dra_driver.kinds.compute_domain.settings import ComputeDomainChannelConfig
+from dra_driver.kinds.interface import Grant, Node
+from dra_driver.model.claims import ObjectRef
+from dra_driver.model.edits import Edits
+from dra_driver.model.errors import ClaimError, DriverError
+from dra_driver.model.names import Json
+
+_HOLD_PREFIX = "channel."  # followed by the domain's UID
+_UNLABEL_PATIENCE = 2.0
+_RECHECK_LABEL = 30.0
+
+
+class ChannelClaims:
+    """Each holds its domain's channel on disk, and the node's label follows those holds."""
+
+    def __init__(self, node: Node, domain_type: DomainType) -> None:
+        self._node, self._type = node, domain_type
+        self._released = Signal()
+        self._label = None
+        if node.api and node.own:
+            marker, locks = node.state.root / MARKER, node.state.locks
+            self._label = NodeLabel(node.api, node.own, marker, locks, self._held_domains)
+
+    async def prepare(self, grant: Grant, claim: ObjectRef, fabric: Fabric) -> ObjectRef:
+        config, domains = required_config(grant, ComputeDomainChannelConfig), self._node.domains
+        found = await find_domain(domains, self._type, config.domain_id, claim.namespace)
+        domain = ObjectRef.of(found)
+        fabric.channel_nodes(1)  # if there are none, fail before the label starts a pod
+        await self._expect_label(domain, or_none=True)
+        await domains.join(self._type, found, claim.uid)
+        await on_disk(self.hold, domain, claim)
+        await self._expect_label(domain)
+        what = f'node "{self._node.name}" to be Ready in ComputeDomain {domain}: see its daemon pod'
+        with waiting_for(lambda: what):
+            await domains.wait(self._type, domain, self._is_ready_here)
+        return domain
+
+    def hold(self, domain: ObjectRef, claim: ObjectRef) -> None:
+        self._node.state.holds.share(_HOLD_PREFIX + domain.uid, claim.uid, durable=True)
+
+    def edits(self, grant: Grant, fabric: Fabric) -> Edits:
+        config = grant.config(ComputeDomainChannelConfig)
+        count = CHANNELS if config and config.allocation_mode == "All" else 1
+        return Edits(nodes=fabric.channel_nodes(count))
+
+    async def released(self) -> None:
+        """Try briefly to remove the label. If that fails, `keep_label` goes on trying."""
+        if self._label:
+            with suppress(DriverError, TimeoutError):
+                async with asyncio.timeout(_UNLABEL_PATIENCE):
+                    await self._label.correct()
+            self._released.notify()
+
+    async def keep_label(self) -> None:
+        if self._label and self._node.own:
+            async for _ in ticks(self._released, self._node.own.changes, every=_RECHECK_LABEL):
+                await self._label.correct()
+
+    async def _expect_label(self, domain: ObjectRef, *, or_none: bool = False) -> None:
+        assert self._label, "with no API server, no channel is offered"
+        value = await patiently(self._label.reconcile)
+        if value != domain.uid and not (or_none and value is None):
+            raise ClaimError(
+                f'node "{self._node.name}" has the label {LABEL}={value}, so it is in another '
+                f"ComputeDomain than {domain}: wait until that domain's pods have left the node"
+            )
+
+    def _is_ready_here(self, domain: Json) -> bool:
+        nodes = (domain.get("status") or {}).get("nodes") or []
+        return any(n.get("name") == self._node.name and n.get("status") == "Ready" for n in nodes)
+
+    def _held_domains(self) -> list[str]:
+        return [key.removeprefix(_HOLD_PREFIX) for key in self._node.state.holds.keys(_HOLD_PREFIX)]

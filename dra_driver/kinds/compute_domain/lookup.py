@@ -1,0 +1,33 @@
+"""From a claim's opaque parameters to its ComputeDomain."""
+
+from functools import partial
+
+from dra_driver.cluster.api import patiently
+from dra_driver.domains.held import HeldDomains
+from dra_driver.domains.types import DomainType
+from dra_driver.kinds.interface import Grant, P
+from dra_driver.model.errors import ClaimError
+from dra_driver.model.names import Json
+
+
+def required_config(grant: Grant, schema: type[P]) -> P:
+    if (config := grant.config(schema)) is None:
+        raise ClaimError(
+            "the claim must name its ComputeDomain: add the opaque parameters "
+            f"{{apiVersion: resource.nvidia.com/v1beta1, kind: {schema.__name__}, domainID: UID}}"
+        )
+    return config
+
+
+async def find_domain(
+    domains: HeldDomains, domain_type: DomainType, uid: str, namespace: str = ""
+) -> Json:
+    """In that namespace, or without one in any."""
+    found = await patiently(partial(domains.find, domain_type, uid, namespace))
+    if found is None:
+        where = f' in namespace "{namespace}"' if namespace else ""
+        raise ClaimError(
+            f"ComputeDomain with UID {uid} not found{where}: use the claim template of one "
+            "that exists; a pod can't use another namespace's domain"
+        )
+    return found

@@ -33,7 +33,11 @@ def pcie_root_of(sysfs: Path) -> str | None:
 
 
 def pci_numa_node(host: Host, address: str) -> int | None:
-    return numa_number(host.read(f"/sys/bus/pci/devices/{address}/numa_node") or "")
+    return numa_node_of(host.path(f"/sys/bus/pci/devices/{address}"))
+
+
+def numa_node_of(sysfs: Path) -> int | None:
+    return numa_number(Host(sysfs).read("numa_node") or "")
 
 
 def numa_number(text: str) -> int | None:

@@ -26,6 +26,11 @@ class Seen(BaseModel):
 S = TypeVar("S", bound=Seen)
 
 
+def classic_ids(records: Mapping[str, Seen]) -> dict[str, str]:
+    """For `ClassicResource.ids`: each id, to the name of its device."""
+    return {one: name for name, seen in records.items() for one in seen.ids}
+
+
 class Roster(Generic[S]):
     """Records go by device name. Every method blocks, and so belongs in `scan`."""
 

@@ -5,13 +5,13 @@ import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 
+from dra_driver.kinds.nvidia.caps import CAPS_DRIVER, CHANNELS_DRIVER, capability_path, channel_path
 from dra_driver.kinds.nvidia.nvml import Nvml, NvmlMissingError, nvml_session
 from dra_driver.model.edits import DeviceNode
 from dra_driver.model.errors import ClaimError, DriverError
 from dra_driver.model.host import Host
 
 CHANNELS = 2048
-_CHANNELS_DEVICE = "nvidia-caps-imex-channels"
 _MANAGEMENT = "/proc/driver/nvidia/capabilities/fabric-imex-mgmt"
 
 
@@ -32,11 +32,9 @@ class Fabric:
         if self.clique == "":
             return ()  # CUDA would use a channel that it saw, and no IMEX daemon runs here
         if self.channels_major is None:
-            raise ClaimError(f"/proc/devices lacks {_CHANNELS_DEVICE}: load the NVIDIA driver")
+            raise ClaimError(f"/proc/devices lacks {CHANNELS_DRIVER}: load the NVIDIA driver")
         return tuple(
-            DeviceNode(
-                f"/dev/{_CHANNELS_DEVICE}/channel{n}", mode=0o666, numbers=(self.channels_major, n)
-            )
+            DeviceNode(channel_path(n), mode=0o666, numbers=(self.channels_major, n))
             for n in range(count)
         )
 
@@ -50,7 +48,7 @@ def read_fabric(host: Host, driver_root: str) -> Fabric:
     clique = driver = None
     with suppress(NvmlMissingError), nvml_session(host.path(driver_root)) as nvml:
         clique, driver = _clique(nvml), nvml.nvmlSystemGetDriverVersion()
-    return Fabric(clique, host.character_major(_CHANNELS_DEVICE), _management_node(host), driver)
+    return Fabric(clique, host.character_major(CHANNELS_DRIVER), _management_node(host), driver)
 
 
 def _clique(nvml: Nvml) -> str:
@@ -87,8 +85,8 @@ def _clique_of(nvml: Nvml, index: int) -> str:
 
 def _management_node(host: Host) -> DeviceNode | None:
     fields = dict(re.findall(r"^(\w+):\s*([0-9]{1,7})\s*$", host.read(_MANAGEMENT) or "", re.M))
-    major, minor = host.character_major("nvidia-caps"), fields.get("DeviceFileMinor")
+    major, minor = host.character_major(CAPS_DRIVER), fields.get("DeviceFileMinor")
     if major is None or minor is None:
         return None
     mode = int(fields.get("DeviceFileMode", 0o400)) & 0o777
-    return DeviceNode(f"/dev/nvidia-caps/nvidia-cap{minor}", mode=mode, numbers=(major, int(minor)))
+    return DeviceNode(capability_path(minor), mode=mode, numbers=(major, int(minor)))

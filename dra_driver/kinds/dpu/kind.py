@@ -16,7 +16,7 @@ from dra_driver.kinds.pci import (
     pci_attributes,
     pci_numa_node,
 )
-from dra_driver.kinds.roster import Roster, Seen
+from dra_driver.kinds.roster import Roster, Seen, classic_ids
 from dra_driver.kinds.settings import ExclusiveSettings
 from dra_driver.model.devices import Attribute, ClassicResource, Device, Offer
 from dra_driver.model.edits import Edits
@@ -118,10 +118,9 @@ def _ailing(function: Function, problem: str) -> Function:
 
 
 def _offer(functions: Mapping[str, Function], note: str) -> Offer:
-    ordered = sorted(functions.items())
-    ids = {function.ids[0]: name for name, function in ordered}
-    devices = tuple(_device(name, function) for name, function in ordered)
-    return Offer(devices, (ClassicResource(DPU, "sriovNet.sock", ids),), note)
+    ordered = dict(sorted(functions.items()))
+    devices = tuple(_device(name, function) for name, function in ordered.items())
+    return Offer(devices, (ClassicResource(DPU, "sriovNet.sock", classic_ids(ordered)),), note)
 
 
 def _device(name: str, function: Function) -> Device:

@@ -3,9 +3,9 @@
 import glob
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 
+from dra_driver.kinds.filters import is_selected
 from dra_driver.kinds.host_devices.identity import DeviceFile, attribute, device_file
 from dra_driver.kinds.host_devices.settings import Group, HostDeviceSettings, NodePath, is_glob
 from dra_driver.model.edits import DeviceNode
@@ -27,7 +27,7 @@ def discover(host: Host, entry: HostDeviceSettings) -> list[Match]:
     matches: dict[str, Match] = {}
     for leader, rule, companions in _leaders(host, entry):
         match = _complete(host, leader, rule, companions)
-        if _passes(entry, match):
+        if _wanted(entry, match):
             matches.setdefault(leader.real, match)
     return list(matches.values())
 
@@ -96,10 +96,6 @@ def _node(found: DeviceFile, rule: NodePath) -> DeviceNode:
     return DeviceNode(path, None if found.real == path else found.real, rule.permissions)
 
 
-def _passes(entry: HostDeviceSettings, match: Match) -> bool:
+def _wanted(entry: HostDeviceSettings, match: Match) -> bool:
     known_as = [match.leader.path, match.leader.real, *filter(None, [match.usb.get("usbSerial")])]
-
-    def any_of(filters: Sequence[str]) -> bool:
-        return any(fnmatchcase(text, pattern) for text in known_as for pattern in filters)
-
-    return (not entry.include or any_of(entry.include)) and not any_of(entry.exclude)
+    return is_selected(known_as, entry.include, entry.exclude)

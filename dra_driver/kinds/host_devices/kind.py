@@ -11,7 +11,7 @@ from dra_driver.kinds.host_devices.discovery import Match, discover, expand, pat
 from dra_driver.kinds.host_devices.settings import HostDeviceSettings, is_glob
 from dra_driver.kinds.interface import Grant, Kind, Node
 from dra_driver.kinds.pci import pci_address_of, pci_attributes, pci_numa_node
-from dra_driver.kinds.roster import Roster, Seen
+from dra_driver.kinds.roster import Roster, Seen, classic_ids
 from dra_driver.model.devices import (
     LONGEST_SHARED_NAME,
     ClassicCdi,
@@ -168,9 +168,8 @@ class HostDeviceKind(Kind):
         if resource is None:
             return ()
         socket = f"dra-{shortened(resource.replace('/', '_'), 32)}.sock"
-        ids = {one: device for device, seen in devices.items() for one in seen.ids}
         cdi = ClassicCdi(f"{DRIVER}/host-{name}", f"{DRIVER}-host-{name}.json")
-        return (ClassicResource(resource, socket, ids, cdi),)
+        return (ClassicResource(resource, socket, classic_ids(devices), cdi),)
 
 
 def _host_path(node: DeviceNode) -> str:

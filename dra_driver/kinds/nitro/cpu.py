@@ -4,7 +4,7 @@ from itertools import count
 from dra_driver.kinds.interface import Grant, Kind, Node
 from dra_driver.kinds.nitro.cpu_list import as_ranges
 from dra_driver.kinds.nitro.pool import read_pool
-from dra_driver.kinds.roster import Roster, Seen
+from dra_driver.kinds.roster import Roster, Seen, classic_ids
 from dra_driver.kinds.settings import ExclusiveSettings
 from dra_driver.model.devices import ClassicResource, Device, Offer
 from dra_driver.model.edits import Edits
@@ -39,8 +39,7 @@ class NitroCpuKind(Kind):
         gone = self._roster.update(present)
         every = present | gone
         self._cores |= every
-        ids = {one: name for name, core in every.items() for one in core.ids}
-        ids = dict(sorted(ids.items(), key=lambda item: (len(item[0]), item[0])))
+        ids = dict(sorted(classic_ids(every).items(), key=lambda item: (len(item[0]), item[0])))
         return Offer(
             tuple(_device(name, core, name in gone) for name, core in every.items()),
             (ClassicResource(CPUS, "nitro_enclaves_cpus.sock", ids, has_preference=True),),

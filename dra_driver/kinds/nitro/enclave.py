@@ -3,7 +3,7 @@ from typing import Annotated
 from pydantic import Field
 
 from dra_driver.kinds.interface import Grant, Kind, Node
-from dra_driver.kinds.roster import Roster, Seen
+from dra_driver.kinds.roster import Roster, Seen, classic_ids
 from dra_driver.kinds.settings import ExclusiveSettings
 from dra_driver.model.devices import ClassicResource, Device, Offer
 from dra_driver.model.edits import DeviceNode, Edits
@@ -42,11 +42,10 @@ class NitroEnclaveKind(Kind):
         gone = self._roster.update(present)
         problems = dict.fromkeys(gone, note or f"the count is now {self._count}")
         every = present | gone
-        ids = {seen.ids[0]: name for name, seen in every.items()}
         return Offer(
             tuple(Device(name, "nitro-enclave", problem=problems.get(name)) for name in every),
             # No CDI name: as with AWS's plugin, a classic pod sees the host's owner and mode.
-            (ClassicResource(ENCLAVES, "nitro_enclaves.sock", ids),),
+            (ClassicResource(ENCLAVES, "nitro_enclaves.sock", classic_ids(every)),),
             note,
         )
 

@@ -2,7 +2,6 @@
 
 import _ctypes
 import ctypes
-import os
 import platform
 import threading
 from collections.abc import Callable, Iterator
@@ -12,6 +11,7 @@ from typing import Any
 
 import pynvml
 
+from dra_driver.kinds.nvidia.roots import resolve_under
 from dra_driver.model.errors import DriverError
 
 Nvml = Any  # the pynvml module, which has no types
@@ -23,7 +23,6 @@ _DIRECTORIES = (
     *("usr/lib64", f"usr/lib/{_MULTIARCH}", "lib64", f"lib/{_MULTIARCH}", "usr/lib"),
     "usr/local/lib",
 )
-_MOST_LINKS = 40
 
 
 class NvmlUnavailableError(DriverError):
@@ -32,27 +31,6 @@ class NvmlUnavailableError(DriverError):
 
 class NvmlMissingError(NvmlUnavailableError):
     """There is no library, as on a node with no NVIDIA driver."""
-
-
-def resolve_under(root: Path, path: str) -> Path | None:
-    """The file at `path`, following links as if `root` were `/`. None if there is none.
-
-    Debian reaches the driver's libraries through absolute links in /etc/alternatives.
-    """
-    found: list[str] = []
-    pending, links = path.split("/"), 0
-    while pending and links <= _MOST_LINKS:
-        part = pending.pop(0)
-        if part == "..":
-            del found[-1:]
-        elif os.path.islink(step := root.joinpath(*found, part)) and part not in ("", "."):
-            target, links = os.readlink(step), links + 1
-            found = [] if target.startswith("/") else found
-            pending[:0] = target.split("/")
-        elif part not in ("", "."):
-            found.append(part)
-    resolved = root.joinpath(*found)
-    return resolved if not pending and os.path.exists(resolved) else None
 
 
 def find_library(driver_root: Path) -> Path:

@@ -1,20 +1,45 @@
 """Where the driver's files and device nodes are: on the host, and as the agent sees them."""
 
+import os
 import posixpath
 from dataclasses import dataclass
 from pathlib import Path
 
-from dra_driver.kinds.nvidia.nvml import resolve_under
 from dra_driver.model.edits import DeviceNode
 from dra_driver.model.host import Host
+
+_MOST_LINKS = 40
+
+
+def resolve_under(root: Path, path: str) -> Path | None:
+    """The file at `path`, following links as if `root` were `/`. None if there is none.
+
+    Debian reaches the driver's libraries through absolute links in /etc/alternatives.
+    """
+    found: list[str] = []
+    pending, links = path.split("/"), 0
+    while pending and links <= _MOST_LINKS:
+        part = pending.pop(0)
+        if part in ("", "."):
+            continue
+        if part == "..":
+            del found[-1:]
+        elif os.path.islink(step := root.joinpath(*found, part)):
+            target, links = os.readlink(step), links + 1
+            found = [] if target.startswith("/") else found
+            pending[:0] = target.split("/")
+        else:
+            found.append(part)
+    resolved = root.joinpath(*found)
+    return resolved if not pending and os.path.exists(resolved) else None
 
 
 @dataclass(frozen=True)
 class Roots:
     host: Host
-    driver: str
-    dev: str
-    driver_seen: Path
+    driver: str  # the driver's root, on the host
+    dev: str  # the directory that holds its `dev`, on the host
+    driver_seen: Path  # "seen": as the agent sees it
     sysfs_seen: Path
 
     @property

@@ -18,7 +18,7 @@ from dra_driver.kinds.nvidia_gpu.hardware import Gpu, Hardware
 from dra_driver.kinds.nvidia_gpu.links import closeness, pci_address
 from dra_driver.kinds.nvidia_gpu.mig import read_migs
 from dra_driver.kinds.nvidia_gpu.options import Options
-from dra_driver.kinds.pci import numa_number, pcie_root_of
+from dra_driver.kinds.pci import numa_node_of, pcie_root_of
 from dra_driver.model.devices import Version
 from dra_driver.model.errors import InputError
 from dra_driver.model.host import Host
@@ -110,7 +110,7 @@ def _read(nvml: Nvml, handle: Handle, index: int, product: str, sysfs: Path) -> 
         architecture=_ARCHITECTURES.get(if_supported(nvml.nvmlDeviceGetArchitecture, handle)),
         capability=Version(*capability) if capability else None,
         memory=memory.total if memory else None,
-        numa_node=numa_number(Host(place).read("numa_node") or ""),
+        numa_node=numa_node_of(place),
         pcie_root=pcie_root_of(place),
         migs=read_migs(nvml, handle),
         energy=if_supported(nvml.nvmlDeviceGetTotalEnergyConsumption, handle),

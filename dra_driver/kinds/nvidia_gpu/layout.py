@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
+from dra_driver.kinds.filters import is_selected
 from dra_driver.kinds.nvidia_gpu.hardware import Hardware
 from dra_driver.kinds.nvidia_gpu.options import Options
 from dra_driver.kinds.nvidia_gpu.units import Form, Placement, Unit, units_of
@@ -58,11 +58,11 @@ def _own_resource(unit: Unit) -> str:
 def _wanted(unit: Unit, options: Options) -> bool:
     gpu = unit.gpu
     names = {unit.uuid, unit.index, gpu.uuid, str(gpu.index), gpu.product, gpu.address or gpu.uuid}
+    return is_selected(_lowered(names), _lowered(options.include), _lowered(options.exclude))
 
-    def named_in(patterns: Sequence[str]) -> bool:
-        return any(fnmatchcase(name.lower(), one.lower()) for name in names for one in patterns)
 
-    return (not options.include or named_in(options.include)) and not named_in(options.exclude)
+def _lowered(texts: Collection[str]) -> list[str]:
+    return [text.lower() for text in texts]
 
 
 def _place(unit: Unit, options: Options) -> Placement:

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from dra_driver.kinds.nvidia.nvml import resolve_under
 from dra_driver.kinds.nvidia.programs import run_program
-from dra_driver.kinds.nvidia.roots import Roots
+from dra_driver.kinds.nvidia.roots import Roots, resolve_under
 from dra_driver.kinds.nvidia_gpu.units import Form, Placement
 from dra_driver.model.edits import WRITABLE, Edits, Mount
 from dra_driver.model.errors import DriverError

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
-from dra_driver.kinds.nvidia.nvml import find_library, nvml_session, resolve_under
+from dra_driver.kinds.nvidia.nvml import find_library, nvml_session
+from dra_driver.kinds.nvidia.roots import resolve_under
 from dra_driver.kinds.nvidia_gpu.mps import MpsControl, MpsPlan
 from dra_driver.model.errors import DriverError, describe
 from dra_driver.model.host import Host

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from dra_driver.kinds.nvidia.caps import CAPS_DRIVER, capability_path, channel_path
 from dra_driver.kinds.nvidia.roots import Roots
 from dra_driver.kinds.nvidia_gpu.options import Options
 from dra_driver.kinds.nvidia_gpu.units import Unit
@@ -27,7 +28,7 @@ class CommonNodes:
 def _channels(options: Options, roots: Roots) -> dict[str, DeviceNode]:
     channels = {}
     for number in options.imex_channel_ids:
-        path = f"/dev/nvidia-caps-imex-channels/channel{number}"
+        path = channel_path(number)
         if found := roots.nodes(path):
             channels[str(number)] = found[0]
         elif options.imex_required:
@@ -57,7 +58,7 @@ class UnitNodes:
         listed = roots.host.read(_MIG_MINORS) or ""
         entries = re.findall(r"^(\S+)/access ([0-9]{1,7})\s*$", listed, re.MULTILINE)
         self._minors = {path: int(minor) for path, minor in entries}
-        self._major = roots.host.character_major("nvidia-caps")
+        self._major = roots.host.character_major(CAPS_DRIVER)
 
     def of(self, unit: Unit) -> tuple[DeviceNode, ...]:
         if unit.gpu.minor is None:
@@ -71,7 +72,7 @@ class UnitNodes:
     def _capability(self, name: str) -> DeviceNode:
         if (minor := self._minors.get(name)) is None:
             raise DriverError(f"{_MIG_MINORS} does not list {name}: reload the NVIDIA driver")
-        path = f"/dev/nvidia-caps/nvidia-cap{minor}"
+        path = capability_path(minor)
         # The host has this node only once some program there has used the instance.
         if self._major is None or self._roots.host.character_device(self._roots.dev + path):
             return self._roots.node(path)

@@ -25,7 +25,8 @@ class Handout:
     placements: Mapping[str, Placement]  # by device name
     own_nodes: Mapping[str, tuple[DeviceNode, ...]]  # by UUID
     common: CommonNodes
-    toolkit: ToolkitSpec | str  # or why there is none
+    toolkit: ToolkitSpec | None
+    toolkit_problem: str  # empty if there is a spec, or none is needed
     mps: MpsPlan | None
 
     def placed(self, name: str) -> Placement:
@@ -44,21 +45,20 @@ class Handout:
     # The DRA route
 
     def claim_edits(self, placement: Placement) -> Edits:
-        channels = Edits(tuple(self.common.channels.values()))
         own = {f"DRA_{as_variable(placement.unit.name())}": placement.unit.uuid}
-        extras = *self.common.features.values(), channels, self._mps_edits([placement])
+        extras = *self.common.features.values(), self._channels(), self._mps_edits([placement])
         return merged([self._for_cuda(placement), *extras, Edits(env=own)])
 
     def claim_variables(self, placements: Sequence[Placement]) -> dict[str, str]:
         """Unless it names the devices, the list is void: a CUDA image's own says `all`."""
-        listed = "envvar" in self.options.device_list_strategy
-        return self._feature_variables() | (
-            self._list(placements) if listed else {_VISIBLE: "void"}
-        )
+        if "envvar" in self.options.device_list_strategy:
+            return self._feature_variables() | self._list_variables(placements)
+        return self._feature_variables() | {_VISIBLE: "void"}
 
     # The classic route
 
     def resources(self, also: Iterable[str]) -> tuple[ClassicResource, ...]:
+        """`also` are names to list even if no device has them."""
         ids: dict[str, dict[str, str]] = {name: {} for name in also}
         for one in self.placements.values():
             if one.resource:
@@ -70,32 +70,38 @@ class Handout:
         )
 
     def answer(self, placements: Sequence[Placement]) -> ClassicAnswer:
-        strategies, ids = self.options.device_list_strategy, self._ids(placements)
-        parts = [Edits(env=self._feature_variables()), self._mps_edits(placements)]
-        if "envvar" in strategies:
-            parts.append(Edits(env=self._list(placements)))
-        if "volume-mounts" in strategies:
-            entries = *ids, *(f"imex/{number}" for number in self.common.channels)
-            mounts = (Mount("/dev/null", f"{_LIST_DIRECTORY}/{one}", ("bind",)) for one in entries)
-            parts.append(Edits(mounts=tuple(mounts), env={_VISIBLE: _LIST_DIRECTORY}))
-        if self.options.pass_device_specs and {"envvar", "volume-mounts"} & {*strategies}:
-            parts.append(Edits(self.common.control))
-            parts += [Edits(self.own_nodes.get(one.unit.uuid, ())) for one in placements]
-            parts.append(Edits(tuple(self.common.channels.values())))
-        names = (
-            *(f"{_CDI_VENDOR}/gpu={one}" for one in ids),
-            *(f"{_CDI_VENDOR}/imex-channel={number}" for number in self.common.channels),
-            *(f"{_CDI_VENDOR}/{feature}=all" for feature in self.common.features),
-        )
+        strategies, names = self.options.device_list_strategy, self._cdi_names(placements)
         key = f"{self.options.cdi_annotation_prefix}nvidia-device-plugin_{uuid.uuid4()}"
         return ClassicAnswer(
-            merged(parts),
+            self._classic_edits(placements),
             cdi_devices=names if "cdi-cri" in strategies else (),
             annotations={key: ",".join(names)} if "cdi-annotations" in strategies else {},
         )
 
+    def _classic_edits(self, placements: Sequence[Placement]) -> Edits:
+        strategies = self.options.device_list_strategy
+        by_variable, by_mounts = "envvar" in strategies, "volume-mounts" in strategies
+        parts = [Edits(env=self._feature_variables()), self._mps_edits(placements)]
+        if by_variable:
+            parts.append(Edits(env=self._list_variables(placements)))
+        if by_mounts:
+            entries = *self._ids(placements), *(f"imex/{number}" for number in self.common.channels)
+            mounts = (Mount("/dev/null", f"{_LIST_DIRECTORY}/{one}", ("bind",)) for one in entries)
+            parts.append(Edits(mounts=tuple(mounts), env={_VISIBLE: _LIST_DIRECTORY}))
+        if self.options.pass_device_specs and (by_variable or by_mounts):
+            own = (Edits(self.own_nodes.get(one.unit.uuid, ())) for one in placements)
+            parts += [Edits(self.common.control), *own, self._channels()]
+        return merged(parts)
+
+    def _cdi_names(self, placements: Sequence[Placement]) -> tuple[str, ...]:
+        return (
+            *(f"{_CDI_VENDOR}/gpu={one}" for one in self._ids(placements)),
+            *(f"{_CDI_VENDOR}/imex-channel={number}" for number in self.common.channels),
+            *(f"{_CDI_VENDOR}/{feature}=all" for feature in self.common.features),
+        )
+
     def _classic_specs(self) -> tuple[CdiSpec, ...]:
-        if not self.options.lists_by_cdi or isinstance(self.toolkit, str):
+        if not (self.options.lists_by_cdi and self.toolkit):
             return ()
         classes = {
             # Under both names: a running pod keeps the one it got, whatever the strategy is now.
@@ -117,14 +123,17 @@ class Handout:
     # Both
 
     def _for_cuda(self, placement: Placement) -> Edits:
-        if isinstance(self.toolkit, str):
-            raise ClaimError(self.toolkit)
+        if self.toolkit is None:
+            raise ClaimError(self.toolkit_problem)
         if (own := self.own_nodes.get(placement.unit.uuid)) is None:
             raise ClaimError(f"device {placement.name} has no device nodes: see the agent's log")
         edits = merged([Edits(own), self.toolkit.edits_for(own)])
         named = {node.path for node in edits.nodes}
         # /dev/nvidia-uvm appears when CUDA first runs, which may be after a spec was written.
         return merged([edits, Edits(tuple(n for n in self.common.control if n.path not in named))])
+
+    def _channels(self) -> Edits:
+        return Edits(nodes=tuple(self.common.channels.values()))
 
     def _mps_edits(self, placements: Sequence[Placement]) -> Edits:
         shared = any(one.form is Form.MPS for one in placements)
@@ -134,7 +143,7 @@ class Handout:
         by_index = self.options.device_id_strategy == "index"
         return [*dict.fromkeys(p.unit.index if by_index else p.unit.uuid for p in placements)]
 
-    def _list(self, placements: Sequence[Placement]) -> dict[str, str]:
+    def _list_variables(self, placements: Sequence[Placement]) -> dict[str, str]:
         lists = {_VISIBLE: self._ids(placements), "NVIDIA_IMEX_CHANNELS": [*self.common.channels]}
         return {name: ",".join(values) for name, values in lists.items() if values}
 

@@ -8,19 +8,16 @@ from dra_driver.concurrency.threads import may_hang, on_disk
 from dra_driver.kinds.interface import Grant, Kind, Node, State
 from dra_driver.kinds.nvidia.nvml import NvmlUnavailableError
 from dra_driver.kinds.nvidia_gpu import preference
-from dra_driver.kinds.nvidia_gpu.config import (
-    Config,
-    NvidiaGpuSettings,
-)
+from dra_driver.kinds.nvidia_gpu.config import Config, NvidiaGpuSettings
 from dra_driver.kinds.nvidia_gpu.handout import Handout
+from dra_driver.kinds.nvidia_gpu.holds import hold, hold_or_refuse
 from dra_driver.kinds.nvidia_gpu.labels import read_labels
-from dra_driver.kinds.nvidia_gpu.layout import rivals
 from dra_driver.kinds.nvidia_gpu.node_config import read_config
-from dra_driver.kinds.nvidia_gpu.survey import HOLD, Surveyor
-from dra_driver.kinds.nvidia_gpu.units import Form, Placement
-from dra_driver.model.devices import ClassicResource, Device, Offer, Route, device_of_slot
+from dra_driver.kinds.nvidia_gpu.survey import Surveyor
+from dra_driver.kinds.nvidia_gpu.units import Placement
+from dra_driver.model.devices import ClassicResource, Device, Offer, Route
 from dra_driver.model.edits import ClassicAnswer, Edits
-from dra_driver.model.errors import ClaimError, InputError
+from dra_driver.model.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +32,7 @@ class NvidiaGpuKind(Kind):
         self._surveyor = Surveyor(node, for_claims=settings.serves(Route.DRA))
         self._config: Config | None = None  # the last that was good
         self._logged: Config | None = None
-        self._refusal = ""  # of the newest, as last logged
+        self._refusal = ""  # why the newest config is bad, as last logged
         self._offer = Offer()
         self._last_handout: Handout | None = None
 
@@ -48,19 +45,19 @@ class NvidiaGpuKind(Kind):
             config = read_config(self._settings, self._node, labels.config, self._config)
             offer, self._refusal = self._scan_with(config), ""
         except InputError as error:
-            offer = self._despite(str(error))
+            offer = self._scan_with_old_config(str(error))
         return offer
 
     async def watch(self) -> None:
-        own, surveyor, labels = self._node.own, self._surveyor, None
-        surveyor.listener.allow(True)
+        own, labels = self._node.own, None
+        self._surveyor.listener.allow(True)
         try:
             async for _ in ticks(*([own.changes] if own else []), every=_MPS_POLL):
-                before, labels, mps = labels, read_labels(own), surveyor.awaited_mps
-                if labels != before or (mps and not await may_hang(mps.problem)):
+                before, labels = labels, read_labels(own)
+                if labels != before or await self._mps_has_come_up():
                     self._node.rescan()
         finally:
-            surveyor.listener.allow(False)
+            self._surveyor.listener.allow(False)
 
     # The DRA route
 
@@ -72,18 +69,19 @@ class NvidiaGpuKind(Kind):
         return self._handout.claim_variables(self._placements(grant))
 
     async def prepare(self, grant: Grant) -> State:
+        assert grant.claim
         if not grant.state:
-            self._handout.check_count(self._placements(grant), len(grant.devices))
-            await on_disk(self._hold_unrivalled, grant)
+            placements = self._placements(grant)
+            self._handout.check_count(placements, len(grant.devices))
+            await on_disk(hold_or_refuse, self._node.state.holds, grant.claim, placements)
         return {"admitted": "true"}
 
     def restore(self, grant: Grant) -> None:
         assert grant.claim
-        ref = grant.claim.ref
-        for one in self._in_use(grant):
-            self._node.state.holds.share(HOLD + one.name, ref.uid, str(ref), durable=True)
+        hold(self._node.state.holds, grant.claim, self._placements(grant))
 
     async def unprepare(self, claim_uid: str) -> None:
+        """A unit may have waited for this claim, to be offered in its new form."""
         if not all(device.claimable for device in self._offer.devices):
             self._node.rescan()
 
@@ -101,18 +99,13 @@ class NvidiaGpuKind(Kind):
         size: int,
     ) -> Sequence[str]:
         handout = self._handout
-        placed = {one: handout.placements.get(name) for one, name in resource.ids.items()}
-        known = {one: placement for one, placement in placed.items() if placement}
-        offered, required = {*available} - {*required}, [*dict.fromkeys(required)]
-        free = [one for one in known if one in offered]
-        if not ({*required} <= known.keys() and len(required) < size <= len(required) + len(free)):
-            return required  # the kubelet chooses the rest, if it can
-        if all(one.form is Form.WHOLE and not one.unit.mig for one in known.values()):
-            gpus = {one: placement.unit.gpu for one, placement in known.items()}
-            return preference.closest(gpus, free, required, size)
-        owners = {one: placement.unit.uuid for one, placement in known.items()}
+        placements = {
+            one: handout.placements[name]
+            for one, name in resource.ids.items()
+            if name in handout.placements
+        }
         packed = handout.options.shared_devices_allocation_policy == "packed"
-        return preference.by_load(owners, free, required, size, packed=packed)
+        return preference.choose(placements, available, required, size, packed=packed)
 
     @property
     def _handout(self) -> Handout:
@@ -122,23 +115,9 @@ class NvidiaGpuKind(Kind):
     def _placements(self, grant: Grant) -> list[Placement]:
         return [self._handout.placed(device.name) for device in grant.devices]
 
-    def _in_use(self, grant: Grant) -> list[Placement]:
-        assert grant.claim
-        used = {result.device for result in grant.claim.results if not result.admin_access}
-        names = used | {device_of_slot(name) for name in used}
-        return [one for one in self._placements(grant) if one.name in names]
-
-    def _hold_unrivalled(self, grant: Grant) -> None:
-        """Hold first and then look, so that of two claims that race, one sees the other."""
-        self.restore(grant)
-        holds = self._node.state.holds
-        for one in self._in_use(grant):
-            for key in (HOLD + name for name in rivals(one)):
-                for holder in holds.holders(key):
-                    raise ClaimError(
-                        f"{one.unit.uuid} is held by claim {holds.note(key, holder)} from before "
-                        "its sharing was changed: it is free once that claim's pod is gone"
-                    )
+    async def _mps_has_come_up(self) -> bool:
+        awaited = self._surveyor.mps.awaited
+        return awaited is not None and not await may_hang(awaited.problem)
 
     def _scan_with(self, config: Config) -> Offer:
         options = config.options
@@ -147,19 +126,16 @@ class NvidiaGpuKind(Kind):
             offer, self._config = self._offer, config
         except NvmlUnavailableError as error:
             self._surveyor.listener.stop()
-            needs = (
-                "deviceListStrategy: a CDI strategy needs NVML: " if options.lists_by_cdi else ""
-            )
-            offer = self._stopped(f"{needs}{error}", ready=not options.fail_on_init_error)
+            reason = str(error)
+            if options.lists_by_cdi:
+                reason = f"deviceListStrategy: a CDI strategy needs NVML: {reason}"
+            offer = self._stopped(reason, ready=not options.fail_on_init_error)
         if config != self._logged:
             self._logged = config
-            shown = options.model_dump_json(by_alias=True, exclude_none=True)
-            log.info("nvidiaGpu: config from %s: %s", config.file or "options and variables", shown)
-            if any((config.written.resources or {}).values()):
-                log.warning("nvidiaGpu: ignoring `resources`, as NVIDIA's plugin does")
+            _log_config(config)
         return offer
 
-    def _despite(self, refusal: str) -> Offer:
+    def _scan_with_old_config(self, refusal: str) -> Offer:
         with suppress(InputError):  # the hardware has changed, and the old config fits no better
             if self._config:
                 offer = self._scan_with(self._config)
@@ -174,3 +150,10 @@ class NvidiaGpuKind(Kind):
         """Devices stay listed, unhealthy, since pods may hold them."""
         devices = tuple(replace(device, problem=reason) for device in self._offer.devices)
         return replace(self._offer, devices=devices, note=reason, ready=ready)
+
+
+def _log_config(config: Config) -> None:
+    shown = config.options.model_dump_json(by_alias=True, exclude_none=True)
+    log.info("nvidiaGpu: config from %s: %s", config.file or "options and variables", shown)
+    if any((config.written.resources or {}).values()):
+        log.warning("nvidiaGpu: ignoring `resources`, as NVIDIA's plugin does")

@@ -35,14 +35,9 @@ def around_holders(
             if unit.name(form) in held:
                 result.setdefault(unit.name(form), Placement(unit, form))
     return [
-        replace(one, claimable=False) if any(name in held for name in rivals(one)) else one
+        replace(one, claimable=False) if any(name in held for name in one.other_forms) else one
         for one in result.values()
     ]
-
-
-def rivals(placement: Placement) -> list[str]:
-    """The names of the same unit in its other forms."""
-    return [placement.unit.name(form) for form in Form if form is not placement.form]
 
 
 def possible_resources(placements: Sequence[Placement]) -> list[str]:

@@ -6,8 +6,31 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
 
 from dra_driver.kinds.nvidia_gpu.hardware import Gpu
+from dra_driver.kinds.nvidia_gpu.units import Form, Placement
 
 _MOST_SETS = 2000  # tried one by one, on the event loop
+
+
+def choose(
+    placements: Mapping[str, Placement],
+    available: Sequence[str],
+    required: Sequence[str],
+    size: int,
+    *,
+    packed: bool,
+) -> list[str]:
+    """Whole GPUs go by closeness, and the rest by load. `placements` is by classic id."""
+    required = list(dict.fromkeys(required))
+    offered = set(available) - set(required)
+    free = [one for one in placements if one in offered]
+    missing = size - len(required)
+    if not (0 < missing <= len(free) and all(one in placements for one in required)):
+        return required  # the kubelet chooses the rest, if it can
+    if all(one.form is Form.WHOLE and not one.unit.mig for one in placements.values()):
+        gpus = {one: placement.unit.gpu for one, placement in placements.items()}
+        return closest(gpus, free, required, size)
+    owners = {one: placement.unit.uuid for one, placement in placements.items()}
+    return by_load(owners, free, required, size, packed=packed)
 
 
 def closest(

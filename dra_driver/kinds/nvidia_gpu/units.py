@@ -53,6 +53,11 @@ class Placement:
         return self.unit.name(self.form)
 
     @property
+    def other_forms(self) -> list[str]:
+        """The device names of the same unit in the other forms."""
+        return [self.unit.name(form) for form in Form if form is not self.form]
+
+    @property
     def ids(self) -> list[str]:
         uuid = self.unit.uuid
         return [uuid] if self.form is Form.WHOLE else [f"{uuid}::{n}" for n in range(self.replicas)]

@@ -1,0 +1,77 @@
+"""The agent's side of MPS: which plan the daemon is given, and which devices that leaves well."""
+
+from collections.abc import Collection
+
+from dra_driver.kinds.interface import Node
+from dra_driver.kinds.nvidia.roots import Roots
+from dra_driver.kinds.nvidia_gpu.mps import MpsControl, MpsPlan, plan_path
+from dra_driver.kinds.nvidia_gpu.units import Form, Placement
+from dra_driver.model.errors import DriverError
+
+_KEPT_DAEMON = "the MPS control daemon keeps its old GPUs and settings until its last pod has ended"
+
+
+class MpsPlanner:
+    """Every method belongs in `scan`."""
+
+    def __init__(self, node: Node, *, for_claims: bool) -> None:
+        self.awaited: MpsControl | None = None  # the daemon, while it does not serve the plan
+        self._node, self._notes, self._for_claims = node, node.state.notes, for_claims
+        self._path = plan_path(node.state)
+
+    def settle(self, wanted: MpsPlan | None, held: Collection[str]) -> MpsPlan | None:
+        """The plan in force. Pods under MPS keep their daemon, whatever the config says now."""
+        if earlier := self._stored():
+            restarts = wanted is None or not earlier.same_daemon(wanted)
+            if restarts and self._has_clients(earlier, held):
+                return earlier
+        if self._node.leads():  # or two agents' configs would take turns to restart the daemon
+            with self._notes.locked("MPS plan"):
+                if wanted:
+                    self._notes.write(self._path, wanted.model_dump_json().encode())
+                else:
+                    self._notes.remove(self._path)
+        return wanted
+
+    def withdraw(self) -> None:
+        self.awaited = None
+        self._notes.remove(self._path)
+
+    def problems(
+        self, plan: MpsPlan | None, placements: Collection[Placement], roots: Roots
+    ) -> dict[str, str]:
+        """By device name. Asks the daemon."""
+        if plan is None:
+            self.awaited = None
+            return {}
+        control = MpsControl(plan, roots.host, roots.driver_seen)
+        not_serving = control.problem()
+        self.awaited = control if not_serving else None
+        problems = {}
+        for one in placements:
+            if one.claimable and not self._fits(one, plan):
+                problems[one.name] = _KEPT_DAEMON
+            elif not_serving and one.form is Form.MPS:
+                problems[one.name] = not_serving
+        return problems
+
+    def _stored(self) -> MpsPlan | None:
+        stored = self._notes.read(self._path)
+        return None if stored is None else MpsPlan.model_validate_json(stored)
+
+    def _has_clients(self, plan: MpsPlan, held: Collection[str]) -> bool:
+        """On doubt, it has."""
+        if any(name.endswith(f"-{Form.MPS}") for name in held):
+            return True
+        try:
+            ids = self._node.classic_ids_held(plan.resource)
+        except (DriverError, OSError):
+            return True
+        return any(one.startswith(f"{uuid}::") for one in ids for uuid in plan.memory)
+
+    def _fits(self, placement: Placement, plan: MpsPlan) -> bool:
+        """A daemon that is kept serves no other GPU or name, and shuts others out of its GPUs."""
+        served = placement.unit.uuid in plan.memory
+        if placement.form is not Form.MPS:
+            return not served
+        return served and (self._for_claims or placement.resource == plan.resource)

@@ -36,7 +36,7 @@ class DaemonClaims:
         host, root = self._node.host, self._settings.driver_root
         roots = Roots(host, root, root, host.path(root), host.path("/sys"))
         options = ToolkitOptions(self._settings.nvidia_cdi_hook_path)
-        return self._toolkit.spec(options, roots, fabric.driver).edits_for(())
+        return self._toolkit.spec(options, roots, fabric.driver).edits_for_all()
 
     async def prepare(self, grant: Grant, claim: ObjectRef) -> ObjectRef:
         config = required_config(grant, ComputeDomainDaemonConfig)

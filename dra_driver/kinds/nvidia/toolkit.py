@@ -67,10 +67,7 @@ class Toolkit:
             *(f"--feature-flag={flag}" for flag in options.cdi_feature_flags),
         ]
         last = self._generated
-        inputs = (
-            (command, program.stat().st_mtime_ns, driver),
-            (units, roots.nodes("/dev/nvidia*")),
-        )
+        inputs = command, program.stat().st_mtime_ns, driver, units, roots.nodes("/dev/nvidia*")
         if last and self._generated_for == (inputs, _missing(last, roots)):
             return last
         try:
@@ -80,7 +77,7 @@ class Toolkit:
             spec = parse_spec(document, "nvidia-ctk", roots.on_host)
         except (DriverError, ValueError) as error:
             # It fails as long as any GPU is lost, and the others must go on being served.
-            if last and not _needed(_missing(last, roots)):
+            if last and not _missing_required(last, roots):
                 return last
             raise ToolkitError(f"nvidia-ctk gave no spec: {error}") from None
         self._generated, self._generated_for = spec, (inputs, _missing(spec, roots))
@@ -107,8 +104,8 @@ def _written(options: ToolkitOptions, roots: Roots, driver: str | None) -> Toolk
         except InputError as error:
             reasons.append(f"{path}: {error}")
             continue
-        spec = _for_driver(spec, driver) if _needed(_missing(spec, roots)) else spec
-        if not (gone := _needed(_missing(spec, roots))):
+        spec = _for_driver(spec, driver) if _missing_required(spec, roots) else spec
+        if not (gone := _missing_required(spec, roots)):
             return spec
         reasons.append(f"{path} is out of date, as {gone[0]} is missing")
     raise ToolkitError("; ".join(reasons) or "there is no nvidia.yaml in /run/cdi or /etc/cdi")
@@ -138,14 +135,19 @@ def _missing(spec: ToolkitSpec, roots: Roots) -> list[str]:
     return [path for path in spec.files() if not roots.has(path)]
 
 
-def _needed(paths: list[str]) -> list[str]:
+def _missing_required(spec: ToolkitSpec, roots: Roots) -> list[str]:
+    return [path for path in _missing(spec, roots) if not _is_optional(path)]
+
+
+def _is_optional(path: str) -> bool:
     """The sockets of NVIDIA's daemons come and go, and CUDA works without them."""
-    return [path for path in paths if not path.endswith(_SOCKETS)]
+    return path.endswith(_SOCKETS)
 
 
 def _trimmed(options: ToolkitOptions, roots: Roots, edits: Edits) -> Edits:
+    """Without the hooks that are turned off, and the sockets that are not there now."""
     off = set(options.cdi_disable_hooks)
     # The hook's name follows `nvidia-cdi-hook`, or `nvidia-ctk hook`.
     hooks = (hook for hook in edits.hooks if not off & {"all", *hook.args[1:3]})
-    mounts = (m for m in edits.mounts if _needed([m.host_path]) or roots.has(m.host_path))
+    mounts = (m for m in edits.mounts if not _is_optional(m.host_path) or roots.has(m.host_path))
     return replace(edits, mounts=tuple(mounts), hooks=tuple(hooks))

@@ -66,10 +66,13 @@ class ToolkitSpec:
     common: Edits
     devices: tuple[Edits, ...]
 
+    def edits_for_all(self) -> Edits:
+        return merged([self.common, *self.devices])
+
     def edits_for(self, own: Collection[DeviceNode]) -> Edits:
         """A device is known by its nodes: a name in an old spec may stand for another by now."""
-        if not own:  # all of them: Tegra's only device, or the IMEX daemon's view
-            return merged([self.common, *self.devices])
+        if not own:  # Tegra's only device
+            return self.edits_for_all()
         paths = {node.path for node in own}
         for device in self.devices:
             if paths == {node.path for node in device.nodes if _OF_ONE_UNIT.fullmatch(node.path)}:

@@ -16,13 +16,14 @@ from dra_driver.storage.notes import Notes
 
 log = logging.getLogger(__name__)
 
-_APPLICATIONS_OWN = ("13", "31", "43", "45", "68", "109")
+_APPLICATION_XIDS = ("13", "31", "43", "45", "68", "109")  # a program's errors, not the GPU's
 
 
-def counts(options: Options, xid: int) -> bool:
-    if {"all", str(xid)} & {*options.enable_healthchecks}:
+def is_fault(options: Options, xid: int) -> bool:
+    names = {"all", str(xid)}
+    if not names.isdisjoint(options.enable_healthchecks):
         return True
-    return not {"all", str(xid)} & {*options.disable_healthchecks, *_APPLICATIONS_OWN}
+    return names.isdisjoint([*options.disable_healthchecks, *_APPLICATION_XIDS])
 
 
 def checks_health(options: Options) -> bool:
@@ -30,10 +31,10 @@ def checks_health(options: Options) -> bool:
 
 
 class _Fault(BaseModel):
-    xids: list[int] = []
+    xids: list[int] = []  # empty: the record could not be read
     epoch: str  # the boot and the driver under which it was met
     energy: int | None = None
-    went_down: bool = False
+    went_down: bool = False  # since then it was gone, lost or waiting for a reset
 
 
 class Faults:
@@ -52,10 +53,10 @@ class Faults:
         with self._notes.locked("GPU faults"):
             for name in files.names_in(self._directory):
                 if not name.endswith(files.TEMPORARY):
-                    self._follow(name, units.get(name), epoch)
+                    self._clear_if_reset(name, units.get(name), epoch)
             while heard:
                 for unit in units.values():
-                    if _strikes(heard[0], unit):
+                    if _concerns(heard[0], unit):
                         self._record(unit, heard[0].xid, epoch)
                 heard.popleft()  # only now, so that an event outlasts a failure to write
             found = {unit.uuid: self._problem(unit, epoch, options) for unit in units.values()}
@@ -65,12 +66,13 @@ class Faults:
             if (problem := found[unit.gpu.uuid] or found[unit.uuid])
         }
 
-    def _follow(self, name: str, unit: Unit | None, epoch: str) -> None:
+    def _clear_if_reset(self, name: str, unit: Unit | None, epoch: str) -> None:
         if (fault := self._load(name, epoch)) is None:
             return
+        restarted = unit is not None and _energy_counter_restarted(unit, fault)
         if fault.epoch == epoch and (unit is None or _is_down(unit)):
             self._save(name, fault.model_copy(update={"went_down": True}))
-        elif fault.epoch != epoch or fault.went_down or (unit and _counts_anew(unit, fault)):
+        elif fault.epoch != epoch or fault.went_down or restarted:
             log.info("%s has been reset since its last Xid", name)
             self._notes.remove(self._directory / name)
         elif unit and not fault.xids:  # it could not be read: start from what is known now
@@ -83,7 +85,7 @@ class Faults:
 
     def _problem(self, unit: Unit, epoch: str, options: Options) -> str | None:
         fault, what = self._load(unit.name(), epoch), "MIG instance" if unit.mig else "GPU"
-        xids = [str(xid) for xid in fault.xids if counts(options, xid)] if fault else []
+        xids = [str(xid) for xid in fault.xids if is_fault(options, xid)] if fault else []
         problems = [unit.gpu.error]
         if fault and not fault.xids:
             problems.append(f"the record of an Xid on {what} {unit.index} is lost: reset the GPU")
@@ -108,12 +110,12 @@ def _is_down(unit: Unit) -> bool:
     return bool(unit.gpu.error or unit.gpu.needs)
 
 
-def _counts_anew(unit: Unit, fault: _Fault) -> bool:
+def _energy_counter_restarted(unit: Unit, fault: _Fault) -> bool:
     energy = unit.gpu.energy
     return energy is not None and fault.energy is not None and energy < fault.energy
 
 
-def _strikes(event: Xid, unit: Unit) -> bool:
+def _concerns(event: Xid, unit: Unit) -> bool:
     if unit.gpu.uuid != event.gpu:
         return False
     if event.gpu_instance is None or unit.gpu.migs is None:

@@ -6,8 +6,8 @@ from dataclasses import replace
 from dra_driver.kinds.filters import is_selected
 from dra_driver.kinds.nvidia_gpu.hardware import Hardware
 from dra_driver.kinds.nvidia_gpu.options import Options
+from dra_driver.kinds.nvidia_gpu.sharing import VENDOR
 from dra_driver.kinds.nvidia_gpu.units import Form, Placement, Unit, units_of
-from dra_driver.kinds.nvidia_gpu.values import VENDOR
 from dra_driver.model.errors import InputError
 
 _MOST_MPS_CLIENTS = 48

@@ -57,8 +57,11 @@ class MpsPlan(BaseModel, frozen=True):
 
     def same_daemon(self, other: "MpsPlan") -> bool:
         """Whether the two differ in their limits at most, which change without a restart."""
-        mine, theirs = ((p.directory(""), p.driver_root, p.memory.keys()) for p in (self, other))
-        return mine == theirs
+        return (
+            self.directory("pipe") == other.directory("pipe")
+            and self.driver_root == other.driver_root
+            and self.memory.keys() == other.memory.keys()
+        )
 
     def client_edits(self) -> Edits:
         pipe = f"/mps/{self.resource}/pipe"

@@ -93,11 +93,13 @@ class _Daemon:
     def _set_exclusive(self, exclusive: bool) -> None:
         """With the MPS server as a GPU's only process, no client can go round its limits."""
         with nvml_session(self._driver) as nvml:
-            modes = nvml.NVML_COMPUTEMODE_DEFAULT, nvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
+            mode = nvml.NVML_COMPUTEMODE_DEFAULT
+            if exclusive:
+                mode = nvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
             for uuid in self.plan.memory:
                 try:
                     handle = nvml.nvmlDeviceGetHandleByUUID(uuid)
-                    nvml.nvmlDeviceSetComputeMode(handle, modes[exclusive])
+                    nvml.nvmlDeviceSetComputeMode(handle, mode)
                 except nvml.NVMLError as error:
                     log.warning("can't set the compute mode of %s: %s", uuid, error)
 
@@ -117,7 +119,8 @@ def follow_plan(path: Path, host: Host, stop: threading.Event) -> None:
                     daemon.limit(plan)
                 complaint = ""
             except (DriverError, OSError, ValueError) as error:
-                if complaint != (complaint := describe(error)):
+                if describe(error) != complaint:
+                    complaint = describe(error)
                     log.error("can't run MPS, and will keep trying: %s", complaint)
     finally:
         if daemon:

@@ -9,6 +9,7 @@ from pydantic.alias_generators import to_camel
 from dra_driver.kinds.nvidia.roots import Roots
 from dra_driver.kinds.nvidia.toolkit import USUAL_HOOK_PATH
 from dra_driver.kinds.nvidia_gpu import values
+from dra_driver.kinds.nvidia_gpu.sharing import Sharing
 from dra_driver.kinds.nvidia_gpu.values import CleanedPath, Words
 from dra_driver.model.errors import InputError
 from dra_driver.model.host import Host
@@ -66,16 +67,16 @@ class Options(Schema):
     cdi_disable_hooks: Words[values.HookName] = ()
     """Hooks to leave out of CDI specs."""
 
-    sharing: values.Sharing = values.Sharing.model_construct()
+    sharing: Sharing = Sharing.model_construct()
     """See [Sharing](kinds/nvidia-gpu.md#sharing)."""
     shared_devices_allocation_policy: values.AllocationPolicy = "distributed"
     """Whether replicas come from the least used GPU, or the most."""
     mps_root: CleanedPath | None = None
     """Where the MPS daemons keep their pipes: usually `/run/nvidia/mps`."""
 
-    disable_healthchecks: Words[values.Xid] = ()
+    disable_healthchecks: Words[values.XidOrAll] = ()
     """Xids to ignore, or `all`."""
-    enable_healthchecks: Words[values.Xid] = ()
+    enable_healthchecks: Words[values.XidOrAll] = ()
     """Xids to act on, or `all`. It wins."""
 
     config_file: str | None = None

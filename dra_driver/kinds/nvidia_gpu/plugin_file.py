@@ -7,6 +7,7 @@ from pydantic import Field
 
 from dra_driver.kinds.nvidia_gpu import values
 from dra_driver.kinds.nvidia_gpu.options import Options
+from dra_driver.kinds.nvidia_gpu.sharing import Sharing
 from dra_driver.kinds.nvidia_gpu.values import CleanedPath, GoSchema
 from dra_driver.model.errors import InputError
 from dra_driver.parsing.schema import validate
@@ -54,7 +55,7 @@ class PluginFile(GoSchema):
     version: Literal["v1"] = "v1"
     flags: _Flags | None = None
     imex: _Imex | None = None
-    sharing: values.Sharing | None = None
+    sharing: Sharing | None = None
     resources: dict[str, Any] | None = None  # NVIDIA's plugin ignores it too
 
     @property

@@ -26,7 +26,7 @@ from dra_driver.model.errors import DriverError
 
 class Surveyor:
     def __init__(self, node: Node, *, for_claims: bool) -> None:
-        self.listener = XidListener(lambda xid: faults.counts(self._options, xid), node.rescan)
+        self.listener = XidListener(lambda xid: faults.is_fault(self._options, xid), node.rescan)
         self.mps = MpsPlanner(node, for_claims=for_claims)
         self._node, self._for_claims = node, for_claims
         state = node.state

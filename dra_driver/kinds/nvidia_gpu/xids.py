@@ -21,9 +21,9 @@ from dra_driver.kinds.nvidia_gpu.hardware import Gpu
 
 log = logging.getLogger(__name__)
 
-_TO_START = 60.0
-_TO_END = 2.0
-_BEFORE_RETRY = 1.0
+_START_PATIENCE = 60.0
+_EXIT_PATIENCE = 2.0
+_RETRY_DELAY = 1.0
 
 
 @dataclass(frozen=True)
@@ -50,14 +50,14 @@ class _Child:
             start_new_session=True,  # a signal for the agent's group is not for it
         )
         threading.Thread(target=self._read, daemon=True).start()
-        self._settled.wait(_TO_START)
+        self._settled.wait(_START_PATIENCE)
 
     def dismiss(self) -> None:
         """Does not wait. The child reports what it has heard, and ends."""
         self._dismissed.set()
         assert self._process.stdin
         self._process.stdin.close()
-        deadline = threading.Timer(_TO_END, self._process.kill)
+        deadline = threading.Timer(_EXIT_PATIENCE, self._process.kill)
         deadline.daemon = True
         deadline.start()
 
@@ -76,19 +76,19 @@ class _Child:
         was_listening, status = self._settled.is_set(), self._process.wait()
         self.error = self.error or f"the listener ended with status {status}"
         self._settled.set()
-        if was_listening and not self._dismissed.wait(_BEFORE_RETRY):
+        if was_listening and not self._dismissed.wait(_RETRY_DELAY):
             log.warning("listening for Xid events again, because %s", self.error)
             self._died()
 
 
 class XidListener:
-    def __init__(self, counts: Callable[[int], bool], wake: Callable[[], None]) -> None:
+    def __init__(self, is_fault: Callable[[int], bool], wake: Callable[[], None]) -> None:
         self.heard: deque[Xid] = deque()  # for the scan to take from
-        self._counts, self._wake = counts, wake
+        self._is_fault, self._wake = is_fault, wake
         self._lock = threading.Lock()
         self._allowed = False
         self._child: _Child | None = None
-        self._purpose: object = None
+        self._started_for: object = None  # the child's arguments and NVML library
 
     def allow(self, allowed: bool) -> None:
         """A scan may outlive its kind, and must not leave a child behind then."""
@@ -97,7 +97,7 @@ class XidListener:
             self.stop()
 
     def stop(self) -> None:
-        self._take_over(None)
+        self._replace_child(None)
 
     def listen(self, driver_root: Path, gpus: Sequence[Gpu]) -> dict[str, str]:
         """To these GPUs and no others. Returns why any can't be heard, by UUID."""
@@ -105,16 +105,17 @@ class XidListener:
             self.stop()
             return {}
         arguments = [str(driver_root), *(f"{gpu.index}={gpu.uuid}" for gpu in gpus)]
-        purpose, child = (arguments, find_library(driver_root)), self._child
-        if child is None or child.error or child.failed or purpose != self._purpose:
-            child, self._purpose = _Child(arguments, self._on_xid, self._wake), purpose
-            self._take_over(child)
+        wanted, child = (arguments, find_library(driver_root)), self._child
+        if child is None or child.error or child.failed or wanted != self._started_for:
+            child = _Child(arguments, self._on_xid, self._wake)
+            self._started_for = wanted
+            self._replace_child(child)
             for uuid in child.too_old:
                 log.warning("%s reports no Xid events, so only probes judge its health", uuid)
         errors = {gpu.uuid: child.error for gpu in gpus} if child.error else child.failed
         return {uuid: f"can't listen for its Xid events: {error}" for uuid, error in errors.items()}
 
-    def _take_over(self, child: _Child | None) -> None:
+    def _replace_child(self, child: _Child | None) -> None:
         with self._lock:
             leaving = [self._child] if self._allowed else [self._child, child]
             self._child = child if self._allowed else None
@@ -122,7 +123,7 @@ class XidListener:
             one.dismiss()
 
     def _on_xid(self, event: Xid) -> None:
-        if self._counts(event.xid):
+        if self._is_fault(event.xid):
             self.heard.append(event)
             self._wake()
         else:

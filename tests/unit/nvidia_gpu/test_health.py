@@ -6,7 +6,7 @@ import pynvml
 import pytest
 
 from dra_driver.concurrency.tasks import running
-from dra_driver.kinds.nvidia_gpu.faults import counts
+from dra_driver.kinds.nvidia_gpu.faults import is_fault
 from dra_driver.kinds.nvidia_gpu.options import Options, from_variables
 from dra_driver.model.errors import ClaimError
 from dra_driver.simulator.node import wait_for
@@ -33,7 +33,8 @@ A, B, C = Gpu(0), Gpu(1), Gpu(2)
 def test_which_xids_count(disable, enable, counted):
     environ = {"DP_DISABLE_HEALTHCHECKS": disable, "DP_ENABLE_HEALTHCHECKS": enable}
     options = Options().model_copy(update=from_variables(environ))
-    assert [xid for xid in (13, 31, 43, 45, 48, 68, 79, 109) if counts(options, xid)] == counted
+    xids = (13, 31, 43, 45, 48, 68, 79, 109)
+    assert [xid for xid in xids if is_fault(options, xid)] == counted
 
 
 def test_an_xid_takes_one_gpu_out_until_it_is_reset_and_a_restart_is_no_reset(rig):

@@ -56,19 +56,21 @@ class DpuKind(Kind):
     def scan(self) -> Offer:
         try:
             listed = get_devices(locate(self._host, self._settings.socket), self._settings.timeout)
-        except DriverError as silence:
-            known = self._roster.recall().items()
-            return _offer({name: _ailing(one, str(silence)) for name, one in known}, str(silence))
+        except DriverError as error:
+            known, problem = self._roster.recall(), str(error)
+            return _offer({name: _unhealthy(one, problem) for name, one in known.items()}, problem)
         earlier = self._roster.recall()
         present = {
             _name(one): self._describe(one, device, earlier.get(_name(one)))
             for one, device in listed.items()
             if _ID.fullmatch(one)
         }
-        away = {name: self._judge(one) for name, one in self._roster.update(present).items()}
-        odd = [one for one in listed if not _ID.fullmatch(one)]
-        note = f"left out {quoted(odd)}: an id is a PCI address or an interface's name"
-        return _offer(present | away, note if odd else "")
+        unlisted = self._roster.update(present)
+        every = present | {name: self._judge_unlisted(one) for name, one in unlisted.items()}
+        if bad_ids := [one for one in listed if not _ID.fullmatch(one)]:
+            rule = "an id is a PCI address or an interface's name"
+            return _offer(every, f"left out {quoted(bad_ids)}: {rule}")
+        return _offer(every)
 
     def edits(self, device: Device, grant: Grant) -> Edits:
         own = {f"NF_DEV_{as_variable(device.name)}": str(device.attributes[_MULTUS_ID])}
@@ -82,12 +84,7 @@ class DpuKind(Kind):
             self._rescan()
 
     def _describe(self, device_id: str, device: wire.Device, earlier: Function | None) -> Function:
-        interface = self._host.path(f"/sys/class/net/{device_id}")
-        address = device_id.lower() if is_pci_address(device_id.lower()) else None
-        if address is None and interface.exists():
-            address = pci_address_of(interface / "device")
-        elif address is None and earlier:  # the interface is in a pod's namespace
-            address = earlier.pci.get(PCI_BUS_ID)
+        address = self._pci_address(device_id, earlier)
         numa_node = numa_number(device.topology.node)
         if numa_node is None and address:
             numa_node = pci_numa_node(self._host, address)
@@ -99,12 +96,20 @@ class DpuKind(Kind):
             problem=None if healthy else f"the vendor plugin calls it {quoted(device.health)}",
         )
 
-    def _judge(self, held: Function) -> Function:
-        """A vendor stops listing an interface that has moved into its pod. That is no illness."""
+    def _pci_address(self, device_id: str, earlier: Function | None) -> str | None:
+        if is_pci_address(device_id.lower()):
+            return device_id.lower()
+        interface = self._host.path(f"/sys/class/net/{device_id}")
+        if interface.exists():
+            return pci_address_of(interface / "device")
+        return earlier.pci.get(PCI_BUS_ID) if earlier else None  # it is in a pod's namespace
+
+    def _judge_unlisted(self, held: Function) -> Function:
+        """A vendor stops listing an interface that has moved into its pod. That is not a fault."""
         address = held.pci.get(PCI_BUS_ID)
         unplugged = address and not self._host.exists(f"/sys/bus/pci/devices/{address}")
         if unplugged or self._host.exists(f"/sys/class/net/{held.ids[0]}"):
-            return _ailing(held, "the vendor plugin no longer lists it")
+            return _unhealthy(held, "the vendor plugin no longer lists it")
         return held
 
 
@@ -113,11 +118,11 @@ def _name(device_id: str) -> str:
     return f"dpu-{plain}" if is_dns_label(f"dpu-{plain}") else label_for("dpu", device_id, 63)
 
 
-def _ailing(function: Function, problem: str) -> Function:
+def _unhealthy(function: Function, problem: str) -> Function:
     return function.model_copy(update={"problem": problem})
 
 
-def _offer(functions: Mapping[str, Function], note: str) -> Offer:
+def _offer(functions: Mapping[str, Function], note: str = "") -> Offer:
     ordered = dict(sorted(functions.items()))
     devices = tuple(_device(name, function) for name, function in ordered.items())
     return Offer(devices, (ClassicResource(DPU, "sriovNet.sock", classic_ids(ordered)),), note)

@@ -1,7 +1,9 @@
 """From an entry's paths and USB ids to the devices that the host has now."""
 
 import glob
+import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,17 +39,28 @@ def patterns(entry: HostDeviceSettings) -> list[str]:
     return [one.path for one in paths] + ([_USB_NODES] if entry.usb else [])
 
 
-def expand(host: Host, pattern: str) -> list[str]:
+def inodes(host: Host, entry: HostDeviceSettings) -> dict[str, int]:
+    """Of the entry's paths. They change when a device is plugged in or out."""
+    found = {}
+    for pattern in patterns(entry):
+        for path in _expand(host, pattern):
+            with suppress(OSError):
+                found[path] = os.lstat(host.path(path)).st_ino
+    return found
+
+
+def _expand(host: Host, pattern: str) -> list[str]:
     return sorted(f"/{path}" for path in glob.glob(pattern.lstrip("/"), root_dir=host.root))
 
 
 def _files(host: Host, pattern: str) -> list[DeviceFile]:
-    return [found for path in expand(host, pattern) if (found := device_file(host, path))]
+    return [found for path in _expand(host, pattern) if (found := device_file(host, path))]
 
 
 def _leaders(
     host: Host, entry: HostDeviceSettings
 ) -> Iterator[tuple[DeviceFile, NodePath, Sequence[NodePath]]]:
+    """Each device's leading node, the path that matched it, and the rest of its group."""
     groups = list(entry.groups)
     if entry.usb:
         yield from ((one, NodePath(path=one.path), entry.paths) for one in _usb_files(host, entry))
@@ -59,7 +72,7 @@ def _leaders(
 
 
 def _usb_files(host: Host, entry: HostDeviceSettings) -> Iterator[DeviceFile]:
-    for path in expand(host, "/sys/bus/usb/devices/*"):
+    for path in _expand(host, "/sys/bus/usb/devices/*"):
         directory = host.path(path).resolve()
         vendor, product, serial = _usb_ids(directory).values()
         bus, number = attribute(directory, "busnum"), attribute(directory, "devnum")

@@ -1,14 +1,12 @@
-import os
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
 
 from dra_driver.cluster.own_node import DEFAULT_PODS
 from dra_driver.concurrency.signals import ticks
 from dra_driver.concurrency.threads import on_disk
 from dra_driver.kinds.host_devices import identity
-from dra_driver.kinds.host_devices.discovery import Match, discover, expand, patterns
-from dra_driver.kinds.host_devices.settings import HostDeviceSettings, is_glob
+from dra_driver.kinds.host_devices.discovery import Match, discover, inodes, patterns
+from dra_driver.kinds.host_devices.settings import HostDeviceSettings, HostMount, is_glob
 from dra_driver.kinds.interface import Grant, Kind, Node
 from dra_driver.kinds.pci import pci_address_of, pci_attributes, pci_numa_node
 from dra_driver.kinds.roster import Roster, Seen, classic_ids
@@ -25,17 +23,24 @@ from dra_driver.model.edits import READ_ONLY, WRITABLE, DeviceNode, Edits, Mount
 from dra_driver.model.errors import ClaimError
 from dra_driver.model.names import DRIVER, as_variable, label_for, shortened
 
-_LOOK_FOR_PLUGS = 1.0
-_LONGEST_SUFFIX = 22
+_HOTPLUG_POLL = 1.0
+_LONGEST_SUFFIX = 22  # of a device's name, after the entry's
 
 
 class HostDevice(Seen):
-    place: str
-    label: str | None
-    nodes: tuple[DeviceNode, ...]
+    place: str  # see `identity.place`
+    label: str | None  # see `identity.label`
+    nodes: tuple[DeviceNode, ...]  # the leading one first
     attributes: dict[str, str | int]
     numa_node: int | None = None
     problem: str | None = None
+
+    @property
+    def host_path(self) -> str:
+        return self.nodes[0].host_path or self.nodes[0].path
+
+    def unhealthy(self, problem: str) -> "HostDevice":
+        return self.model_copy(update={"problem": problem})
 
 
 class HostDeviceKind(Kind):
@@ -51,10 +56,10 @@ class HostDeviceKind(Kind):
     def scan(self) -> Offer:
         present = self._named([self._describe(one) for one in discover(self._host, self._entry)])
         gone = {
-            name: seen.model_copy(update={"problem": f"{_host_path(seen.nodes[0])} is gone"})
+            name: seen.unhealthy(f"{seen.host_path} is gone")
             for name, seen in self._roster.update(present).items()
         }
-        every = dict(sorted((present | self._within_reach(present, gone) | gone).items()))
+        every = dict(sorted((present | self._on_held_nodes(present, gone) | gone).items()))
         self._nodes |= {name: seen.nodes for name, seen in every.items()}
         return Offer(
             devices=tuple(self._device(name, seen) for name, seen in every.items()),
@@ -64,18 +69,12 @@ class HostDeviceKind(Kind):
 
     def edits(self, device: Device, grant: Grant) -> Edits:
         nodes = self._nodes[device.name]
-        mounts = tuple(
-            Mount(
-                one.path,
-                one.container_path or one.path,
-                READ_ONLY if one.read_only else WRITABLE,
-            )
-            for one in self._entry.mounts
-        )
+        mounts = tuple(map(_mount, self._entry.mounts))
         own = {f"DRA_DEVICE_{as_variable(device.name)}": ",".join(node.path for node in nodes)}
         return Edits(nodes=nodes, mounts=mounts, env=self._entry.env | own)
 
     def variables(self, grant: Grant) -> Mapping[str, str]:
+        """There are none, but both routes ask, so a grant is checked here as a whole."""
         nodes = {node for device in grant.devices for node in self._nodes[device.name]}
         for path, count in Counter(node.path for node in nodes).items():
             if count > 1:
@@ -88,18 +87,10 @@ class HostDeviceKind(Kind):
     async def watch(self) -> None:
         """Comparing a few inodes is cheap, and uses none of the node's scarce inotify instances."""
         before = None
-        async for _ in ticks(every=_LOOK_FOR_PLUGS):
-            if (now := await on_disk(self._inodes)) != before:
+        async for _ in ticks(every=_HOTPLUG_POLL):
+            if (now := await on_disk(inodes, self._host, self._entry)) != before:
                 before = now
                 self._rescan()
-
-    def _inodes(self) -> dict[str, int]:
-        inodes = {}
-        for pattern in patterns(self._entry):
-            for path in expand(self._host, pattern):
-                with suppress(OSError):
-                    inodes[path] = os.lstat(self._host.path(path)).st_ino
-        return inodes
 
     def _describe(self, match: Match) -> HostDevice:
         leader = match.leader
@@ -127,7 +118,7 @@ class HostDeviceKind(Kind):
         earlier = {(seen.place, seen.label): name for name, seen in self._roster.recall().items()}
         named: dict[str, HostDevice] = {}
         for one in sorted(found, key=lambda one: (one.place, one.label) not in earlier):
-            texts = filter(None, [one.label, one.place, _host_path(one.nodes[0])])
+            texts = filter(None, [one.label, one.place, one.host_path])
             choices = [
                 earlier.get((one.place, one.label)),
                 entry.name if single else None,
@@ -138,20 +129,23 @@ class HostDeviceKind(Kind):
             named[name] = one.model_copy(update={"ids": tuple(ids)})
         return named
 
-    def _within_reach(
+    def _on_held_nodes(
         self, present: Mapping[str, HostDevice], gone: Mapping[str, HostDevice]
     ) -> dict[str, HostDevice]:
-        """A pod keeps the node of a device that has gone, and the kernel gives it to the next."""
-        kept = {_host_path(seen.nodes[0]): name for name, seen in gone.items()}
-        heirs = {
-            name: seen.model_copy(
-                update={"problem": f"{path} is still open to the pod that holds {kept[path]}"}
-            )
+        """A pod keeps the node of a device that has gone, and the kernel gives it to the next.
+
+        Returns the exclusive devices that a pod can reach in that way, as unhealthy.
+        """
+        if not self._entry.one_route:
+            return {}
+        kept = {seen.host_path: name for name, seen in gone.items()}
+        exposed = {
+            name: seen.unhealthy(f"{path} is still open to the pod that holds {kept[path]}")
             for name, seen in present.items()
-            if self._entry.one_route and (path := _host_path(seen.nodes[0])) in kept
+            if (path := seen.host_path) in kept
         }
-        held = self._roster.held(heirs)  # ill health would only fail a pod that has it already
-        return {name: seen for name, seen in heirs.items() if name not in held}
+        held = self._roster.held(exposed)  # ill health would only fail a pod that has it already
+        return {name: seen for name, seen in exposed.items() if name not in held}
 
     def _device(self, name: str, seen: HostDevice) -> Device:
         return Device(
@@ -172,8 +166,9 @@ class HostDeviceKind(Kind):
         return (ClassicResource(resource, socket, classic_ids(devices), cdi),)
 
 
-def _host_path(node: DeviceNode) -> str:
-    return node.host_path or node.path
+def _mount(mount: HostMount) -> Mount:
+    options = READ_ONLY if mount.read_only else WRITABLE
+    return Mount(mount.path, mount.container_path or mount.path, options)
 
 
 def _fitted(text: str) -> str:

@@ -1,3 +1,4 @@
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import count
 
@@ -71,23 +72,28 @@ class NitroCpuKind(Kind):
         cores = [self._cores[name] for name in dict.fromkeys(resource.ids.values())]
         whole = [core for core in cores if free.issuperset(core.ids)]
         begun = {core.numa_node for core in cores if needed.intersection(core.ids)}
+        room = Counter(core.numa_node for core in whole for _ in core.ids)
 
         def rank(core: Core) -> tuple[object, ...]:
-            room = sum(len(one.ids) for one in whole if one.numa_node == core.numa_node)
-            fit = core.numa_node not in begun, room < size, abs(room - size), core.numa_node
-            return needed.isdisjoint(core.ids), core not in whole, *fit, core.cpus
+            """Lowest first, and False is below True."""
+            threads = room[core.numa_node]
+            return (
+                needed.isdisjoint(core.ids),
+                core not in whole,
+                core.numa_node not in begun,
+                threads < size,
+                abs(threads - size),
+                core.numa_node,
+                core.cpus,
+            )
 
         best = (one for core in sorted(cores, key=rank) for one in core.ids if one in free)
         return list(dict.fromkeys([*required, *best, *available]))[:size]
 
     def _numbered(self, cores: dict[str, Core]) -> dict[str, Core]:
         """Ids count from 0. When the pool changes, a held one still means the CPU that it did."""
-        earlier = self._roster.recall()
-        same = {n: e for n, e in earlier.items() if n in cores and e.cpus == cores[n].cpus}
-        held = {} if same.keys() == earlier.keys() == cores.keys() else self._roster.held(earlier)
-        unchanged = same.keys() == cores.keys() and earlier.keys() <= same.keys() | held.keys()
-        kept = earlier if unchanged else held
-        ids = {cpu: one for c in kept.values() for cpu, one in zip(c.cpus, c.ids, strict=True)}
+        kept = self._keeping_their_ids(cores).values()
+        ids = {cpu: one for core in kept for cpu, one in zip(core.cpus, core.ids, strict=True)}
         taken = set(ids.values())
         spare = (one for n in count() if (one := f"nitro_enclaves_cpus_{n}") not in taken)
         new = sorted(cpu for core in cores.values() for cpu in core.cpus if cpu not in ids)
@@ -96,6 +102,18 @@ class NitroCpuKind(Kind):
             name: core.model_copy(update={"ids": tuple(ids[cpu] for cpu in core.cpus)})
             for name, core in cores.items()
         }
+
+    def _keeping_their_ids(self, cores: dict[str, Core]) -> dict[str, Core]:
+        """Of the last scan's cores: the held ones, or all while there is nothing to renumber."""
+        earlier = self._roster.recall()
+        nothing_new = all(
+            name in earlier and earlier[name].cpus == core.cpus for name, core in cores.items()
+        )
+        gone = earlier.keys() - cores.keys()
+        if nothing_new and not gone:
+            return earlier
+        held = self._roster.held(earlier)
+        return earlier if nothing_new and gone <= held.keys() else held
 
 
 def _device(name: str, core: Core, gone: bool) -> Device:

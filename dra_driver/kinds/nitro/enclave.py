@@ -11,6 +11,7 @@ from dra_driver.parsing.schema import Integer
 
 ENCLAVES = "aws.ec2.nitro/nitro_enclaves"
 _NODE = "/dev/nitro_enclaves"
+_NO_NODE = f"no {_NODE}: turn enclaves on for the instance, and load its module"
 _MOST_ENCLAVES = 4  # on one instance
 
 
@@ -32,9 +33,7 @@ class NitroEnclaveKind(Kind):
 
     def scan(self) -> Offer:
         usable = self._host.character_device(_NODE) is not None
-        note = (
-            "" if usable else f"no {_NODE}: turn enclaves on for the instance, and load its module"
-        )
+        note = "" if usable else _NO_NODE
         present = {
             f"nitro-enclave-{number}": Seen(ids=(f"nitro_enclaves_{number}",))
             for number in range(self._count if usable else 0)

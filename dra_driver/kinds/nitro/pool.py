@@ -19,32 +19,39 @@ class Pool:
 
 
 def read_pool(host: Host) -> Pool:
-    pool, vouched = _cpus(host, POOL), True
-    if pool is None:
-        if host.exists(POOL):
-            raise DriverError(f"{POOL} can't be read: run the agent as root")
-        # The offline list also has the CPUs that could be plugged in, and are not.
-        pool, vouched = _cpus(host, f"{_CPUS}/offline") or frozenset(), False
-        pool &= _cpus(host, f"{_CPUS}/present") or pool
+    listed = _cpus(host, POOL)
+    if listed is None and host.exists(POOL):
+        raise DriverError(f"{POOL} can't be read: run the agent as root")
+    pool, source = (_offline(host), "the offline list") if listed is None else (listed, POOL)
+    cores = _whole_cores(host, pool, kernel_checked=listed is not None)
+    note = f"the pool is {as_ranges(pool) or 'empty'}, by {source}"
+    if unused := pool.difference(*cores):
+        note += f"; left out {as_ranges(unused)}: enclaves take whole cores, and never CPU 0's"
+    return Pool({core: _numa_node(host, core[0]) for core in cores}, note)
+
+
+def _offline(host: Host) -> frozenset[int]:
+    """The kernel's list also has the CPUs that could be plugged in, and are not."""
+    offline = _cpus(host, f"{_CPUS}/offline") or frozenset()
+    return offline & (_cpus(host, f"{_CPUS}/present") or offline)
+
+
+def _whole_cores(
+    host: Host, pool: frozenset[int], *, kernel_checked: bool
+) -> list[tuple[int, ...]]:
     first_core = _siblings(host, 0) or frozenset([0])
     usable = pool - first_core
     known = {cpu: _siblings(host, cpu) for cpu in usable}
     whole, rest = [], set(usable)
     # The kernel's word first: a guess that overlaps it would put one CPU in two devices.
     for cpu in sorted(usable, key=lambda cpu: (not known[cpu], cpu)):
-        if (core := known[cpu] or _like(first_core, cpu)) <= rest:
+        if (core := known[cpu] or _guess_core(cpu, first_core)) <= rest:
             whole.append(core)
             rest -= core
-    if vouched and rest and not any(known[cpu] for cpu in rest):
+    if kernel_checked and rest and not any(known[cpu] for cpu in rest):
         # The kernel takes only whole cores, so our guess was wrong, and together these are whole.
         whole.append(frozenset(rest))
-    notes = [
-        f"the pool is {as_ranges(pool) or 'empty'}, by {POOL if vouched else 'the offline list'}"
-    ]
-    if unused := pool.difference(*whole):
-        notes.append(f"left out {as_ranges(unused)}: enclaves take whole cores, and never CPU 0's")
-    ordered = sorted(tuple(sorted(core)) for core in whole)
-    return Pool({core: _numa_node(host, core[0]) for core in ordered}, "; ".join(notes))
+    return sorted(tuple(sorted(core)) for core in whole)
 
 
 def _cpus(host: Host, path: str) -> frozenset[int] | None:
@@ -57,7 +64,7 @@ def _siblings(host: Host, cpu: int) -> frozenset[int] | None:
     return _cpus(host, f"{_CPUS}/cpu{cpu}/topology/thread_siblings_list")
 
 
-def _like(first_core: frozenset[int], cpu: int) -> frozenset[int]:
+def _guess_core(cpu: int, first_core: frozenset[int]) -> frozenset[int]:
     """The CPU's core, if all are numbered as CPU 0's is: as in `0-1`, or as in `0,8`."""
     stride = min(first_core - {0}, default=1)
     first = cpu - cpu % (stride * len(first_core)) + cpu % stride
@@ -72,9 +79,9 @@ def _numa_node(host: Host, cpu: int) -> int:
         return [int(path.rpartition("/node")[2].partition("/")[0]) for path in found]
 
     linked = numbers(f"{_CPUS}/cpu{cpu}/node[0-9]*") or numbers(f"{_NODES}/node[0-9]*/cpu{cpu}")
-    listing = (
-        node
-        for node in numbers(f"{_NODES}/node[0-9]*")
-        if cpu in (_cpus(host, f"{_NODES}/node{node}/cpulist") or ())
-    )
-    return linked[0] if linked else next(listing, 0)
+    if linked:
+        return linked[0]
+    for node in numbers(f"{_NODES}/node[0-9]*"):
+        if cpu in (_cpus(host, f"{_NODES}/node{node}/cpulist") or ()):
+            return node
+    return 0

@@ -20,7 +20,7 @@ def hold_cid(holds: Holds, claim: ObjectRef, cid: int) -> bool:
 
 
 def take_cid(holds: Holds, claim: ObjectRef) -> int:
-    """The claim's own, or a free one. Starting from its UID, the first try nearly always is."""
+    """The one that the claim holds, or else the first free one from a hash of its UID."""
     keys = (key.split(".") for key in holds.held_by(claim.uid))
     own = (int(key[1]) for key in keys if key[0] == "cid")
     start = zlib.crc32(claim.uid.encode())

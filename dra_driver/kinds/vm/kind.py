@@ -16,7 +16,7 @@ from dra_driver.parsing.schema import validate
 
 _NODES = {"tun": "/dev/net/tun", "vhost-net": "/dev/vhost-net", "vsock": "/dev/vhost-vsock"}
 _KUBEVIRT_KVM = "kubevirt-kvm"  # claims get /dev/kvm from the hypervisor kind
-_KUBEVIRT = {"kvm": _KUBEVIRT_KVM, "tun": "tun", "vhost-net": "vhost-net"}
+_KUBEVIRT = {"kvm": _KUBEVIRT_KVM, "tun": "tun", "vhost-net": "vhost-net"}  # its names, to ours
 _KUBEVIRT_COUNT = 1000
 
 
@@ -34,14 +34,12 @@ class VmKind(Kind):
     settings_schema = VmSettings
 
     def __init__(self, settings: VmSettings, node: Node) -> None:
-        def part(name: str, path: str, **rest: object) -> HostDeviceKind:
-            entry = validate(HostDeviceSettings, {"name": name, "paths": [path], **rest})
-            shared = entry.model_copy(update={"exclusive": False, "count": settings.count})
-            return HostDeviceKind(shared, node)
-
-        self._parts = {n: part(n, path, classicName=f"{DRIVER}/{n}") for n, path in _NODES.items()}
+        self._parts = {
+            name: _host_device(node, settings, name, path, f"{DRIVER}/{name}")
+            for name, path in _NODES.items()
+        }
         if settings.kubevirt:
-            self._parts[_KUBEVIRT_KVM] = part(_KUBEVIRT_KVM, "/dev/kvm")
+            self._parts[_KUBEVIRT_KVM] = _host_device(node, settings, _KUBEVIRT_KVM, "/dev/kvm")
         self._kubevirt, self._holds = settings.kubevirt, node.state.holds
 
     def scan(self) -> Offer:
@@ -84,6 +82,17 @@ class VmKind(Kind):
         cid = grant.state.get("cid")
         if cid and grant.claim and not hold_cid(self._holds, grant.claim.ref, int(cid)):
             raise ClaimError(f"another claim has taken vsock CID {cid}: replace this claim's pod")
+
+
+def _host_device(
+    node: Node, settings: VmSettings, name: str, path: str, classic_name: str | None = None
+) -> HostDeviceKind:
+    entry = validate(
+        HostDeviceSettings, {"name": name, "paths": [path], "classicName": classic_name}
+    )
+    # After validation, which would refuse a shared entry with a count of 1.
+    shared = entry.model_copy(update={"exclusive": False, "count": settings.count})
+    return HostDeviceKind(shared, node)
 
 
 def _has_vsock(grant: Grant) -> bool:

@@ -3,16 +3,16 @@
 import asyncio
 import logging
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from dra_driver.agent.former_names import FormerHolds
 from dra_driver.concurrency.signals import ticks
 from dra_driver.concurrency.threads import on_disk
 from dra_driver.inventory.inventory import Inventory
 from dra_driver.inventory.scanner import Findings, Withheld
 from dra_driver.kubelet.classic_holders import ClassicHolders
-from dra_driver.model.devices import ClassicResource, Offer, Route
+from dra_driver.model.devices import ClassicResource, Route
 from dra_driver.model.errors import DriverError, describe
 from dra_driver.storage.leadership import Instance
 from dra_driver.storage.routes import RouteRecord
@@ -42,9 +42,9 @@ class RouteGate:
         self._key, self._inventory, self._instance = key, inventory, instance
         self._state, self._holders, self._classic_dir = state, holders, classic_dir
         self._withheld: Withheld | None = None
-        self._cleared: Mapping[str, str] | None = None  # the classic names last proved free
-        self._old_names: set[str] = set()  # classic names that the kind no longer serves
-        self._waiting: dict[str, str] = {}  # why, for each device that is held under one of those
+        self._proved_free: Mapping[str, str] | None = None  # classic names, to their sockets
+        self._former_names: set[str] = set()  # classic names that the kind no longer serves
+        self._former_holds = FormerHolds(key, holders)
 
     async def run(self) -> None:
         wakers = self._inventory.scans, self._inventory.rescans, self._instance.changes
@@ -54,7 +54,8 @@ class RouteGate:
                 withheld = await self._decide(found)
                 self._announce(found, withheld)
                 if not withheld and found.settings.serves(Route.CLASSIC):
-                    found = replace(found, offer=await self._around_old_names(found.offer))
+                    offer = await self._former_holds.mark_held(found.offer, self._former_names)
+                    found = replace(found, offer=offer)
                 self._inventory.admit(replace(found, withheld=withheld))
 
     def _interval(self) -> float:
@@ -70,47 +71,28 @@ class RouteGate:
             today = {resource.name: resource.socket for resource in found.offer.classic}
             if for_claims:
                 return await self._open_to_claims(record.classic, today)
-            self._old_names = record.classic.keys() - today.keys()
+            self._former_names = record.classic.keys() - today.keys()
             return await on_disk(self._open_to_classic, record.classic | today)
         except (DriverError, OSError) as doubt:
-            return Withheld(f"can't tell who holds it: {describe(doubt)}")
+            return _in_doubt(doubt)
 
     def _open_to_classic(self, names: dict[str, str]) -> Withheld | None:
-        self._cleared = None
+        """Shut claims out first and then read their holds, so that none slips in between."""
+        self._proved_free = None
         self._state.routes.save(self._key, RouteRecord(classic=names))
         holds, key = self._state.holds, self._state.kind_key(self._key)
         if claims := [holds.note(key, uid) or uid for uid in holds.holders(key)]:
-            return Withheld(f"held through DRA by {_some('claim', claims)}")
+            return Withheld(f"held through DRA by {_a_few('claim', claims)}")
         return None
-
-    async def _around_old_names(self, offer: Offer) -> Offer:
-        """The kubelet counts each name apart, so it would hand out a held id under a new one."""
-        exclusive = {device.name for device in offer.devices if not device.shared}
-        names = {one: name for resource in offer.classic for one, name in resource.ids.items()}
-        before = self._waiting
-        with suppress(DriverError, OSError):  # doubt changes nothing: the route needs no kubelet
-            old = await self._holders.checkpointed(self._old_names) if self._old_names else []
-            self._waiting = {
-                names[one]: f"{one} is still held as {holder.resource} by pod {holder.pod}"
-                for holder in old
-                for one in holder.ids
-                if names.get(one) in exclusive
-            }
-            if self._waiting:
-                await self._holders.listed(self._old_names)  # so that it forgets ended pods
-        for name in sorted(self._waiting.keys() - before.keys()):
-            log.warning("%s: %s", self._key, self._waiting[name])
-        devices = (
-            replace(d, problem=d.problem or self._waiting.get(d.name)) for d in offer.devices
-        )
-        return replace(offer, devices=tuple(devices))
 
     async def _open_to_claims(
         self, earlier: dict[str, str], today: dict[str, str]
     ) -> Withheld | None:
+        """Both map classic names to their sockets: those on record, and those of this config."""
         names = earlier | today
         # Once proved free, the kind is withdrawn only on evidence: not by a kubelet's restart.
-        proved = self._cleared is not None and names.items() <= self._cleared.items()
+        free = self._proved_free
+        proved = free is not None and names.items() <= free.items()
         try:
             withheld = await self._classic_use(names)
             if not (withheld or proved):
@@ -119,8 +101,8 @@ class RouteGate:
         except (DriverError, OSError) as doubt:
             withheld = self._rival(names)
             if not (withheld or proved):
-                withheld = Withheld(f"can't tell who holds it: {describe(doubt)}")
-        self._cleared = None if withheld else names
+                withheld = _in_doubt(doubt)
+        self._proved_free = None if withheld else names
         record = RouteRecord(open_to_claims=not withheld, classic=names if withheld else today)
         await on_disk(self._state.routes.save, self._key, record)
         return withheld
@@ -131,9 +113,9 @@ class RouteGate:
         listed = await self._holders.listed(names)
         if holders := listed or await self._holders.checkpointed(names):
             held = sorted({holder.resource for holder in holders})
-            pods = _some("pod", (holder.pod for holder in holders))
-            # Only the checkpoint says so, and it may be out of date: have it written again.
-            emptied = () if listed else tuple(ClassicResource(n, names[n], {}) for n in held)
+            pods = _a_few("pod", (holder.pod for holder in holders))
+            # If only the checkpoint says so, it may be stale: an empty list has it written again.
+            emptied = () if listed else tuple(ClassicResource(n, names[n], ids={}) for n in held)
             return Withheld(f"held as {', '.join(held)} by {pods}", emptied)
         return self._rival(names)
 
@@ -152,7 +134,11 @@ class RouteGate:
             log.info("%s: now offered on the %s route", self._key, route)
 
 
-def _some(noun: str, names: Iterable[str]) -> str:
+def _in_doubt(error: Exception) -> Withheld:
+    return Withheld(f"can't tell who holds it: {describe(error)}")
+
+
+def _a_few(noun: str, names: Iterable[str]) -> str:
     distinct = sorted(set(names))
     more = f" and {len(distinct) - _MOST_NAMED} more" if len(distinct) > _MOST_NAMED else ""
     return f"{noun}{'s' if len(distinct) > 1 else ''} {', '.join(distinct[:_MOST_NAMED])}{more}"

@@ -11,7 +11,7 @@ from dra_driver.model.edits import ClassicAnswer, Edits, merged
 from dra_driver.model.errors import ClaimError, quoted
 from dra_driver.model.names import shortened
 
-_writing_shared = threading.Lock()
+_writing_shared = threading.Lock()  # several resources may write one `CdiSpec`, each in a thread
 
 
 def device_list(entry: ClassicEntry) -> wire.ListAndWatchResponse:
@@ -55,8 +55,8 @@ def _grant(entry: ClassicEntry, ids: list[str]) -> Grant:
 
 
 def _usual_answer(entry: ClassicEntry, grant: Grant) -> ClassicAnswer:
-    """Everything twice. A runtime with CDI applies the owner and mode from the spec; one without
-    it ignores CDI silently, and still gives the device from the plain form.
+    """Both CDI names and plain edits. A runtime with CDI applies the spec's owner and mode. One
+    without it ignores the names silently, and still gives the device from the plain edits.
     """
     each = [entry.kind.edits(device, grant) for device in grant.devices]
     edits = merged([*each, Edits(env=entry.kind.variables(grant))])

@@ -52,7 +52,7 @@ class ClassicHolders:
         """Current, but without ordinary init containers, and empty while the kubelet starts."""
         pods = await self._pod_resources.pods() if self._pod_resources.socket.exists() else []
         return [
-            Holder(f"{pod.namespace}/{pod.name}", devices.resource_name, (*devices.device_ids,))
+            Holder(f"{pod.namespace}/{pod.name}", devices.resource_name, tuple(devices.device_ids))
             for pod in pods
             for container in pod.containers
             for devices in container.devices
@@ -62,7 +62,8 @@ class ClassicHolders:
     async def checkpointed(self, resources: Collection[str]) -> list[Holder]:
         """Complete, but with pods that have ended, until the kubelet next writes the file.
 
-        It forgets those when asked for `listed`, and writes when a plugin sends a device list.
+        The kubelet forgets ended pods when it is asked for `listed`, and writes the file when a
+        plugin sends a device list.
         """
         entries = (await self._read()).entries or []
         return [entry.holder() for entry in entries if entry.resource in resources]

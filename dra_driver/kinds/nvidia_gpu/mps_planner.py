@@ -1,5 +1,6 @@
 """The agent's side of MPS: which plan the daemon is given, and which devices that leaves well."""
 
+import logging
 from collections.abc import Collection
 
 from dra_driver.kinds.interface import Node
@@ -7,6 +8,8 @@ from dra_driver.kinds.nvidia.roots import Roots
 from dra_driver.kinds.nvidia_gpu.mps import MpsControl, MpsPlan, plan_path
 from dra_driver.kinds.nvidia_gpu.units import Form, Placement
 from dra_driver.model.errors import DriverError
+
+log = logging.getLogger(__name__)
 
 _KEPT_DAEMON = "the MPS control daemon keeps its old GPUs and settings until its last pod has ended"
 
@@ -57,7 +60,11 @@ class MpsPlanner:
 
     def _stored(self) -> MpsPlan | None:
         stored = self._notes.read(self._path)
-        return None if stored is None else MpsPlan.model_validate_json(stored)
+        try:
+            return None if stored is None else MpsPlan.model_validate_json(stored)
+        except ValueError:
+            log.error("%s is unreadable: starting it again from today's config", self._path)
+            return None
 
     def _has_clients(self, plan: MpsPlan, held: Collection[str]) -> bool:
         """On doubt, it has."""

@@ -172,3 +172,16 @@ def test_a_classic_pod_keeps_its_daemon_through_a_reload(rig, still_mps):
     rig.kubelet.end("old")
     healthy(rig, after, resource)
     supervisor.wait_for_log("no longer serves")
+
+
+def test_a_damaged_plan_is_reported_and_written_again(bench, caplog):
+    bench.install(A)
+    before = bench.start(mpsRoot=ROOT, sharing=sharing("mps"))
+    path = bench.directory / "kubelet/plugins/dra.hypervisor/nvidia-gpu/mps.json"
+    plan = path.read_text()
+    path.write_text("{")
+
+    assert bench.scan().devices == before.devices
+
+    assert path.read_text() == plan
+    assert "mps.json is unreadable" in caplog.text

@@ -44,7 +44,11 @@ class _Daemon:
             "PATH": f"{os.environ.get('PATH', os.defpath)}:{program.parent}",
         }
         self._set_exclusive(True)
-        self._process = subprocess.Popen([program, "-f"], stdin=subprocess.DEVNULL, env=env)
+        try:
+            self._process = subprocess.Popen([program, "-f"], stdin=subprocess.DEVNULL, env=env)
+        except OSError:
+            self._set_exclusive(False)
+            raise
 
     def serves(self, plan: MpsPlan | None) -> bool:
         if (status := self._process.poll()) is not None:

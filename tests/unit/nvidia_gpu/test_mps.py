@@ -185,3 +185,15 @@ def test_a_damaged_plan_is_reported_and_written_again(bench, caplog):
 
     assert path.read_text() == plan
     assert "mps.json is unreadable" in caplog.text
+
+
+def test_a_daemon_that_can_not_be_started_leaves_no_gpu_in_exclusive_mode(rig):
+    driver = FakeDriver(rig.host, [A, Gpu(1)])
+    rig.host.path("/usr/bin/nvidia-cuda-mps-control").chmod(0o644)
+    rig.run(kinds=mps(2))
+    supervisor = start_daemon(rig)
+    supervisor.wait_for_log("can't run MPS")
+
+    assert supervisor.stop() == 0
+
+    assert driver.compute_modes == {0: pynvml.NVML_COMPUTEMODE_DEFAULT}

@@ -327,6 +327,20 @@ def test_the_daemon_gets_the_drivers_files_and_every_gpu_and_a_channel_gets_none
     assert rig.run_claim(claim_for(rig, "channel", uid(domain)), NVIDIA).mounts == {}
 
 
+def test_the_daemon_is_not_given_the_files_of_a_driver_that_has_been_replaced(rig):
+    driver = FakeDriver(rig.host, [Gpu(0, fabric=Fabric())])
+    start(rig)
+    domain = compute_domain(rig)
+    rig.wait_for_devices(["channel-0", "daemon-0"], NVIDIA)
+
+    driver.break_ctk()
+    driver.upgrade("590.44.01")
+
+    rig.agent.wait_for_log("the daemon will lack nvidia-imex")
+    daemon = rig.run_claim(claim_for(rig, "daemon", uid(domain)), NVIDIA)
+    assert list(daemon.mounts) == ["/etc/nvidia-imex"]
+
+
 def test_claims_are_still_unprepared_after_a_restart_with_the_kind_off(rig):
     start(rig)
     claim = claim_for(rig, "daemon", uid(compute_domain(rig)))

@@ -61,6 +61,7 @@ class ComputeDomainKind(Kind):
         try:
             self._driver_files = self._daemons.find_driver_files(self._fabric)
         except ToolkitError as error:
+            self._driver_files = Edits()
             note += f"; the daemon will lack nvidia-imex: {error}"
         return Offer((_CHANNEL, _DAEMON), note=note, revision=(self._fabric, self._driver_files))
 

@@ -15,6 +15,7 @@ CLASSIC_SPECS = ("hyperlight.json", f"{DRIVER}-host-*.json", "k8s.device-plugin.
 CLASSIC_SOCKETS = (
     "hyperlight.sock",
     "dra-*_*.sock",
+    f"dra-*-{'[0-9a-f]' * 8}.sock",  # a long classicName is cut, and ends in a digest
     "kubevirt-kvm.sock",
     "kubevirt-tun.sock",
     "kubevirt-vhost-net.sock",

@@ -1,9 +1,11 @@
 """Devices that the config defines."""
 
 import os
+from fnmatch import fnmatchcase
 
 import pytest
 
+from dra_driver.kinds.footprints import CLASSIC_SOCKETS
 from dra_driver.kinds.host_devices.settings import HostDeviceSettings
 from dra_driver.model.edits import DeviceNode
 from dra_driver.model.errors import ClaimError, InputError
@@ -277,6 +279,15 @@ def test_a_bad_entry_is_refused_with_its_place_and_the_fix(bench, entries, fault
     [found] = refusal.value.faults
     assert "kinds.hostDevices" in found
     assert fault in found
+
+
+@pytest.mark.parametrize("name", ["example.com/fuse", "devices.storage-team.example.com/fuse"])
+def test_clear_node_knows_the_socket_of_any_classic_name(bench, name):
+    bench.start(hostDevices=[FUSE | {"classicName": name}])
+
+    [resource] = bench.offer.classic
+
+    assert any(fnmatchcase(resource.socket, pattern) for pattern in CLASSIC_SOCKETS)
 
 
 def add_disk(host, name, partitions, wwid="naa.5000c500a1b2c3d4"):

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from dra_driver.kinds.settings import EntrySettings, Slots
+from dra_driver.kinds.settings import EntrySettings, Serve, Slots
 from dra_driver.model.names import is_object_name
 from dra_driver.parsing.schema import AbsolutePath, Schema, lowercase
 
@@ -64,7 +64,8 @@ class NodePath(Schema):
     path: AbsolutePath
     """A character or block device, or a glob. With the chart it must be under `/dev`."""
     container_path: PlainPath | None = None
-    """With a final `/`, a directory. Without one, a container can have only one such device."""
+    """Without it, the path that matched. End it with `/`, for a directory, if a container may get
+    several of the entry's devices."""
     permissions: Annotated[str, BeforeValidator(lowercase), AfterValidator(_permissions)] = "rw"
     """Some of `r`, `w` and `m`."""
     optional: bool = False
@@ -113,6 +114,9 @@ class HostMount(Schema):
 class HostDeviceSettings(EntrySettings):
     distinct = ("name", "classic_name")
 
+    serve: Serve = "both"
+    """Its [routes](routes.md). An exclusive entry refuses `both`, and defaults to `classic` if it
+    has a `classicName`, or else to `dra`."""
     paths: tuple[NodePath, ...] = ()
     """One group of device nodes. A text stands for its `path`."""
     groups: tuple[Group, ...] = ()
@@ -129,7 +133,7 @@ class HostDeviceSettings(EntrySettings):
     """Variables for the container."""
     count: Slots | None = None
     """How many pods may share each device, on each route. Without it, or at 1, a device is
-    exclusive, and keeps to one route: classic if it has a `classicName`."""
+    exclusive."""
     exclusive: bool | None = None
     """`false` with no count shares a device among as many claims as the node takes pods, and 110
     classic pods."""

@@ -8,8 +8,8 @@ from dra_driver.cluster.resources import PODS
 from dra_driver.diagnosis.agent_pods import COMPONENT_LABEL, POOL_LABEL, kinds_on
 from dra_driver.diagnosis.explain.case import container_statuses, full_name, holds, status_of
 from dra_driver.diagnosis.explain.findings import Cause, Finding, said
-from dra_driver.diagnosis.explain.known_kinds import SHIPPED, KnownKind, configured
 from dra_driver.diagnosis.explain.sight import Sight, last_seen
+from dra_driver.kinds.known import KnownKind, known_kinds
 from dra_driver.model.errors import InputError
 from dra_driver.model.names import Json
 
@@ -49,7 +49,7 @@ class Agents:
         return kind_settings(agent) if (agent := self.on(node)) else None
 
     def kinds(self, node: str) -> list[KnownKind]:
-        return [*SHIPPED, *configured(self.settings(node) or {})]
+        return known_kinds(self.settings(node) or {})
 
     def route(self, node: str, kinds: Iterable[KnownKind]) -> str | None:
         """The `serve` of these kinds, or "off". None if the node's config can't be seen."""

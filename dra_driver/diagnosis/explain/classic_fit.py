@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dra_driver.diagnosis.explain.case import status_of
 from dra_driver.diagnosis.explain.dra_fit import TAKEN_FIX
 from dra_driver.diagnosis.explain.findings import Cause, Finding, some
-from dra_driver.diagnosis.explain.known_kinds import KnownKind, kinds_named
+from dra_driver.diagnosis.explain.kind_matching import kinds_named, kinds_published
 from dra_driver.diagnosis.explain.nodes import name_of
 from dra_driver.diagnosis.explain.requests import CLASS_PREFIX, classic_amounts
 from dra_driver.diagnosis.explain.supply import Supply, allocatable
 from dra_driver.kinds.classes import classes_of
+from dra_driver.kinds.known import KnownKind
 from dra_driver.model.names import Json
 
 
@@ -57,7 +58,7 @@ def _absence(
     if kinds and (trouble := supply.agent_trouble(node)):
         return trouble
     devices = [one for one in (supply.devices.of(node) if supply.devices else []) if not one.taints]
-    published = [kind for kind in kinds if kind.is_among(devices)]
+    published = kinds_published(devices, kinds)
     # Its config says so for certain. Failing that, the devices that it publishes do.
     route = supply.agents.route(node, kinds)
     if route == "dra" or (route is None and published):

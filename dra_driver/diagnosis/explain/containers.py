@@ -9,8 +9,9 @@ from dra_driver.diagnosis.explain.case import Case, container_statuses, containe
 from dra_driver.diagnosis.explain.claims import PodClaim, classes_by_name
 from dra_driver.diagnosis.explain.devices import Devices
 from dra_driver.diagnosis.explain.findings import Cause, Finding, said
-from dra_driver.diagnosis.explain.known_kinds import KnownKind, kinds_in, kinds_named
+from dra_driver.diagnosis.explain.kind_matching import kinds_named, kinds_published, kinds_requested
 from dra_driver.diagnosis.explain.requests import classic_limits
+from dra_driver.kinds.known import KnownKind
 from dra_driver.model.names import DRIVER, Json
 
 STARTING = ("ContainerCreating", "PodInitializing")
@@ -78,16 +79,18 @@ async def _device_trouble(
 
 async def _kinds_of(case: Case, claim: PodClaim, known: Sequence[KnownKind]) -> list[KnownKind]:
     """A program may look for each hypervisor in turn, and lacks only one that the node has."""
-    possible = kinds_in(claim.wishes, await classes_by_name(case), known)
+    possible = kinds_requested(claim.wishes, await classes_by_name(case), known)
     slices = await case.sight.items(SLICES, fields=f"spec.nodeName={case.node}")
-    here = Devices(slices or []).of(case.node)
-    return [kind for kind in possible if kind.is_among(here)] or possible
+    return kinds_published(Devices(slices or []).of(case.node), possible) or possible
 
 
 def _line_about(fault: re.Pattern[str], kinds: Sequence[KnownKind], lines: Sequence[str]) -> str:
-    signs = [re.compile(sign) for kind in kinds for sign in kind.signs]
-    faults = (line for line in reversed(lines) if fault.search(line))
-    return said(next((line for line in faults if any(s.search(line) for s in signs)), ""), 200)
+    """The last that tells of this fault, and names something that one of the kinds gives."""
+    patterns = [pattern for kind in kinds for pattern in kind.log_patterns]
+    for line in reversed(lines):
+        if fault.search(line) and any(re.search(pattern, line) for pattern in patterns):
+            return said(line, 200)
+    return ""
 
 
 def _aliases(container: Json) -> list[str]:

@@ -12,10 +12,11 @@ from dra_driver.cluster.slices import UNHEALTHY_TAINT
 from dra_driver.diagnosis.explain.cel.dialect import BeyondUsError, MissingKeyError
 from dra_driver.diagnosis.explain.devices import Published
 from dra_driver.diagnosis.explain.findings import Cause, Finding, said, some
-from dra_driver.diagnosis.explain.known_kinds import KnownKind, kinds_in
+from dra_driver.diagnosis.explain.kind_matching import kinds_requested
 from dra_driver.diagnosis.explain.nodes import name_of, untolerated
 from dra_driver.diagnosis.explain.requests import Request, Wish, expressions
 from dra_driver.diagnosis.explain.supply import Supply, allocatable
+from dra_driver.kinds.known import KnownKind
 from dra_driver.model.errors import quoted
 from dra_driver.model.names import Json
 
@@ -67,7 +68,7 @@ class DraFit:
         return self._matches[wish]
 
     def _kinds(self, wish: Wish) -> list[KnownKind]:
-        return kinds_in([wish], self._supply.classes, self._supply.agents.kinds(self._name))
+        return kinds_requested([wish], self._supply.classes, self._supply.agents.kinds(self._name))
 
     def _absence(self, wish: Wish) -> Finding:
         supply, node, kinds = self._supply, self._name, self._kinds(wish)

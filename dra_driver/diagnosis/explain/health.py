@@ -8,7 +8,7 @@ from dra_driver.diagnosis.explain.case import Case, container_statuses
 from dra_driver.diagnosis.explain.claims import PodClaim, classes_by_name
 from dra_driver.diagnosis.explain.devices import Devices
 from dra_driver.diagnosis.explain.findings import Cause, Finding, some
-from dra_driver.diagnosis.explain.known_kinds import kinds_in, kinds_named
+from dra_driver.diagnosis.explain.kind_matching import kinds_named, kinds_requested
 from dra_driver.diagnosis.explain.requests import classic_requests
 from dra_driver.diagnosis.explain.supply import allocatable
 from dra_driver.model.names import DRIVER, Json
@@ -20,7 +20,7 @@ async def ill_health(
     classes, known = await classes_by_name(case), agents.kinds(case.node)
     ill = []
     for claim in claims:
-        report = agents.ill_health(case.node, kinds_in(claim.wishes, classes, known))
+        report = agents.ill_health(case.node, kinds_requested(claim.wishes, classes, known))
         if devices:
             ill += [report or name for name in _by_slices(case, claim, devices, bool(report))]
     for resource in classic_requests(case.pod):

@@ -12,7 +12,7 @@ from dra_driver.diagnosis.explain.claims import PodClaim, classes_by_name
 from dra_driver.diagnosis.explain.classic_fit import classic_obstacle, mapped_class
 from dra_driver.diagnosis.explain.dra_fit import DraFit
 from dra_driver.diagnosis.explain.findings import Cause, Finding, some
-from dra_driver.diagnosis.explain.known_kinds import SHIPPED, configured, kinds_in, kinds_named
+from dra_driver.diagnosis.explain.kind_matching import kinds_named, kinds_requested
 from dra_driver.diagnosis.explain.nodes import (
     fits_selector,
     is_selected,
@@ -30,6 +30,7 @@ from dra_driver.diagnosis.explain.scheduler import (
     scheduler_says,
 )
 from dra_driver.diagnosis.explain.supply import Supply
+from dra_driver.kinds.known import known_kinds
 from dra_driver.model.names import Json
 
 # Each node has its own obstacle. The one to tell of is that of the node that came closest.
@@ -148,9 +149,9 @@ async def _pool_without_nodes(case: Case, wishes: Sequence[Wish], supply: Supply
     empty, staffed = defaultdict(list), set()
     for pool in await case.sight.items(DAEMON_SETS, labels=AGENT_LABELS) or []:
         settings = kind_settings(pool["spec"]["template"]) or {}
-        on = [kind for kind in (*SHIPPED, *configured(settings)) if kind.is_on(settings)]
+        on = [kind for kind in known_kinds(settings) if kind.is_on(settings)]
         classic = kinds_named(classic_requests(case.pod), on)
-        for kind in (*kinds_in(wishes, supply.classes, on), *classic):
+        for kind in (*kinds_requested(wishes, supply.classes, on), *classic):
             if status_of(pool).get("desiredNumberScheduled"):
                 staffed.add(kind.key)
             else:

@@ -11,9 +11,9 @@ from dra_driver.diagnosis.explain.case import Case, full_name, has_ended, status
 from dra_driver.diagnosis.explain.claims import classes_by_name
 from dra_driver.diagnosis.explain.devices import Devices
 from dra_driver.diagnosis.explain.findings import Cause, Finding
-from dra_driver.diagnosis.explain.known_kinds import KnownKind
 from dra_driver.diagnosis.explain.nodes import name_of
 from dra_driver.diagnosis.explain.requests import classic_amounts, classic_requests
+from dra_driver.kinds.known import KnownKind
 from dra_driver.model.names import DRIVER, Json
 
 ClassicHolds = Mapping[tuple[str, str], Mapping[str, int]]  # by node and resource, then by pod

@@ -11,7 +11,8 @@ import yaml
 from dra_driver.cli import kubectl
 from dra_driver.cluster.resources import Resource
 from dra_driver.diagnosis.explain.findings import Cause
-from dra_driver.diagnosis.explain.known_kinds import SHIPPED
+from dra_driver.diagnosis.explain.kind_matching import is_in_class
+from dra_driver.kinds.known import SHIPPED
 from dra_driver.kinds.registry import KINDS
 from tests.support.fixtures import REPOSITORY
 from tests.support.rig import HYPERLIGHT
@@ -207,7 +208,7 @@ def test_the_known_kinds_are_the_charts():
     assert {kind.key for kind in SHIPPED} <= KINDS.keys()
     for key, row in chart.items():
         for name, selected in row.get("deviceClasses", {}).items():
-            kinds = [kind for kind in SHIPPED if kind.is_in(name, None)]
+            kinds = [kind for kind in SHIPPED if is_in_class(kind, name, None)]
             assert {(kind.key, kind.kind) for kind in kinds} == {(key, selected["kind"])}
         for name, selected in (row.get("classicNames", {}) | row.get("kubevirtNames", {})).items():
             assert {kind.kind for kind in SHIPPED if name in kind.classic_names} == {

@@ -15,6 +15,8 @@ from dra_driver.probes import Check
 
 COMPONENT_LABEL = "app.kubernetes.io/component"
 POOL_LABEL = f"{DRIVER}/pool"
+# Not the chart's name, which is the alias where the chart is a dependency that has one.
+AGENT_LABELS = f"{POOL_LABEL},{COMPONENT_LABEL}=agent"
 
 
 class StatusPage(BaseModel):

@@ -32,7 +32,7 @@ class Case:
     @property
     def own_agents(self) -> list[Pod]:
         """On a node, the pods of its agents, as far as they are in sight."""
-        return self.there.agents if self.there and not self.there.pods.refusal else []
+        return self.there.agents.items if self.there else []
 
     @property
     def kinds(self) -> list[tuple[str, KindConfig]]:

@@ -20,7 +20,8 @@ from dra_driver.cluster.resources import (
 from dra_driver.cluster.slices import fields_of
 from dra_driver.cluster.transport import ApiError
 from dra_driver.cluster.visit import Cluster
-from dra_driver.diagnosis.doctor.installation import OUR_PODS, OUR_POOLS, Pod, Pool
+from dra_driver.diagnosis.agent_pods import AGENT_LABELS, COMPONENT_LABEL
+from dra_driver.diagnosis.doctor.installation import CHART_LABEL, Pod, Pool
 from dra_driver.diagnosis.doctor.verdicts import CannotTellError
 from dra_driver.kinds.classes import classes_of
 from dra_driver.model.names import DRIVER, Json
@@ -103,28 +104,32 @@ class ClusterView:
     only: str | None  # the one node that it holds
     nodes: Listed[NodeInfo]
     pools: Listed[Pool]
-    pods: Listed[Pod]
+    agents: Listed[Pod]
     slices: Listed[Slice]
     classes: Listed[str]
 
     @property
     def refusal(self) -> ApiError | None:
-        every = self.nodes, self.pools, self.pods, self.slices, self.classes
+        every = self.nodes, self.pools, self.agents, self.slices, self.classes
         return next((one.refusal for one in every if one.refusal), None)
-
-    @property
-    def agents(self) -> list[Pod]:
-        return [pod for pod in self.pods.value if pod.component == "agent"]
 
     @property
     def served_nodes(self) -> list[NodeInfo]:
         """Those that have an agent, or the one that was named."""
-        names = {self.only} if self.only else {pod.node for pod in self.agents}
+        names = {self.only} if self.only else {pod.node for pod in self.agents.value}
         return [node for node in self.nodes.value if node.name in names]
 
     def pool_of(self, agent: Pod) -> Pool | None:
         theirs = agent.ref.namespace, agent.pool
         return next((p for p in self.pools.items if (p.ref.namespace, p.name) == theirs), None)
+
+    async def controllers(self) -> list[Pod]:
+        """Only the chart's name, as the pools have it, tells ours from other projects'."""
+        found: list[Pod] = []
+        for namespace, chart in sorted({(p.ref.namespace, p.chart) for p in self.pools.items}):
+            query = {"labelSelector": f"{CHART_LABEL}={chart},{COMPONENT_LABEL}=controller"}
+            found += (await _list(self.api, PODS, _live_pod, namespace, query)).value
+        return found
 
     async def complaints(self, reason: str) -> dict[str, list[str]]:
         """The messages of such Events where the agents are: by their object's UID, latest first."""
@@ -147,18 +152,18 @@ async def view_cluster(cluster: Cluster, namespace: str, only: str | None) -> Cl
         dra = None
     on_node = [f"spec.nodeName={only}"] if only else []
     one_node = {"fieldSelector": f"metadata.name={only}"} if only else {}
-    our_pods = {"labelSelector": OUR_PODS, "fieldSelector": ",".join(on_node)}
+    our_agents = {"labelSelector": AGENT_LABELS, "fieldSelector": ",".join(on_node)}
     our_slices = {"fieldSelector": ",".join([f"spec.driver={DRIVER}", *on_node])}
-    nodes, pools, pods = await asyncio.gather(
+    nodes, pools, agents = await asyncio.gather(
         _list(api, NODES, NodeInfo.of, query=one_node),
-        _list(api, DAEMON_SETS, Pool.of, namespace, {"labelSelector": OUR_POOLS}),
-        _list(api, PODS, _live_pod, namespace, our_pods),
+        _list(api, DAEMON_SETS, Pool.of, namespace, {"labelSelector": AGENT_LABELS}),
+        _list(api, PODS, _live_pod, namespace, our_agents),
     )
     slices, classes = Listed[Slice](SLICES, []), Listed[str](CLASSES, [])
     if dra:
         slices = await _list(api, SLICES, Slice.of, query=our_slices)
         classes = await _list(api, CLASSES, lambda one: one["metadata"]["name"])
-    listed = nodes, pools, pods, slices, classes
+    listed = nodes, pools, agents, slices, classes
     return ClusterView(api, cluster.server, cluster.version, dra, only, *listed)
 
 

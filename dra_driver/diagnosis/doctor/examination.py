@@ -110,7 +110,7 @@ async def examine_node(
 
 
 def _own_pool(view: ClusterView) -> Pool | None:
-    pools = (view.pool_of(pod) for pod in view.pods.items if pod.component == "agent")
+    pools = map(view.pool_of, view.agents.items)
     return next((pool for pool in pools if pool and not pool.fault), None)
 
 

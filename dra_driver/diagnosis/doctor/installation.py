@@ -3,20 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from dra_driver.diagnosis.agent_pods import (
-    COMPONENT_LABEL,
-    POOL_LABEL,
-    environ_of,
-    http_port,
-    kinds_on,
-)
+from dra_driver.diagnosis.agent_pods import POOL_LABEL, environ_of, http_port, kinds_on
 from dra_driver.kinds.registry import KindConfig
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import InputError
 from dra_driver.model.names import Json
 
-OUR_PODS = "app.kubernetes.io/name=dra-driver"
-OUR_POOLS = f"{OUR_PODS},{COMPONENT_LABEL}=agent"
+CHART_LABEL = "app.kubernetes.io/name"
 
 
 @dataclass(frozen=True)
@@ -25,6 +18,7 @@ class Pool:
 
     ref: ObjectRef
     name: str
+    chart: str  # the chart's name, or its alias
     account: str
     kinds: Mapping[str, KindConfig]
     environ: Mapping[str, str]
@@ -38,9 +32,11 @@ class Pool:
             kinds, fault = kinds_on(template), None
         except InputError as error:
             kinds, fault = {}, str(error)
+        labels = template["metadata"]["labels"]
         return cls(
             ref=ObjectRef.of(daemon_set),
-            name=template["metadata"]["labels"].get(POOL_LABEL, ""),
+            name=labels.get(POOL_LABEL, ""),
+            chart=labels.get(CHART_LABEL, ""),
             account=template["spec"].get("serviceAccountName", "default"),
             kinds=kinds,
             environ=environ_of(template),
@@ -53,7 +49,6 @@ class Pool:
 @dataclass(frozen=True)
 class Pod:
     ref: ObjectRef
-    component: str
     pool: str
     node: str
     port: int | None
@@ -69,7 +64,6 @@ class Pod:
         stopped = state.get("waiting") or state.get("terminated") or {}
         return cls(
             ref=ObjectRef.of(pod),
-            component=labels.get(COMPONENT_LABEL, ""),
             pool=labels.get(POOL_LABEL, ""),
             node=spec.get("nodeName") or _intended_node(spec),
             port=http_port(pod),

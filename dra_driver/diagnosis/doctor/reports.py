@@ -40,7 +40,7 @@ class Reports:
 
 async def ask_agents(cluster: ClusterView) -> Reports:
     """Through the API server's proxy. Those that aren't ready go first, in case time runs out."""
-    agents = [pod for pod in cluster.pods.items if pod.component == "agent" and pod.running]
+    agents = [pod for pod in cluster.agents.items if pod.running]
     reports = Reports(silent={pod.node: "the agent did not answer in time" for pod in agents})
 
     async def ask(pod: Pod) -> None:

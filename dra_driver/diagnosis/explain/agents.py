@@ -5,15 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from dra_driver.cluster.resources import PODS
-from dra_driver.diagnosis.agent_pods import COMPONENT_LABEL, POOL_LABEL, kinds_on
+from dra_driver.diagnosis.agent_pods import AGENT_LABELS, kinds_on
 from dra_driver.diagnosis.explain.case import container_statuses, full_name, holds, status_of
 from dra_driver.diagnosis.explain.findings import Cause, Finding, said
 from dra_driver.diagnosis.explain.sight import Sight, last_seen
 from dra_driver.kinds.known import KnownKind, known_kinds
 from dra_driver.model.errors import InputError
 from dra_driver.model.names import Json
-
-AGENT_LABELS = f"{POOL_LABEL},{COMPONENT_LABEL}=agent"
 
 
 def kind_settings(pod: Json) -> Mapping[str, Json] | None:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from dra_driver.cluster.resources import DAEMON_SETS, NODES
-from dra_driver.diagnosis.agent_pods import POOL_LABEL
-from dra_driver.diagnosis.explain.agents import AGENT_LABELS, kind_settings
+from dra_driver.diagnosis.agent_pods import AGENT_LABELS, POOL_LABEL
+from dra_driver.diagnosis.explain.agents import kind_settings
 from dra_driver.diagnosis.explain.case import Case, status_of
 from dra_driver.diagnosis.explain.claims import PodClaim, classes_by_name
 from dra_driver.diagnosis.explain.classic_fit import classic_obstacle, mapped_class

@@ -7,17 +7,17 @@ from dra_driver.model.names import DRIVER
 from dra_driver.simulator.api_server import Reply
 from tests.support.commands import command
 
-LABELS = {
-    "app.kubernetes.io/name": "dra-driver",
-    "app.kubernetes.io/component": "agent",
-    f"{DRIVER}/pool": "default",
-}
+
+def labels_of(chart, component):
+    pool = {f"{DRIVER}/pool": "default"} if component == "agent" else {}
+    return {"app.kubernetes.io/name": chart, "app.kubernetes.io/component": component, **pool}
 
 
 class Clinic:
     def __init__(self, rig, server):
         self.rig, self.server = rig, server
         self.version = "v1.36.0"
+        self.chart = "dra-driver"
         self.denied = set()  # the agent's rights, as (verb, plural)
         self.refuse = lambda request: None  # why a request is forbidden
         self.said = {}  # by node, the checks on the /status of an agent that is not running
@@ -30,7 +30,8 @@ class Clinic:
         self.rig.api.patch(NODES, self.rig.node_object, {"status": {"nodeInfo": info}})
 
     def install(self, status=None, **config):
-        metadata = {"labels": LABELS, "annotations": {f"{DRIVER}/config": json.dumps(config)}}
+        annotations = {f"{DRIVER}/config": json.dumps(config)}
+        metadata = {"labels": labels_of(self.chart, "agent"), "annotations": annotations}
         spec = {"serviceAccountName": "agent", "containers": [{}]}
         pool = self._create(DAEMON_SETS, "pool", {"template": {"metadata": metadata, "spec": spec}})
         return self.rig.api.patch(DAEMON_SETS, pool, {"status": status or {}})
@@ -48,6 +49,11 @@ class Clinic:
             "conditions": [{"type": "Ready", "status": str(ready and not waiting)}],
         }
         return self.rig.api.patch(PODS, pod, {"status": status})
+
+    def pending_pod(self, chart, component):
+        self._create(
+            PODS, f"{chart}-{component}", {"containers": [{}]}, labels_of(chart, component)
+        )
 
     def examine(self, *arguments, **options):
         done = command(self.rig, "doctor", "-o", "json", *arguments, **options)
@@ -72,8 +78,9 @@ class Clinic:
     def expect_from_afar(self, check, status, words):
         return self.expect(check, status, words, "--cluster", flags=False)
 
-    def _create(self, resource, name, spec):
-        metadata = {"namespace": "drivers", "name": name, "labels": LABELS}
+    def _create(self, resource, name, spec, labels=None):
+        labels = labels or labels_of(self.chart, "agent")
+        metadata = {"namespace": "drivers", "name": name, "labels": labels}
         return self.rig.api.create(resource, {"metadata": metadata, "spec": spec})
 
     def _answer(self, request):

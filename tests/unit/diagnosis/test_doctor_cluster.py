@@ -142,6 +142,18 @@ def test_agents_that_are_absent_refused_or_stuck_are_named(clinic, rig):
     clinic.expect_from_afar("agents", "broken", "label namespace drivers pod-security")
 
 
+@pytest.mark.parametrize("chart", ["dra-driver", "an-alias"])
+def test_our_pods_are_told_from_others_whatever_the_chart_is_called(clinic, chart):
+    clinic.chart = chart
+    clinic.install()
+    clinic.agent_pod()
+    clinic.pending_pod("another-project", "controller")
+    clinic.expect_from_afar("agents", "ok", "1 agent ready")
+
+    clinic.pending_pod(chart, "controller")
+    clinic.expect_from_afar("agents", "broken", "no controller is ready (Pending)")
+
+
 def test_a_pod_that_can_not_mount_the_kubelets_directory_has_a_wrong_root(clinic, rig):
     clinic.install()
     pod = clinic.agent_pod(waiting="ContainerCreating")

@@ -26,7 +26,7 @@ async def check(case: Case) -> list[Verdict]:
 
 async def _in_cluster(case: Case) -> list[Verdict]:
     cluster = case.cluster
-    pools, agents = cluster.pools.value, cluster.agents
+    pools, agents = cluster.pools.value, cluster.agents.value
     down = {node.name for node in cluster.nodes.value if not node.ready}
     found = [_unready(case, pod) for pod in agents if not pod.ready and pod.node not in down]
     found += [
@@ -42,8 +42,8 @@ async def _in_cluster(case: Case) -> list[Verdict]:
     ]
     if not (agents or found):
         found.append(broken("no agent runs", _INSTALL, cluster.only))
-    controllers = [pod for pod in cluster.pods.value if pod.component == "controller"]
-    if controllers and not (cluster.only or any(pod.ready for pod in controllers)):
+    controllers = [] if cluster.only else await cluster.controllers()
+    if controllers and not any(pod.ready for pod in controllers):
         message = f"no controller is ready ({controllers[0].state}), so Domains get no members"
         found.append(broken(message, _look_at(controllers[0])))
     return found or [ok(f"{counted(len(agents), 'agent')} ready")]

@@ -55,7 +55,7 @@ def _actual_root(host: Host) -> str | None:
 
 async def _in_cluster(case: Case) -> list[Verdict]:
     """The chart mounts the kubelet's own directories, so with a wrong one no pod starts."""
-    agents, found = case.cluster.agents, []
+    agents, found = case.cluster.agents.value, []
     stuck = [pod for pod in agents if not pod.running]
     complaints = await case.cluster.complaints("FailedMount") if stuck else {}
     for pod in stuck:

@@ -83,7 +83,7 @@ def _against_hardware(case: Case, pool: list[Slice]) -> list[Verdict]:
 
 
 def _against_agents(case: Case, published: set[str], refused: set[str | None]) -> list[Verdict]:
-    running = {pod.node: pod for pod in case.cluster.agents if pod.running}
+    running = {pod.node: pod for pod in case.cluster.agents.value if pod.running}
     found = [replace(_ORPHANED, node=node) for node in published - running.keys()]
     for node in running.keys() - published - refused:
         pool, said = case.cluster.pool_of(running[node]), case.reports.checks.get(node, [])

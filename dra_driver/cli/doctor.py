@@ -92,12 +92,12 @@ def _examine_node(given: dict[str, str | None], context: str | None, namespace: 
 
 
 def _print(found: "Diagnosis") -> None:
-    from dra_driver.diagnosis.doctor.verdicts import counted, some
+    from dra_driver.diagnosis.wording import counted, first_few
 
     width = max(len(one.check) for one in found.checks)
     for one in found.checks:
         status = coloured(f"{one.status:<7}", _COLOURS.get(one.status))
-        where = f"{some(one.nodes)}: " if one.nodes and found.scope == "cluster" else ""
+        where = f"{first_few(one.nodes)}: " if one.nodes and found.scope == "cluster" else ""
         click.echo(f"{status}  {one.check:<{width}}  {printable(where + one.message)}")
         if one.fix:
             click.echo(f"{'':<{width + 11}}fix: {printable(one.fix)}")

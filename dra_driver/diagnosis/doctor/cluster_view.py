@@ -1,38 +1,32 @@
 """What the API server shows of the driver: on every node, or on one."""
 
 import asyncio
-import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from dra_driver.cluster.api import Api, NoDraError
-from dra_driver.cluster.resources import (
-    CLASSES,
-    DAEMON_SETS,
-    EVENTS,
-    NODES,
-    PODS,
-    SLICES,
-    Resource,
-)
+from dra_driver.cluster.resources import CLASSES, DAEMON_SETS, EVENTS, NODES, PODS, SLICES, Resource
 from dra_driver.cluster.slices import fields_of
 from dra_driver.cluster.transport import ApiError
 from dra_driver.cluster.visit import Cluster
 from dra_driver.diagnosis.agent_pods import AGENT_LABELS, COMPONENT_LABEL
+from dra_driver.diagnosis.api_objects import (
+    attributes_of,
+    condition,
+    has_condition,
+    is_being_deleted,
+    last_seen,
+    name_of,
+    node_info,
+)
 from dra_driver.diagnosis.doctor.installation import CHART_LABEL, Pod, Pool
 from dra_driver.diagnosis.doctor.verdicts import CannotTellError
 from dra_driver.kinds.classes import classes_of
 from dra_driver.model.names import DRIVER, Json
 
 T = TypeVar("T")
-
-
-def version_of(text: str | None) -> tuple[int, ...]:
-    """The numbers in v1.34.1-eks-5 or containerd://1.7.24. Empty if there are none."""
-    found = re.search(r"([0-9]{1,4})\.([0-9]{1,4})\.([0-9]{1,4})", text or "")
-    return tuple(map(int, found.groups())) if found else ()
 
 
 @dataclass(frozen=True)
@@ -60,13 +54,11 @@ class NodeInfo:
 
     @classmethod
     def of(cls, node: Json) -> "NodeInfo":
-        status = node.get("status") or {}
-        info, conditions = status.get("nodeInfo") or {}, status.get("conditions") or []
         return cls(
-            name=node["metadata"]["name"],
-            ready=all(one["status"] == "True" for one in conditions if one["type"] == "Ready"),
-            kubelet=info.get("kubeletVersion", ""),
-            runtime=info.get("containerRuntimeVersion", ""),
+            name=name_of(node),
+            ready=has_condition(node, "Ready") or not condition(node, "Ready"),
+            kubelet=node_info(node, "kubeletVersion"),
+            runtime=node_info(node, "containerRuntimeVersion"),
         )
 
 
@@ -82,16 +74,12 @@ class Slice:
     def of(cls, stored: Json) -> "Slice":
         spec = stored["spec"]
         devices = {entry["name"]: fields_of(entry) for entry in spec.get("devices") or []}
-        attributes = [
-            {key: next(iter(typed.values())) for key, typed in one.get("attributes", {}).items()}
-            for one in devices.values()
-        ]
         return cls(
             node=spec.get("nodeName") or spec["pool"]["name"],
             generation=spec["pool"].get("generation", 0),
             pool_size=spec["pool"]["resourceSliceCount"],
             offered=[name for name, fields in devices.items() if not fields.get("taints")],
-            classes={name for one in attributes for name in classes_of(one)},
+            classes={name for one in devices.values() for name in classes_of(attributes_of(one))},
         )
 
 
@@ -138,7 +126,7 @@ class ClusterView:
             query = {"fieldSelector": f"reason={reason}"}
             events += (await _list(self.api, EVENTS, dict, namespace, query)).items
         messages = defaultdict(list)
-        for one in sorted(events, key=lambda one: one.get("lastTimestamp") or "", reverse=True):
+        for one in sorted(events, key=last_seen, reverse=True):
             messages[one["involvedObject"].get("uid", "")].append(one.get("message", ""))
         return messages
 
@@ -162,13 +150,13 @@ async def view_cluster(cluster: Cluster, namespace: str, only: str | None) -> Cl
     slices, classes = Listed[Slice](SLICES, []), Listed[str](CLASSES, [])
     if dra:
         slices = await _list(api, SLICES, Slice.of, query=our_slices)
-        classes = await _list(api, CLASSES, lambda one: one["metadata"]["name"])
+        classes = await _list(api, CLASSES, name_of)
     listed = nodes, pools, agents, slices, classes
     return ClusterView(api, cluster.server, cluster.version, dra, only, *listed)
 
 
 def _live_pod(pod: Json) -> Pod | None:
-    return None if pod["metadata"].get("deletionTimestamp") else Pod.of(pod)
+    return None if is_being_deleted(pod) else Pod.of(pod)
 
 
 async def _list(

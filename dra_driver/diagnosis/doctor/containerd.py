@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from dra_driver.diagnosis.doctor.cluster_view import version_of
+from dra_driver.diagnosis.api_objects import version_of
 from dra_driver.kubelet.rpc import RpcError, call
 from dra_driver.kubelet.wire import cri_pb2 as wire
 from dra_driver.model.host import Host

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from dra_driver.diagnosis.agent_pods import POOL_LABEL, environ_of, http_port, kinds_on
+from dra_driver.diagnosis.api_objects import has_condition, required_affinity, status_of
 from dra_driver.kinds.registry import KindConfig
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import InputError
@@ -27,7 +28,8 @@ class Pool:
 
     @classmethod
     def of(cls, daemon_set: Json) -> "Pool":
-        template, status = daemon_set["spec"]["template"], daemon_set.get("status") or {}
+        template, status = daemon_set["spec"]["template"], status_of(daemon_set)
+        desired = status.get("desiredNumberScheduled", 0)
         try:
             kinds, fault = kinds_on(template), None
         except InputError as error:
@@ -41,8 +43,7 @@ class Pool:
             kinds=kinds,
             environ=environ_of(template),
             fault=fault,
-            lacking=status.get("desiredNumberScheduled", 0)
-            - status.get("currentNumberScheduled", 0),
+            lacking=desired - status.get("currentNumberScheduled", 0),
         )
 
 
@@ -58,25 +59,23 @@ class Pod:
 
     @classmethod
     def of(cls, pod: Json) -> "Pod":
-        labels, spec, status = pod["metadata"]["labels"], pod["spec"], pod.get("status") or {}
+        status = status_of(pod)
         state: Json = next((one["state"] for one in status.get("containerStatuses") or []), {})
-        conditions = {one["type"]: one["status"] for one in status.get("conditions") or []}
         stopped = state.get("waiting") or state.get("terminated") or {}
         return cls(
             ref=ObjectRef.of(pod),
-            pool=labels.get(POOL_LABEL, ""),
-            node=spec.get("nodeName") or _intended_node(spec),
+            pool=pod["metadata"]["labels"].get(POOL_LABEL, ""),
+            node=pod["spec"].get("nodeName") or _intended_node(pod),
             port=http_port(pod),
             running="running" in state,
-            ready=conditions.get("Ready") == "True",
+            ready=has_condition(pod, "Ready"),
             state=stopped.get("reason") or status.get("phase", "Pending"),
         )
 
 
-def _intended_node(spec: Json) -> str:
+def _intended_node(pod: Json) -> str:
     """A DaemonSet ties each pod to its node by affinity, before it is scheduled."""
-    affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
-    match affinity.get("requiredDuringSchedulingIgnoredDuringExecution"):
+    match required_affinity(pod):
         case {"nodeSelectorTerms": [{"matchFields": [{"values": [str(name)]}]}, *_]}:
             return name
     return ""

@@ -1,12 +1,9 @@
 """What a check can say."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
 from dra_driver.model.errors import DriverError
-
-_MOST_NAMED = 5
 
 
 class Status(StrEnum):
@@ -43,13 +40,3 @@ def warning(message: str, fix: str, node: str | None = None) -> Verdict:
 
 def broken(message: str, fix: str, node: str | None = None) -> Verdict:
     return Verdict(Status.BROKEN, message, fix, node)
-
-
-def some(names: Iterable[str]) -> str:
-    distinct = sorted(set(names))
-    more = f" and {len(distinct) - _MOST_NAMED} more" if len(distinct) > _MOST_NAMED else ""
-    return ", ".join(distinct[:_MOST_NAMED]) + more
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"

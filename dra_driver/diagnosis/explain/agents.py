@@ -6,9 +6,17 @@ from dataclasses import dataclass
 
 from dra_driver.cluster.resources import PODS
 from dra_driver.diagnosis.agent_pods import AGENT_LABELS, kinds_on
-from dra_driver.diagnosis.explain.case import container_statuses, full_name, holds, status_of
-from dra_driver.diagnosis.explain.findings import Cause, Finding, said
-from dra_driver.diagnosis.explain.sight import Sight, last_seen
+from dra_driver.diagnosis.api_objects import (
+    container_statuses,
+    full_name,
+    has_condition,
+    is_being_deleted,
+    last_seen,
+    status_of,
+)
+from dra_driver.diagnosis.explain.findings import Cause, Finding
+from dra_driver.diagnosis.explain.sight import Sight
+from dra_driver.diagnosis.wording import excerpt
 from dra_driver.kinds.known import KnownKind, known_kinds
 from dra_driver.model.errors import InputError
 from dra_driver.model.names import Json
@@ -35,8 +43,10 @@ class Agents:
         events, reports = await sight.node_events("DeviceUnhealthy"), defaultdict(list)
         for event in sorted(events, key=last_seen, reverse=True):
             reports[event["involvedObject"]["name"]].append(event.get("message", ""))
-        staying = [pod for pod in pods or [] if not pod["metadata"].get("deletionTimestamp")]
-        staying.sort(key=lambda pod: holds(pod, "Ready"))  # of two on a node, the ready one counts
+        staying = [pod for pod in pods or [] if not is_being_deleted(pod)]
+        staying.sort(
+            key=lambda pod: has_condition(pod, "Ready")
+        )  # of two on a node, the ready one counts
         by_node = {pod["spec"].get("nodeName", ""): pod for pod in staying}
         return cls(None if pods is None else by_node, reports)
 
@@ -60,14 +70,14 @@ class Agents:
         for report in () if self.route(node, kinds) == "off" else self.reports.get(node, ()):
             key, _, devices = report.partition(":")[0].partition(" ")
             if any(kind.key == key and kind.device in devices for kind in kinds):
-                return said(report)
+                return excerpt(report)
         return ""
 
     async def word(self, sight: Sight, node: str, names: set[str]) -> str:
         """What the node's agent says in these checks at this moment, if it can be reached."""
         agent = self.on(node)
         checks = await sight.agent_checks(agent) if agent and names else []
-        return said("; ".join(check.detail for check in checks if check.name in names))
+        return excerpt("; ".join(check.detail for check in checks if check.name in names))
 
     def ask(self, node: str, command: str) -> str:
         """How to run one of the commands that need the node."""
@@ -87,7 +97,7 @@ class Agents:
                 f"no dra-driver agent runs on {node}",
                 "install the chart, with a pool that selects the node and tolerates its taints",
             )
-        if holds(agent, "Ready"):
+        if has_condition(agent, "Ready"):
             return None
         where = "-n {namespace} {name}".format_map(agent["metadata"])
         return Finding(
@@ -101,8 +111,8 @@ def _why_not(agent: Json) -> str:
     for status in container_statuses(agent):
         for state in (status.get("state", {}), status.get("lastState", {})):
             if (ended := state.get("terminated")) and not status.get("started"):
-                return said(ended.get("message") or f"it exited with status {ended['exitCode']}")
+                return excerpt(ended.get("message") or f"it exited with status {ended['exitCode']}")
         if waiting := status.get("state", {}).get("waiting"):
-            return said(waiting.get("message") or waiting.get("reason", "it waits"))
+            return excerpt(waiting.get("message") or waiting.get("reason", "it waits"))
     running = status_of(agent).get("phase") == "Running"
     return "its readiness probe fails" if running else "it has not started"

@@ -3,13 +3,19 @@
 from dataclasses import dataclass
 
 from dra_driver.cluster.resources import CLAIM_TEMPLATES, CLAIMS, CLASSES, DOMAINS
-from dra_driver.diagnosis.explain.case import Case, condition, status_of
-from dra_driver.diagnosis.explain.findings import Cause, Finding, said
+from dra_driver.diagnosis.api_objects import (
+    allocated,
+    condition,
+    is_being_deleted,
+    name_of,
+    status_of,
+)
+from dra_driver.diagnosis.explain.case import Case
+from dra_driver.diagnosis.explain.findings import CONTROLLER_FIX, Cause, Finding, refusal_of
 from dra_driver.diagnosis.explain.requests import Request, Wish, requests_of
 from dra_driver.diagnosis.explain.sight import HiddenError
-from dra_driver.model.names import Json
-
-CONTROLLER_FIX = "check that the driver's controller runs, and read its log"
+from dra_driver.diagnosis.wording import excerpt
+from dra_driver.model.names import DRIVER, Json
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,11 @@ class PodClaim:
 
     @property
     def results(self) -> list[Json]:
-        return list(((self.allocation or {}).get("devices") or {}).get("results") or [])
+        return allocated(self.claim or {}, "results")
+
+    @property
+    def has_our_devices(self) -> bool:
+        return any(result["driver"] == DRIVER for result in self.results)
 
 
 async def claims_of(case: Case) -> list[PodClaim] | Finding:
@@ -64,7 +74,7 @@ async def _claim(
     if claim:
         state = "allocated" if status_of(claim).get("allocation") else "not allocated"
         case.note("claim", f"{alias} is ResourceClaim {name}, {state}")
-        if claim["metadata"].get("deletionTimestamp") and not case.node:
+        if is_being_deleted(claim) and not case.node:
             problem = f'ResourceClaim "{name}" is being deleted'
             return Finding(Cause.MISSING_CLAIM, problem, "create it again once it has gone")
         return PodClaim(alias, claim["spec"], claim)
@@ -97,8 +107,8 @@ async def _missing_template(case: Case, name: str) -> Finding:
     for domain in await case.sight.items(DOMAINS, case.namespace) or []:
         if ((domain.get("spec") or {}).get("claimTemplate") or {}).get("name") == name:
             made = condition(domain, "TemplateReady")
-            why = f": {said(made['message'])}" if made.get("status") == "False" else ""
-            problem += f', though Domain "{domain["metadata"]["name"]}" asks for it{why}'
+            why = f": {excerpt(made['message'])}" if made.get("status") == "False" else ""
+            problem += f', though Domain "{name_of(domain)}" asks for it{why}'
             return Finding(Cause.NO_CONTROLLER, problem, CONTROLLER_FIX)
     fix = "create it there, or the Domain whose claimTemplate it is, or correct the name"
     return Finding(Cause.MISSING_TEMPLATE, problem, fix)
@@ -110,23 +120,11 @@ async def _refusal(case: Case, alias: str) -> Finding | None:
     if prefix != f"PodResourceClaim {alias}":
         return None
     if reason.startswith("resource claim template") and reason.endswith("not found"):
-        return Finding(Cause.MISSING_TEMPLATE, said(reason), "create it, or correct the name")
+        return Finding(Cause.MISSING_TEMPLATE, excerpt(reason), "create it, or correct the name")
     return refusal_of(f'claim "{alias}"', reason)
-
-
-def refusal_of(what: str, message: str) -> Finding:
-    """The API server would not create `what`."""
-    if (start := message.find("exceeded quota")) >= 0:
-        return Finding(
-            Cause.QUOTA,
-            f"a ResourceQuota refuses {what}: {said(message[start:])}",
-            "end pods that count against the quota, or have it raised",
-        )
-    problem = f"the API server refuses {what}: {said(message)}"
-    return Finding(Cause.REFUSED, problem, "change the manifest to meet that rule")
 
 
 async def classes_by_name(case: Case) -> dict[str, Json] | None:
     """Each DeviceClass's spec."""
     classes = await case.sight.items(CLASSES)
-    return None if classes is None else {c["metadata"]["name"]: c.get("spec", {}) for c in classes}
+    return None if classes is None else {name_of(one): one.get("spec", {}) for one in classes}

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from dra_driver.diagnosis.explain.case import status_of
-from dra_driver.diagnosis.explain.dra_fit import TAKEN_FIX
-from dra_driver.diagnosis.explain.findings import Cause, Finding, some
+from dra_driver.diagnosis.api_objects import name_of, status_of
+from dra_driver.diagnosis.explain.findings import TAKEN_FIX, Cause, Finding
 from dra_driver.diagnosis.explain.kind_matching import kinds_named, kinds_published
-from dra_driver.diagnosis.explain.nodes import name_of
+from dra_driver.diagnosis.explain.nodes import allocatable
 from dra_driver.diagnosis.explain.requests import CLASS_PREFIX, classic_amounts
-from dra_driver.diagnosis.explain.supply import Supply, allocatable
+from dra_driver.diagnosis.explain.supply import Supply
+from dra_driver.diagnosis.wording import first_few
 from dra_driver.kinds.classes import classes_of
 from dra_driver.kinds.known import KnownKind
 from dra_driver.model.names import Json
@@ -47,7 +47,7 @@ def classic_obstacle(supply: Supply, node: Json, resource: str, need: int) -> Fi
         problem = f"the pod needs {need} {resource}, and {name} has {healthy} in all"
         return Finding(Cause.TOO_FEW, problem, "ask for fewer, or add a node that has more")
     counts = f"{max(healthy - used, 0)} free, {need} needed"
-    problem = f"the {resource} on {name} are taken ({counts}), by {some(holds)}"
+    problem = f"the {resource} on {name} are taken ({counts}), by {first_few(holds)}"
     return Finding(Cause.TAKEN, problem, TAKEN_FIX)
 
 
@@ -57,7 +57,7 @@ def _absence(
     """The kubelet lists a resource as unhealthy for five minutes after its plugin has left."""
     if kinds and (trouble := supply.agent_trouble(node)):
         return trouble
-    devices = [one for one in (supply.devices.of(node) if supply.devices else []) if not one.taints]
+    devices = [one for one in supply.ours_on(node) if not one.taints]
     published = kinds_published(devices, kinds)
     # Its config says so for certain. Failing that, the devices that it publishes do.
     route = supply.agents.route(node, kinds)

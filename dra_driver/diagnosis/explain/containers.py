@@ -4,15 +4,17 @@ import re
 from collections.abc import Sequence
 
 from dra_driver.cluster.resources import SLICES
+from dra_driver.diagnosis.api_objects import container_statuses, containers_of
 from dra_driver.diagnosis.explain.agents import Agents
-from dra_driver.diagnosis.explain.case import Case, container_statuses, containers_of
+from dra_driver.diagnosis.explain.case import Case
 from dra_driver.diagnosis.explain.claims import PodClaim, classes_by_name
 from dra_driver.diagnosis.explain.devices import Devices
-from dra_driver.diagnosis.explain.findings import Cause, Finding, said
+from dra_driver.diagnosis.explain.findings import Cause, Finding
 from dra_driver.diagnosis.explain.kind_matching import kinds_named, kinds_published, kinds_requested
 from dra_driver.diagnosis.explain.requests import classic_limits
+from dra_driver.diagnosis.wording import excerpt
 from dra_driver.kinds.known import KnownKind
-from dra_driver.model.names import DRIVER, Json
+from dra_driver.model.names import Json
 
 STARTING = ("ContainerCreating", "PodInitializing")
 _ABSENT = re.compile("no such|not found|nonexistent|not exist|not set|unbound|KeyError", re.I)
@@ -35,7 +37,7 @@ async def container_trouble(
         waiting, now = state.get("waiting") or {}, state.get("terminated")
         # One that is between two crashes may be running at this moment.
         ended = now or (not status.get("ready") and status.get("lastState", {}).get("terminated"))
-        words = said(" ".join(one.get("message", "") for one in (waiting, ended or {})))
+        words = excerpt(" ".join(one.get("message", "") for one in (waiting, ended or {})))
         if "CDI device" in words:
             return Finding(
                 Cause.CDI_UNRESOLVED,
@@ -81,7 +83,7 @@ async def _kinds_of(case: Case, claim: PodClaim, known: Sequence[KnownKind]) -> 
     """A program may look for each hypervisor in turn, and lacks only one that the node has."""
     possible = kinds_requested(claim.wishes, await classes_by_name(case), known)
     slices = await case.sight.items(SLICES, fields=f"spec.nodeName={case.node}")
-    return kinds_published(Devices(slices or []).of(case.node), possible) or possible
+    return kinds_published(Devices(slices or []).ours_on(case.node), possible) or possible
 
 
 def _line_about(fault: re.Pattern[str], kinds: Sequence[KnownKind], lines: Sequence[str]) -> str:
@@ -89,7 +91,7 @@ def _line_about(fault: re.Pattern[str], kinds: Sequence[KnownKind], lines: Seque
     patterns = [pattern for kind in kinds for pattern in kind.log_patterns]
     for line in reversed(lines):
         if fault.search(line) and any(re.search(pattern, line) for pattern in patterns):
-            return said(line, 200)
+            return excerpt(line, 200)
     return ""
 
 
@@ -101,7 +103,7 @@ def unused_claim(case: Case, claims: Sequence[PodClaim]) -> Finding | None:
     """Another driver's claim may serve the pod as a whole, as a network's does. Ours never do."""
     used = {alias for container in containers_of(case.pod) for alias in _aliases(container)}
     for claim in claims:
-        if claim.alias not in used and any(one["driver"] == DRIVER for one in claim.results):
+        if claim.alias not in used and claim.has_our_devices:
             return _unused(claim)
     return None
 

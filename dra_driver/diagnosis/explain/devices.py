@@ -9,11 +9,11 @@ from functools import cached_property
 from kubernetes.utils.quantity import parse_quantity
 
 from dra_driver.cluster.slices import fields_of
-from dra_driver.diagnosis.explain.case import full_name, status_of
+from dra_driver.diagnosis.api_objects import allocated, attributes_of, full_name, name_of, status_of
 from dra_driver.diagnosis.explain.cel.selectors import selects, view_of
-from dra_driver.diagnosis.explain.nodes import fits_selector, name_of
+from dra_driver.diagnosis.explain.nodes import fits_selector
 from dra_driver.diagnosis.explain.requests import Wish
-from dra_driver.model.names import Json
+from dra_driver.model.names import DRIVER, Json
 
 _UNLIMITED = 2**31
 
@@ -38,8 +38,7 @@ class Published:
 
     @property
     def attributes(self) -> Json:
-        typed = self.fields.get("attributes") or {}
-        return {name: next(iter(value.values()), None) for name, value in typed.items()}
+        return attributes_of(self.fields)
 
     @cached_property
     def _view(self) -> str:
@@ -98,13 +97,12 @@ class Devices:
                 else:
                     self._roaming.append((reach.get("nodeSelector"), device))
 
-    def of(self, node: str) -> list[Published]:
-        """Those that are part of the node."""
-        return self._local.get(node, [])
+    def ours_on(self, node: str) -> list[Published]:
+        return [device for device in self._local.get(node, []) if device.driver == DRIVER]
 
     def reached_from(self, node: Json) -> list[Published]:
         roaming = [device for selector, device in self._roaming if fits_selector(node, selector)]
-        return [*self.of(name_of(node)), *roaming]
+        return [*self._local.get(name_of(node), []), *roaming]
 
     def _current(self, slices: Iterable[Json]) -> Iterator[Json]:
         pools = defaultdict(list)
@@ -125,7 +123,7 @@ def _holds(claims: Iterable[Json]) -> dict[tuple[str, str, str], list[Hold]]:
         status, namespace = status_of(claim), claim["metadata"]["namespace"]
         users = [f"pod {namespace}/{user['name']}" for user in status.get("reservedFor") or []]
         holder = users[0] if users else f"claim {full_name(claim)}"
-        for result in ((status.get("allocation") or {}).get("devices") or {}).get("results") or []:
+        for result in allocated(claim, "results"):
             if not result.get("adminAccess"):
                 consumed = result.get("consumedCapacity", {}) if result.get("shareID") else None
                 names = result["driver"], result["pool"], result["device"]

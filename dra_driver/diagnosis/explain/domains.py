@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from dra_driver.cluster.resources import DOMAINS
+from dra_driver.diagnosis.api_objects import allocated, name_of
 from dra_driver.diagnosis.explain.case import Case
-from dra_driver.diagnosis.explain.claims import CONTROLLER_FIX, PodClaim
-from dra_driver.diagnosis.explain.findings import Cause, Finding
+from dra_driver.diagnosis.explain.claims import PodClaim
+from dra_driver.diagnosis.explain.findings import CONTROLLER_FIX, Cause, Finding
 from dra_driver.diagnosis.explain.sight import HiddenError
+from dra_driver.diagnosis.wording import counted
 from dra_driver.model.members import MEMBER_LABEL, is_ready, members_of
 from dra_driver.model.names import DRIVER, Json, is_object_name
 
@@ -32,7 +34,7 @@ async def domain_trouble(
 
 
 def _named(claim: PodClaim) -> Iterator[tuple[str, object]]:
-    for config in ((claim.allocation or {}).get("devices") or {}).get("config") or []:
+    for config in allocated(claim.claim or {}, "config"):
         opaque = config.get("opaque") or {}
         match opaque.get("parameters") if opaque.get("driver") == DRIVER else None:
             case {"kind": "DomainConfig", "domain": str(name), **rest} if is_object_name(name):
@@ -51,8 +53,8 @@ def _missing(case: Case, name: str, *, replaced: bool) -> Finding:
 
 
 def _membership(case: Case, claim: PodClaim, domain: Json, prepared: bool) -> Finding | None:
-    name, members = domain["metadata"]["name"], members_of(domain)
-    case.note("domain", f"{name} exists, with {len(members)} members")
+    name, members = name_of(domain), members_of(domain)
+    case.note("domain", f"{name} exists, with {counted(len(members), 'member')}")
     labels = (claim.claim or {})["metadata"].get("labels") or {}
     if labels.get(MEMBER_LABEL) != name:
         return None

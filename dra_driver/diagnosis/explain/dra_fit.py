@@ -9,18 +9,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from dra_driver.cluster.slices import UNHEALTHY_TAINT
+from dra_driver.diagnosis.api_objects import name_of
 from dra_driver.diagnosis.explain.cel.dialect import BeyondUsError, MissingKeyError
 from dra_driver.diagnosis.explain.devices import Published
-from dra_driver.diagnosis.explain.findings import Cause, Finding, said, some
+from dra_driver.diagnosis.explain.findings import TAKEN_FIX, Cause, Finding
 from dra_driver.diagnosis.explain.kind_matching import kinds_requested
-from dra_driver.diagnosis.explain.nodes import name_of, untolerated
+from dra_driver.diagnosis.explain.nodes import allocatable, untolerated
 from dra_driver.diagnosis.explain.requests import Request, Wish, expressions
-from dra_driver.diagnosis.explain.supply import Supply, allocatable
+from dra_driver.diagnosis.explain.supply import Supply
+from dra_driver.diagnosis.wording import excerpt, first_few
 from dra_driver.kinds.known import KnownKind
 from dra_driver.model.errors import quoted
 from dra_driver.model.names import Json
-
-TAKEN_FIX = "wait for one of them to end, or add a node"
 
 
 class DraFit:
@@ -97,8 +97,10 @@ class DraFit:
         unmet = [one for one in wish.selectors if not _any_meets(in_class, one)] or wish.selectors
         selected = any(device.meets(wish.selectors) for device in in_class)
         amounts = ", ".join(map("=".join, wish.capacity.items()))
-        asked = f"has capacity {amounts}" if selected else f"matches `{said(' && '.join(unmet))}`"
-        offered = some(filter(None, (_described(device, asked) for device in in_class)))
+        asked = (
+            f"has capacity {amounts}" if selected else f"matches `{excerpt(' && '.join(unmet))}`"
+        )
+        offered = first_few(filter(None, (_described(device, asked) for device in in_class)))
         return Finding(
             Cause.NO_MATCH,
             f'no device of class "{wish.device_class}" on {self._name} {asked}'
@@ -124,15 +126,15 @@ class DraFit:
             problem = f"the pod needs {need} {what}, and there is room for {total} in all"
             return Finding(Cause.TOO_FEW, problem, "ask for fewer, or add a node that has more")
         if sum(rooms.values()) < need:
-            holders = some(hold.holder for device in matching for hold in device.holds)
+            holders = first_few(hold.holder for device in matching for hold in device.holds)
             problem = f"the {what} are taken ({free} free, {need} needed), by {holders}"
             return Finding(Cause.TAKEN, problem, TAKEN_FIX)
-        taints = sorted({key for keys in barred.values() for key in keys})
-        names = some(device.name for device in matching if barred[device])
+        taints = {key for keys in barred.values() for key in keys}
+        names = first_few(device.name for device in matching if barred[device])
         if UNHEALTHY_TAINT["key"] in taints:
             problem = f"of the {what}, these are unhealthy: {names}"
             return self._supply.unhealthy(self._name, problem, self._kinds(wish))
-        problem = f"of the {what}, these are tainted with {some(taints)}: {names}"
+        problem = f"of the {what}, these are tainted with {first_few(taints)}: {names}"
         return Finding(
             Cause.DEVICE_TAINT, problem, f"remove the taint, or tolerate it in {wish.label}"
         )

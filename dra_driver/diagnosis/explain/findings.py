@@ -1,10 +1,12 @@
-"""What a walk can find, and the words that it is put in."""
+"""What `explain` can find."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
-_MOST_NAMES = 5
+from dra_driver.diagnosis.wording import excerpt
+
+CONTROLLER_FIX = "check that the driver's controller runs, and read its log"
+TAKEN_FIX = "wait for one of them to end, or add a node"
 
 
 class Cause(StrEnum):
@@ -62,14 +64,13 @@ class Finding:
         return self.cause.value if self.cause in inconclusive else "stuck"
 
 
-def some(names: Iterable[str]) -> str:
-    """The first few, each once, and how many more there are."""
-    distinct = list(dict.fromkeys(names))
-    more = f" and {len(distinct) - _MOST_NAMES} more" if len(distinct) > _MOST_NAMES else ""
-    return ", ".join(distinct[:_MOST_NAMES]) + more
-
-
-def said(text: str, longest: int = 500) -> str:
-    """Another program's words, on one line and of bounded length."""
-    words = " ".join(text.split()).rstrip(".")
-    return words if len(words) <= longest else f"{words[:longest]}..."
+def refusal_of(what: str, message: str) -> Finding:
+    """The API server would not create `what`."""
+    if (start := message.find("exceeded quota")) >= 0:
+        return Finding(
+            Cause.QUOTA,
+            f"a ResourceQuota refuses {what}: {excerpt(message[start:])}",
+            "end pods that count against the quota, or have it raised",
+        )
+    problem = f"the API server refuses {what}: {excerpt(message)}"
+    return Finding(Cause.REFUSED, problem, "change the manifest to meet that rule")

@@ -3,14 +3,16 @@
 from collections.abc import Iterator, Sequence
 
 from dra_driver.cluster.slices import UNHEALTHY_TAINT
+from dra_driver.diagnosis.api_objects import container_statuses
 from dra_driver.diagnosis.explain.agents import Agents
-from dra_driver.diagnosis.explain.case import Case, container_statuses
+from dra_driver.diagnosis.explain.case import Case
 from dra_driver.diagnosis.explain.claims import PodClaim, classes_by_name
 from dra_driver.diagnosis.explain.devices import Devices
-from dra_driver.diagnosis.explain.findings import Cause, Finding, some
+from dra_driver.diagnosis.explain.findings import Cause, Finding
 from dra_driver.diagnosis.explain.kind_matching import kinds_named, kinds_requested
+from dra_driver.diagnosis.explain.nodes import allocatable
 from dra_driver.diagnosis.explain.requests import classic_requests
-from dra_driver.diagnosis.explain.supply import allocatable
+from dra_driver.diagnosis.wording import first_few
 from dra_driver.model.names import DRIVER, Json
 
 
@@ -32,14 +34,14 @@ async def ill_health(
         return None
     return Finding(
         Cause.UNHEALTHY,
-        f"a device that it holds on {case.node} is unhealthy: {some(ill)}",
+        f"a device that it holds on {case.node} is unhealthy: {first_few(ill)}",
         f"mend the device, or move the pod; {agents.ask(case.node, 'devices')} says what is wrong",
     )
 
 
 def _by_slices(case: Case, claim: PodClaim, devices: Devices, reported: bool) -> Iterator[str]:
     """Where the cluster keeps no taints, an ill device leaves its slice. So does a renamed one."""
-    ours = {one.name: one for one in devices.of(case.node) if one.driver == DRIVER}
+    ours = {one.name: one for one in devices.ours_on(case.node)}
     for name in (result["device"] for result in claim.results if result["driver"] == DRIVER):
         taints = [taint["key"] for taint in ours[name].taints] if name in ours else []
         if UNHEALTHY_TAINT["key"] in taints or (reported and name not in ours):
@@ -48,7 +50,7 @@ def _by_slices(case: Case, claim: PodClaim, devices: Devices, reported: bool) ->
 
 def _by_pod_status(case: Case) -> Iterator[str]:
     for status in container_statuses(case.pod):
-        for allocated in status.get("allocatedResourcesStatus") or []:
-            for resource in allocated.get("resources") or []:
+        for allocation in status.get("allocatedResourcesStatus") or []:
+            for resource in allocation.get("resources") or []:
                 if resource.get("health") == "Unhealthy":
                     yield resource["resourceID"]

@@ -1,6 +1,6 @@
 """Which of our kinds a request, a classic name or a published device stands for."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping
 
 from dra_driver.diagnosis.explain.cel.dialect import BeyondUsError, MissingKeyError
 from dra_driver.diagnosis.explain.cel.selectors import selects, view_of
@@ -23,9 +23,9 @@ def kinds_named(resources: Container[str], known: Iterable[KnownKind]) -> list[K
     return [kind for kind in known if any(name in resources for name in kind.classic_names)]
 
 
-def kinds_published(devices: Sequence[Published], known: Iterable[KnownKind]) -> list[KnownKind]:
-    ours = [device.attributes.items() for device in devices if device.driver == DRIVER]
-    return [kind for kind in known if any(kind.attributes.items() <= one for one in ours)]
+def kinds_published(ours: Iterable[Published], known: Iterable[KnownKind]) -> list[KnownKind]:
+    published = [device.attributes.items() for device in ours]
+    return [kind for kind in known if any(kind.attributes.items() <= one for one in published)]
 
 
 def is_in_class(kind: KnownKind, class_name: str, spec: Json | None) -> bool:

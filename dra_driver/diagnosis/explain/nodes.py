@@ -1,7 +1,10 @@
-"""Which nodes a pod may use, by their labels and taints."""
+"""Which nodes a pod may use, by their labels, taints and classic resources."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from dra_driver.diagnosis.api_objects import name_of, required_affinity, status_of
+from dra_driver.diagnosis.explain.requests import classic_amounts
 from dra_driver.model.names import Json
 
 _CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
@@ -34,25 +37,20 @@ def _meets(labels: Json, rule: Json) -> bool:
     return difference > 0 if operator == "Gt" else difference < 0
 
 
-def name_of(node: Json) -> str:
-    return str(node["metadata"]["name"])
-
-
-def _affinity(pod: Json) -> Json | None:
-    wanted: Json = (pod["spec"].get("affinity") or {}).get("nodeAffinity") or {}
-    return wanted.get("requiredDuringSchedulingIgnoredDuringExecution")
-
-
 def is_selected(node: Json, pod: Json) -> bool:
     labels, wanted = node["metadata"].get("labels") or {}, pod["spec"].get("nodeSelector") or {}
-    return wanted.items() <= labels.items() and fits_selector(node, _affinity(pod))
+    return wanted.items() <= labels.items() and fits_selector(node, required_affinity(pod))
 
 
 def selection_of(pod: Json) -> str:
     """How the pod chooses its nodes, in words. Empty if it takes any."""
     labels = ",".join(map("=".join, (pod["spec"].get("nodeSelector") or {}).items()))
-    ways = [labels and f"nodeSelector {labels}", "node affinity" if _affinity(pod) else ""]
+    ways = [labels and f"nodeSelector {labels}", "node affinity" if required_affinity(pod) else ""]
     return " and ".join(filter(None, ways))
+
+
+def allocatable(node: Json) -> Counter[str]:
+    return classic_amounts(status_of(node).get("allocatable"))
 
 
 def node_taints(node: Json) -> list[Json]:

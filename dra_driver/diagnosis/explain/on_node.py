@@ -4,23 +4,26 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from dra_driver.cluster.resources import NODES, SLICES
-from dra_driver.diagnosis.explain.agents import Agents
-from dra_driver.diagnosis.explain.case import (
-    Case,
+from dra_driver.diagnosis.api_objects import (
     condition,
     container_statuses,
     full_name,
-    holds,
+    has_condition,
+    is_being_deleted,
+    node_info,
     status_of,
 )
+from dra_driver.diagnosis.explain.agents import Agents
+from dra_driver.diagnosis.explain.case import Case
 from dra_driver.diagnosis.explain.claims import PodClaim
 from dra_driver.diagnosis.explain.containers import STARTING, container_trouble, unused_claim
 from dra_driver.diagnosis.explain.devices import Devices
 from dra_driver.diagnosis.explain.domains import domain_trouble
-from dra_driver.diagnosis.explain.findings import Cause, Finding, said, some
+from dra_driver.diagnosis.explain.findings import Cause, Finding
 from dra_driver.diagnosis.explain.health import ill_health
 from dra_driver.diagnosis.explain.requests import classic_requests
 from dra_driver.diagnosis.explain.sight import HiddenError
+from dra_driver.diagnosis.wording import excerpt, first_few
 from dra_driver.model.names import DRIVER, Json
 
 _RETRY = "the kubelet tries again within 90 s"
@@ -30,23 +33,25 @@ async def on_its_node(case: Case, claims: Sequence[PodClaim]) -> Finding:
     agents = await Agents.find(case.sight, case.node)
     for claim in claims:
         if claim.results:
-            devices = some(f"{one['device']} ({one['driver']})" for one in claim.results)
+            devices = first_few(f"{one['device']} ({one['driver']})" for one in claim.results)
             case.note("allocation", f"{claim.alias} has {devices}")
     if agent := agents.on(case.node):
-        case.note("agent", f"{full_name(agent)} is {'' if holds(agent, 'Ready') else 'not '}ready")
+        case.note(
+            "agent", f"{full_name(agent)} is {'' if has_condition(agent, 'Ready') else 'not '}ready"
+        )
     if case.ended:
         return _rejection(case) or await container_trouble(case, claims, agents) or _failure(case)
     slices = await case.sight.items(SLICES, fields=f"spec.nodeName={case.node}")
     devices_here = None if slices is None else Devices(slices)
-    if case.pod["metadata"].get("deletionTimestamp"):
+    if is_being_deleted(case.pod):
         return _deletion(case, claims, agents, devices_here)
     if not _is_prepared(case):
         return await _unprepared(case, claims, agents, devices_here)
     node = await _own_node(case)
-    if claims and (runtime := _runtime(node)).startswith("containerd://1."):
-        case.note(
-            "runtime", f"{runtime} gives a claim's devices only with enable_cdi: see `doctor`"
-        )
+    runtime = node_info(node, "containerRuntimeVersion")
+    if claims and runtime.startswith("containerd://1."):
+        caution = f"{runtime} gives a claim's devices only with enable_cdi: see `doctor`"
+        case.note("runtime", caution)
     return (
         await ill_health(case, claims, agents, devices_here, node)
         or await container_trouble(case, claims, agents)
@@ -62,10 +67,6 @@ async def _own_node(case: Case) -> Json:
     return {}
 
 
-def _runtime(node: Json) -> str:
-    return str((status_of(node).get("nodeInfo") or {}).get("containerRuntimeVersion", ""))
-
-
 def _is_prepared(case: Case) -> bool:
     """The kubelet prepares claims before it makes the pod's sandbox."""
     if sandbox := condition(case.pod, "PodReadyToStartContainers"):
@@ -79,9 +80,9 @@ def _is_prepared(case: Case) -> bool:
 def _agent_trouble(
     case: Case, claims: Sequence[PodClaim], agents: Agents, devices: Devices | None
 ) -> Finding | None:
-    if not any(result["driver"] == DRIVER for claim in claims for result in claim.results):
+    if not any(claim.has_our_devices for claim in claims):
         return None
-    at_work = devices is None or any(one.driver == DRIVER for one in devices.of(case.node))
+    at_work = devices is None or bool(devices.ours_on(case.node))
     return agents.trouble(case.node, at_work=at_work)
 
 
@@ -97,7 +98,7 @@ async def _unprepared(
                 "choose the node with a nodeSelector: nodeName skips the scheduler",
             )
     # The status stays as it was while an image is pulled, which comes after a Prepare that worked.
-    error = said(await case.sight.warning(case.pod, "FailedPrepareDynamicResources", "Pulling"))
+    error = excerpt(await case.sight.warning(case.pod, "FailedPrepareDynamicResources", "Pulling"))
     unregistered = DRIVER in error and "not registered" in error
     found = _agent_trouble(case, claims, agents, Devices([]) if unregistered else devices)
     if found := found or await domain_trouble(case, claims, prepared=False):
@@ -118,15 +119,16 @@ def _rejection(case: Case) -> Finding | None:
     reason = case.status.get("reason", "")
     if reason != "UnexpectedAdmissionError" and not reason.startswith("OutOf"):
         return None
+    why = excerpt(case.status.get("message") or reason)
     return Finding(
         Cause.ADMISSION,
-        f"the kubelet on {case.node} turned it away: {said(case.status.get('message') or reason)}",
+        f"the kubelet on {case.node} turned it away: {why}",
         "that is final, so delete the pod; after a reboot it means that the agent started too late",
     )
 
 
 def _failure(case: Case) -> Finding:
-    why = said(case.status.get("message") or case.status.get("reason") or "no reason is given")
+    why = excerpt(case.status.get("message") or case.status.get("reason") or "no reason is given")
     return Finding(Cause.CONTAINER, f"it has failed: {why}", "see `kubectl describe pod`")
 
 
@@ -145,7 +147,7 @@ def _no_fault(case: Case, claims: Sequence[PodClaim]) -> Finding:
     held = [result["device"] for claim in claims for result in claim.results]
     held += [f"{amount} {name}" for name, amount in classic_requests(case.pod).items()]
     if held:
-        return Finding(Cause.HEALTHY, f"it runs on {case.node} with {some(held)}")
+        return Finding(Cause.HEALTHY, f"it runs on {case.node} with {first_few(held)}")
     if case.pod["spec"].get("resourceClaims"):
         return Finding(Cause.HEALTHY, f"it runs on {case.node}, so its claims were prepared")
     return Finding(Cause.HEALTHY, f"it runs on {case.node}, and asks for no device")

@@ -6,20 +6,15 @@ from dataclasses import replace
 
 from dra_driver.cluster.resources import DAEMON_SETS, NODES
 from dra_driver.diagnosis.agent_pods import AGENT_LABELS, POOL_LABEL
+from dra_driver.diagnosis.api_objects import name_of, status_of
 from dra_driver.diagnosis.explain.agents import kind_settings
-from dra_driver.diagnosis.explain.case import Case, status_of
+from dra_driver.diagnosis.explain.case import Case
 from dra_driver.diagnosis.explain.claims import PodClaim, classes_by_name
 from dra_driver.diagnosis.explain.classic_fit import classic_obstacle, mapped_class
 from dra_driver.diagnosis.explain.dra_fit import DraFit
-from dra_driver.diagnosis.explain.findings import Cause, Finding, some
+from dra_driver.diagnosis.explain.findings import Cause, Finding
 from dra_driver.diagnosis.explain.kind_matching import kinds_named, kinds_requested
-from dra_driver.diagnosis.explain.nodes import (
-    fits_selector,
-    is_selected,
-    name_of,
-    node_taints,
-    untolerated,
-)
+from dra_driver.diagnosis.explain.nodes import fits_selector, is_selected, node_taints, untolerated
 from dra_driver.diagnosis.explain.requests import Request, Wish, classic_requests
 from dra_driver.diagnosis.explain.scheduler import (
     CEL_ERROR,
@@ -30,6 +25,7 @@ from dra_driver.diagnosis.explain.scheduler import (
     scheduler_says,
 )
 from dra_driver.diagnosis.explain.supply import Supply
+from dra_driver.diagnosis.wording import counted, first_few
 from dra_driver.kinds.known import known_kinds
 from dra_driver.model.names import Json
 
@@ -53,7 +49,7 @@ _HAS_THE_DEVICES = (Cause.TAKEN, Cause.UNHEALTHY, Cause.DEVICE_TAINT, Cause.UNKN
 
 
 async def why_unscheduled(case: Case, claims: Sequence[PodClaim]) -> Finding:
-    if gates := some(gate["name"] for gate in case.pod["spec"].get("schedulingGates") or []):
+    if gates := first_few(gate["name"] for gate in case.pod["spec"].get("schedulingGates") or []):
         return Finding(Cause.WAITING, f"it has the scheduling gates {gates}", "ask what set them")
     if words := scheduler_says(case):
         case.note("scheduler", words)
@@ -86,7 +82,7 @@ def _obstacle(
     taints = untolerated(node_taints(node), case.pod["spec"].get("tolerations") or [])
     if not taints:
         return found, True
-    problem = f"{name_of(node)} has taints that the pod does not tolerate: {some(taints)}"
+    problem = f"{name_of(node)} has taints that the pod does not tolerate: {first_few(taints)}"
     tainted = Finding(Cause.NODE_TAINT, problem, "tolerate them, or mend or uncordon the node")
     return tainted, found is None or found.cause in _HAS_THE_DEVICES
 
@@ -99,7 +95,7 @@ def _device_obstacles(
         if claim.allocation is None:
             requests += claim.requests
         elif not fits_selector(node, claim.allocation.get("nodeSelector")):
-            pools = some(result["pool"] for result in claim.results)
+            pools = first_few(result["pool"] for result in claim.results)
             problem = f'claim "{claim.alias}" is allocated on {pools}, where this pod may not run'
             fix = "let the pod run there, or give it a claim of its own"
             yield Finding(Cause.CLAIM_ELSEWHERE, problem, fix)
@@ -125,11 +121,11 @@ def _closest(case: Case, obstacles: dict[str, tuple[Finding | None, bool]]) -> F
             by_cause[not telling, _distance(finding)].append(finding)
     ranked = [_for_all(by_cause[rank]) for rank in sorted(by_cause)]
     if free:
-        case.note("node", f"nothing that was checked keeps it from {some(free)}")
+        case.note("node", f"nothing that was checked keeps it from {first_few(free)}")
     for finding in ranked if free else ranked[1:]:
         case.note("node", finding.problem)
     if free:
-        doubt = f"{some(free)} should have them, unless a constraint, a counter or a "
+        doubt = f"{first_few(free)} should have them, unless a constraint, a counter or a "
         return by_the_scheduler(case, f"{doubt}DeviceTaintRule says otherwise: none was checked")
     # The scheduler stops at the first device that will do, and may never reach the one that fails.
     unreached = ranked[0].cause == Cause.SELECTOR_ERROR and CEL_ERROR not in scheduler_says(case)
@@ -140,7 +136,7 @@ def _closest(case: Case, obstacles: dict[str, tuple[Finding | None, bool]]) -> F
 
 def _for_all(findings: Sequence[Finding]) -> Finding:
     first, more = findings[0], len({finding.problem for finding in findings}) - 1
-    others = f"; likewise on {more} more node{'s' * (more > 1)}" if more else ""
+    others = f"; likewise on {counted(more, 'more node')}" if more else ""
     return replace(first, problem=first.problem + others)
 
 
@@ -157,6 +153,6 @@ async def _pool_without_nodes(case: Case, wishes: Sequence[Wish], supply: Supply
             else:
                 empty[kind.key].append(pool["metadata"]["labels"][POOL_LABEL])
     for key in sorted(empty.keys() - staffed):
-        problem = f"the pools that have kinds.{key} on have no nodes: {some(empty[key])}"
+        problem = f"the pools that have kinds.{key} on have no nodes: {first_few(empty[key])}"
         return Finding(Cause.EMPTY_POOL, problem, SCALE_FIX)
     return None

@@ -2,11 +2,12 @@
 
 import re
 
-from dra_driver.diagnosis.explain.case import Case, condition
-from dra_driver.diagnosis.explain.claims import refusal_of
-from dra_driver.diagnosis.explain.findings import Cause, Finding, said
+from dra_driver.diagnosis.api_objects import condition
+from dra_driver.diagnosis.explain.case import Case
+from dra_driver.diagnosis.explain.findings import Cause, Finding, refusal_of
 from dra_driver.diagnosis.explain.nodes import selection_of
 from dra_driver.diagnosis.explain.requests import classic_requests
+from dra_driver.diagnosis.wording import excerpt
 
 _NO_NODE = re.compile(
     r"no nodes available|0/(\d+) nodes are available: \1 node\(s\) didn't match Pod's node affinity"
@@ -18,7 +19,7 @@ SCALE_FIX = "add a node to that pool: an autoscaler may not grow an empty one fo
 
 def scheduler_says(case: Case) -> str:
     message: str = condition(case.pod, "PodScheduled").get("message", "")
-    return said(
+    return excerpt(
         re.split("no new claims|still not schedulable|preemption:", message)[0].rstrip(", ")
     )
 

@@ -9,6 +9,7 @@ from dra_driver.cluster.resources import EVENTS, Resource
 from dra_driver.cluster.transport import ApiError
 from dra_driver.cluster.visit import Cluster
 from dra_driver.diagnosis.agent_pods import checks_of, http_port
+from dra_driver.diagnosis.api_objects import last_seen
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.names import Json
 from dra_driver.probes import Check
@@ -122,9 +123,3 @@ def _path(pod: Json) -> str:
 
 def _is_namespaced(resource: Resource) -> bool:
     return resource.plural not in ("nodes", "resourceslices", "deviceclasses")
-
-
-def last_seen(event: Json) -> str:
-    series = event.get("series") or {}
-    times = (series.get("lastObservedTime"), event.get("lastTimestamp"), event.get("eventTime"))
-    return str(next(filter(None, times), ""))

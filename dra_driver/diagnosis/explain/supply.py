@@ -6,15 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from dra_driver.cluster.resources import CLAIMS, PODS, SLICES
+from dra_driver.diagnosis.api_objects import full_name, has_ended, name_of
 from dra_driver.diagnosis.explain.agents import Agents
-from dra_driver.diagnosis.explain.case import Case, full_name, has_ended, status_of
+from dra_driver.diagnosis.explain.case import Case
 from dra_driver.diagnosis.explain.claims import classes_by_name
-from dra_driver.diagnosis.explain.devices import Devices
+from dra_driver.diagnosis.explain.devices import Devices, Published
 from dra_driver.diagnosis.explain.findings import Cause, Finding
-from dra_driver.diagnosis.explain.nodes import name_of
-from dra_driver.diagnosis.explain.requests import classic_amounts, classic_requests
+from dra_driver.diagnosis.explain.nodes import allocatable
+from dra_driver.diagnosis.explain.requests import classic_requests
 from dra_driver.kinds.known import KnownKind
-from dra_driver.model.names import DRIVER, Json
+from dra_driver.model.names import Json
 
 ClassicHolds = Mapping[tuple[str, str], Mapping[str, int]]  # by node and resource, then by pod
 
@@ -41,10 +42,11 @@ class Supply:
         devices = None if slices is None else Devices(slices, claims)
         return cls(classes, devices, classic_holds, agents, has_dra, sight.version)
 
+    def ours_on(self, node: str) -> list[Published]:
+        return self.devices.ours_on(node) if self.devices else []
+
     def agent_trouble(self, node: str) -> Finding | None:
-        published = self.devices.of(node) if self.devices else []
-        at_work = any(device.driver == DRIVER for device in published)
-        return self.agents.trouble(node, at_work=at_work)
+        return self.agents.trouble(node, at_work=bool(self.ours_on(node)))
 
     def unhealthy(self, node: str, problem: str, kinds: Sequence[KnownKind]) -> Finding:
         report = self.agents.ill_health(node, kinds)
@@ -65,10 +67,6 @@ class Supply:
             fix = f"{self.agents.ask(node, 'devices')} says why"
         checks = {name for kind in kinds for name in (kind.key, *kind.classic_names)}
         return Finding(Cause.NOT_OFFERED, f"{node} offers no {what}", fix, (node, checks))
-
-
-def allocatable(node: Json) -> Mapping[str, int]:
-    return classic_amounts(status_of(node).get("allocatable"))
 
 
 async def _classic_holds(case: Case, nodes: Sequence[Json]) -> ClassicHolds:

@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 
+from dra_driver.diagnosis.api_objects import condition, has_condition
 from dra_driver.diagnosis.explain import workloads
-from dra_driver.diagnosis.explain.case import Case, Step, condition, holds
+from dra_driver.diagnosis.explain.case import Case, Step
 from dra_driver.diagnosis.explain.claims import claims_of
-from dra_driver.diagnosis.explain.findings import Cause, Finding, said, some
+from dra_driver.diagnosis.explain.findings import Cause, Finding
 from dra_driver.diagnosis.explain.on_node import on_its_node
 from dra_driver.diagnosis.explain.placement import why_unscheduled
 from dra_driver.diagnosis.explain.requests import classic_requests
 from dra_driver.diagnosis.explain.sight import Sight
 from dra_driver.diagnosis.explain.workloads import POD, Type
+from dra_driver.diagnosis.wording import excerpt, first_few
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import Json
 
@@ -59,8 +61,8 @@ async def _workload(sight: Sight, of_type: Type, workload: Json) -> Explanation:
     finding = await workloads.refusal(sight, workload, short_of_pods=active < wanted)
     if finding is None and pods:
         return await _pod(Case(sight, pods[0], steps))
-    if finding is None and holds(workload, "Failed"):
-        why = said(condition(workload, "Failed").get("message") or "no reason is given")
+    if finding is None and has_condition(workload, "Failed"):
+        why = excerpt(condition(workload, "Failed").get("message") or "no reason is given")
         problem = f"it has failed, and no pod of it is left to examine: {why}"
         finding = Finding(Cause.CONTAINER, problem, "run it again, and ask while it has a pod")
     if finding is None and wanted:
@@ -78,7 +80,7 @@ async def _follow(case: Case) -> Finding:
     phase = case.status.get("phase", "Pending")
     case.note("pod", f"{phase}, on {case.node}" if case.node else f"{phase}, with no node")
     if amounts := classic_requests(case.pod):
-        case.note("limits", some(f"{amount} {name}" for name, amount in amounts.items()))
+        case.note("limits", first_few(f"{amount} {name}" for name, amount in amounts.items()))
     if phase == "Succeeded":
         return Finding(Cause.HEALTHY, f"it ran to its end on {case.node}")
     if found := await _lacks_dra(case):

@@ -3,10 +3,16 @@
 from dataclasses import dataclass
 
 from dra_driver.cluster.resources import DAEMON_SETS, EVENTS, PODS, Resource
-from dra_driver.diagnosis.explain.case import condition, has_ended, holds, status_of
-from dra_driver.diagnosis.explain.claims import refusal_of
-from dra_driver.diagnosis.explain.findings import Finding
-from dra_driver.diagnosis.explain.sight import Sight, last_seen
+from dra_driver.diagnosis.api_objects import (
+    condition,
+    has_condition,
+    has_ended,
+    is_being_deleted,
+    last_seen,
+    status_of,
+)
+from dra_driver.diagnosis.explain.findings import Finding, refusal_of
+from dra_driver.diagnosis.explain.sight import Sight
 from dra_driver.model.errors import InputError, quoted
 from dra_driver.model.names import Json, is_object_name
 
@@ -64,19 +70,19 @@ async def pods_of(sight: Sight, workload: Json) -> list[Json]:
     query = {"labelSelector": ",".join(terms)}
     pods = [pod async for pod in sight.api.items(PODS, workload["metadata"]["namespace"], query)]
     pods.sort(key=lambda pod: pod["metadata"].get("creationTimestamp", ""), reverse=True)
-    succeeded = holds(workload, "Complete")
+    succeeded = has_condition(workload, "Complete")
     return sorted(
         pods,
         key=lambda pod: (
             not is_active(pod),
             (status_of(pod).get("phase") == "Succeeded") != succeeded,
-            holds(pod, "Ready"),
+            has_condition(pod, "Ready"),
         ),
     )
 
 
 def is_active(pod: Json) -> bool:
-    return not has_ended(pod) and not pod["metadata"].get("deletionTimestamp")
+    return not has_ended(pod) and not is_being_deleted(pod)
 
 
 def wanted_pods(of_type: Type, workload: Json) -> int:
@@ -85,7 +91,9 @@ def wanted_pods(of_type: Type, workload: Json) -> int:
         case "DaemonSet":
             return int(status.get("desiredNumberScheduled", 0))
         case "Job" if (
-            spec.get("suspend") or holds(workload, "Complete") or holds(workload, "Failed")
+            spec.get("suspend")
+            or has_condition(workload, "Complete")
+            or has_condition(workload, "Failed")
         ):
             return 0
         case "Job":

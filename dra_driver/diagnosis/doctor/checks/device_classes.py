@@ -1,7 +1,8 @@
 """Whether every device that is offered to claims has its DeviceClasses."""
 
 from dra_driver.diagnosis.doctor.case import Case
-from dra_driver.diagnosis.doctor.verdicts import CannotTellError, Verdict, broken, ok, some
+from dra_driver.diagnosis.doctor.verdicts import CannotTellError, Verdict, broken, ok
+from dra_driver.diagnosis.wording import first_few
 from dra_driver.kinds.classes import classes_of
 from dra_driver.model.devices import Route
 from dra_driver.model.names import DRIVER
@@ -20,5 +21,6 @@ async def check(case: Case) -> list[Verdict]:
         raise CannotTellError("no device is offered to claims")
     if missing := needed - present:
         fix = "run `helm upgrade`, with resourceApiVersion set if the chart is rendered offline"
-        return [broken(f"no DeviceClass {some(missing)}: claims that name one stay pending", fix)]
-    return [ok(f"the devices on offer have their DeviceClasses: {some(needed)}")]
+        message = f"no DeviceClass {first_few(missing)}: claims that name one stay pending"
+        return [broken(message, fix)]
+    return [ok(f"the devices on offer have their DeviceClasses: {first_few(needed)}")]

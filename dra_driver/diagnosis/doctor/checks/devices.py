@@ -1,7 +1,8 @@
 """Whether each kind that is on has healthy devices to offer."""
 
 from dra_driver.diagnosis.doctor.case import Case
-from dra_driver.diagnosis.doctor.verdicts import Status, Verdict, broken, counted, ok, warning
+from dra_driver.diagnosis.doctor.verdicts import Status, Verdict, broken, ok, warning
+from dra_driver.diagnosis.wording import counted
 from dra_driver.inventory.scanner import Findings
 from dra_driver.model.trouble import Trouble
 

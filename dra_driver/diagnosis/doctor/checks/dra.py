@@ -1,9 +1,10 @@
 """Whether the cluster serves DRA, and whether anything needs it to."""
 
 from dra_driver.cluster.resources import DRA_GROUP
+from dra_driver.diagnosis.api_objects import version_of
 from dra_driver.diagnosis.doctor.case import Case
-from dra_driver.diagnosis.doctor.cluster_view import version_of
-from dra_driver.diagnosis.doctor.verdicts import Status, Verdict, broken, ok, some
+from dra_driver.diagnosis.doctor.verdicts import Status, Verdict, broken, ok
+from dra_driver.diagnosis.wording import first_few
 from dra_driver.kinds.registry import ON_BY_DEFAULT
 from dra_driver.kinds.settings import ClaimOnlySettings
 
@@ -25,7 +26,7 @@ async def check(case: Case) -> list[Verdict]:
     ]
     fix = f"{_how_to_turn_on(version)}, then run `helm upgrade`"
     if stranded:
-        message = f"DRA is not served, and no pod can get {some(stranded)} without it"
+        message = f"DRA is not served, and no pod can get {first_few(stranded)} without it"
         return [broken(message, f"{fix}; or turn that off, or serve it on the classic route")]
     message = "DRA is not served: classic resources work, and claims and Domains don't"
     return [Verdict(Status.NOTE, message, fix)]

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from dra_driver.diagnosis.api_objects import version_of
 from dra_driver.diagnosis.doctor.case import Case
-from dra_driver.diagnosis.doctor.cluster_view import version_of
-from dra_driver.diagnosis.doctor.verdicts import CannotTellError, Status, Verdict, ok, some
+from dra_driver.diagnosis.doctor.verdicts import CannotTellError, Status, Verdict, ok
+from dra_driver.diagnosis.wording import first_few
 
 
 @dataclass(frozen=True)
@@ -57,4 +58,4 @@ async def check(case: Case) -> list[Verdict]:
         for node in nodes
         if fault.first <= version_of(node.kubelet) < fault.before
     ]
-    return found or [ok(f"no fault is known in {some(node.kubelet for node in nodes)}")]
+    return found or [ok(f"no fault is known in {first_few(node.kubelet for node in nodes)}")]

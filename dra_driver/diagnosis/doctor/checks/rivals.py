@@ -8,7 +8,8 @@ from pathlib import Path
 
 from dra_driver.diagnosis.doctor.case import Case
 from dra_driver.diagnosis.doctor.node_view import NodeView
-from dra_driver.diagnosis.doctor.verdicts import Verdict, broken, ok, some
+from dra_driver.diagnosis.doctor.verdicts import Verdict, broken, ok
+from dra_driver.diagnosis.wording import first_few
 from dra_driver.kubelet.classic_holders import ClassicHolders
 from dra_driver.kubelet.rpc import RpcError, call
 from dra_driver.kubelet.wire import registration_pb2 as wire
@@ -23,7 +24,7 @@ async def check(case: Case) -> list[Verdict]:
     if case.here:
         found = await _classic(case.here) + await _dra(case.here)
         names = _drivers(case.here) | {resource.name for _, resource in case.here.classic}
-        return found or [ok(f"no other plugin has {some(names) or 'a name of ours'}")]
+        return found or [ok(f"no other plugin has {first_few(names) or 'a name of ours'}")]
     found = [
         broken(f"another plugin serves {said.name}, and the agent stands by", _FIX, node)
         for node, said in case.reports
@@ -41,7 +42,7 @@ async def _classic(node: NodeView) -> list[Verdict]:
             found.append(broken(f"another plugin serves {resource.name} on {path}", _FIX))
         # A plugin on a socket of its own shows only in the ids that the kubelet has for the name.
         elif ours and (ids := await holders.registered(resource.name)).isdisjoint(resource.ids):
-            message = f"another plugin has registered {resource.name}, with ids {some(ids)}"
+            message = f"another plugin has registered {resource.name}, with ids {first_few(ids)}"
             found += [broken(message, f"{_FIX}, once it is restarted")] if ids else []
     return found
 

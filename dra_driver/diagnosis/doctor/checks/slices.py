@@ -5,15 +5,8 @@ from dataclasses import replace
 
 from dra_driver.diagnosis.doctor.case import Case
 from dra_driver.diagnosis.doctor.cluster_view import Slice
-from dra_driver.diagnosis.doctor.verdicts import (
-    CannotTellError,
-    Verdict,
-    broken,
-    counted,
-    ok,
-    some,
-    warning,
-)
+from dra_driver.diagnosis.doctor.verdicts import CannotTellError, Verdict, broken, ok, warning
+from dra_driver.diagnosis.wording import counted, first_few
 from dra_driver.model.devices import Route, device_of_slot
 from dra_driver.model.names import DRIVER
 
@@ -76,9 +69,10 @@ def _against_hardware(case: Case, pool: list[Slice]) -> list[Verdict]:
     fix = f"unless that changed within the rescan interval, {_UNBLOCK}"
     found = []
     if missing := healthy - published:
-        found.append(broken(f"no slice offers {some(missing)}, which the node has", fix))
+        found.append(broken(f"no slice offers {first_few(missing)}, which the node has", fix))
     if stale := published - healthy:
-        found.append(broken(f"slices are stale: they offer {some(stale)}, gone or unhealthy", fix))
+        message = f"slices are stale: they offer {first_few(stale)}, gone or unhealthy"
+        found.append(broken(message, fix))
     return found
 
 

@@ -1,0 +1,78 @@
+"""Reads fields of API objects, where the server leaves out whatever is empty."""
+
+import re
+
+from dra_driver.model.names import Json
+
+
+def name_of(api_object: Json) -> str:
+    return str(api_object["metadata"]["name"])
+
+
+def full_name(api_object: Json) -> str:
+    return "{namespace}/{name}".format_map(api_object["metadata"])
+
+
+def is_being_deleted(api_object: Json) -> bool:
+    return bool(api_object["metadata"].get("deletionTimestamp"))
+
+
+def status_of(api_object: Json) -> Json:
+    return api_object.get("status") or {}
+
+
+def condition(api_object: Json, name: str) -> Json:
+    """Empty if the object has none of that type."""
+    found = (one for one in status_of(api_object).get("conditions") or [] if one["type"] == name)
+    return next(found, {})
+
+
+def has_condition(api_object: Json, name: str) -> bool:
+    return condition(api_object, name).get("status") == "True"
+
+
+def has_ended(pod: Json) -> bool:
+    return status_of(pod).get("phase") in ("Succeeded", "Failed")
+
+
+def containers_of(pod: Json) -> list[Json]:
+    return [*pod["spec"].get("initContainers", []), *pod["spec"]["containers"]]
+
+
+def container_statuses(pod: Json) -> list[Json]:
+    status = status_of(pod)
+    return [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+
+
+def required_affinity(pod: Json) -> Json | None:
+    """A NodeSelector."""
+    affinity: Json = (pod["spec"].get("affinity") or {}).get("nodeAffinity") or {}
+    return affinity.get("requiredDuringSchedulingIgnoredDuringExecution")
+
+
+def node_info(node: Json, field: str) -> str:
+    return str((status_of(node).get("nodeInfo") or {}).get(field, ""))
+
+
+def allocated(claim: Json, field: str) -> list[Json]:
+    """The `results` or the `config` of its allocation."""
+    allocation = status_of(claim).get("allocation") or {}
+    return (allocation.get("devices") or {}).get(field) or []
+
+
+def attributes_of(device_fields: Json) -> Json:
+    """Their values, without the types that a slice wraps them in."""
+    typed = device_fields.get("attributes") or {}
+    return {name: next(iter(value.values()), None) for name, value in typed.items()}
+
+
+def last_seen(event: Json) -> str:
+    series = event.get("series") or {}
+    times = (series.get("lastObservedTime"), event.get("lastTimestamp"), event.get("eventTime"))
+    return str(next(filter(None, times), ""))
+
+
+def version_of(text: str | None) -> tuple[int, ...]:
+    """The numbers in v1.34.1-eks-5 or containerd://1.7.24. Empty if there are none."""
+    found = re.search(r"([0-9]{1,4})\.([0-9]{1,4})\.([0-9]{1,4})", text or "")
+    return tuple(map(int, found.groups())) if found else ()

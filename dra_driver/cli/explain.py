@@ -36,18 +36,21 @@ def explain(
     Exit status 1: the pod is stuck, or the cluster could not be asked.
     """
     from dra_driver.diagnosis.explain import walk
-    from dra_driver.diagnosis.explain.sight import Sight
+    from dra_driver.diagnosis.explain.reader import Reader
     from dra_driver.diagnosis.explain.workloads import parse_target
 
-    of_type, name = parse_target(pod)
+    target = parse_target(pod)
     if namespace and not is_dns_label(namespace):
         raise InputError([f"-n: {quoted(namespace)} should be up to 63 of a-z, 0-9 and inner '-'"])
 
     async def question(cluster: "Cluster") -> "Explanation":
-        return await walk.explain(Sight(cluster), of_type, namespace or cluster.namespace, name)
+        return await walk.explain(Reader(cluster), target, namespace or cluster.namespace)
 
     explanation = ask_cluster(kubeconfig, context, question)
-    (_print_json if output == "json" else _print_text)(explanation)
+    if output == "json":
+        _print_json(explanation)
+    else:
+        _print_text(explanation)
     sys.exit(0 if explanation.finding.verdict in ("healthy", "waiting") else 1)
 
 

@@ -20,6 +20,8 @@ from dra_driver.model.errors import DriverError
 from dra_driver.model.names import is_uid
 from dra_driver.storage.state import DriverState
 
+Held = dict[tuple[str, str], set[str]]  # the ids, by pod and resource
+
 
 @dataclass(frozen=True)
 class Holding:
@@ -53,12 +55,12 @@ async def holdings(config: DriverConfig, findings: list[Findings]) -> Holdings:
         if (kubelet := PodResources(config.kubelet_dir)).socket.exists():
             users = await _pods_by_claim(kubelet)
         listed = await holders.listed(names)
-    except DriverError as silence:
-        gaps.append(f"can't ask the kubelet which pods hold what: {silence}")
+    except DriverError as error:
+        gaps.append(f"can't ask the kubelet which pods hold what: {error}")
     try:
         checkpointed = await holders.checkpointed(names)
-    except DriverError as damage:
-        gaps.append(f"init containers are left out: {damage}")
+    except DriverError as error:
+        gaps.append(f"init containers are left out: {error}")
     domains = DomainDirectories(DriverState(config.kubelet_dir))
     found = [_of_claim(one, users, domains) for one in stored_claims(config.kubelet_dir)]
     found += _classic(_by_pod(listed), _by_pod(checkpointed), config.kubelet_dir / "pods")
@@ -70,8 +72,9 @@ def _classic_names(kubelet_dir: Path, findings: list[Findings]) -> set[str]:
     """Today's, and those that pods may hold from before a change of hardware or config."""
     names: set[str] = set()
     for found in findings:
-        names |= {resource.name for resource in found.offer.classic} | {*found.kind.classic_names}
-        names |= DriverState(kubelet_dir, found.kind.driver).routes.load(found.key).classic.keys()
+        names.update(resource.name for resource in found.offer.classic)
+        names.update(found.kind.classic_names)
+        names.update(DriverState(kubelet_dir, found.kind.driver).routes.load(found.key).classic)
     return names
 
 
@@ -111,9 +114,6 @@ def _after(prefix: str, keys: Iterable[str]) -> list[str]:
     return [key.removeprefix(prefix) for key in keys if key.startswith(prefix)]
 
 
-Held = dict[tuple[str, str], set[str]]  # the ids, by pod and resource
-
-
 def _by_pod(holders: Iterable[Holder]) -> Held:
     held: Held = defaultdict(set)
     for holder in holders:
@@ -133,8 +133,9 @@ def _classic(listed: Held, checkpointed: Held, pods_dir: Path) -> list[Holding]:
     for (uid, resource), ids in unlisted.items():
         since = _admitted(pods_dir, uid)
         if since or not pods_dir.is_dir():  # or else the kubelet has removed the pod
-            held = [uid], sorted(ids)
-            found.append(Holding(Route.CLASSIC, *held, "unconfirmed", since, resource=resource))
+            found.append(
+                Holding(Route.CLASSIC, [uid], sorted(ids), "unconfirmed", since, resource=resource)
+            )
     return found
 
 

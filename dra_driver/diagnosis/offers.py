@@ -48,14 +48,16 @@ def _devices(found: Findings, *, dra: bool) -> Iterator[OfferedDevice]:
     counts = {resource.name: Counter(resource.ids.values()) for resource in resources}
     for device in found.offer.devices:
         classic = {name: ids[device.name] for name, ids in counts.items() if device.name in ids}
-        claimable = dra and device.claimable and found.offered_on(Route.DRA)
+        routes = []
+        if dra and device.claimable and found.offered_on(Route.DRA):
+            routes.append(Route.DRA)
+        if classic:
+            routes.append(Route.CLASSIC)
         yield OfferedDevice(
             name=device.name,
             kind=device.kind,
             driver=found.kind.driver,
-            routes=[
-                route for route, on in ((Route.DRA, claimable), (Route.CLASSIC, classic)) if on
-            ],
+            routes=routes,
             classic=classic,
             shared=device.shared is not None,
             healthy=not device.problem,

@@ -42,11 +42,11 @@ def _no_credentials() -> Credentials:
 
 
 async def _survey(config: Config, environ: Mapping[str, str], api: Api) -> list[Findings]:
-    fixed, loop = config.agent, asyncio.get_running_loop()
-    holders = ClassicHolders(fixed.kubelet_dir, fixed.classic_dir)
-    directories = DomainDirectories(DriverState(fixed.kubelet_dir))
-    own = OwnNode(api, fixed.node_name)
-    with suppress(ApiError):  # a kind that reads the Node's labels has notes of them
+    agent, loop = config.agent, asyncio.get_running_loop()
+    holders = ClassicHolders(agent.kubelet_dir, agent.classic_dir)
+    directories = DomainDirectories(DriverState(agent.kubelet_dir))
+    own = OwnNode(api, agent.node_name)
+    with suppress(ApiError):  # a kind that needs the Node's labels falls back on its notes
         await own.read_once()
 
     def classic_ids_held(resource: str) -> set[str]:
@@ -55,11 +55,11 @@ async def _survey(config: Config, environ: Mapping[str, str], api: Api) -> list[
     async def scan(key: str) -> Findings:
         settings, kind_class = config.kinds[key].settings, config.kinds[key].kind
         node = Node(
-            name=fixed.node_name,
-            host=Host(fixed.host_root),
+            name=agent.node_name,
+            host=Host(agent.host_root),
             environ=environ,
-            state=DriverState(fixed.kubelet_dir, kind_class.driver, drafts=True),
-            classic_dir=fixed.classic_dir,
+            state=DriverState(agent.kubelet_dir, kind_class.driver, drafts=True),
+            classic_dir=agent.classic_dir,
             domains=HeldDomains(api, directories, leads=lambda: False),
             api=api,
             own=own,

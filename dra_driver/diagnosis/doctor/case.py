@@ -13,36 +13,36 @@ from dra_driver.model.devices import Route
 
 @dataclass(frozen=True)
 class Case:
-    here: NodeView | None  # None: this machine is not being judged as a node
-    there: ClusterView | None  # on a node, it holds that node alone
+    node_view: NodeView | None  # None: this machine is not being judged as a node
+    cluster_view: ClusterView | None  # on a node, it holds that node alone
     reports: Reports
 
     @property
     def node(self) -> NodeView:
-        if self.here is None:
+        if self.node_view is None:
             raise CannotTellError("it needs a node's files", "run `dra-driver doctor` on a node")
-        return self.here
+        return self.node_view
 
     @property
     def cluster(self) -> ClusterView:
-        if self.there is None:
+        if self.cluster_view is None:
             raise CannotTellError("it needs the cluster")
-        return self.there
+        return self.cluster_view
 
     @property
     def own_agents(self) -> list[Pod]:
         """On a node, the pods of its agents, as far as they are in sight."""
-        return self.there.agents.items if self.there else []
+        return self.cluster_view.agents.items if self.cluster_view else []
 
     @property
     def kinds(self) -> list[tuple[str, KindConfig]]:
         """Those that are on: here, or else in any pool."""
-        if self.here:
-            return [*self.here.config.kinds.items()]
+        if self.node_view:
+            return [*self.node_view.config.kinds.items()]
         return [item for pool in self.cluster.pools.value for item in pool.kinds.items()]
 
     @property
     def uses_dra(self) -> bool:
         """A cluster that is out of sight may well serve it."""
-        served = self.there is None or self.there.dra is not None
+        served = self.cluster_view is None or self.cluster_view.dra is not None
         return served and any(config.settings.serves(Route.DRA) for _, config in self.kinds)

@@ -119,7 +119,7 @@ class ClusterView:
             found += (await _list(self.api, PODS, _live_pod, namespace, query)).value
         return found
 
-    async def complaints(self, reason: str) -> dict[str, list[str]]:
+    async def event_messages(self, reason: str) -> dict[str, list[str]]:
         """The messages of such Events where the agents are: by their object's UID, latest first."""
         events: list[Json] = []
         for namespace in {pool.ref.namespace for pool in self.pools.items}:

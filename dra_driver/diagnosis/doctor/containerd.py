@@ -21,14 +21,14 @@ _SOCKETS = (
     "/run/containerd/containerd.sock",
 )
 _CONFIG = "/etc/containerd/config.toml"
-# The section that has `enable_cdi`, in config versions 1, 2 and 3.
-_SECTIONS = ("cri", "io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime")
+# The section that has `enable_cdi`, by the config's version.
+_SECTIONS = {1: "cri", 2: "io.containerd.grpc.v1.cri", 3: "io.containerd.cri.v1.runtime"}
 _MOST_BYTES = 1024 * 1024
 _DEADLINE = 10.0
 
-TURN_ON = (
-    f'set `enable_cdi = true` under [plugins."{_SECTIONS[1]}"] in containerd\'s config '
-    f'(in config version 3, under [plugins."{_SECTIONS[2]}"]), and restart containerd'
+_TURN_ON = (
+    f'set `enable_cdi = true` under [plugins."{_SECTIONS[2]}"] in containerd\'s config '
+    f'(in config version 3, under [plugins."{_SECTIONS[3]}"]), and restart containerd'
 )
 
 
@@ -36,7 +36,7 @@ TURN_ON = (
 class Cdi:
     on: bool | None  # None: can't tell
     evidence: str
-    fix: str = TURN_ON
+    fix: str = _TURN_ON
     directories: tuple[str, ...] = ()  # where it reads specs; empty if that is not known
     doubtful: bool = False  # can't tell, but there is reason to think that it is off
 
@@ -44,7 +44,8 @@ class Cdi:
 async def find_cdi(host: Host, runtime: str) -> Cdi:
     """The running daemon's word beats its files, which may have changed since it started."""
     by_version = cdi_by_version(runtime)
-    if by_version.on is not None or not (runtime or "containerd").startswith("containerd"):
+    may_be_containerd = not runtime or runtime.startswith("containerd")
+    if by_version.on is not None or not may_be_containerd:
         return by_version
     return await _ask(host) or _read_config(host, version_of(runtime)) or by_version
 
@@ -116,5 +117,5 @@ def _with_imports(host: Host) -> dict[str, dict[str, Any]]:
 
 def _cri_sections(config: dict[str, Any]) -> list[dict[str, Any]]:
     plugins = config.get("plugins")
-    sections = (plugins.get(name) for name in _SECTIONS if isinstance(plugins, dict))
+    sections = map(plugins.get, _SECTIONS.values()) if isinstance(plugins, dict) else ()
     return [section for section in sections if isinstance(section, dict)]

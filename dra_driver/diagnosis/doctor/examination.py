@@ -96,8 +96,8 @@ async def examine_node(
                 contact = _reached(view)
         except InputError:
             raise
-        except DriverError as silence:
-            contact = broken(str(silence), "check the kubeconfig, the network and the API server")
+        except DriverError as error:
+            contact = broken(str(error), "check the kubeconfig, the network and the API server")
         if config.agent.http_address:
             reports = await ask_own_agent(name, config.agent.http_address)
         else:
@@ -126,17 +126,20 @@ async def _diagnose(case: Case, contact: Verdict, node: str | None) -> Diagnosis
     for name, check in CHECKS.items():
         try:
             verdicts = await check(case)
-        except CannotTellError as blindness:
-            verdicts = [blindness.verdict]
+        except CannotTellError as error:
+            verdicts = [error.verdict]
         except (DriverError, OSError) as error:
             verdicts = [Verdict(Status.SKIPPED, describe(error))]
         results += _merged(name, verdicts)
     findings = [one for one in results if one.status in (Status.WARNING, Status.BROKEN)]
-    return Diagnosis("node" if case.here else "cluster", node, findings, results)
+    return Diagnosis("node" if case.node_view else "cluster", node, findings, results)
 
 
 def _merged(check: str, verdicts: Iterable[Verdict]) -> list[Result]:
+    """Verdicts that differ only in their node become one result."""
     nodes: dict[Verdict, set[str]] = {}
     for one in verdicts:
-        nodes.setdefault(replace(one, node=None), set()).update(filter(None, [one.node]))
+        theirs = nodes.setdefault(replace(one, node=None), set())
+        if one.node:
+            theirs.add(one.node)
     return [Result(check, v.status, v.message, v.fix, sorted(on)) for v, on in nodes.items()]

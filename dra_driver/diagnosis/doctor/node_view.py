@@ -9,8 +9,9 @@ from dra_driver.config.loading import Config
 from dra_driver.diagnosis.doctor.containerd import Cdi, find_cdi
 from dra_driver.diagnosis.survey import survey
 from dra_driver.inventory.scanner import Findings
-from dra_driver.model.devices import ClassicResource, Route
+from dra_driver.model.devices import ClassicResource, Device, Route
 from dra_driver.model.host import Host
+from dra_driver.model.names import DRIVER
 from dra_driver.storage.state import DriverState
 
 
@@ -26,6 +27,13 @@ class NodeView:
     def classic(self) -> list[tuple[Findings, ClassicResource]]:
         served = (found for found in self.findings if found.offered_on(Route.CLASSIC))
         return [(found, resource) for found in served for resource in found.offer.classic]
+
+    @property
+    def claimable(self) -> list[Device]:
+        """Those that belong in the slices of our own driver name, while they are healthy."""
+        served = (found for found in self.findings if found.offered_on(Route.DRA))
+        ours = (found for found in served if found.kind.driver == DRIVER)
+        return [device for found in ours for device in found.offer.devices if device.claimable]
 
 
 async def view_node(

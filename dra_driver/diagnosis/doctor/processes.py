@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 
 from dra_driver.model.host import Host
 
@@ -13,8 +14,9 @@ class Process:
     arguments: list[str]
 
     def flag(self, name: str) -> str | None:
+        """Its value, given as `--name value` or `--name=value`."""
         words = [part for argument in self.arguments for part in argument.split("=", 1)]
-        return next(iter(words[words.index(name) + 1 :]), None) if name in words else None
+        return next((value for word, value in pairwise(words) if word == name), None)
 
 
 def processes(host: Host, program: str) -> Iterator[Process]:

@@ -62,8 +62,11 @@ async def ask_agents(cluster: ClusterView) -> Reports:
 
 async def ask_own_agent(node: str, address: str) -> Reports:
     host, port = split_address(address)
-    local = "localhost" if host in (None, "0.0.0.0", "::") else host or ""
-    url = f"http://{f'[{local}]' if ':' in local else local}:{port}/status"
+    if not host or host in ("0.0.0.0", "::"):
+        host = "localhost"
+    elif ":" in host:
+        host = f"[{host}]"
+    url = f"http://{host}:{port}/status"
     try:
         async with aiohttp.request("GET", url, timeout=_OWN_PATIENCE) as response:
             return Reports({node: StatusPage.model_validate_json(await response.read()).checks})

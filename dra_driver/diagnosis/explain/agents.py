@@ -15,7 +15,7 @@ from dra_driver.diagnosis.api_objects import (
     status_of,
 )
 from dra_driver.diagnosis.explain.findings import Cause, Finding
-from dra_driver.diagnosis.explain.sight import Sight
+from dra_driver.diagnosis.explain.reader import Reader
 from dra_driver.diagnosis.wording import excerpt
 from dra_driver.kinds.known import KnownKind, known_kinds
 from dra_driver.model.errors import InputError
@@ -37,10 +37,11 @@ class Agents:
     reports: Mapping[str, Sequence[str]]  # of ill health, by node, latest first
 
     @classmethod
-    async def find(cls, sight: Sight, node: str = "") -> "Agents":
+    async def find(cls, reader: Reader, node: str = "") -> "Agents":
         fields = f"spec.nodeName={node}" if node else ""
-        pods = await sight.items(PODS, fields=fields, labels=AGENT_LABELS)
-        events, reports = await sight.node_events("DeviceUnhealthy"), defaultdict(list)
+        pods = await reader.items(PODS, fields=fields, labels=AGENT_LABELS)
+        events = await reader.node_events("DeviceUnhealthy")
+        reports = defaultdict(list)
         for event in sorted(events, key=last_seen, reverse=True):
             reports[event["involvedObject"]["name"]].append(event.get("message", ""))
         staying = [pod for pod in pods or [] if not is_being_deleted(pod)]
@@ -67,29 +68,30 @@ class Agents:
 
     def ill_health(self, node: str, kinds: Sequence[KnownKind]) -> str:
         """An Event outlives its fault, so this explains ill health and does not prove it."""
-        for report in () if self.route(node, kinds) == "off" else self.reports.get(node, ()):
+        if self.route(node, kinds) == "off":
+            return ""
+        for report in self.reports.get(node, ()):  # "<key> <devices>: <problem>"
             key, _, devices = report.partition(":")[0].partition(" ")
             if any(kind.key == key and kind.device in devices for kind in kinds):
                 return excerpt(report)
         return ""
 
-    async def word(self, sight: Sight, node: str, names: set[str]) -> str:
+    async def live_details(self, reader: Reader, node: str, names: set[str]) -> str:
         """What the node's agent says in these checks at this moment, if it can be reached."""
         agent = self.on(node)
-        checks = await sight.agent_checks(agent) if agent and names else []
+        checks = await reader.agent_checks(agent) if agent and names else []
         return excerpt("; ".join(check.detail for check in checks if check.name in names))
 
-    def ask(self, node: str, command: str) -> str:
+    def command_on(self, node: str, command: str) -> str:
         """How to run one of the commands that need the node."""
         if agent := self.on(node):
-            where = "-n {namespace} {name}".format_map(agent["metadata"])
-            return f"`kubectl exec {where} -- dra-driver {command}`"
+            return f"`kubectl exec {_for_kubectl(agent)} -- dra-driver {command}`"
         return f"`dra-driver {command}` in the agent on {node}"
 
-    def trouble(self, node: str, *, at_work: bool) -> Finding | None:
-        """`at_work`: there are signs of an agent, which may be one that the chart did not start."""
+    def trouble(self, node: str, *, has_published: bool) -> Finding | None:
+        """A node that `has_published` devices may have an agent that the chart did not start."""
         agent = self.on(node)
-        if self.pods is None or (agent is None and at_work and not self.pods):
+        if self.pods is None or (agent is None and has_published and not self.pods):
             return None
         if agent is None:
             return Finding(
@@ -99,15 +101,18 @@ class Agents:
             )
         if has_condition(agent, "Ready"):
             return None
-        where = "-n {namespace} {name}".format_map(agent["metadata"])
         return Finding(
             Cause.AGENT_NOT_READY,
-            f"the agent on {node}, pod {full_name(agent)}, is not ready: {_why_not(agent)}",
-            f"see `kubectl describe pod {where}`, and its log",
+            f"the agent on {node}, pod {full_name(agent)}, is not ready: {_why_unready(agent)}",
+            f"see `kubectl describe pod {_for_kubectl(agent)}`, and its log",
         )
 
 
-def _why_not(agent: Json) -> str:
+def _for_kubectl(pod: Json) -> str:
+    return "-n {namespace} {name}".format_map(pod["metadata"])
+
+
+def _why_unready(agent: Json) -> str:
     for status in container_statuses(agent):
         for state in (status.get("state", {}), status.get("lastState", {})):
             if (ended := state.get("terminated")) and not status.get("started"):

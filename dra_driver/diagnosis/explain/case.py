@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from dra_driver.diagnosis.api_objects import has_ended, status_of
-from dra_driver.diagnosis.explain.sight import Sight
+from dra_driver.diagnosis.explain.reader import Reader
 from dra_driver.model.names import Json
 
 
@@ -15,7 +15,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Case:
-    sight: Sight
+    reader: Reader
     pod: Json
     steps: list[Step] = field(default_factory=list)
 

@@ -12,8 +12,8 @@ from dra_driver.diagnosis.api_objects import (
 )
 from dra_driver.diagnosis.explain.case import Case
 from dra_driver.diagnosis.explain.findings import CONTROLLER_FIX, Cause, Finding, refusal_of
-from dra_driver.diagnosis.explain.requests import Request, Wish, requests_of
-from dra_driver.diagnosis.explain.sight import HiddenError
+from dra_driver.diagnosis.explain.reader import HiddenError
+from dra_driver.diagnosis.explain.requests import Request, Subrequest, requests_of
 from dra_driver.diagnosis.wording import excerpt
 from dra_driver.model.names import DRIVER, Json
 
@@ -29,8 +29,8 @@ class PodClaim:
         return requests_of(self.alias, self.spec)
 
     @property
-    def wishes(self) -> list[Wish]:
-        return [wish for request in self.requests for wish in request]
+    def subrequests(self) -> list[Subrequest]:
+        return [subrequest for request in self.requests for subrequest in request]
 
     @property
     def allocation(self) -> Json | None:
@@ -70,7 +70,7 @@ async def claims_of(case: Case) -> list[PodClaim] | Finding:
 async def _claim(
     case: Case, alias: str, name: str | None, template: str | None
 ) -> PodClaim | Finding:
-    claim = await case.sight.get(CLAIMS, case.namespace, name) if name else None
+    claim = await case.reader.get(CLAIMS, case.namespace, name) if name else None
     if claim:
         state = "allocated" if status_of(claim).get("allocation") else "not allocated"
         case.note("claim", f"{alias} is ResourceClaim {name}, {state}")
@@ -81,19 +81,22 @@ async def _claim(
     if template and (name is None or case.ended):
         return await _from_template(case, alias, template)
     problem = f'ResourceClaim "{name}" does not exist in namespace "{case.namespace}"'
-    fix = "delete the pod: a claim is made from its template only once" if template else ""
-    return Finding(Cause.MISSING_CLAIM, problem, fix or "create it there, or correct the name")
+    if template:
+        fix = "delete the pod: a claim is made from its template only once"
+    else:
+        fix = "create it there, or correct the name"
+    return Finding(Cause.MISSING_CLAIM, problem, fix)
 
 
 async def _from_template(case: Case, alias: str, name: str) -> PodClaim | Finding:
-    template = await case.sight.get(CLAIM_TEMPLATES, case.namespace, name)
+    template = await case.reader.get(CLAIM_TEMPLATES, case.namespace, name)
     if template is None:
         return await _missing_template(case, name)
     if case.ended:
         return PodClaim(alias, template["spec"]["spec"])
     case.note("claim", f"{alias} is yet to be made from template {name}")
     refusal = await _refusal(case, alias)
-    if refusal and refusal.cause != Cause.MISSING_TEMPLATE:  # which it no longer is
+    if refusal and refusal.cause != Cause.MISSING_TEMPLATE:  # the template has been made since
         return refusal
     return Finding(
         Cause.WAITING,
@@ -104,7 +107,7 @@ async def _from_template(case: Case, alias: str, name: str) -> PodClaim | Findin
 
 async def _missing_template(case: Case, name: str) -> Finding:
     problem = f'ResourceClaimTemplate "{name}" does not exist in namespace "{case.namespace}"'
-    for domain in await case.sight.items(DOMAINS, case.namespace) or []:
+    for domain in await case.reader.items(DOMAINS, case.namespace) or []:
         if ((domain.get("spec") or {}).get("claimTemplate") or {}).get("name") == name:
             made = condition(domain, "TemplateReady")
             why = f": {excerpt(made['message'])}" if made.get("status") == "False" else ""
@@ -115,7 +118,7 @@ async def _missing_template(case: Case, name: str) -> Finding:
 
 
 async def _refusal(case: Case, alias: str) -> Finding | None:
-    message = await case.sight.warning(case.pod, "FailedResourceClaimCreation")
+    message = await case.reader.warning(case.pod, "FailedResourceClaimCreation")
     prefix, _, reason = message.partition(": ")
     if prefix != f"PodResourceClaim {alias}":
         return None
@@ -126,5 +129,5 @@ async def _refusal(case: Case, alias: str) -> Finding | None:
 
 async def classes_by_name(case: Case) -> dict[str, Json] | None:
     """Each DeviceClass's spec."""
-    classes = await case.sight.items(CLASSES)
+    classes = await case.reader.items(CLASSES)
     return None if classes is None else {name_of(one): one.get("spec", {}) for one in classes}

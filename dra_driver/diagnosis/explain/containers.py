@@ -34,10 +34,8 @@ async def container_trouble(
 ) -> Finding | None:
     for status in container_statuses(case.pod):
         name, state = status["name"], status.get("state") or {}
-        waiting, now = state.get("waiting") or {}, state.get("terminated")
-        # One that is between two crashes may be running at this moment.
-        ended = now or (not status.get("ready") and status.get("lastState", {}).get("terminated"))
-        words = excerpt(" ".join(one.get("message", "") for one in (waiting, ended or {})))
+        waiting, ended = state.get("waiting") or {}, _last_exit(status)
+        words = excerpt(f"{waiting.get('message', '')} {ended.get('message', '')}")
         if "CDI device" in words:
             return Finding(
                 Cause.CDI_UNRESOLVED,
@@ -45,7 +43,7 @@ async def container_trouble(
                 f"have it read the agent's CDI directory; {_DOCTOR}",
             )
         if ended and ended["exitCode"]:
-            log = await case.sight.log(case.pod, name, previous=not now)
+            log = await case.reader.log(case.pod, name, previous=not state.get("terminated"))
             lines = [*log.splitlines(), ended.get("message", "")]
             if found := await _device_trouble(case, claims, agents, name, lines):
                 return found
@@ -56,6 +54,12 @@ async def container_trouble(
             problem = f'container "{name}" can\'t start: {reason}: {words}'.removesuffix(": ")
             return Finding(Cause.CONTAINER, problem, "see `kubectl describe pod`")
     return None
+
+
+def _last_exit(status: Json) -> Json:
+    """Empty if it has not ended, or has become ready since. Between two crashes it may run."""
+    earlier = {} if status.get("ready") else status.get("lastState") or {}
+    return (status.get("state") or {}).get("terminated") or earlier.get("terminated") or {}
 
 
 async def _device_trouble(
@@ -81,8 +85,8 @@ async def _device_trouble(
 
 async def _kinds_of(case: Case, claim: PodClaim, known: Sequence[KnownKind]) -> list[KnownKind]:
     """A program may look for each hypervisor in turn, and lacks only one that the node has."""
-    possible = kinds_requested(claim.wishes, await classes_by_name(case), known)
-    slices = await case.sight.items(SLICES, fields=f"spec.nodeName={case.node}")
+    possible = kinds_requested(claim.subrequests, await classes_by_name(case), known)
+    slices = await case.reader.items(SLICES, fields=f"spec.nodeName={case.node}")
     return kinds_published(Devices(slices or []).ours_on(case.node), possible) or possible
 
 

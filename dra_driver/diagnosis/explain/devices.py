@@ -12,7 +12,7 @@ from dra_driver.cluster.slices import fields_of
 from dra_driver.diagnosis.api_objects import allocated, attributes_of, full_name, name_of, status_of
 from dra_driver.diagnosis.explain.cel.selectors import selects, view_of
 from dra_driver.diagnosis.explain.nodes import fits_selector
-from dra_driver.diagnosis.explain.requests import Wish
+from dra_driver.diagnosis.explain.requests import Subrequest
 from dra_driver.model.names import DRIVER, Json
 
 _UNLIMITED = 2**31
@@ -25,7 +25,7 @@ class Hold:
 
 
 @dataclass(frozen=True, eq=False)
-class Published:
+class PublishedDevice:
     driver: str
     pool: str
     name: str
@@ -47,22 +47,25 @@ class Published:
     def meets(self, selectors: Iterable[str]) -> bool:
         return all(selects(selector, self._view) for selector in selectors)
 
-    def room(self, wish: Wish, *, if_free: bool = False) -> int:
-        """How many more times the device could meet the wish. Never too low."""
-        holds = () if if_free or wish.admin else self.holds
-        capacity, asked = self._local(self.fields.get("capacity")), self._local(wish.capacity)
+    def room(self, subrequest: Subrequest, *, if_free: bool = False) -> int:
+        """How many more times the device could meet the subrequest. Never too low."""
+        holds = () if if_free or subrequest.admin else self.holds
+        capacity = self._unqualified(self.fields.get("capacity"))
+        asked = self._unqualified(subrequest.capacity)
         if any(hold.consumed is None for hold in holds) or asked.keys() - capacity.keys():
             return 0
         shared = self.fields.get("allowMultipleAllocations")
+        consumed = [self._unqualified(hold.consumed) for hold in holds]
         times = [_UNLIMITED if shared else 1]
         for name, entry in capacity.items():
-            used = sum(parse_quantity(self._local(hold.consumed).get(name, 0)) for hold in holds)
+            used = sum(parse_quantity(amounts.get(name, 0)) for amounts in consumed)
             share = _share(entry, asked.get(name)) if shared else parse_quantity(asked.get(name, 0))
             if share:
                 times.append(int((parse_quantity(entry["value"]) - used) / share))
         return max(min(times), 0)
 
-    def _local(self, by_name: object) -> Json:
+    def _unqualified(self, by_name: object) -> Json:
+        """A capacity of the device's own driver may be named with that prefix or without."""
         named: Json = by_name if isinstance(by_name, dict) else {}
         return {name.removeprefix(f"{self.driver}/"): value for name, value in named.items()}
 
@@ -83,24 +86,24 @@ class Devices:
     """Those that the scheduler would consider: a pool counts once its newest slices are all in."""
 
     def __init__(self, slices: Iterable[Json], claims: Iterable[Json] = ()) -> None:
-        self.incomplete: set[str] = set()  # the nodes that have such a pool
-        self._local: dict[str, list[Published]] = defaultdict(list)
-        self._roaming: list[tuple[Json | None, Published]] = []
+        self.incomplete: set[str] = set()  # the nodes with a pool that lacks some of its slices
+        self._local: dict[str, list[PublishedDevice]] = defaultdict(list)
+        self._roaming: list[tuple[Json | None, PublishedDevice]] = []
         holds = _holds(claims)
         for spec in self._current(slices):
             for entry in spec.get("devices") or []:
                 names = spec["driver"], spec["pool"]["name"], entry["name"]
-                device = Published(*names, fields_of(entry), holds.get(names, ()))
+                device = PublishedDevice(*names, fields_of(entry), holds.get(names, ()))
                 reach = device.fields if spec.get("perDeviceNodeSelection") else spec
                 if reach.get("nodeName"):
                     self._local[reach["nodeName"]].append(device)
                 else:
                     self._roaming.append((reach.get("nodeSelector"), device))
 
-    def ours_on(self, node: str) -> list[Published]:
+    def ours_on(self, node: str) -> list[PublishedDevice]:
         return [device for device in self._local.get(node, []) if device.driver == DRIVER]
 
-    def reached_from(self, node: Json) -> list[Published]:
+    def reached_from(self, node: Json) -> list[PublishedDevice]:
         roaming = [device for selector, device in self._roaming if fits_selector(node, selector)]
         return [*self._local.get(name_of(node), []), *roaming]
 

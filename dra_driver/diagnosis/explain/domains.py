@@ -8,7 +8,7 @@ from dra_driver.diagnosis.api_objects import allocated, name_of
 from dra_driver.diagnosis.explain.case import Case
 from dra_driver.diagnosis.explain.claims import PodClaim
 from dra_driver.diagnosis.explain.findings import CONTROLLER_FIX, Cause, Finding
-from dra_driver.diagnosis.explain.sight import HiddenError
+from dra_driver.diagnosis.explain.reader import HiddenError
 from dra_driver.diagnosis.wording import counted
 from dra_driver.model.members import MEMBER_LABEL, is_ready, members_of
 from dra_driver.model.names import DRIVER, Json, is_object_name
@@ -20,7 +20,7 @@ async def domain_trouble(
     for claim in claims:
         for name, uid in _named(claim):
             with suppress(HiddenError):
-                domain = await case.sight.get(DOMAINS, case.namespace, name)
+                domain = await case.reader.get(DOMAINS, case.namespace, name)
                 if domain and uid in (None, domain["metadata"]["uid"]):
                     found = _membership(case, claim, domain, prepared)
                 elif prepared:

@@ -6,16 +6,17 @@ and counters, can only hold the pod back further, so it never makes a finding wr
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 
 from dra_driver.cluster.slices import UNHEALTHY_TAINT
 from dra_driver.diagnosis.api_objects import name_of
-from dra_driver.diagnosis.explain.cel.dialect import BeyondUsError, MissingKeyError
-from dra_driver.diagnosis.explain.devices import Published
+from dra_driver.diagnosis.explain.cel.dialect import CannotEvaluateError, MissingKeyError
+from dra_driver.diagnosis.explain.devices import PublishedDevice
 from dra_driver.diagnosis.explain.findings import TAKEN_FIX, Cause, Finding
 from dra_driver.diagnosis.explain.kind_matching import kinds_requested
 from dra_driver.diagnosis.explain.nodes import allocatable, untolerated
-from dra_driver.diagnosis.explain.requests import Request, Wish, expressions
+from dra_driver.diagnosis.explain.requests import Request, Subrequest, expressions
 from dra_driver.diagnosis.explain.supply import Supply
 from dra_driver.diagnosis.wording import excerpt, first_few
 from dra_driver.kinds.known import KnownKind
@@ -23,65 +24,75 @@ from dra_driver.model.errors import quoted
 from dra_driver.model.names import Json
 
 
-class DraFit:
-    def __init__(self, supply: Supply, node: Json, requests: Sequence[Request]) -> None:
-        self._supply, self._node, self._requests = supply, node, requests
-        self._name = name_of(node)
-        self._devices = supply.devices.reached_from(node) if supply.devices else []
-        self._matches: dict[Wish, list[Published]] = {}
+def dra_obstacles(supply: Supply, node: Json, requests: Sequence[Request]) -> Iterator[Finding]:
+    """One for each request that the node can meet in none of its ways."""
+    fits = [[_Fit(supply, node, way) for way in request] for request in requests]
+    without_alternatives = [ways[0] for ways in fits if len(ways) == 1]
+    for ways in fits:
+        found = [obstacle for fit in ways if (obstacle := fit.obstacle(without_alternatives))]
+        if len(found) == len(ways):
+            yield next((one for one in found if one.cause == Cause.UNKNOWN), found[0])
 
-    def obstacles(self) -> Iterator[Finding]:
-        for request in self._requests:
-            found = [obstacle for wish in request if (obstacle := self._obstacle(wish))]
-            if len(found) == len(request):
-                yield min(found, key=lambda obstacle: obstacle.cause != Cause.UNKNOWN)
 
-    def _obstacle(self, wish: Wish) -> Finding | None:
-        if self._supply.devices is None or self._supply.classes is None:
+@dataclass(eq=False)
+class _Fit:
+    """One subrequest, against the devices that one node can reach."""
+
+    supply: Supply
+    node: Json
+    asked: Subrequest
+
+    @cached_property
+    def in_class(self) -> list[PublishedDevice]:
+        selectors = expressions((self.supply.classes or {})[self.asked.device_class])
+        reached = self.supply.devices.reached_from(self.node) if self.supply.devices else []
+        return [device for device in reached if device.meets(selectors)]
+
+    @cached_property
+    def selected(self) -> list[PublishedDevice]:
+        return [device for device in self.in_class if device.meets(self.asked.selectors)]
+
+    @cached_property
+    def matching(self) -> list[PublishedDevice]:
+        """Those that would do, if they were free."""
+        return [device for device in self.selected if device.room(self.asked, if_free=True)]
+
+    def obstacle(self, competitors: Sequence["_Fit"]) -> Finding | None:
+        if self.supply.devices is None or self.supply.classes is None:
             return Finding(Cause.UNKNOWN, "you may not list the cluster's devices")
+        selector = f"a selector for {self.asked.label}"
         try:
-            if not (in_class := self._in_class(wish)):
-                return self._absence(wish)
-            if not (matching := self._matching(wish)):
-                return self._mismatch(wish, in_class)
+            if not self.in_class:
+                return self._absence()
+            if not self.matching:
+                return self._mismatch()
         except MissingKeyError as key:
             return Finding(
                 Cause.SELECTOR_ERROR,
-                f'a selector for {wish.label} reads "{key}", which a device on {self._name} lacks',
+                f'{selector} reads "{key}", which a device on {name_of(self.node)} lacks',
                 "correct the name, or test for it first with has()",
             )
-        except BeyondUsError as why:
-            return Finding(Cause.UNKNOWN, f"a selector for {wish.label} was not evaluated: {why}")
-        return self._shortage(wish, matching)
+        except CannotEvaluateError as why:
+            return Finding(Cause.UNKNOWN, f"{selector} was not evaluated: {why}")
+        return self._shortage(self._demand(competitors))
 
-    def _class(self, wish: Wish) -> Json:
-        return (self._supply.classes or {})[wish.device_class]
+    def _kinds(self) -> list[KnownKind]:
+        known = self.supply.agents.kinds(name_of(self.node))
+        return kinds_requested([self.asked], self.supply.classes, known)
 
-    def _in_class(self, wish: Wish) -> list[Published]:
-        selectors = expressions(self._class(wish))
-        return [device for device in self._devices if device.meets(selectors)]
-
-    def _matching(self, wish: Wish) -> list[Published]:
-        if wish not in self._matches:
-            selected = (device for device in self._in_class(wish) if device.meets(wish.selectors))
-            self._matches[wish] = [device for device in selected if device.room(wish, if_free=True)]
-        return self._matches[wish]
-
-    def _kinds(self, wish: Wish) -> list[KnownKind]:
-        return kinds_requested([wish], self._supply.classes, self._supply.agents.kinds(self._name))
-
-    def _absence(self, wish: Wish) -> Finding:
-        supply, node, kinds = self._supply, self._name, self._kinds(wish)
-        what = f'device of class "{wish.device_class}"'
+    def _absence(self) -> Finding:
+        supply, node, kinds = self.supply, name_of(self.node), self._kinds()
+        what = f'device of class "{self.asked.device_class}"'
         if kinds and (trouble := supply.agent_trouble(node)):
             return trouble
         if supply.devices and node in supply.devices.incomplete:
-            problem = (
-                f"the scheduler skips the devices of {node}, as some of its slices are missing"
+            return Finding(
+                Cause.NOT_OFFERED,
+                f"the scheduler skips the devices of {node}, as some of its slices are missing",
+                f"run {supply.agents.command_on(node, 'doctor')}",
             )
-            return Finding(Cause.NOT_OFFERED, problem, f"run {supply.agents.ask(node, 'doctor')}")
-        served = [name for kind in kinds for name in kind.classic_names]
-        served = [name for name in served if allocatable(self._node)[name]]
+        offered = allocatable(self.node)
+        served = [name for kind in kinds for name in kind.classic_names if offered[name]]
         if served and supply.agents.route(node, kinds) == "classic":
             return Finding(
                 Cause.CLASSIC_ONLY,
@@ -93,36 +104,36 @@ class DraFit:
             return supply.unhealthy(node, f"every {what} on {node} is unhealthy", kinds)
         return supply.not_offered(node, what, kinds)
 
-    def _mismatch(self, wish: Wish, in_class: Sequence[Published]) -> Finding:
-        unmet = [one for one in wish.selectors if not _any_meets(in_class, one)] or wish.selectors
-        selected = any(device.meets(wish.selectors) for device in in_class)
-        amounts = ", ".join(map("=".join, wish.capacity.items()))
-        asked = (
-            f"has capacity {amounts}" if selected else f"matches `{excerpt(' && '.join(unmet))}`"
-        )
-        offered = first_few(filter(None, (_described(device, asked) for device in in_class)))
-        return Finding(
-            Cause.NO_MATCH,
-            f'no device of class "{wish.device_class}" on {self._name} {asked}'
-            + (f": its devices have {offered}" if offered else ""),
-            f"change {wish.label}, or add a node with such a device",
-        )
+    def _mismatch(self) -> Finding:
+        asked = self.asked
+        if self.selected:
+            wanted = f"has capacity {', '.join(map('='.join, asked.capacity.items()))}"
+        else:
+            unmet = [one for one in asked.selectors if not _any_meets(self.in_class, one)]
+            wanted = f"matches `{excerpt(' && '.join(unmet or asked.selectors))}`"
+        problem = f'no device of class "{asked.device_class}" on {name_of(self.node)} {wanted}'
+        if offered := first_few(filter(None, (_described(one, wanted) for one in self.in_class))):
+            problem += f": its devices have {offered}"
+        fix = f"change {asked.label}, or add a node with such a device"
+        return Finding(Cause.NO_MATCH, problem, fix)
 
-    def _shortage(self, wish: Wish, matching: Sequence[Published]) -> Finding | None:
-        barred = {device: untolerated(device.taints, wish.tolerations) for device in matching}
-        rooms = {device: device.room(wish) for device in matching}
-        if wish.count is None:
+    def _shortage(self, need: int) -> Finding | None:
+        asked, matching, node = self.asked, self.matching, name_of(self.node)
+        barred = {device: untolerated(device.taints, asked.tolerations) for device in matching}
+        rooms = {device: device.room(asked) for device in matching}
+        if asked.count is None:
             rooms = {device: min(room, 1) for device, room in rooms.items()}
-        need = self._demand(wish, matching)
         free = sum(room for device, room in rooms.items() if not barred[device])
-        what = f'matching devices of class "{wish.device_class}" on {self._name}'
-        if free >= (wish.count or 0) > len(matching):
-            problem = f"{wish.label} needs {wish.count} distinct {what}, which has {len(matching)}"
-            fix = "to share one device several times, make that many requests for one"
-            return Finding(Cause.TOO_FEW, problem, fix)
+        what = f'matching devices of class "{asked.device_class}" on {node}'
+        if asked.count and len(matching) < asked.count <= free:
+            return Finding(
+                Cause.TOO_FEW,
+                f"{asked.label} needs {asked.count} distinct {what}, which has {len(matching)}",
+                "to share one device several times, make that many requests for one",
+            )
         if free >= need:
             return None
-        if need > (total := sum(device.room(wish, if_free=True) for device in matching)):
+        if need > (total := sum(device.room(asked, if_free=True) for device in matching)):
             problem = f"the pod needs {need} {what}, and there is room for {total} in all"
             return Finding(Cause.TOO_FEW, problem, "ask for fewer, or add a node that has more")
         if sum(rooms.values()) < need:
@@ -133,35 +144,40 @@ class DraFit:
         names = first_few(device.name for device in matching if barred[device])
         if UNHEALTHY_TAINT["key"] in taints:
             problem = f"of the {what}, these are unhealthy: {names}"
-            return self._supply.unhealthy(self._name, problem, self._kinds(wish))
+            return self.supply.unhealthy(node, problem, self._kinds())
         problem = f"of the {what}, these are tainted with {first_few(taints)}: {names}"
-        return Finding(
-            Cause.DEVICE_TAINT, problem, f"remove the taint, or tolerate it in {wish.label}"
-        )
+        fix = f"remove the taint, or tolerate it in {asked.label}"
+        return Finding(Cause.DEVICE_TAINT, problem, fix)
 
-    def _demand(self, wish: Wish, matching: Sequence[Published]) -> int:
-        """With the pod's other requests that have only these same devices to draw on."""
-        if wish.count is None or wish.admin:
-            return wish.count or len(matching)
-        need = wish.count
-        for other, *alternatives in self._requests:
-            if other is wish or alternatives or other.admin or other.capacity != wish.capacity:
-                continue
-            with suppress(BeyondUsError, MissingKeyError):  # that request has its own finding
-                theirs = set(self._matching(other))
-                if theirs and theirs <= set(matching) and other.tolerations == wish.tolerations:
-                    need += other.count or len(theirs)
-        return need
+    @property
+    def count(self) -> int:
+        return self.asked.count or len(self.matching)
+
+    def _demand(self, competitors: Sequence["_Fit"]) -> int:
+        """Its own, and that of the pod's other requests which have only these same devices."""
+        if self.asked.count is None or self.asked.admin:
+            return self.count
+        return self.count + sum(other.count for other in competitors if self._shares_with(other))
+
+    def _shares_with(self, other: "_Fit") -> bool:
+        ours, theirs = self.asked, other.asked
+        alike = theirs.capacity == ours.capacity and theirs.tolerations == ours.tolerations
+        if other is self or theirs.admin or not alike:
+            return False
+        try:
+            return bool(other.matching) and set(other.matching) <= set(self.matching)
+        except (CannotEvaluateError, MissingKeyError):
+            return False  # that request has its own finding
 
 
-def _any_meets(devices: Sequence[Published], selector: str) -> bool:
+def _any_meets(devices: Sequence[PublishedDevice], selector: str) -> bool:
     try:
         return any(device.meets([selector]) for device in devices)
-    except (BeyondUsError, MissingKeyError):
+    except (CannotEvaluateError, MissingKeyError):
         return True  # an earlier selector keeps the scheduler from this one
 
 
-def _described(device: Published, asked: str) -> str:
+def _described(device: PublishedDevice, asked: str) -> str:
     """Those of the device's values that the request mentions."""
     capacity = {name: one["value"] for name, one in (device.fields.get("capacity") or {}).items()}
     words = set(re.findall(r"\w+", asked))

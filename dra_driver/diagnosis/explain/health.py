@@ -22,7 +22,7 @@ async def ill_health(
     classes, known = await classes_by_name(case), agents.kinds(case.node)
     ill = []
     for claim in claims:
-        report = agents.ill_health(case.node, kinds_requested(claim.wishes, classes, known))
+        report = agents.ill_health(case.node, kinds_requested(claim.subrequests, classes, known))
         if devices:
             ill += [report or name for name in _by_slices(case, claim, devices, bool(report))]
     for resource in classic_requests(case.pod):
@@ -30,12 +30,14 @@ async def ill_health(
         # Nothing says which of the devices the pod has, so it takes all of them to be ill.
         if report and allocatable(node).get(resource) == 0:
             ill.append(report)
-    if not (ill := ill or list(_by_pod_status(case))):
+    ill = ill or list(_by_pod_status(case))
+    if not ill:
         return None
+    command = agents.command_on(case.node, "devices")
     return Finding(
         Cause.UNHEALTHY,
         f"a device that it holds on {case.node} is unhealthy: {first_few(ill)}",
-        f"mend the device, or move the pod; {agents.ask(case.node, 'devices')} says what is wrong",
+        f"mend the device, or move the pod; {command} says what is wrong",
     )
 
 

@@ -2,20 +2,22 @@
 
 from collections.abc import Container, Iterable, Mapping
 
-from dra_driver.diagnosis.explain.cel.dialect import BeyondUsError, MissingKeyError
+from dra_driver.diagnosis.explain.cel.dialect import CannotEvaluateError, MissingKeyError
 from dra_driver.diagnosis.explain.cel.selectors import selects, view_of
-from dra_driver.diagnosis.explain.devices import Published
-from dra_driver.diagnosis.explain.requests import Wish, expressions
+from dra_driver.diagnosis.explain.devices import PublishedDevice
+from dra_driver.diagnosis.explain.requests import Subrequest, expressions
 from dra_driver.kinds.classes import classes_of
 from dra_driver.kinds.known import KnownKind
 from dra_driver.model.names import DRIVER, Json
 
 
 def kinds_requested(
-    wishes: Iterable[Wish], classes: Mapping[str, Json] | None, known: Iterable[KnownKind]
+    subrequests: Iterable[Subrequest],
+    classes: Mapping[str, Json] | None,
+    known: Iterable[KnownKind],
 ) -> list[KnownKind]:
-    """Those that could meet one of the wishes."""
-    specs = {wish.device_class: (classes or {}).get(wish.device_class) for wish in wishes}
+    """Those that could meet one of the subrequests."""
+    specs = {one.device_class: (classes or {}).get(one.device_class) for one in subrequests}
     return [kind for kind in known if any(is_in_class(kind, *entry) for entry in specs.items())]
 
 
@@ -23,7 +25,7 @@ def kinds_named(resources: Container[str], known: Iterable[KnownKind]) -> list[K
     return [kind for kind in known if any(name in resources for name in kind.classic_names)]
 
 
-def kinds_published(ours: Iterable[Published], known: Iterable[KnownKind]) -> list[KnownKind]:
+def kinds_published(ours: Iterable[PublishedDevice], known: Iterable[KnownKind]) -> list[KnownKind]:
     published = [device.attributes.items() for device in ours]
     return [kind for kind in known if any(kind.attributes.items() <= one for one in published)]
 
@@ -43,5 +45,5 @@ def is_in_class(kind: KnownKind, class_name: str, spec: Json | None) -> bool:
 def _may_select(selector: str, fields: Json) -> bool:
     try:
         return selects(selector, view_of(DRIVER, fields))
-    except (BeyondUsError, MissingKeyError):
+    except (CannotEvaluateError, MissingKeyError):
         return True  # it depends on what only the real device has

@@ -44,9 +44,12 @@ def is_selected(node: Json, pod: Json) -> bool:
 
 def selection_of(pod: Json) -> str:
     """How the pod chooses its nodes, in words. Empty if it takes any."""
-    labels = ",".join(map("=".join, (pod["spec"].get("nodeSelector") or {}).items()))
-    ways = [labels and f"nodeSelector {labels}", "node affinity" if required_affinity(pod) else ""]
-    return " and ".join(filter(None, ways))
+    ways = []
+    if labels := pod["spec"].get("nodeSelector"):
+        ways.append(f"nodeSelector {','.join(map('='.join, labels.items()))}")
+    if required_affinity(pod):
+        ways.append("node affinity")
+    return " and ".join(ways)
 
 
 def allocatable(node: Json) -> Counter[str]:
@@ -69,7 +72,7 @@ def untolerated(taints: Iterable[Json], tolerations: Sequence[Json]) -> list[str
 
 
 def _tolerates(toleration: Json, taint: Json) -> bool:
+    if any(toleration.get(part) not in (None, "", taint[part]) for part in ("key", "effect")):
+        return False
     any_value = toleration.get("operator") == "Exists"
-    return all(toleration.get(part) in (None, "", taint[part]) for part in ("key", "effect")) and (
-        any_value or toleration.get("value", "") == taint.get("value", "")
-    )
+    return any_value or bool(toleration.get("value", "") == taint.get("value", ""))

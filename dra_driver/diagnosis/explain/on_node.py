@@ -21,8 +21,8 @@ from dra_driver.diagnosis.explain.devices import Devices
 from dra_driver.diagnosis.explain.domains import domain_trouble
 from dra_driver.diagnosis.explain.findings import Cause, Finding
 from dra_driver.diagnosis.explain.health import ill_health
+from dra_driver.diagnosis.explain.reader import HiddenError
 from dra_driver.diagnosis.explain.requests import classic_requests
-from dra_driver.diagnosis.explain.sight import HiddenError
 from dra_driver.diagnosis.wording import excerpt, first_few
 from dra_driver.model.names import DRIVER, Json
 
@@ -30,7 +30,7 @@ _RETRY = "the kubelet tries again within 90 s"
 
 
 async def on_its_node(case: Case, claims: Sequence[PodClaim]) -> Finding:
-    agents = await Agents.find(case.sight, case.node)
+    agents = await Agents.find(case.reader, case.node)
     for claim in claims:
         if claim.results:
             devices = first_few(f"{one['device']} ({one['driver']})" for one in claim.results)
@@ -41,7 +41,7 @@ async def on_its_node(case: Case, claims: Sequence[PodClaim]) -> Finding:
         )
     if case.ended:
         return _rejection(case) or await container_trouble(case, claims, agents) or _failure(case)
-    slices = await case.sight.items(SLICES, fields=f"spec.nodeName={case.node}")
+    slices = await case.reader.items(SLICES, fields=f"spec.nodeName={case.node}")
     devices_here = None if slices is None else Devices(slices)
     if is_being_deleted(case.pod):
         return _deletion(case, claims, agents, devices_here)
@@ -63,7 +63,7 @@ async def on_its_node(case: Case, claims: Sequence[PodClaim]) -> Finding:
 
 async def _own_node(case: Case) -> Json:
     with suppress(HiddenError):
-        return await case.sight.get(NODES, "", case.node) or {}
+        return await case.reader.get(NODES, "", case.node) or {}
     return {}
 
 
@@ -82,8 +82,8 @@ def _agent_trouble(
 ) -> Finding | None:
     if not any(claim.has_our_devices for claim in claims):
         return None
-    at_work = devices is None or bool(devices.ours_on(case.node))
-    return agents.trouble(case.node, at_work=at_work)
+    has_published = devices is None or bool(devices.ours_on(case.node))
+    return agents.trouble(case.node, has_published=has_published)
 
 
 async def _unprepared(
@@ -98,7 +98,7 @@ async def _unprepared(
                 "choose the node with a nodeSelector: nodeName skips the scheduler",
             )
     # The status stays as it was while an image is pulled, which comes after a Prepare that worked.
-    error = excerpt(await case.sight.warning(case.pod, "FailedPrepareDynamicResources", "Pulling"))
+    error = excerpt(await case.reader.warning(case.pod, "FailedPrepareDynamicResources", "Pulling"))
     unregistered = DRIVER in error and "not registered" in error
     found = _agent_trouble(case, claims, agents, Devices([]) if unregistered else devices)
     if found := found or await domain_trouble(case, claims, prepared=False):
@@ -107,7 +107,7 @@ async def _unprepared(
         problem = f"the kubelet on {case.node} found no agent to prepare its claims: {error}"
         return Finding(Cause.NO_AGENT, problem, f"have the agent there checked; {_RETRY}")
     if error:
-        doctor = f"if that lasts, run {agents.ask(case.node, 'doctor')}"
+        doctor = f"if that lasts, run {agents.command_on(case.node, 'doctor')}"
         fix = doctor if unregistered else "do as that says"
         problem = f"the last try to prepare its claims on {case.node} failed: {error}"
         return Finding(Cause.PREPARE_FAILED, problem, f"{fix}; {_RETRY}")

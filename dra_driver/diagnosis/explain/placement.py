@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from dra_driver.cluster.resources import DAEMON_SETS, NODES
 from dra_driver.diagnosis.agent_pods import AGENT_LABELS, POOL_LABEL
@@ -11,11 +11,11 @@ from dra_driver.diagnosis.explain.agents import kind_settings
 from dra_driver.diagnosis.explain.case import Case
 from dra_driver.diagnosis.explain.claims import PodClaim, classes_by_name
 from dra_driver.diagnosis.explain.classic_fit import classic_obstacle, mapped_class
-from dra_driver.diagnosis.explain.dra_fit import DraFit
+from dra_driver.diagnosis.explain.dra_fit import dra_obstacles
 from dra_driver.diagnosis.explain.findings import Cause, Finding
 from dra_driver.diagnosis.explain.kind_matching import kinds_named, kinds_requested
 from dra_driver.diagnosis.explain.nodes import fits_selector, is_selected, node_taints, untolerated
-from dra_driver.diagnosis.explain.requests import Request, Wish, classic_requests
+from dra_driver.diagnosis.explain.requests import Request, Subrequest, classic_requests
 from dra_driver.diagnosis.explain.scheduler import (
     CEL_ERROR,
     SCALE_FIX,
@@ -48,18 +48,26 @@ _CLOSEST_FIRST = (
 _HAS_THE_DEVICES = (Cause.TAKEN, Cause.UNHEALTHY, Cause.DEVICE_TAINT, Cause.UNKNOWN)
 
 
+@dataclass(frozen=True, order=True)
+class _Rank:
+    """Lower is closer."""
+
+    doubly_barred: bool  # the node is tainted, and would lack the devices anyway
+    distance: int
+
+
 async def why_unscheduled(case: Case, claims: Sequence[PodClaim]) -> Finding:
     if gates := first_few(gate["name"] for gate in case.pod["spec"].get("schedulingGates") or []):
         return Finding(Cause.WAITING, f"it has the scheduling gates {gates}", "ask what set them")
     if words := scheduler_says(case):
         case.note("scheduler", words)
-    wishes = [wish for claim in claims if not claim.allocation for wish in claim.wishes]
-    if wishes and (classes := await classes_by_name(case)) is not None:
-        for wish in wishes:
-            if wish.device_class not in classes:
-                return missing_class(wish.device_class)
-            case.note("class", f"{wish.device_class} exists")
-    if (everyone := await case.sight.items(NODES)) is None:
+    subrequests = [one for claim in claims if not claim.allocation for one in claim.subrequests]
+    if subrequests and (classes := await classes_by_name(case)) is not None:
+        for subrequest in subrequests:
+            if subrequest.device_class not in classes:
+                return missing_class(subrequest.device_class)
+            case.note("class", f"{subrequest.device_class} exists")
+    if (everyone := await case.reader.items(NODES)) is None:
         return by_the_scheduler(case, "you may not list the nodes to learn why")
     nodes = [node for node in everyone if is_selected(node, case.pod)]
     case.note("nodes", f"the pod's selectors take {len(nodes)} of {len(everyone)}")
@@ -68,23 +76,25 @@ async def why_unscheduled(case: Case, claims: Sequence[PodClaim]) -> Finding:
     supply = await Supply.read(case, nodes)
     finding = _closest(case, {name_of(n): _obstacle(case, claims, supply, n) for n in nodes})
     if finding.cause == Cause.NOT_OFFERED and len(nodes) == len(everyone):
-        finding = await _pool_without_nodes(case, wishes, supply) or finding
-    if finding.ask_agent and (why := await supply.agents.word(case.sight, *finding.ask_agent)):
+        finding = await _pool_without_nodes(case, subrequests, supply) or finding
+    why = finding.ask_agent and await supply.agents.live_details(case.reader, *finding.ask_agent)
+    if why:
         return replace(finding, problem=f"{finding.problem} (the agent says: {why})")
     return finding
 
 
 def _obstacle(
     case: Case, claims: Sequence[PodClaim], supply: Supply, node: Json
-) -> tuple[Finding | None, bool]:
-    """What keeps the pod from the node, and whether that is worth telling if others have theirs."""
+) -> tuple[_Rank, Finding] | None:
+    """What keeps the pod from the node."""
     found = max(_device_obstacles(case, claims, supply, node), key=_distance, default=None)
     taints = untolerated(node_taints(node), case.pod["spec"].get("tolerations") or [])
     if not taints:
-        return found, True
+        return (_Rank(False, _distance(found)), found) if found else None
     problem = f"{name_of(node)} has taints that the pod does not tolerate: {first_few(taints)}"
     tainted = Finding(Cause.NODE_TAINT, problem, "tolerate them, or mend or uncordon the node")
-    return tainted, found is None or found.cause in _HAS_THE_DEVICES
+    lacks_devices = found is not None and found.cause not in _HAS_THE_DEVICES
+    return _Rank(lacks_devices, _distance(tainted)), tainted
 
 
 def _device_obstacles(
@@ -102,57 +112,62 @@ def _device_obstacles(
     for resource, need in classic_requests(case.pod).items():
         if device_class := mapped_class(supply, node, resource):
             case.note("class", f"{resource} is mapped onto {device_class}")
-            requests.append([Wish(f"the limit {resource}", device_class, need)])
+            requests.append([Subrequest(f"the limit {resource}", device_class, need)])
         elif obstacle := classic_obstacle(supply, node, resource, need):
             yield obstacle
-    yield from DraFit(supply, node, requests).obstacles()
+    yield from dra_obstacles(supply, node, requests)
 
 
 def _distance(finding: Finding) -> int:
     return _CLOSEST_FIRST.index(finding.cause) if finding.cause in _CLOSEST_FIRST else -1
 
 
-def _closest(case: Case, obstacles: dict[str, tuple[Finding | None, bool]]) -> Finding:
-    by_cause, free = defaultdict(list), []
-    for node, (finding, telling) in obstacles.items():
-        if finding is None:
-            free.append(node)
-        else:
-            by_cause[not telling, _distance(finding)].append(finding)
-    ranked = [_for_all(by_cause[rank]) for rank in sorted(by_cause)]
-    if free:
-        case.note("node", f"nothing that was checked keeps it from {first_few(free)}")
-    for finding in ranked if free else ranked[1:]:
+def _closest(case: Case, obstacles: dict[str, tuple[_Rank, Finding] | None]) -> Finding:
+    by_rank = defaultdict(list)
+    for rank, finding in filter(None, obstacles.values()):
+        by_rank[rank].append(finding)
+    ranked = [_as_one(by_rank[rank]) for rank in sorted(by_rank)]
+    if free := first_few(node for node, obstacle in obstacles.items() if obstacle is None):
+        case.note("node", f"nothing that was checked keeps it from {free}")
+        for finding in ranked:
+            case.note("node", finding.problem)
+        return by_the_scheduler(
+            case,
+            f"{free} should have them, unless a constraint, a counter or a DeviceTaintRule "
+            "says otherwise: none was checked",
+        )
+    closest, *others = ranked
+    for finding in others:
         case.note("node", finding.problem)
-    if free:
-        doubt = f"{first_few(free)} should have them, unless a constraint, a counter or a "
-        return by_the_scheduler(case, f"{doubt}DeviceTaintRule says otherwise: none was checked")
     # The scheduler stops at the first device that will do, and may never reach the one that fails.
-    unreached = ranked[0].cause == Cause.SELECTOR_ERROR and CEL_ERROR not in scheduler_says(case)
-    if unreached or ranked[0].cause == Cause.UNKNOWN:
-        return by_the_scheduler(case, ranked[0].problem)
-    return ranked[0]
+    unreached = closest.cause == Cause.SELECTOR_ERROR and CEL_ERROR not in scheduler_says(case)
+    if unreached or closest.cause == Cause.UNKNOWN:
+        return by_the_scheduler(case, closest.problem)
+    return closest
 
 
-def _for_all(findings: Sequence[Finding]) -> Finding:
+def _as_one(findings: Sequence[Finding]) -> Finding:
     first, more = findings[0], len({finding.problem for finding in findings}) - 1
     others = f"; likewise on {counted(more, 'more node')}" if more else ""
     return replace(first, problem=first.problem + others)
 
 
-async def _pool_without_nodes(case: Case, wishes: Sequence[Wish], supply: Supply) -> Finding | None:
+async def _pool_without_nodes(
+    case: Case, subrequests: Sequence[Subrequest], supply: Supply
+) -> Finding | None:
     """A pod need not select the pool that it depends on: asking for its devices is enough."""
-    empty, staffed = defaultdict(list), set()
-    for pool in await case.sight.items(DAEMON_SETS, labels=AGENT_LABELS) or []:
+    empty, with_nodes = defaultdict(list), set()
+    for pool in await case.reader.items(DAEMON_SETS, labels=AGENT_LABELS) or []:
         settings = kind_settings(pool["spec"]["template"]) or {}
         on = [kind for kind in known_kinds(settings) if kind.is_on(settings)]
         classic = kinds_named(classic_requests(case.pod), on)
-        for kind in (*kinds_requested(wishes, supply.classes, on), *classic):
+        for kind in (*kinds_requested(subrequests, supply.classes, on), *classic):
             if status_of(pool).get("desiredNumberScheduled"):
-                staffed.add(kind.key)
+                with_nodes.add(kind.key)
             else:
                 empty[kind.key].append(pool["metadata"]["labels"][POOL_LABEL])
-    for key in sorted(empty.keys() - staffed):
-        problem = f"the pools that have kinds.{key} on have no nodes: {first_few(empty[key])}"
-        return Finding(Cause.EMPTY_POOL, problem, SCALE_FIX)
-    return None
+    key = min(empty.keys() - with_nodes, default=None)
+    if key is None:
+        return None
+    problem = f"the pools that have kinds.{key} on have no nodes: {first_few(empty[key])}"
+    return Finding(Cause.EMPTY_POOL, problem, SCALE_FIX)

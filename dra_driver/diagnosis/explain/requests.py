@@ -13,8 +13,8 @@ CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
 
 
 @dataclass(frozen=True, eq=False)
-class Wish:
-    """One way to meet a request."""
+class Subrequest:
+    """One way to meet a request: an entry of its `firstAvailable`, or else the request itself."""
 
     label: str  # how the pod's author knows it
     device_class: str
@@ -25,7 +25,7 @@ class Wish:
     admin: bool = False
 
 
-Request = Sequence[Wish]  # any one of them will do
+Request = Sequence[Subrequest]  # any one of them will do
 
 
 def expressions(owner: Json) -> list[str]:
@@ -34,16 +34,16 @@ def expressions(owner: Json) -> list[str]:
 
 
 def requests_of(alias: str, claim_spec: Json) -> list[Request]:
-    def wishes(request: Json) -> Request:
+    def subrequests(request: Json) -> Request:
         # v1beta1 has no `exactly`: its fields are the request's own.
         ways = request.get("firstAvailable") or [request.get("exactly", request)]
-        return [_wish(f'request "{request["name"]}" of claim "{alias}"', way) for way in ways]
+        return [_subrequest(f'request "{request["name"]}" of claim "{alias}"', way) for way in ways]
 
-    return [wishes(one) for one in (claim_spec.get("devices") or {}).get("requests") or []]
+    return [subrequests(one) for one in (claim_spec.get("devices") or {}).get("requests") or []]
 
 
-def _wish(label: str, way: Json) -> Wish:
-    return Wish(
+def _subrequest(label: str, way: Json) -> Subrequest:
+    return Subrequest(
         label,
         way["deviceClassName"],
         count=None if way.get("allocationMode") == "All" else way.get("count", 1),
@@ -66,6 +66,7 @@ def classic_amounts(amounts: Json | None) -> Counter[str]:
 
 
 def classic_limits(container: Json) -> Counter[str]:
+    """Less those of 0."""
     return +classic_amounts((container.get("resources") or {}).get("limits"))
 
 

@@ -62,7 +62,7 @@ def by_the_scheduler(case: Case, doubt: str) -> Finding:
             Cause.UNKNOWN,
             f'the scheduler finds no devices for it ("{words}"), and {doubt}',
             "ask someone who can see more to run this command"
-            if case.sight.unseen
+            if case.reader.unseen
             else "compare its requests with `kubectl get resourceslices -o yaml`",
         )
     problem = f"the scheduler refuses it for something other than devices: {words}"

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 
-from dra_driver.diagnosis.api_objects import condition, has_condition
+from dra_driver.diagnosis.api_objects import condition, has_condition, name_of
 from dra_driver.diagnosis.explain import workloads
 from dra_driver.diagnosis.explain.case import Case, Step
 from dra_driver.diagnosis.explain.claims import claims_of
 from dra_driver.diagnosis.explain.findings import Cause, Finding
 from dra_driver.diagnosis.explain.on_node import on_its_node
 from dra_driver.diagnosis.explain.placement import why_unscheduled
+from dra_driver.diagnosis.explain.reader import Reader
 from dra_driver.diagnosis.explain.requests import classic_requests
-from dra_driver.diagnosis.explain.sight import Sight
-from dra_driver.diagnosis.explain.workloads import POD, Type
+from dra_driver.diagnosis.explain.workloads import Target
 from dra_driver.diagnosis.wording import excerpt, first_few
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import Json
@@ -35,45 +35,46 @@ class Explanation:
         return f"{self.kind} {self.namespace}/{self.name} is {_STATES.get(verdict, verdict)}"
 
 
-async def explain(sight: Sight, of_type: Type, namespace: str, name: str) -> Explanation:
-    found = await sight.api.get(of_type.resource, namespace, name)
-    if found is None:
-        owner = await workloads.refused_owner(sight, namespace, name) if of_type is POD else None
-        if owner and (workload := await sight.get(owner[0].resource, namespace, owner[1])):
-            return await _workload(sight, owner[0], workload)
-        raise DriverError(
-            f'{of_type.kind.lower()} "{name}" not found in namespace "{namespace}": check the name '
-            "and -n; for a pod that was never created, name its owner, as in deployment/NAME"
-        )
-    if of_type is POD:
-        return await _pod(Case(sight, found))
-    return await _workload(sight, of_type, found)
-
-
-async def _workload(sight: Sight, of_type: Type, workload: Json) -> Explanation:
-    namespace, name = workload["metadata"]["namespace"], workload["metadata"]["name"]
-    pods, wanted = (
-        await workloads.pods_of(sight, workload),
-        workloads.wanted_pods(of_type, workload),
+async def explain(reader: Reader, target: Target, namespace: str) -> Explanation:
+    if found := await reader.api.get(target.resource, namespace, target.name):
+        if target.kind == "Pod":
+            return await _pod(Case(reader, found))
+        return await _workload(reader, target.kind, found)
+    if target.kind == "Pod":
+        owner = await workloads.refused_owner(reader, namespace, target.name)
+        if owner and (workload := await reader.get(owner.resource, namespace, owner.name)):
+            return await _workload(reader, owner.kind, workload)
+    raise DriverError(
+        f'{target.kind.lower()} "{target.name}" not found in namespace "{namespace}": check the '
+        "name and -n; for a pod that was never created, name its owner, as in deployment/NAME"
     )
-    active = sum(map(workloads.is_active, pods))
-    steps = [Step(of_type.kind.lower(), f"{name} has {active} of {wanted} pods")]
-    finding = await workloads.refusal(sight, workload, short_of_pods=active < wanted)
-    if finding is None and pods:
-        return await _pod(Case(sight, pods[0], steps))
-    if finding is None and has_condition(workload, "Failed"):
+
+
+async def _workload(reader: Reader, kind: str, workload: Json) -> Explanation:
+    namespace, name = workload["metadata"]["namespace"], name_of(workload)
+    pods = await workloads.pods_of(reader, workload)
+    active, wanted = sum(map(workloads.is_active, pods)), workloads.wanted_pods(kind, workload)
+    steps = [Step(kind.lower(), f"{name} has {active} of {wanted} pods")]
+    refusal = await workloads.refusal(reader, workload, short_of_pods=active < wanted)
+    if pods and not refusal:
+        return await _pod(Case(reader, pods[0], steps))
+    finding = refusal or _without_pods(workload, wanted)
+    return Explanation(kind, namespace, name, finding, steps, sorted(reader.unseen))
+
+
+def _without_pods(workload: Json, wanted: int) -> Finding:
+    if has_condition(workload, "Failed"):
         why = excerpt(condition(workload, "Failed").get("message") or "no reason is given")
         problem = f"it has failed, and no pod of it is left to examine: {why}"
-        finding = Finding(Cause.CONTAINER, problem, "run it again, and ask while it has a pod")
-    if finding is None and wanted:
-        finding = Finding(Cause.WAITING, "its controller has made no pod yet")
-    finding = finding or Finding(Cause.HEALTHY, "it wants no pods")
-    return Explanation(of_type.kind, namespace, name, finding, steps, sorted(sight.unseen))
+        return Finding(Cause.CONTAINER, problem, "run it again, and ask while it has a pod")
+    if wanted:
+        return Finding(Cause.WAITING, "its controller has made no pod yet")
+    return Finding(Cause.HEALTHY, "it wants no pods")
 
 
 async def _pod(case: Case) -> Explanation:
-    finding, name = await _follow(case), case.pod["metadata"]["name"]
-    return Explanation("Pod", case.namespace, name, finding, case.steps, sorted(case.sight.unseen))
+    finding, name = await _follow(case), name_of(case.pod)
+    return Explanation("Pod", case.namespace, name, finding, case.steps, sorted(case.reader.unseen))
 
 
 async def _follow(case: Case) -> Finding:
@@ -88,11 +89,13 @@ async def _follow(case: Case) -> Finding:
     claims = await claims_of(case)
     if isinstance(claims, Finding):
         return claims
-    return await (on_its_node if case.node or case.ended else why_unscheduled)(case, claims)
+    if case.node or case.ended:
+        return await on_its_node(case, claims)
+    return await why_unscheduled(case, claims)
 
 
 async def _lacks_dra(case: Case) -> Finding | None:
-    if await case.sight.has_dra():
+    if await case.reader.has_dra():
         return None
     case.note("cluster", "it serves no DRA, and drops the claims from a pod's spec")
     applied = (case.pod["metadata"].get("annotations") or {}).get(_APPLIED, "")

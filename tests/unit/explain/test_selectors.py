@@ -1,6 +1,6 @@
 import pytest
 
-from dra_driver.diagnosis.explain.cel.dialect import BeyondUsError, MissingKeyError
+from dra_driver.diagnosis.explain.cel.dialect import CannotEvaluateError, MissingKeyError
 from dra_driver.diagnosis.explain.cel.selectors import selects, view_of
 from tests.support.selectors import ANSWERS, DEVICE, DRIVER, spelled_out
 
@@ -42,10 +42,10 @@ TEN = str(list(range(10)))
     ],
 )
 def test_what_cannot_be_evaluated_is_not_guessed(short, why):
-    with pytest.raises(BeyondUsError, match=why):
+    with pytest.raises(CannotEvaluateError, match=why):
         selects(spelled_out(short), VIEW)
 
 
 def test_an_attribute_of_a_newer_type_is_not_guessed():
-    with pytest.raises(BeyondUsError, match="type ints"):
+    with pytest.raises(CannotEvaluateError, match="type ints"):
         selects("true", view_of(DRIVER, {"attributes": {"lanes": {"ints": [1]}}}))

@@ -10,16 +10,17 @@ _INSTALL = "install the chart, or check its nodeSelector and pools"
 
 
 async def check(case: Case) -> list[Verdict]:
-    if case.here is None:
-        return await _in_cluster(case)
-    if case.here.has_agent:
-        reasons = _reasons(case, case.here.config.agent.node_name)
-        unready = broken(
-            f"the agent is not ready ({reasons})", "see the other findings, and its log"
-        )
-        return [unready if reasons else ok("an agent runs on this node")]
+    return _on_node(case) if case.node_view else await _in_cluster(case)
+
+
+def _on_node(case: Case) -> list[Verdict]:
+    if case.node.has_agent:
+        if reasons := _reasons(case, case.node.config.agent.node_name):
+            fix = "see the other findings, and its log"
+            return [broken(f"the agent is not ready ({reasons})", fix)]
+        return [ok("an agent runs on this node")]
     # With no pod, it may be that the node is being checked before the driver is installed.
-    pods, root = case.own_agents, case.here.config.agent.kubelet_dir
+    pods, root = case.own_agents, case.node.config.agent.kubelet_dir
     fix = "pass the agent's own --kubelet-dir" if pods else _INSTALL
     absent = warning(f"no agent keeps its state in {root}", fix)
     return [_unready(case, pod) for pod in pods if not pod.ready] or [absent]
@@ -65,7 +66,8 @@ def _look_at(pod: Pod) -> str:
 
 
 async def _short_of_pods(cluster: ClusterView, pool: Pool) -> Verdict:
-    refusal = (await cluster.complaints("FailedCreate")).get(pool.ref.uid, ["no Event says why"])[0]
+    refusals = await cluster.event_messages("FailedCreate")
+    refusal = refusals.get(pool.ref.uid, ["no Event says why"])[0]
     fix = f"see `kubectl describe daemonset -n {pool.ref.namespace} {pool.ref.name}`"
     if "PodSecurity" in refusal:
         fix = f"label namespace {pool.ref.namespace} pod-security.kubernetes.io/enforce=privileged"

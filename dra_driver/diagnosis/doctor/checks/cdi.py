@@ -10,8 +10,8 @@ from dra_driver.diagnosis.doctor.verdicts import CannotTellError, Status, Verdic
 
 
 async def check(case: Case) -> list[Verdict]:
-    if case.here:
-        return [_elsewhere(case.here) or _judge(case, case.here.cdi)]
+    if case.node_view:
+        return [_elsewhere(case.node_view) or _judge(case, case.node_view.cdi)]
     if not (nodes := case.cluster.served_nodes):
         raise CannotTellError("no node has an agent")
     return [_judge(case, cdi_by_version(node.runtime), node.name) for node in nodes]

@@ -4,8 +4,6 @@ from dra_driver.diagnosis.doctor.case import Case
 from dra_driver.diagnosis.doctor.verdicts import CannotTellError, Verdict, broken, ok
 from dra_driver.diagnosis.wording import first_few
 from dra_driver.kinds.classes import classes_of
-from dra_driver.model.devices import Route
-from dra_driver.model.names import DRIVER
 
 
 async def check(case: Case) -> list[Verdict]:
@@ -13,10 +11,8 @@ async def check(case: Case) -> list[Verdict]:
         return [ok("none are needed without DRA")]
     present = set(case.cluster.classes.value)
     needed = {name for one in case.cluster.slices.items for name in one.classes}
-    for found in case.here.findings if case.here else ():
-        if found.offered_on(Route.DRA) and found.kind.driver == DRIVER:
-            claimable = (device for device in found.offer.devices if device.claimable)
-            needed |= {n for d in claimable for n in classes_of({"kind": d.kind, **d.attributes})}
+    for device in case.node_view.claimable if case.node_view else ():
+        needed.update(classes_of({"kind": device.kind, **device.attributes}))
     if not needed:
         raise CannotTellError("no device is offered to claims")
     if missing := needed - present:

@@ -8,15 +8,15 @@ from dra_driver.model.trouble import Trouble
 
 
 async def check(case: Case) -> list[Verdict]:
-    if case.here:
-        return [_of_scan(found) for found in case.here.findings] or [ok("no kind is on")]
+    if case.node_view:
+        return [_of_scan(found) for found in case.node_view.findings] or [ok("no kind is on")]
     verdicts: list[Verdict] = []
     for key in dict(case.kinds):
         troubles = {node: said.trouble for node, said in case.reports if said.name == key}
-        well = sum(trouble is None for trouble in troubles.values())
-        verdicts += [ok(f"{key}: healthy on {counted(well, 'node')}")] if well else []
+        if healthy := sum(trouble is None for trouble in troubles.values()):
+            verdicts.append(ok(f"{key}: healthy on {counted(healthy, 'node')}"))
         # Nodes without the hardware are usual in a cluster, as long as some have it.
-        absence = Status.WARNING if well or case.reports.silent else Status.BROKEN
+        absence = Status.WARNING if healthy or case.reports.silent else Status.BROKEN
         verdicts += [_judge(key, t, absence, node=node) for node, t in troubles.items() if t]
     return verdicts + case.reports.gaps or [ok("no kind is on")]
 

@@ -8,16 +8,16 @@ from dra_driver.diagnosis.wording import first_few
 from dra_driver.kinds.registry import ON_BY_DEFAULT
 from dra_driver.kinds.settings import ClaimOnlySettings
 
-_FIRST_SERVED = (1, 32)
-_ON_BY_DEFAULT = (1, 34)
+_DRA_BETA = (1, 32)
+_DRA_STABLE = (1, 34)
 
 
 async def check(case: Case) -> list[Verdict]:
     if case.cluster.dra:
         return [ok(f"{DRA_GROUP}/{case.cluster.dra} is served")]
     version = version_of(case.cluster.version)
-    # Where DRA is off as Kubernetes comes, a kind that nobody asked for is merely idle.
-    idle = ON_BY_DEFAULT if version < _ON_BY_DEFAULT else ()
+    # Where Kubernetes has DRA off by default, a kind that nobody asked for is merely idle.
+    idle = ON_BY_DEFAULT if version < _DRA_STABLE else ()
     stranded = [
         key
         for key, config in case.kinds
@@ -33,9 +33,9 @@ async def check(case: Case) -> list[Verdict]:
 
 
 def _how_to_turn_on(version: tuple[int, ...]) -> str:
-    if version >= _ON_BY_DEFAULT:
+    if version >= _DRA_STABLE:
         return f"stop turning {DRA_GROUP} off in the API server's --runtime-config or feature gates"
-    if version >= _FIRST_SERVED:
+    if version >= _DRA_BETA:
         return (
             "turn on the feature gate DynamicResourceAllocation in the control plane and kubelets, "
             f"and give the API server --runtime-config={DRA_GROUP}/v1beta1=true"

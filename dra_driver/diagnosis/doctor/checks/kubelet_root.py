@@ -22,7 +22,7 @@ _NO_SUCH_PATH = re.compile(r'volume "(registration|pod-resources|device-plugins)
 
 
 async def check(case: Case) -> list[Verdict]:
-    return [_on_node(case.here)] if case.here else await _in_cluster(case)
+    return [_on_node(case.node_view)] if case.node_view else await _in_cluster(case)
 
 
 def _on_node(node: NodeView) -> Verdict:
@@ -58,9 +58,9 @@ async def _in_cluster(case: Case) -> list[Verdict]:
     """The chart mounts the kubelet's own directories, so with a wrong one no pod starts."""
     agents, found = case.cluster.agents.value, []
     stuck = [pod for pod in agents if not pod.running]
-    complaints = await case.cluster.complaints("FailedMount") if stuck else {}
+    failures = await case.cluster.event_messages("FailedMount") if stuck else {}
     for pod in stuck:
-        if match := _NO_SUCH_PATH.search("\n".join(complaints.get(pod.ref.uid, []))):
+        if match := _NO_SUCH_PATH.search("\n".join(failures.get(pod.ref.uid, []))):
             fix = f"{_SET_ROOT} the kubelet's --root-dir, for this node's pool"
             if match[1] == "device-plugins":
                 fix = f"{_SET_CLASSIC} {_CLASSIC_DIR}"

@@ -32,7 +32,7 @@ def needed_rights(kinds: Iterable[KindConfig], *, dra: bool) -> list[Right]:
 async def check(case: Case) -> list[Verdict]:
     """With no DaemonSet in sight, the credentials given on a node are taken for the agent's."""
     accounts = {(pool.ref.namespace, pool.account): pool for pool in case.cluster.pools.items}
-    if not (accounts or case.here):
+    if not (accounts or case.node_view):
         raise CannotTellError("there is no agent whose rights could be checked")
     rights = needed_rights((config for _, config in case.kinds), dra=case.cluster.dra is not None)
     pools: list[Pool | None] = [*accounts.values()] or [None]

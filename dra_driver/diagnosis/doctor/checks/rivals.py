@@ -5,6 +5,7 @@ import re
 import socket
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from dra_driver.diagnosis.doctor.case import Case
 from dra_driver.diagnosis.doctor.node_view import NodeView
@@ -16,14 +17,14 @@ from dra_driver.kubelet.wire import registration_pb2 as wire
 from dra_driver.model.devices import Route
 
 _FIX = "remove that plugin's DaemonSet from the node: the agent then takes over by itself"
-_OUR_BINDING = re.compile(r"\.[0-9]+[0-9a-f]{8}")
+_OUR_BINDING = re.compile(r"\.[0-9]+[0-9a-f]{8}")  # the private name of a ServedSocket
 _DEADLINE = 5.0
 
 
 async def check(case: Case) -> list[Verdict]:
-    if case.here:
-        found = await _classic(case.here) + await _dra(case.here)
-        names = _drivers(case.here) | {resource.name for _, resource in case.here.classic}
+    if case.node_view:
+        found = await _classic(case.node_view) + await _dra(case.node_view)
+        names = _drivers(case.node_view) | {resource.name for _, resource in case.node_view.classic}
         return found or [ok(f"no other plugin has {first_few(names) or 'a name of ours'}")]
     found = [
         broken(f"another plugin serves {said.name}, and the agent stands by", _FIX, node)
@@ -34,16 +35,18 @@ async def check(case: Case) -> list[Verdict]:
 
 
 async def _classic(node: NodeView) -> list[Verdict]:
-    fixed, found = node.config.agent, []
-    holders = ClassicHolders(fixed.kubelet_dir, fixed.classic_dir)
+    agent, found = node.config.agent, []
+    holders = ClassicHolders(agent.kubelet_dir, agent.classic_dir)
     for _, resource in node.classic:
-        ours = _is_ours(path := fixed.classic_dir / resource.socket)
-        if ours is False:
+        path = agent.classic_dir / resource.socket
+        listener = _listener(path)
+        if listener == "other":
             found.append(broken(f"another plugin serves {resource.name} on {path}", _FIX))
         # A plugin on a socket of its own shows only in the ids that the kubelet has for the name.
-        elif ours and (ids := await holders.registered(resource.name)).isdisjoint(resource.ids):
+        ids = await holders.registered(resource.name) if listener == "ours" else set()
+        if ids and ids.isdisjoint(resource.ids):
             message = f"another plugin has registered {resource.name}, with ids {first_few(ids)}"
-            found += [broken(message, f"{_FIX}, once it is restarted")] if ids else []
+            found.append(broken(message, f"{_FIX}, once it is restarted"))
     return found
 
 
@@ -59,7 +62,7 @@ async def _dra(node: NodeView) -> list[Verdict]:
         return None
 
     sockets = sorted((node.config.agent.kubelet_dir / "plugins_registry").glob("[!.]*"))
-    others = (path for path in sockets if _is_ours(path) is False)
+    others = (path for path in sockets if _listener(path) == "other")
     return list(filter(None, await asyncio.gather(*map(ask, others))))
 
 
@@ -67,8 +70,8 @@ def _drivers(node: NodeView) -> set[str]:
     return {found.kind.driver for found in node.findings if found.settings.serves(Route.DRA)}
 
 
-def _is_ours(path: Path) -> bool | None:
-    """None if nothing listens. A socket keeps the name that it was bound to, and ours are renamed.
+def _listener(path: Path) -> Literal["ours", "other", "none"]:
+    """A socket keeps the name that it was bound to, and ours are renamed into place.
 
     Unlike the peer's process id, that can be read from another pod.
     """
@@ -79,5 +82,5 @@ def _is_ours(path: Path) -> bool | None:
         except PermissionError:
             raise PermissionError(f"can't connect to {path}: run as root") from None
         except OSError:
-            return None
-        return _OUR_BINDING.fullmatch(Path(probe.getpeername()).name) is not None
+            return "none"
+        return "ours" if _OUR_BINDING.fullmatch(Path(probe.getpeername()).name) else "other"

@@ -30,7 +30,7 @@ async def check(case: Case) -> list[Verdict]:
         for node, said in case.reports
         if said.name in drivers and not said.ok
     ]
-    if refused and case.here:
+    if refused and case.node_view:
         return refused
     pools: dict[str, list[Slice]] = defaultdict(list)
     for one in case.cluster.slices.value:
@@ -40,15 +40,15 @@ async def check(case: Case) -> list[Verdict]:
         for node, pool in pools.items()
         if len(_newest(pool)) != _newest(pool)[0].pool_size
     ]
-    if case.here:
-        found += _against_hardware(case, [one for pool in pools.values() for one in pool])
+    if case.node_view:
+        found += _against_hardware(case, case.cluster.slices.value)
     else:
         found += _against_agents(case, {*pools}, {one.node for one in refused})
     return found or [ok(f"{counted(len(pools), 'node')} published in full")]
 
 
 def _newest(pool: list[Slice]) -> list[Slice]:
-    generation = max(one.generation for one in pool)
+    generation = max((one.generation for one in pool), default=0)
     return [one for one in pool if one.generation == generation]
 
 
@@ -57,14 +57,8 @@ def _against_hardware(case: Case, pool: list[Slice]) -> list[Verdict]:
         if pool and not any(pod.running for pod in case.own_agents):
             return [_ORPHANED]
         raise CannotTellError("no agent was found that would publish them")
-    healthy = {
-        device.name
-        for found in node.findings
-        if found.offered_on(Route.DRA) and found.kind.driver == DRIVER
-        for device in found.offer.devices
-        if device.claimable and not device.problem
-    }
-    listed = (name for one in (_newest(pool) if pool else ()) for name in one.offered)
+    healthy = {device.name for device in node.claimable if not device.problem}
+    listed = (name for one in _newest(pool) for name in one.offered)
     published = {name if name in healthy else device_of_slot(name) or name for name in listed}
     fix = f"unless that changed within the rescan interval, {_UNBLOCK}"
     found = []
@@ -83,7 +77,9 @@ def _against_agents(case: Case, published: set[str], refused: set[str | None]) -
         pool, said = case.cluster.pool_of(running[node]), case.reports.checks.get(node, [])
         kinds = pool.kinds if pool else {}
         ours = {
-            k for k, c in kinds.items() if c.kind.driver == DRIVER and c.settings.serves(Route.DRA)
+            key
+            for key, config in kinds.items()
+            if config.kind.driver == DRIVER and config.settings.serves(Route.DRA)
         }
         if any(one.name in ours and not one.trouble for one in said):
             state = "; ".join(one.detail for one in said if one.name == DRIVER)

@@ -23,7 +23,7 @@ _STRING_OR_OPTIONAL = re.compile(
 )
 
 
-class BeyondUsError(DriverError):
+class CannotEvaluateError(DriverError):
     """The scheduler may well have an answer. This evaluator has none."""
 
 
@@ -35,7 +35,7 @@ def evaluate(expression: str, device: Any) -> bool:
     tree = _parse(expression)
     try:
         result = _Evaluator(tree, Activation(functions=_FUNCTIONS), count()).run({"device": device})
-    except BeyondUsError:
+    except CannotEvaluateError:
         raise
     except Exception:  # celpy lets through whatever an odd operand provokes
         result = None
@@ -43,7 +43,7 @@ def evaluate(expression: str, device: Any) -> bool:
         return bool(result)
     if key := _missing_key(result):
         raise MissingKeyError(key)
-    raise BeyondUsError("it gave neither true nor false")
+    raise CannotEvaluateError("it gave neither true nor false")
 
 
 @cache
@@ -55,11 +55,11 @@ def _parse(expression: str) -> "lark.Tree[lark.Token]":
     try:
         tree: lark.Tree[lark.Token] = Environment().compile(text)
     except CELParseError:
-        raise BeyondUsError("it uses syntax that this command does not know") from None
+        raise CannotEvaluateError("it uses syntax that this command does not know") from None
     for call in tree.find_pred(lambda node: node.data in ("member_dot_arg", "ident_arg")):
         name = next(child for child in call.children if isinstance(child, lark.Token))
         if name not in {*_MACROS, *_STANDARD, *FUNCTIONS}:
-            raise BeyondUsError(f"this command does not know {name}()")
+            raise CannotEvaluateError(f"this command does not know {name}()")
     return tree
 
 
@@ -80,7 +80,7 @@ class _Evaluator(Evaluator):
 
     def member(self, tree: Any) -> Any:
         if next(self._steps) > _MOST_STEPS:
-            raise BeyondUsError(f"it takes over {_MOST_STEPS} steps")
+            raise CannotEvaluateError(f"it takes over {_MOST_STEPS} steps")
         return super().member(tree)
 
     def member_dot_arg(self, tree: Any) -> Any:

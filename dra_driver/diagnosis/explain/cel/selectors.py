@@ -7,7 +7,7 @@ from typing import Any
 
 from celpy.celtypes import BoolType, IntType, MapType, StringType
 
-from dra_driver.diagnosis.explain.cel.dialect import BeyondUsError, MissingKeyError, evaluate
+from dra_driver.diagnosis.explain.cel.dialect import CannotEvaluateError, MissingKeyError, evaluate
 from dra_driver.diagnosis.explain.cel.library import Quantity, Semver
 from dra_driver.model.names import Json
 
@@ -20,17 +20,17 @@ def view_of(driver: str, fields: Json) -> str:
 
 
 def selects(expression: str, view: str) -> bool:
-    """Raises MissingKeyError where the scheduler fails too, and BeyondUsError on any doubt."""
+    """Raises MissingKeyError where the scheduler fails too, and CannotEvaluateError on doubt."""
     if isinstance(outcome := _outcome(expression, view), bool):
         return outcome
     raise outcome.with_traceback(None)
 
 
 @cache
-def _outcome(expression: str, view: str) -> bool | BeyondUsError | MissingKeyError:
+def _outcome(expression: str, view: str) -> bool | CannotEvaluateError | MissingKeyError:
     try:
         return evaluate(expression, _device(view))
-    except (BeyondUsError, MissingKeyError) as failure:
+    except (CannotEvaluateError, MissingKeyError) as failure:
         return failure
 
 
@@ -43,10 +43,12 @@ def _device(view: str) -> MapType:
         "capacity": _by_domain(driver, capacity or {}, lambda one: Quantity.parse(one["value"])),
         "allowMultipleAllocations": BoolType(bool(shared)),
     }
-    return MapType({StringType(key): device[key] for key in device})
+    return MapType({StringType(key): value for key, value in device.items()})
 
 
 class _Domains(MapType):
+    """As in Kubernetes, a domain that the device lacks is empty, and no error."""
+
     def __missing__(self, domain: str) -> MapType:
         return MapType()
 
@@ -70,4 +72,4 @@ def _attribute(typed: Json) -> Any:
             return BoolType(truth)
         case {"version": version}:
             return Semver.parse(version)
-    raise BeyondUsError(f"this command does not know attributes of type {', '.join(typed)}")
+    raise CannotEvaluateError(f"this command does not know attributes of type {', '.join(typed)}")

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from dra_driver.cluster.api import NoDraError
-from dra_driver.cluster.resources import EVENTS, Resource
+from dra_driver.cluster.resources import CLASSES, EVENTS, NODES, SLICES, Resource
 from dra_driver.cluster.transport import ApiError
 from dra_driver.cluster.visit import Cluster
 from dra_driver.diagnosis.agent_pods import checks_of, http_port
@@ -14,6 +14,7 @@ from dra_driver.model.claims import ObjectRef
 from dra_driver.model.names import Json
 from dra_driver.probes import Check
 
+_CLUSTER_SCOPED = (NODES, SLICES, CLASSES)
 _NODE_ANSWERS_IN = 5
 _END_OF_A_LOG = {"tailLines": "50", "limitBytes": "65536"}
 
@@ -22,7 +23,7 @@ class HiddenError(Exception):
     """The user may not read the object, which says nothing about whether it exists."""
 
 
-class Sight:
+class Reader:
     def __init__(self, cluster: Cluster) -> None:
         self.api, self.version = cluster.api, cluster.version or ""
         self.unseen: list[str] = []
@@ -38,7 +39,7 @@ class Sight:
         try:
             return await self.api.get(resource, namespace, name)
         except ApiError as error:
-            if self._is_hidden(error, resource.plural):
+            if self._note_if_forbidden(error, resource.plural):
                 raise HiddenError from None
             return None
 
@@ -55,8 +56,9 @@ class Sight:
                 self._lists[key] = [item async for item in found]
             except ApiError as error:
                 what = resource.plural
-                what += " of other namespaces" if _is_namespaced(resource) and not namespace else ""
-                self._lists[key] = None if self._is_hidden(error, what) else []
+                if not namespace and resource not in _CLUSTER_SCOPED:
+                    what += " of other namespaces"
+                self._lists[key] = None if self._note_if_forbidden(error, what) else []
         return self._lists[key]
 
     async def everywhere(self, resource: Resource, own: str, *, fields: str = "") -> list[Json]:
@@ -82,7 +84,7 @@ class Sight:
         try:
             return [event async for event in self.api.items(EVENTS, "default", query)]
         except ApiError as error:
-            self._is_hidden(error, "events of nodes")
+            self._note_if_forbidden(error, "events of nodes")
             return []
 
     async def log(self, pod: Json, container: str, *, previous: bool) -> str:
@@ -107,9 +109,10 @@ class Sight:
             pass
         except ApiError as error:
             if error.status == 403:
-                self._is_hidden(error, what)
+                self._note_if_forbidden(error, what)
 
-    def _is_hidden(self, error: ApiError, what: str) -> bool:
+    def _note_if_forbidden(self, error: ApiError, what: str) -> bool:
+        """Whether it was forbidden, rather than absent. Any other error is raised again."""
         if error.status not in (403, 404):
             raise error
         if error.status == 403 and what not in self.unseen:
@@ -119,7 +122,3 @@ class Sight:
 
 def _path(pod: Json) -> str:
     return "/api/v1/namespaces/{namespace}/pods/{name}".format_map(pod["metadata"])
-
-
-def _is_namespaced(resource: Resource) -> bool:
-    return resource.plural not in ("nodes", "resourceslices", "deviceclasses")

@@ -44,10 +44,10 @@ def commands() -> None:
 
 
 def main() -> None:
-    finish(commands, "dra-driver")
+    run_and_exit(commands, "dra-driver")
 
 
-def finish(group: click.Group, name: str) -> None:
+def run_and_exit(group: click.Group, name: str) -> None:
     """Run the command that the arguments name, and exit with its status."""
     try:
         group(prog_name=name)

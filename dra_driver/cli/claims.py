@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from dra_driver.cli.flags import flags, output_flag
-from dra_driver.cli.node import look, node_config, node_flags
+from dra_driver.cli.node import node_config, node_flags, run_on_node
 from dra_driver.cli.output import as_document, print_json, print_table, warn
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def claims(config: str | None, output: str, **given: str | None) -> None:
     loaded = node_config(config, given)
     if not os.path.isdir(loaded.agent.kubelet_dir):
         warn(f"there is no directory {loaded.agent.kubelet_dir}: pass the kubelet's --kubelet-dir")
-    found = look(_holdings(loaded))
+    found = run_on_node(_holdings(loaded))
     if output == "json":
         print_json(as_document(found))
     elif found.claims:
@@ -65,5 +65,7 @@ def _row(one: "Holding") -> list[str]:
 
 def _age(since: datetime) -> str:
     seconds = max(0, int((datetime.now(UTC) - since).total_seconds()))
-    unit, size = next((one for one in _UNITS if seconds >= 2 * one[1]), ("s", 1))
-    return f"{seconds // size}{unit}"
+    for unit, size in _UNITS:
+        if seconds >= 2 * size:
+            return f"{seconds // size}{unit}"
+    return f"{seconds}s"

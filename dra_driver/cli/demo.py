@@ -1,6 +1,6 @@
-import os
-
 import click
+
+from dra_driver.cli.output import quiet_grpc
 
 
 @click.command()
@@ -11,7 +11,7 @@ import click
 )
 def demo(kind: str | None) -> None:
     """Show the whole job on this machine, with no cluster and no root."""
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # it remarks on every socket that closes
+    quiet_grpc()
     if kind is None:
         from dra_driver.simulator.demo import run_demo
 

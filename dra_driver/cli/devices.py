@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 import click
 
 from dra_driver.cli.flags import flags, output_flag
-from dra_driver.cli.node import look, node_config, node_flags
+from dra_driver.cli.node import node_config, node_flags, run_on_node
 from dra_driver.cli.output import as_document, print_json, print_table, printable, warn
 from dra_driver.model.errors import DriverError
 
@@ -25,7 +25,7 @@ def devices(config: str | None, output: str, **given: str | None) -> None:
     Run it in the agent's pod, or on the host with the agent's flags. It scans the hardware itself,
     so it needs no agent and no cluster, and it changes nothing.
     """
-    found = look(_offers(node_config(config, given)))
+    found = run_on_node(_offers(node_config(config, given)))
     if output == "json":
         print_json(as_document(found))
     else:
@@ -68,12 +68,19 @@ def _print(found: "Offers") -> None:
         print_table(["DEVICE", "KIND", "HEALTH", "ROUTES", "CLASSIC"], rows, _COLOURS)
     else:
         click.echo(f"{found.node} offers no devices.")
-    notes = [
+    if notes := _notes(found):
+        click.echo("\n".join(["", *map(printable, notes)]))
+
+
+def _notes(found: "Offers") -> list[str]:
+    """Each kind's, and then those problems of devices that no kind's note has told already."""
+    of_kinds = [
         f"{kind.name}{'' if kind.offered else ' offers nothing'}: {kind.note}".removesuffix(": ")
         for kind in found.kinds
         if kind.note or not kind.offered
     ]
-    said = "\n".join(notes)
-    notes += [f"{d.name}: {d.problem}" for d in found.devices if (d.problem or "") not in said]
-    if notes:
-        click.echo("\n".join(["", *map(printable, notes)]))
+    return of_kinds + [
+        f"{device.name}: {device.problem}"
+        for device in found.devices
+        if device.problem and not any(device.problem in note for note in of_kinds)
+    ]

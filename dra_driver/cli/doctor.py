@@ -6,14 +6,14 @@ import click
 
 from dra_driver.cli.cluster import ask_cluster, cluster_flags
 from dra_driver.cli.flags import output_flag
-from dra_driver.cli.node import look, node_config, node_flags, quiet_grpc
-from dra_driver.cli.output import as_document, coloured, print_json, printable
+from dra_driver.cli.node import node_config, node_flags, run_on_node
+from dra_driver.cli.output import as_document, coloured, print_json, printable, quiet_grpc
 
 if TYPE_CHECKING:
     from dra_driver.diagnosis.doctor.examination import Diagnosis
 
 _COLOURS = {"ok": "green", "note": "cyan", "warning": "yellow", "broken": "red"}
-_PLACES = ("config", "host_root", "kubelet_dir", "device_plugin_dir", "cdi_dir")
+_NODE_PATHS = ("host_root", "kubelet_dir", "device_plugin_dir", "cdi_dir")
 
 
 @click.command()
@@ -38,6 +38,7 @@ def doctor(
     on_node: bool,
     from_afar: bool,
     namespace: str,
+    config: str | None,
     context: str | None,
     output: str,
     **given: str | None,
@@ -55,8 +56,8 @@ def doctor(
     quiet_grpc()
     from dra_driver.diagnosis.doctor.examination import examine_cluster
 
-    if on_node or (not from_afar and _is_a_node(given)):
-        found = _examine_node(given, context, namespace)
+    if on_node or (not from_afar and _is_a_node(config, given)):
+        found = _examine_node(config, given, context, namespace)
     else:
         only = given["node_name"]
         found = ask_cluster(
@@ -69,30 +70,31 @@ def doctor(
     sys.exit(1 if found.broken else 0)
 
 
-def _is_a_node(given: dict[str, str | None]) -> bool:
+def _is_a_node(file: str | None, given: dict[str, str | None]) -> bool:
     from dra_driver.diagnosis.doctor.checks.kubelet_root import USUAL_ROOTS
 
-    if any(given[place] for place in _PLACES):
+    if file or any(given[name] for name in _NODE_PATHS):
         return True
     by_kubectl = click.get_current_context().find_root().info_name == "kubectl dra"
     return not by_kubectl and any(map(os.path.isdir, USUAL_ROOTS))
 
 
-def _examine_node(given: dict[str, str | None], context: str | None, namespace: str) -> "Diagnosis":
+def _examine_node(
+    file: str | None, given: dict[str, str | None], context: str | None, namespace: str
+) -> "Diagnosis":
     from dra_driver.cluster.credentials import credential_source
     from dra_driver.cluster.visit import visit
     from dra_driver.diagnosis.doctor.examination import examine_node
 
-    file = given.pop("config")
     config = node_config(file, given)
     # Never ~/.kube/config unasked: on a node, it may well be another cluster's.
     named = context or credential_source(config.agent.kubeconfig, os.environ)
     cluster = visit(config.agent.kubeconfig, context, os.environ) if named else None
-    return look(examine_node(config, os.environ, cluster, namespace, configured=bool(file)))
+    return run_on_node(examine_node(config, os.environ, cluster, namespace, configured=bool(file)))
 
 
 def _print(found: "Diagnosis") -> None:
-    from dra_driver.diagnosis.wording import counted, first_few
+    from dra_driver.diagnosis.wording import first_few
 
     width = max(len(one.check) for one in found.checks)
     for one in found.checks:
@@ -100,10 +102,14 @@ def _print(found: "Diagnosis") -> None:
         where = f"{first_few(one.nodes)}: " if one.nodes and found.scope == "cluster" else ""
         click.echo(f"{status}  {one.check:<{width}}  {printable(where + one.message)}")
         if one.fix:
-            click.echo(f"{'':<{width + 11}}fix: {printable(one.fix)}")
+            click.echo(f"{'':<7}  {'':<{width}}  fix: {printable(one.fix)}")
+    click.echo(f"\n{_summary(found)}.")
+
+
+def _summary(found: "Diagnosis") -> str:
+    from dra_driver.diagnosis.wording import counted
+
     statuses = [one.status.value for one in found.checks]
     broken, warnings, skipped = map(statuses.count, ("broken", "warning", "skipped"))
-    summary = (
-        f"{broken} broken, {counted(warnings, 'warning')}" if found.findings else "No findings"
-    )
-    click.echo(f"\n{summary}{f'; {skipped} not checked from here' if skipped else ''}.")
+    tally = f"{broken} broken, {counted(warnings, 'warning')}" if found.findings else "No findings"
+    return f"{tally}; {skipped} not checked from here" if skipped else tally

@@ -2,7 +2,7 @@
 
 import click
 
-from dra_driver.cli import commands, finish
+from dra_driver.cli import commands, run_and_exit
 
 _AWAY_FROM_A_NODE = ("doctor", "explain", "migrate")
 
@@ -20,4 +20,4 @@ def plugin() -> None:
 
 
 def main() -> None:
-    finish(plugin, "kubectl dra")
+    run_and_exit(plugin, "kubectl dra")

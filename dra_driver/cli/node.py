@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from dra_driver.cli.flags import flags
+from dra_driver.cli.output import quiet_grpc
 from dra_driver.model.errors import DriverError, describe
 
 if TYPE_CHECKING:
@@ -18,12 +19,6 @@ node_flags = flags(
 )
 
 
-def quiet_grpc() -> None:
-    """Before grpcio is imported: it remarks on every socket that closes, and on every fork."""
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-
-
 def node_config(file: str | None, given: Mapping[str, str | None]) -> "Config":
     quiet_grpc()
     from dra_driver.config.loading import load_config
@@ -31,7 +26,8 @@ def node_config(file: str | None, given: Mapping[str, str | None]) -> "Config":
     return load_config(Path(file) if file else None, given, os.environ)
 
 
-def look(work: Coroutine[Any, Any, T]) -> T:
+def run_on_node(work: Coroutine[Any, Any, T]) -> T:
+    """The work's result. A file that can't be read is a DriverError of one line."""
     import asyncio
 
     try:

@@ -21,8 +21,9 @@ def nvidia_mps(config: str | None, **given: str | None) -> None:
     from dra_driver.model.host import Host
     from dra_driver.storage.state import DriverState
 
-    agent, stop = load_config(Path(config) if config else None, given).agent, threading.Event()
+    agent = load_config(Path(config) if config else None, given).agent
     configure_logs(agent.log_format, agent.log_level)
+    stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     follow_plan(plan_path(DriverState(agent.kubelet_dir)), Host(agent.host_root), stop)

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from dra_driver.cli.flags import flags
+from dra_driver.cli.output import quiet_grpc
 
 
 @click.command()
@@ -16,9 +17,7 @@ def run(config: str | None, **given: str | None) -> None:
     A flag beats its variable, which beats the config file. SIGHUP reloads the file.
     """
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is something to reload
-    # grpcio's core writes its own lines to standard error, which would break JSON logs.
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    quiet_grpc()
     _import_aiohttp_without_authorities()
 
     from dra_driver.agent.process import run_agent

@@ -108,7 +108,9 @@ def test_a_member_waits_for_its_index_and_then_for_its_peers(world):
     member = {"index": 0, "pod": "it", "podUID": uid(pod), "address": "10.0.0.1"}
     world.api.patch(DOMAINS, domain, {"status": {"members": [member]}})
     world.api.patch(PODS, pod, {"status": RUNNING})
-    assert_names(world.explain(), "waiting", "1 of its 3 members")
+    answer = world.explain()
+    assert_names(answer, "waiting", "1 of its 3 members")
+    assert answer.steps[-1]["found"] == "lab exists, with 1 member"
 
 
 @pytest.mark.parametrize("taints", [True, False])

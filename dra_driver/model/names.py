@@ -9,21 +9,23 @@ API_VERSION = f"{DRIVER}/v1alpha1"
 
 Json = dict[str, Any]
 
-_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+_UID = re.compile(r"[A-Za-z0-9][-A-Za-z0-9]{0,62}")
+_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _PART = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_SUBDOMAIN = re.compile(rf"{_PART}(\.{_PART})*")
 
 
 def is_uid(text: str) -> bool:
-    return re.fullmatch(r"[A-Za-z0-9][-A-Za-z0-9]{0,62}", text) is not None
+    return _UID.fullmatch(text) is not None
 
 
 def is_dns_label(text: str) -> bool:
-    return re.fullmatch(_LABEL, text) is not None
+    return _LABEL.fullmatch(text) is not None
 
 
 def is_object_name(text: str) -> bool:
     """Whether Kubernetes would take this as an object's name: a DNS subdomain."""
-    return len(text) <= 253 and re.fullmatch(rf"{_PART}(\.{_PART})*", text) is not None
+    return len(text) <= 253 and _SUBDOMAIN.fullmatch(text) is not None
 
 
 def shortened(name: str, longest: int) -> str:

@@ -1,4 +1,7 @@
-"""Files that a reader sees whole or not at all."""
+"""Files that a reader sees whole or not at all.
+
+Each system call hands Python's lock to another thread, so these try first and prepare on failure.
+"""
 
 import errno
 import json
@@ -33,13 +36,16 @@ def has_content(path: Path, content: bytes) -> bool:
     return read_regular(path, len(content) + 1) == content
 
 
-def create(path: Path, content: bytes, *, durable: bool, mode: int = 0o644) -> None:
+def create(path: str | Path, content: bytes, *, durable: bool, mode: int = 0o644) -> None:
     """Write a new file. It follows no symlink, since a pod may be able to plant one."""
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-        file.write(content)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    try:
+        while content:
+            content = content[os.write(descriptor, content) :]
         if durable:
-            file.flush()
-            os.fsync(file.fileno())
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def replace(path: Path, content: bytes, *, durable: bool = False, mode: int = 0o644) -> None:
@@ -49,15 +55,18 @@ def replace(path: Path, content: bytes, *, durable: bool = False, mode: int = 0o
     """
     if has_content(path, content):
         return
-    make_directory(path.parent, durable=durable)
-    temporary = path.with_name(path.name + TEMPORARY)
+    temporary = f"{path}{TEMPORARY}"
     try:
-        temporary.unlink(missing_ok=True)
-        create(temporary, content, durable=durable, mode=mode)
-        temporary.rename(path)
+        try:
+            create(temporary, content, durable=durable, mode=mode)
+        except (FileNotFoundError, FileExistsError):  # the first here, or a crash left one
+            make_directory(path.parent, durable=durable)
+            Path(temporary).unlink(missing_ok=True)
+            create(temporary, content, durable=durable, mode=mode)
+        os.rename(temporary, path)
     except OSError:
         with suppress(OSError):
-            temporary.unlink()
+            os.unlink(temporary)
         raise
     if durable:
         sync_directory(path.parent)
@@ -66,8 +75,11 @@ def replace(path: Path, content: bytes, *, durable: bool = False, mode: int = 0o
 def make_directory(path: Path, *, durable: bool = False) -> None:
     if path.is_dir():
         return
-    make_directory(path.parent, durable=durable)
-    path.mkdir(exist_ok=True)
+    try:
+        path.mkdir(exist_ok=True)
+    except FileNotFoundError:
+        make_directory(path.parent, durable=durable)
+        path.mkdir(exist_ok=True)
     if durable:
         sync_directory(path.parent)
 

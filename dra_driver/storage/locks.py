@@ -47,8 +47,7 @@ class Locks:
         return self._take(name, fcntl.F_OFD_SETLKW)
 
     def _take(self, name: str, command: int) -> Lock:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+        descriptor = self._open()
         offset = int.from_bytes(hashlib.blake2b(name.encode(), digest_size=7).digest())
         request = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, offset, 1, 0)
         try:
@@ -57,6 +56,13 @@ class Locks:
             os.close(descriptor)
             raise
         return Lock(descriptor)
+
+    def _open(self) -> int:
+        try:
+            return os.open(self._path, os.O_RDWR)
+        except FileNotFoundError:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            return os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
 
     @contextmanager
     def holding(self, name: str) -> Iterator[None]:

@@ -9,7 +9,7 @@ The directory itself is never replaced, so a container that has it mounted sees 
 
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from dra_driver.storage import files
@@ -22,13 +22,20 @@ Contents = Mapping[str, bytes | Path | None]
 
 def projected(directory: Path) -> dict[str, Path | None]:
     """What the directory shows now, in a form that `project` links from."""
-    current = directory / _CURRENT
-    found: dict[str, Path | None] = {}
-    for parent, directories, names in os.walk(current):
-        below = Path(parent).relative_to(current)
-        found |= {str(below / name): None for name in directories}
-        found |= {str(below / name): Path(parent, name) for name in names}
-    return found
+    return dict(_walk(directory / _CURRENT))
+
+
+def _walk(directory: Path, prefix: str = "") -> Iterator[tuple[str, Path | None]]:
+    try:
+        entries = list(os.scandir(directory))
+    except OSError:
+        return
+    for entry in entries:
+        if entry.is_dir(follow_symlinks=False):
+            yield prefix + entry.name, None
+            yield from _walk(directory / entry.name, f"{prefix}{entry.name}/")
+        else:
+            yield prefix + entry.name, directory / entry.name
 
 
 def project(directory: Path, contents: Contents, *, durable: bool = False) -> None:

@@ -25,16 +25,27 @@ from dra_driver.config.loading import load_config
 from dra_driver.kinds.registry import KINDS
 
 CHANGES = {f"os.{call}" for call in ("rename", "link", "symlink", "mkdir", "remove", "rmdir")}
+CHANGES.add("file.write")
 PR_SET_PDEATHSIG = 1
 
 
 def changes_the_disk(event, arguments):
-    if event == "open":  # twice for each file: before it is made, and before it is written
-        path, mode, flags = arguments
-        return bool(flags & os.O_EXCL) or (isinstance(path, int) and "w" in (mode or ""))
+    if event == "open":
+        return bool(arguments[2] & os.O_EXCL)
     if event == "os.mkdir":
         return not os.path.exists(arguments[0])
     return event in CHANGES
+
+
+def audited(write):
+    """Python raises no audit event for a write."""
+
+    def announce(descriptor, content):
+        if stat.S_ISREG(os.fstat(descriptor).st_mode):
+            sys.audit("file.write", descriptor)
+        return write(descriptor, content)
+
+    return announce
 
 
 def marking(fsync):
@@ -64,7 +75,7 @@ def live(trigger):
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     sys.dont_write_bytecode = True
     sys.addaudithook(watch)
-    os.fsync = marking(os.fsync)
+    os.write, os.fsync = audited(os.write), marking(os.fsync)
     main()
 
 

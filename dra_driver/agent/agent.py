@@ -55,7 +55,7 @@ class Agent:
     def configure(self, config: Config) -> None:
         self.parts.config_rejected = False
         metrics.start_at_zero(config.kinds)
-        self._cleanups.configure(config.agent.cleanup_interval)
+        self._cleanups.schedule(config.agent.cleanup_interval)
         self._inventory.configure(config.kinds, config.agent.rescan_interval)
         self._gated = {
             key: c.kind.driver for key, c in config.kinds.items() if c.settings.one_route
@@ -83,7 +83,6 @@ class Agent:
         loops: dict[str, Loop] = {
             "scan for devices": self._inventory.run,
             "take the lead on this node": self._take_the_lead,
-            "keep the cleanup interval": self._cleanups.keep_time,
         }
         for key, driver in self._gated.items():
             loops[f"keep {key} to one route"] = partial(self._keep_to_one_route, key, driver)

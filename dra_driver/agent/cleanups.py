@@ -22,15 +22,15 @@ class Cleanups:
         self.due = Signal()
         self._drivers, self._domains = drivers, domains
         self._interval = 0.0
-        self._reconfigured = Signal()
+        self._timer: asyncio.TimerHandle | None = None
 
-    def configure(self, interval: float) -> None:
+    def schedule(self, interval: float) -> None:
+        """One is due now, and one after each interval."""
+        if self._timer:
+            self._timer.cancel()
         self._interval = interval
-        self._reconfigured.notify()
-
-    async def keep_time(self) -> None:
-        async for _ in ticks(self._reconfigured, every=lambda: self._interval):
-            self.due.notify()
+        self._timer = asyncio.get_running_loop().call_later(interval, self.schedule, interval)
+        self.due.notify()
 
     async def run(self) -> None:
         async for _ in ticks(self.due, self._domains.deletions):

@@ -17,6 +17,7 @@ def write_spec(path: Path, kind: str, devices: Mapping[str, Edits]) -> None:
         "devices": [{"name": name, "containerEdits": _edits(one)} for name, one in devices.items()],
     }
     # Not indented, since Python 3.11 indents only with its slow encoder.
+    # `clear-node` tells our specs by the order of their keys.
     files.replace(path, json.dumps(spec, sort_keys=True).encode() + b"\n")
 
 

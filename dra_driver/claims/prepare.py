@@ -56,8 +56,7 @@ class Preparer:
             ):
                 async with deadline:
                     claim = await self._read(ref)
-                    await self._scanned(claim)
-                    kinds.update(entry.key for entry in self._entries(claim) if entry)
+                    kinds.update(entry.key for entry in await self._scanned(claim))
                     return await self._prepare(self.planner.plan(claim, self.inventory.catalog))
         except TimeoutError as timeout:
             if preparation.interrupted:
@@ -108,16 +107,17 @@ class Preparer:
             )
         return claim
 
-    def _entries(self, claim: Claim) -> list[Entry | None]:
-        find = self.inventory.catalog.find
-        return [find(self.planner.driver, result.device) for result in claim.results]
+    async def _scanned(self, claim: Claim) -> list[Entry]:
+        """Those of its devices that are here, once no first scan could find the others."""
+        inventory, driver = self.inventory, self.planner.driver
 
-    async def _scanned(self, claim: Claim) -> None:
-        inventory = self.inventory
-        with waiting_for(lambda: f"the first scan of {', '.join(inventory.unscanned)}"):
-            await until(
-                lambda: not inventory.unscanned or all(self._entries(claim)), inventory.changes
-            )
+        def entries() -> list[Entry | None]:
+            return [inventory.catalog.find(driver, result.device) for result in claim.results]
+
+        if inventory.unscanned:
+            with waiting_for(lambda: f"the first scan of {', '.join(inventory.unscanned)}"):
+                await until(lambda: not inventory.unscanned or all(entries()), inventory.changes)
+        return [entry for entry in entries() if entry]
 
     async def _begin(self, plan: Plan) -> Record:
         try:

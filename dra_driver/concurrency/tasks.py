@@ -1,11 +1,13 @@
 """Background tasks with an owner."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from typing import TypeVar
 
 from dra_driver.concurrency.retries import keep_trying
 
+T = TypeVar("T")
 Loop = Callable[[], Awaitable[object]]
 
 
@@ -43,6 +45,11 @@ async def running(what: str, loop: Loop) -> AsyncIterator[None]:
     async with Tasks() as tasks:
         tasks.start(what, loop)
         yield
+
+
+async def together(calls: Sequence[Awaitable[T]]) -> list[T]:
+    """As `asyncio.gather`, but a lone call is spared a task and three turns of the loop."""
+    return [await calls[0]] if len(calls) == 1 else await asyncio.gather(*calls)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """The DRA service: one answer for each claim, whatever happens to the others."""
 
-import asyncio
 import logging
 
 import grpc
@@ -8,6 +7,7 @@ import grpc
 from dra_driver import metrics
 from dra_driver.claims.prepare import PreparedDevice, Preparer
 from dra_driver.claims.unprepare import Unpreparer
+from dra_driver.concurrency.tasks import together
 from dra_driver.kubelet.calls import Calls
 from dra_driver.kubelet.rpc import Context, handlers
 from dra_driver.kubelet.wire import dra_pb2 as wire
@@ -41,11 +41,10 @@ class DraService:
         self, request: wire.NodePrepareResourcesRequest, context: Context
     ) -> wire.NodePrepareResourcesResponse:
         allowed = min(context.time_remaining() or _KUBELET_DEADLINE, _KUBELET_DEADLINE)
+        seconds = allowed * _SHARE_OF_DEADLINE
         claims = {claim.uid: claim for claim in request.claims}
         with self.calls.answering():
-            answers = await asyncio.gather(
-                *(self._prepare(claim, allowed * _SHARE_OF_DEADLINE) for claim in claims.values())
-            )
+            answers = await together([self._prepare(claim, seconds) for claim in claims.values()])
         return wire.NodePrepareResourcesResponse(claims=dict(zip(claims, answers, strict=True)))
 
     async def _unprepare_all(
@@ -53,7 +52,7 @@ class DraService:
     ) -> wire.NodeUnprepareResourcesResponse:
         claims = {claim.uid: claim for claim in request.claims}
         with self.calls.answering():
-            answers = await asyncio.gather(*map(self._unprepare, claims.values()))
+            answers = await together([self._unprepare(claim) for claim in claims.values()])
         return wire.NodeUnprepareResourcesResponse(claims=dict(zip(claims, answers, strict=True)))
 
     async def _prepare(self, claim: wire.Claim, seconds: float) -> wire.NodePrepareResourceResponse:

@@ -57,6 +57,7 @@ class Driver:
         self.name = name
         self._cluster, self._inventory, self._instance = cluster, inventory, instance
         api, kubelet_dir = cluster.api, config.kubelet_dir
+        self._lingers = False  # it offers nothing, and is served for the claims that it still has
         self._planner = planner = Planner(name, config.node_name)
         self._store = store = ClaimStore(DriverState(kubelet_dir, name), config.cdi_dir, name)
         unpreparer = Unpreparer(name, store, inventory)
@@ -79,8 +80,7 @@ class Driver:
             wakers = self._instance.settled, self._plugin.changes, self._cluster.dra.changes
             async for _ in ticks(*wakers, self._inventory.changes, self._inventory.rescans):
                 loops: dict[str, Loop] = {}
-                # A proxy's 404 looks like a cluster without DRA, and must not stop an Unprepare.
-                if self._has_business() if self._cluster.dra.likely else self._store.claim_uids():
+                if await self._is_needed():
                     loops[f"serve {self.name}"] = self._plugin.run
                 if self._instance.leads:
                     loops[f"rebuild the claims of {self.name}"] = lambda: self._rebuild(recheck)
@@ -103,7 +103,7 @@ class Driver:
     @property
     def registered(self) -> bool | None:
         """None where there is no reason that it should be."""
-        served = self._cluster.dra.likely and self._has_business()
+        served = self._cluster.dra.likely and (self._offers or self._lingers)
         return self._plugin.registered if served and not self._plugin.kubelet_lacks_dra else None
 
     @property
@@ -124,7 +124,7 @@ class Driver:
         plugin, problem = self._plugin, self._publisher.problem
         if self._cluster.dra.absent:
             return Check(self.name, "the cluster has no DRA")
-        if not self._has_business():
+        if not (self._offers or self._lingers):
             return Check(self.name, "not served while it has no devices")
         if self.name not in (DRIVER, *self._inventory.drivers):
             return Check(self.name, "its kind is off: served only to unprepare its claims")
@@ -136,11 +136,16 @@ class Driver:
         slices = " and published" if self._publishes else "; another agent publishes"
         return Check(self.name, problem or f"registered{slices}", ok=problem is None)
 
-    def _has_business(self) -> bool:
+    @property
+    def _offers(self) -> bool:
         """Another driver's name is taken only when needed, since its own plugin may still run."""
-        if self.name == DRIVER or self._inventory.catalog.published(self.name):
-            return True
-        return bool(self._store.claim_uids())
+        return self.name == DRIVER or bool(self._inventory.catalog.published(self.name))
+
+    async def _is_needed(self) -> bool:
+        """A proxy's 404 looks like a cluster without DRA, and must not stop an Unprepare."""
+        wanted = self._cluster.dra.likely and self._offers
+        self._lingers = not wanted and bool(await on_disk(self._store.claim_uids))
+        return wanted or self._lingers
 
     async def _publish(self) -> None:
         # Without this wait, a restart would take devices out of the slices and put them back.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import click
 
-from benchmarks.hardware import hardware
+from benchmarks.hardware import Machine
 from benchmarks.rows import (
     burst,
     forming,
@@ -60,7 +60,7 @@ def bench(rows: tuple[str, ...]) -> None:
     if not shutil.which("kube-apiserver"):
         raise click.ClickException("kube-apiserver is not on PATH: run `make bench`")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that what it started is stopped
-    machine, lines, failed = hardware(), [], []
+    machine, lines, failed = Machine(), [], []
     for name in rows or _TABLE:
         started = time.monotonic()
         try:

@@ -10,6 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import Self
 
+from benchmarks import usage
 from benchmarks.client import in_parallel
 from benchmarks.plugin import Plugin
 from benchmarks.relay import Relay
@@ -94,14 +95,10 @@ class Node(Rig):
         return self._server.requests(self.name)
 
     def cpu_seconds(self) -> float:
-        """The agent's, in all threads, those that have ended too."""
-        # The clock that clock_getcpuclockid(3) gives, which Python does not wrap.
-        return time.clock_gettime(~self.agent.process.pid << 3 | 2)
+        return usage.cpu_seconds(self.agent.process.pid)
 
     def private_bytes(self) -> int:
-        """The agent's anonymous memory, which a cgroup can't reclaim."""
-        status = Path(f"/proc/{self.agent.process.pid}/status").read_text()
-        return int(status.partition("RssAnon:")[2].split()[0]) * 1024
+        return usage.private_bytes(self.agent.process.pid)
 
     def settle(self) -> None:
         """Wait until the agent has used under a twentieth of a core for a while."""

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import click
 
-from benchmarks.hardware import hardware
+from benchmarks.hardware import Machine
 from benchmarks.scale.forms import FORMS, Form
 from benchmarks.scale.population import add_nodes, add_pods
-from benchmarks.scale.scheduling import resident, schedule
+from benchmarks.scale.scheduling import schedule
+from benchmarks.usage import private_bytes
 from dra_driver.model.errors import DriverError
 from tests.contract.real_server import RealServer
 
@@ -47,7 +48,7 @@ def measure(form: Form, nodes: int, pods: int, seconds: float) -> str:
         return (
             f"| {form.title} | {slices} | {size / 1000:.1f} KB | {pace.pods / pace.seconds:.3g} "
             f"| {1000 * pace.cpu_seconds / pace.pods:.0f} ms | {pace.memory / 2**20:.0f} MiB "
-            f"| {resident(server.pid('kube-apiserver')) / 2**20:.0f} MiB |"
+            f"| {private_bytes(server.pid('kube-apiserver')) / 2**20:.0f} MiB |"
         )
 
 
@@ -61,7 +62,7 @@ def measure(form: Form, nodes: int, pods: int, seconds: float) -> str:
 def scale(forms: tuple[str, ...], nodes: int, pods: int, seconds: float) -> None:
     """Schedule pods over simulated nodes, for these forms or all, each in a new cluster."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that what it started is stopped
-    machine = hardware()
+    machine = Machine()
     click.echo(_HEAD)
     try:
         for name in forms or FORMS:

@@ -2,13 +2,12 @@
 
 import asyncio
 import json
-import os
-import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.usage import cpu_seconds, private_bytes
 from dra_driver.cluster.connection import connect
 from dra_driver.cluster.informer import Informer
 from dra_driver.cluster.resources import PODS
@@ -25,7 +24,7 @@ class Pace:
     pods: int
     seconds: float
     cpu_seconds: float  # the scheduler's
-    memory: int  # the scheduler's, resident at the end
+    memory: int  # the scheduler's, private, at the end
 
 
 def schedule(server: RealServer, directory: Path, gates: str, pods: int, seconds: float) -> Pace:
@@ -56,19 +55,9 @@ async def _watch(kubeconfig: Path, pid: int, pods: int, seconds: float) -> Pace:
 
         async with running("watch pods", bound.run):
             await reaches(1, _LONGEST_START)
-            before, started, cpu = len(bound.objects), time.monotonic(), _cpu_seconds(pid)
+            before, started, cpu = len(bound.objects), time.monotonic(), cpu_seconds(pid)
             await reaches(pods, seconds)
     if len(bound.objects) == before:
         raise DriverError(f"the scheduler bound {before} of {pods} pods, too few to time")
-    took, cpu = time.monotonic() - started, _cpu_seconds(pid) - cpu
-    return Pace(len(bound.objects) - before, took, cpu, resident(pid))
-
-
-def _cpu_seconds(pid: int) -> float:
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-
-def resident(pid: int) -> int:
-    (kibibytes,) = re.findall(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
-    return int(kibibytes) * 1024
+    took, cpu = time.monotonic() - started, cpu_seconds(pid) - cpu
+    return Pace(len(bound.objects) - before, took, cpu, private_bytes(pid))

@@ -1,0 +1,16 @@
+"""What a process has used."""
+
+import time
+from pathlib import Path
+
+
+def cpu_seconds(pid: int) -> float:
+    """In all its threads, those that have ended too."""
+    # The clock that clock_getcpuclockid(3) gives, which Python does not wrap.
+    return time.clock_gettime(~pid << 3 | 2)
+
+
+def private_bytes(pid: int) -> int:
+    """Its anonymous memory, which a cgroup can't reclaim."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("RssAnon:")[2].split()[0]) * 1024

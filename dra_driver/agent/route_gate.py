@@ -14,6 +14,7 @@ from dra_driver.inventory.scanner import Findings, Withheld
 from dra_driver.kubelet.classic_holders import ClassicHolders
 from dra_driver.model.devices import ClassicResource, Route
 from dra_driver.model.errors import DriverError, describe
+from dra_driver.model.wording import first_few
 from dra_driver.storage.leadership import Instance
 from dra_driver.storage.routes import RouteRecord
 from dra_driver.storage.sockets import is_listening
@@ -139,6 +140,5 @@ def _in_doubt(error: Exception) -> Withheld:
 
 
 def _a_few(noun: str, names: Iterable[str]) -> str:
-    distinct = sorted(set(names))
-    more = f" and {len(distinct) - _MOST_NAMED} more" if len(distinct) > _MOST_NAMED else ""
-    return f"{noun}{'s' if len(distinct) > 1 else ''} {', '.join(distinct[:_MOST_NAMED])}{more}"
+    distinct = set(names)
+    return f"{noun}{'s' if len(distinct) > 1 else ''} {first_few(distinct, _MOST_NAMED)}"

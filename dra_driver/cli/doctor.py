@@ -94,7 +94,7 @@ def _examine_node(
 
 
 def _print(found: "Diagnosis") -> None:
-    from dra_driver.diagnosis.wording import first_few
+    from dra_driver.model.wording import first_few
 
     width = max(len(one.check) for one in found.checks)
     for one in found.checks:
@@ -107,7 +107,7 @@ def _print(found: "Diagnosis") -> None:
 
 
 def _summary(found: "Diagnosis") -> str:
-    from dra_driver.diagnosis.wording import counted
+    from dra_driver.model.wording import counted
 
     statuses = [one.status.value for one in found.checks]
     broken, warnings, skipped = map(statuses.count, ("broken", "warning", "skipped"))

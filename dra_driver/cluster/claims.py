@@ -5,7 +5,8 @@ from dra_driver.model.errors import ClaimError, quoted
 from dra_driver.model.names import DRIVER, Json
 
 
-def _allocated(api_claim: Json, field: str) -> list[Json]:
+def allocated(api_claim: Json, field: str) -> list[Json]:
+    """The `results` or the `config` of its allocation."""
     allocation = (api_claim.get("status") or {}).get("allocation") or {}
     return (allocation.get("devices") or {}).get(field) or []
 
@@ -19,7 +20,7 @@ def results_of(api_claim: Json, driver: str) -> tuple[Result, ...]:
             share_id=result.get("shareID"),
             admin_access=bool(result.get("adminAccess")),
         )
-        for result in _allocated(api_claim, "results")
+        for result in allocated(api_claim, "results")
         if result["driver"] == driver
     )
 
@@ -44,7 +45,7 @@ def reserving_pods(api_claim: Json) -> set[ObjectRef]:
 def _configs(api_claim: Json, driver: str) -> tuple[OpaqueConfig, ...]:
     ours = [
         config
-        for config in _allocated(api_claim, "config")
+        for config in allocated(api_claim, "config")
         if (config.get("opaque") or {}).get("driver") == driver
     ]
     for config in ours:

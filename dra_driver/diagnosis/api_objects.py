@@ -54,12 +54,6 @@ def node_info(node: Json, field: str) -> str:
     return str((status_of(node).get("nodeInfo") or {}).get(field, ""))
 
 
-def allocated(claim: Json, field: str) -> list[Json]:
-    """The `results` or the `config` of its allocation."""
-    allocation = status_of(claim).get("allocation") or {}
-    return (allocation.get("devices") or {}).get(field) or []
-
-
 def attributes_of(device_fields: Json) -> Json:
     """Their values, without the types that a slice wraps them in."""
     typed = device_fields.get("attributes") or {}

@@ -71,9 +71,8 @@ def _usual_answer(entry: ClassicEntry, grant: Grant) -> ClassicAnswer:
 def _reply(answer: ClassicAnswer) -> wire.ContainerAllocateResponse:
     reply = wire.ContainerAllocateResponse(envs=answer.edits.env, annotations=answer.annotations)
     for node in answer.edits.nodes:
-        host_path = node.host_path or node.path
         reply.devices.add(
-            container_path=node.path, host_path=host_path, permissions=node.permissions
+            container_path=node.path, host_path=node.on_host, permissions=node.permissions
         )
     for mount in answer.edits.mounts:
         reply.mounts.add(

@@ -19,6 +19,10 @@ class DeviceNode:
     gid: int | None = None
     numbers: tuple[int, int] | None = None  # major and minor, where the host may have no such node
 
+    @property
+    def on_host(self) -> str:
+        return self.host_path or self.path
+
 
 @dataclass(frozen=True)
 class Mount:

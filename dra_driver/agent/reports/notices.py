@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dra_driver.agent.reports.parts import Parts
 from dra_driver.cluster.events import Notice
 from dra_driver.inventory.scanner import Findings
+from dra_driver.model.wording import first_few
 
 _MOST_NAMES = 8
 
@@ -24,6 +25,5 @@ def _ill_health(found: Findings) -> Iterator[Notice]:
         if device.problem:
             by_problem[device.problem].append(device.name)
     for problem, names in by_problem.items():
-        more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-        devices = ", ".join(sorted(names)[:_MOST_NAMES]) + more
+        devices = first_few(names, _MOST_NAMES)
         yield Notice("DeviceUnhealthy", f"{found.key} {devices}: {problem}")

@@ -16,10 +16,10 @@ from dra_driver.diagnosis.api_objects import (
 )
 from dra_driver.diagnosis.explain.findings import Cause, Finding
 from dra_driver.diagnosis.explain.reader import Reader
-from dra_driver.diagnosis.wording import excerpt
 from dra_driver.kinds.known import KnownKind, known_kinds
 from dra_driver.model.errors import InputError
 from dra_driver.model.names import Json
+from dra_driver.model.wording import excerpt
 
 
 def kind_settings(pod: Json) -> Mapping[str, Json] | None:

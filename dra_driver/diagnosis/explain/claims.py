@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from dra_driver.cluster.claims import allocated
 from dra_driver.cluster.resources import CLAIM_TEMPLATES, CLAIMS, CLASSES, DOMAINS
 from dra_driver.diagnosis.api_objects import (
-    allocated,
     condition,
     is_being_deleted,
     name_of,
@@ -14,8 +14,8 @@ from dra_driver.diagnosis.explain.case import Case
 from dra_driver.diagnosis.explain.findings import CONTROLLER_FIX, Cause, Finding, refusal_of
 from dra_driver.diagnosis.explain.reader import HiddenError
 from dra_driver.diagnosis.explain.requests import Request, Subrequest, requests_of
-from dra_driver.diagnosis.wording import excerpt
 from dra_driver.model.names import DRIVER, Json
+from dra_driver.model.wording import excerpt
 
 
 @dataclass(frozen=True)

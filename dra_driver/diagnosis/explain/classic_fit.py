@@ -8,10 +8,10 @@ from dra_driver.diagnosis.explain.kind_matching import kinds_named, kinds_publis
 from dra_driver.diagnosis.explain.nodes import allocatable
 from dra_driver.diagnosis.explain.requests import CLASS_PREFIX, classic_amounts
 from dra_driver.diagnosis.explain.supply import Supply
-from dra_driver.diagnosis.wording import first_few
 from dra_driver.kinds.classes import classes_of
 from dra_driver.kinds.known import KnownKind
 from dra_driver.model.names import Json
+from dra_driver.model.wording import first_few
 
 
 def mapped_class(supply: Supply, node: Json, resource: str) -> str | None:

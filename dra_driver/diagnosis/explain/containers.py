@@ -12,9 +12,9 @@ from dra_driver.diagnosis.explain.devices import Devices
 from dra_driver.diagnosis.explain.findings import Cause, Finding
 from dra_driver.diagnosis.explain.kind_matching import kinds_named, kinds_published, kinds_requested
 from dra_driver.diagnosis.explain.requests import classic_limits
-from dra_driver.diagnosis.wording import excerpt
 from dra_driver.kinds.known import KnownKind
 from dra_driver.model.names import Json
+from dra_driver.model.wording import excerpt
 
 STARTING = ("ContainerCreating", "PodInitializing")
 _ABSENT = re.compile("no such|not found|nonexistent|not exist|not set|unbound|KeyError", re.I)

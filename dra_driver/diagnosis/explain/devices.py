@@ -8,8 +8,9 @@ from functools import cached_property
 
 from kubernetes.utils.quantity import parse_quantity
 
+from dra_driver.cluster.claims import allocated
 from dra_driver.cluster.slices import fields_of
-from dra_driver.diagnosis.api_objects import allocated, attributes_of, full_name, name_of, status_of
+from dra_driver.diagnosis.api_objects import attributes_of, full_name, name_of, status_of
 from dra_driver.diagnosis.explain.cel.selectors import selects, view_of
 from dra_driver.diagnosis.explain.nodes import fits_selector
 from dra_driver.diagnosis.explain.requests import Subrequest

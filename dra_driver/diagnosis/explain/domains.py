@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from dra_driver.cluster.claims import allocated
 from dra_driver.cluster.resources import DOMAINS
-from dra_driver.diagnosis.api_objects import allocated, name_of
+from dra_driver.diagnosis.api_objects import name_of
 from dra_driver.diagnosis.explain.case import Case
 from dra_driver.diagnosis.explain.claims import PodClaim
 from dra_driver.diagnosis.explain.findings import CONTROLLER_FIX, Cause, Finding
 from dra_driver.diagnosis.explain.reader import HiddenError
-from dra_driver.diagnosis.wording import counted
 from dra_driver.model.members import MEMBER_LABEL, is_ready, members_of
 from dra_driver.model.names import DRIVER, Json, is_object_name
+from dra_driver.model.wording import counted
 
 
 async def domain_trouble(

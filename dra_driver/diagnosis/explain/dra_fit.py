@@ -18,10 +18,10 @@ from dra_driver.diagnosis.explain.kind_matching import kinds_requested
 from dra_driver.diagnosis.explain.nodes import allocatable, untolerated
 from dra_driver.diagnosis.explain.requests import Request, Subrequest, expressions
 from dra_driver.diagnosis.explain.supply import Supply
-from dra_driver.diagnosis.wording import excerpt, first_few
 from dra_driver.kinds.known import KnownKind
 from dra_driver.model.errors import quoted
 from dra_driver.model.names import Json
+from dra_driver.model.wording import excerpt, first_few
 
 
 def dra_obstacles(supply: Supply, node: Json, requests: Sequence[Request]) -> Iterator[Finding]:

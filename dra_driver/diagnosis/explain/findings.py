@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from dra_driver.diagnosis.wording import excerpt
+from dra_driver.model.wording import excerpt
 
 CONTROLLER_FIX = "check that the driver's controller runs, and read its log"
 TAKEN_FIX = "wait for one of them to end, or add a node"

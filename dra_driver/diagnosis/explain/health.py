@@ -12,8 +12,8 @@ from dra_driver.diagnosis.explain.findings import Cause, Finding
 from dra_driver.diagnosis.explain.kind_matching import kinds_named, kinds_requested
 from dra_driver.diagnosis.explain.nodes import allocatable
 from dra_driver.diagnosis.explain.requests import classic_requests
-from dra_driver.diagnosis.wording import first_few
 from dra_driver.model.names import DRIVER, Json
+from dra_driver.model.wording import first_few
 
 
 async def ill_health(

@@ -23,8 +23,8 @@ from dra_driver.diagnosis.explain.findings import Cause, Finding
 from dra_driver.diagnosis.explain.health import ill_health
 from dra_driver.diagnosis.explain.reader import HiddenError
 from dra_driver.diagnosis.explain.requests import classic_requests
-from dra_driver.diagnosis.wording import excerpt, first_few
 from dra_driver.model.names import DRIVER, Json
+from dra_driver.model.wording import excerpt, first_few
 
 _RETRY = "the kubelet tries again within 90 s"
 

@@ -25,9 +25,9 @@ from dra_driver.diagnosis.explain.scheduler import (
     scheduler_says,
 )
 from dra_driver.diagnosis.explain.supply import Supply
-from dra_driver.diagnosis.wording import counted, first_few
 from dra_driver.kinds.known import known_kinds
 from dra_driver.model.names import Json
+from dra_driver.model.wording import counted, first_few
 
 # Each node has its own obstacle. The one to tell of is that of the node that came closest.
 _CLOSEST_FIRST = (

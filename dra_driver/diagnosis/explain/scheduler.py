@@ -7,7 +7,7 @@ from dra_driver.diagnosis.explain.case import Case
 from dra_driver.diagnosis.explain.findings import Cause, Finding, refusal_of
 from dra_driver.diagnosis.explain.nodes import selection_of
 from dra_driver.diagnosis.explain.requests import classic_requests
-from dra_driver.diagnosis.wording import excerpt
+from dra_driver.model.wording import excerpt
 
 _NO_NODE = re.compile(
     r"no nodes available|0/(\d+) nodes are available: \1 node\(s\) didn't match Pod's node affinity"

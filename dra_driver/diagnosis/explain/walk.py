@@ -12,9 +12,9 @@ from dra_driver.diagnosis.explain.placement import why_unscheduled
 from dra_driver.diagnosis.explain.reader import Reader
 from dra_driver.diagnosis.explain.requests import classic_requests
 from dra_driver.diagnosis.explain.workloads import Target
-from dra_driver.diagnosis.wording import excerpt, first_few
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import Json
+from dra_driver.model.wording import excerpt, first_few
 
 _APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _STATES = {"healthy": "fine", "unknown": "stuck, and the cause is not certain"}

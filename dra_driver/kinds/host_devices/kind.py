@@ -37,7 +37,7 @@ class HostDevice(Seen):
 
     @property
     def host_path(self) -> str:
-        return self.nodes[0].host_path or self.nodes[0].path
+        return self.nodes[0].on_host
 
     def unhealthy(self, problem: str) -> "HostDevice":
         return self.model_copy(update={"problem": problem})

@@ -87,7 +87,7 @@ class ToolkitSpec:
         """What every container needs from the host."""
         yield from (mount.host_path for mount in self.common.mounts)
         yield from (hook.path for hook in self.common.hooks)
-        yield from (node.host_path or node.path for node in self.common.nodes)
+        yield from (node.on_host for node in self.common.nodes)
 
 
 def parse_spec(document: object, source: str, on_host: Callable[[str], str]) -> ToolkitSpec:

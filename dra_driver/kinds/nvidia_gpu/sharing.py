@@ -4,9 +4,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from dra_driver.kinds.nvidia_gpu.values import GoSchema, not_empty
+from dra_driver.kinds.nvidia_gpu.values import not_empty
 from dra_driver.model.devices import MOST_SLOTS
 from dra_driver.model.names import is_object_name
+from dra_driver.parsing.go_schema import GoSchema
 from dra_driver.parsing.schema import Integer
 
 VENDOR = "nvidia.com/"

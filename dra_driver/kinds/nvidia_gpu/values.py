@@ -2,12 +2,12 @@
 
 import posixpath
 import re
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator
 
 from dra_driver.model.names import is_object_name
-from dra_driver.parsing.schema import Integer, Schema, lowercase
+from dra_driver.parsing.schema import Integer, lowercase
 
 T = TypeVar("T")
 
@@ -73,21 +73,3 @@ HookName = Literal[
     "update-application-profile",
     "update-ldcache",
 ]
-
-
-class GoSchema(Schema):
-    """Read as Go reads JSON: keys match in any case, and null or "" leaves a key unset."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _fold_keys(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return data
-        known = {str(field.alias).lower(): field.alias for field in cls.model_fields.values()}
-        folded = {}
-        for written, value in data.items():
-            if (key := known.get(str(written).lower(), written)) in folded:
-                raise ValueError(f"{key} is given twice: keep one")
-            folded[key] = value
-        unset = {key for key in known.values() if folded.get(key) in (None, "")}
-        return {key: value for key, value in folded.items() if key not in unset}

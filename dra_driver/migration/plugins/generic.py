@@ -3,13 +3,13 @@
 from typing import Any, Literal
 
 from dra_driver.kinds.host_devices.settings import HostDeviceSettings, is_glob
-from dra_driver.kinds.nvidia_gpu.values import GoSchema
 from dra_driver.migration.naming import LONGEST_STEM
 from dra_driver.migration.notes import Notes
 from dra_driver.migration.plugins.plugin import DEVICE_PLUGIN_DIR, Plugin, Replacement, Variant
 from dra_driver.migration.plugins.process import Process
 from dra_driver.model.errors import InputError, quoted
 from dra_driver.model.names import Json, shortened
+from dra_driver.parsing.go_schema import GoSchema
 from dra_driver.parsing.schema import Integer, validate
 from dra_driver.parsing.yaml_file import parse_yaml
 

@@ -4,7 +4,7 @@ from dra_driver.diagnosis.doctor.case import Case
 from dra_driver.diagnosis.doctor.cluster_view import ClusterView
 from dra_driver.diagnosis.doctor.installation import Pod, Pool
 from dra_driver.diagnosis.doctor.verdicts import Verdict, broken, ok, warning
-from dra_driver.diagnosis.wording import counted
+from dra_driver.model.wording import counted
 
 _INSTALL = "install the chart, or check its nodeSelector and pools"
 

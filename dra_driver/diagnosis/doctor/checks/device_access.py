@@ -36,7 +36,7 @@ def _closed_nodes(
     served = set(resource.ids.values())
     for device in (one for one in found.offer.devices if one.name in served and not one.problem):
         for given in found.kind.edits(device, Grant((device,), resource=resource.name)).nodes:
-            path = given.host_path or given.path
+            path = given.on_host
             needed = _ANYONE if "w" in given.permissions else stat.S_IROTH
             with suppress(FileNotFoundError):
                 if (facts := node.host.path(path).stat()).st_mode & needed != needed:

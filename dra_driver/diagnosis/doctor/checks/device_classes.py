@@ -2,8 +2,8 @@
 
 from dra_driver.diagnosis.doctor.case import Case
 from dra_driver.diagnosis.doctor.verdicts import CannotTellError, Verdict, broken, ok
-from dra_driver.diagnosis.wording import first_few
 from dra_driver.kinds.classes import classes_of
+from dra_driver.model.wording import first_few
 
 
 async def check(case: Case) -> list[Verdict]:

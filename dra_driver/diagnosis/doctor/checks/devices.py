@@ -2,9 +2,9 @@
 
 from dra_driver.diagnosis.doctor.case import Case
 from dra_driver.diagnosis.doctor.verdicts import Status, Verdict, broken, ok, warning
-from dra_driver.diagnosis.wording import counted
 from dra_driver.inventory.scanner import Findings
 from dra_driver.model.trouble import Trouble
+from dra_driver.model.wording import counted
 
 
 async def check(case: Case) -> list[Verdict]:

@@ -4,9 +4,9 @@ from dra_driver.cluster.resources import DRA_GROUP
 from dra_driver.diagnosis.api_objects import version_of
 from dra_driver.diagnosis.doctor.case import Case
 from dra_driver.diagnosis.doctor.verdicts import Status, Verdict, broken, ok
-from dra_driver.diagnosis.wording import first_few
 from dra_driver.kinds.registry import ON_BY_DEFAULT
 from dra_driver.kinds.settings import ClaimOnlySettings
+from dra_driver.model.wording import first_few
 
 _DRA_BETA = (1, 32)
 _DRA_STABLE = (1, 34)

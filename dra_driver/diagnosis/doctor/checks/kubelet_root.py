@@ -7,9 +7,9 @@ from dra_driver.diagnosis.doctor.case import Case
 from dra_driver.diagnosis.doctor.node_view import NodeView
 from dra_driver.diagnosis.doctor.processes import processes
 from dra_driver.diagnosis.doctor.verdicts import Status, Verdict, broken, ok
-from dra_driver.diagnosis.wording import counted
 from dra_driver.kubelet.pod_resources import PodResources
 from dra_driver.model.host import Host
+from dra_driver.model.wording import counted
 from dra_driver.storage.sockets import is_listening
 
 DEFAULT_ROOT = "/var/lib/kubelet"

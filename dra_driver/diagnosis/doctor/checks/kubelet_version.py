@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from dra_driver.diagnosis.api_objects import version_of
 from dra_driver.diagnosis.doctor.case import Case
 from dra_driver.diagnosis.doctor.verdicts import CannotTellError, Status, Verdict, ok
-from dra_driver.diagnosis.wording import first_few
+from dra_driver.model.wording import first_few
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from dra_driver.cluster.transport import ApiError
 from dra_driver.diagnosis.doctor.case import Case
 from dra_driver.diagnosis.doctor.installation import Pool
 from dra_driver.diagnosis.doctor.verdicts import CannotTellError, Verdict, broken, ok
-from dra_driver.diagnosis.wording import counted
 from dra_driver.kinds.registry import KindConfig
 from dra_driver.model.names import Json
+from dra_driver.model.wording import counted
 
 Right = tuple[Resource, str]
 

@@ -4,7 +4,7 @@ from dra_driver.claims.records import NewerRecordError
 from dra_driver.diagnosis.doctor.case import Case
 from dra_driver.diagnosis.doctor.verdicts import Verdict, broken, ok
 from dra_driver.diagnosis.stored_claims import StoredClaim, stored_claims
-from dra_driver.diagnosis.wording import counted
+from dra_driver.model.wording import counted
 
 
 async def check(case: Case) -> list[Verdict]:

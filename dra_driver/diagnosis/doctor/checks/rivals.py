@@ -10,11 +10,11 @@ from typing import Literal
 from dra_driver.diagnosis.doctor.case import Case
 from dra_driver.diagnosis.doctor.node_view import NodeView
 from dra_driver.diagnosis.doctor.verdicts import Verdict, broken, ok
-from dra_driver.diagnosis.wording import first_few
 from dra_driver.kubelet.classic_holders import ClassicHolders
 from dra_driver.kubelet.rpc import RpcError, call
 from dra_driver.kubelet.wire import registration_pb2 as wire
 from dra_driver.model.devices import Route
+from dra_driver.model.wording import first_few
 
 _FIX = "remove that plugin's DaemonSet from the node: the agent then takes over by itself"
 _OUR_BINDING = re.compile(r"\.[0-9]+[0-9a-f]{8}")  # the private name of a ServedSocket

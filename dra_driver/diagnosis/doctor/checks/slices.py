@@ -6,9 +6,9 @@ from dataclasses import replace
 from dra_driver.diagnosis.doctor.case import Case
 from dra_driver.diagnosis.doctor.cluster_view import Slice
 from dra_driver.diagnosis.doctor.verdicts import CannotTellError, Verdict, broken, ok, warning
-from dra_driver.diagnosis.wording import counted, first_few
 from dra_driver.model.devices import Route, device_of_slot
 from dra_driver.model.names import DRIVER
+from dra_driver.model.wording import counted, first_few
 
 _UNBLOCK = (
     "the agent's log has the refusal: allow its writes in RBAC, admission policies and webhooks; "

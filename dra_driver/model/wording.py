@@ -1,15 +1,13 @@
-"""How findings list names, count things, and quote other programs."""
+"""How messages list names, count things, and quote other programs."""
 
 from collections.abc import Iterable
 
-_MOST_NAMES = 5
 
-
-def first_few(names: Iterable[str]) -> str:
+def first_few(names: Iterable[str], most: int = 5) -> str:
     """Sorted and each once, and then how many more there are."""
     distinct = sorted(set(names))
-    more = f" and {len(distinct) - _MOST_NAMES} more" if len(distinct) > _MOST_NAMES else ""
-    return ", ".join(distinct[:_MOST_NAMES]) + more
+    more = f" and {len(distinct) - most} more" if len(distinct) > most else ""
+    return ", ".join(distinct[:most]) + more
 
 
 def counted(count: int, noun: str) -> str:

@@ -20,7 +20,7 @@ class Signal:
 
 
 async def ticks(
-    *signals: Signal, every: float | Callable[[], float] | None = None
+    *signals: Signal, every: float | Callable[[], float | None] | None = None
 ) -> AsyncIterator[None]:
     """Yield now, after any signal, and after `every` quiet seconds.
 

@@ -66,10 +66,14 @@ class ClassicPlugin:
     async def run(self) -> None:
         try:
             async with running(f"write the CDI spec of {self.name}", self._keep_spec):
-                async for _ in ticks(self._stream_ended, every=sockets.until_next_poll):
+                async for _ in ticks(self._stream_ended, every=self._until_next_poll):
                     await keep_trying(f"register {self.name}", self._reconcile, longest=0.5)
         finally:
             await self._socket.close()
+
+    def _until_next_poll(self) -> float:
+        """A kubelet that goes ends its stream, so only a plugin without one has to hurry."""
+        return sockets.until_next_poll(eager=not self._streams)
 
     async def _reconcile(self) -> None:
         if not self._socket.intact:
@@ -132,7 +136,7 @@ class ClassicPlugin:
         self._streams += 1
         context.add_done_callback(self._on_stream_end)
         sent = None
-        async for _ in ticks(self._changes, every=_REPEAT_EMPTY_LIST):
+        async for _ in ticks(self._changes, every=self._until_repeat):
             # A device may be waiting for an ended pod to leave the checkpoint, so a list with an
             # unhealthy one is repeated at each rescan.
             ailing = any(device.problem for device in self._entry.devices.values())
@@ -140,6 +144,9 @@ class ClassicPlugin:
             if current != sent or self._entry.emptied:
                 sent = current
                 yield answers.device_list(self._entry)
+
+    def _until_repeat(self) -> float | None:
+        return _REPEAT_EMPTY_LIST if self._entry.emptied else None
 
     def _on_stream_end(self, context: Context) -> None:
         self._streams -= 1

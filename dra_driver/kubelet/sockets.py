@@ -18,12 +18,14 @@ from dra_driver.model.errors import DriverError
 
 LONGEST_PATH = 107
 _LAST_WRITE = 2.0
-_POLL = 0.5  # how often a socket is looked for
+_POLL = 2.0  # how often a socket is looked for
+_EAGER_POLL = 0.5
 
 
-def until_next_poll() -> float:
+def until_next_poll(*, eager: bool = False) -> float:
     """All polls fall on the same instants, since waking up is most of what an idle agent does."""
-    return _POLL - time.monotonic() % _POLL
+    period = _EAGER_POLL if eager else _POLL
+    return period - time.monotonic() % period
 
 
 def identity(path: Path) -> tuple[int, int] | None:

@@ -26,6 +26,9 @@ from dra_driver.model.names import Json
 log = logging.getLogger(__name__)
 
 _IDLE_WATCH = 600.0  # a domain that no claim has used for this long is polled, not watched
+# All at once, the domains would fill the disk pool ahead of any Prepare, and take three times the
+# CPU time as their threads contend for Python's lock.
+_BETWEEN_NUDGES = 0.02
 
 
 class HeldDomains:
@@ -119,12 +122,13 @@ class HeldDomains:
     async def clean(self) -> None:
         """Look at every directory again. One that can't be judged is left for next time."""
         found = await on_disk(self.directories.survey)
-        for watch in self._watches.values():
-            watch.nudge.notify()
         for origin in filter(None, found.values()):
             if origin.resource in self._types:
                 with leaving_on_doubt(f"domain {origin.ref}"):
                     await self._review(self._types[origin.resource], origin.ref)
+        for watch in [*self._watches.values()]:
+            watch.nudge.notify()
+            await asyncio.sleep(_BETWEEN_NUDGES)
         if nameless := {uid for uid, origin in found.items() if origin is None}:
             await self._clean_nameless(nameless)
 

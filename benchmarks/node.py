@@ -17,7 +17,7 @@ from benchmarks.relay import Relay
 from benchmarks.server import Request, Server
 from benchmarks.sizes import Sizes
 from dra_driver.cluster.resources import NODES
-from dra_driver.model.errors import ClaimError, DriverError
+from dra_driver.model.errors import ClaimError
 from dra_driver.model.names import Json
 from dra_driver.simulator.node import Process, SimulatedNode, wait_for
 from tests.support.fixtures import REPOSITORY
@@ -111,21 +111,15 @@ class Node(Rig):
 
         wait_for("the agent to settle", quiet, _PATIENCE)
 
+    def cleanups(self) -> int:
+        page = samples(self.http("/metrics")[1])
+        return int(sum(one.value for one in page if one.name == "dra_driver_cleanups_total"))
+
     def clean_up(self) -> None:
         """Have the agent do its periodic cleanup now, as it does after a reload."""
-
-        def done() -> float:
-            page = samples(self.http("/metrics")[1])
-            return sum(one.value for one in page if one.name == "dra_driver_cleanups_total")
-
-        before = wait_for("the first cleanup", done)
+        before = wait_for("the first cleanup", self.cleanups)
         self.agent.reload()
-        # Not `wait_for`, whose many scrapes would add to the agent's CPU time.
-        deadline = time.monotonic() + _PATIENCE
-        while done() == before:
-            if time.monotonic() > deadline:
-                raise DriverError("gave up waiting for a cleanup")
-            time.sleep(self._sizes.quiet_seconds)
+        wait_for("a cleanup", lambda: self.cleanups() > before, _PATIENCE)
         self.settle()
 
     def _visit(self) -> None:

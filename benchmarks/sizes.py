@@ -12,7 +12,7 @@ class Sizes:
     many_claims: int = 2000
     pods: int = 20  # of each sort
     cycles: int = 20_000
-    idle_seconds: float = 60
+    idle_seconds: float = 600  # takes in one cleanup, and the renewal of each watch
     edits: int = 200
     foreign_domains: int = 5000
     members: int = 1024

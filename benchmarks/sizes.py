@@ -16,6 +16,7 @@ class Sizes:
     edits: int = 200
     foreign_domains: int = 5000
     members: int = 1024
+    formings: int = 5  # of each size
     quiet_seconds: float = 1  # with no work for this long, an agent has settled
 
 
@@ -32,5 +33,6 @@ SMOKE = Sizes(
     edits=2,
     foreign_domains=4,
     members=4,
+    formings=1,
     quiet_seconds=0.05,
 )

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from dataclasses import astuple, dataclass
 from ipaddress import ip_address
 from pathlib import Path
-from statistics import mean
+from statistics import median
 
 from benchmarks.client import in_parallel
 from benchmarks.node import Node, pod_environ
@@ -28,12 +28,13 @@ class Formed:
     seconds: float
     writes: float
     received: float
+    after_last_address: float  # seconds
 
 
 def measure(server: Server, sizes: Sizes) -> Iterator[Line]:
     fewer = sizes.members // _FACTOR
-    before, large, after = (_form(server, sizes, size) for size in (fewer, sizes.members, fewer))
-    small = Formed(*map(mean, zip(astuple(before), astuple(after), strict=True)))
+    turns = [_form(server, sizes, size) for size in (fewer, sizes.members) * sizes.formings]
+    small, large = _medians(turns[::2]), _medians(turns[1::2])
     name = f"A {sizes.members:,}-member Domain forming"
     yield Line(
         name,
@@ -43,9 +44,17 @@ def measure(server: Server, sizes: Sizes) -> Iterator[Line]:
         large.seconds <= _FACTOR * small.seconds and large.writes <= _FACTOR * small.writes,
     )
     yield Line(
+        "Of that, from its last address until it is ready",
+        f"{duration(large.after_last_address)}; with {fewer}, {duration(small.after_last_address)}",
+    )
+    yield Line(
         "What each of its nodes receives meanwhile",
         f"{large.received / 1e6:.2f} MB; with {fewer} members, {small.received / 1e6:.2f} MB",
     )
+
+
+def _medians(runs: list[Formed]) -> Formed:
+    return Formed(*map(median, zip(*map(astuple, runs), strict=True)))
 
 
 def _form(server: Server, sizes: Sizes, size: int) -> Formed:
@@ -66,11 +75,12 @@ def _form(server: Server, sizes: Sizes, size: int) -> Formed:
         wait_for("every index", lambda: _peers(directory) == size, _PATIENCE)
         addresses = {str(ip_address("10.0.0.1") + n): one for n, one in enumerate([first, *rest])}
         in_parallel(lambda address: give_address(node, addresses[address][0], address), addresses)
+        addressed = time.perf_counter()
         wait_for("the Domain to be ready", (directory / "ready").exists, _PATIENCE)
 
-        seconds = time.perf_counter() - started
+        ready = time.perf_counter()
         writes = server.requests(account).count(Request("patch", "domains/status"))
-        return Formed(seconds, writes, node.relay.received - earlier)
+        return Formed(ready - started, writes, node.relay.received - earlier, ready - addressed)
 
 
 def _peers(directory: Path) -> int | None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from statistics import median
 
 from benchmarks.cgroup import Cgroup, NoCgroupError
 from benchmarks.client import in_parallel
@@ -14,7 +15,8 @@ from dra_driver.model.names import Json
 
 _LIMIT = 64 * 2**20
 _STAGES = 20
-_NOISE = 2**19  # a leak of 27 bytes in each of 20,000 cycles is more
+_AT_EACH_END = 5  # one reading can be 2 MiB high, and the next as before
+_NOISE = 2**19  # a leak of 33 bytes in each of the 16,000 cycles between the medians is more
 
 
 def measure(server: Server, sizes: Sizes) -> Iterator[Line]:
@@ -54,10 +56,11 @@ def _growth(server: Server, sizes: Sizes) -> Line:
         for _ in range(1 + _STAGES):  # the first warms up
             _churn(node, plugin, domains, sizes.cycles // _STAGES)
             readings.append(node.private_bytes())
-    growth = readings[-1] - readings[0]
+    growth = median(readings[-_AT_EACH_END:]) - median(readings[:_AT_EACH_END])
     return Line(
         f"Growth over {sizes.cycles:,} Prepare and Unprepare cycles",
-        f"{growth / 2**20:+.2f} MiB, from {mebibytes(readings[0])}",
+        f"{growth / 2**20:+.2f} MiB; "
+        f"the first reading was {mebibytes(readings[0])} and the last {mebibytes(readings[-1])}",
         f"none: under {mebibytes(_NOISE)}",
         growth < _NOISE,
     )

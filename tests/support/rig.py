@@ -16,6 +16,9 @@ NAMESPACES = Resource("", "namespaces", "v1")
 HYPERLIGHT = "hyperlight.dev/hypervisor"
 QUICK = {"rescanInterval": "100ms", "cleanupInterval": "1h"}
 
+_MOST_HELD_PORTS = 100
+_held_ports = []
+
 
 def uid(api_object):
     return api_object["metadata"]["uid"]
@@ -26,9 +29,17 @@ def parameters(kind, **fields):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """It stays bound, so the kernel gives it to no one else while its server is down.
+
+    A server with SO_REUSEADDR can listen on it all the same, as Go's and asyncio's do.
+    """
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    _held_ports.append(holder)
+    if len(_held_ports) > _MOST_HELD_PORTS:
+        _held_ports.pop(0).close()
+    return holder.getsockname()[1]
 
 
 def page(port, path):

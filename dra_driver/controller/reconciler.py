@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from functools import partial
 
 from dra_driver.cluster.api import Api
@@ -11,7 +12,7 @@ from dra_driver.concurrency.retries import keep_trying
 from dra_driver.concurrency.signals import Signal, ticks, until
 from dra_driver.concurrency.tasks import Tasks
 from dra_driver.controller import templates
-from dra_driver.controller.roster import next_roster
+from dra_driver.controller.roster import Roster, next_roster
 from dra_driver.controller.status import Condition, roster_in, status_of
 from dra_driver.controller.views import DomainView, Key
 from dra_driver.controller.world import World
@@ -70,10 +71,7 @@ class Reconciler:
         await self._write(domain, template)
 
     async def _write(self, domain: DomainView, template: Condition | None) -> None:
-        before, world = roster_in(domain.status), self._world
-        pods = (world.live_pod(member.pod_uid) for member in before.members)
-        live = {pod.uid: pod for pod in pods if pod}
-        roster = next_roster(before, live, [] if domain.deleting else world.applicants(domain))
+        roster = self._roster(domain)
         status = status_of(domain, roster, template)
         if status == domain.status:
             return
@@ -84,4 +82,26 @@ class Reconciler:
         except ApiError as error:
             if error.status not in (404, 409):  # for those, the informer has news on its way
                 raise
-        await asyncio.sleep(_PAUSE + _PAUSE_PER_MEMBER * len(roster.members))
+        await self._pause(domain, roster)
+
+    async def _pause(self, domain: DomainView, written: Roster) -> None:
+        """Cut short for the last index or the last address, since all members wait for those."""
+        await asyncio.sleep(_PAUSE)
+        end = time.monotonic() + _PAUSE_PER_MEMBER * len(written.members)
+        stage = _stage(written, domain)
+        while (left := end - time.monotonic()) > 0:
+            if not all(stage) and _stage(self._roster(domain), domain) > stage:
+                return
+            await asyncio.sleep(min(left, _PAUSE))
+
+    def _roster(self, domain: DomainView) -> Roster:
+        before, world = roster_in(domain.status), self._world
+        pods = (world.live_pod(member.pod_uid) for member in before.members)
+        live = {pod.uid: pod for pod in pods if pod}
+        return next_roster(before, live, [] if domain.deleting else world.applicants(domain))
+
+
+def _stage(roster: Roster, domain: DomainView) -> tuple[bool, bool]:
+    """Whether the Domain has all its members, and all their addresses."""
+    size = domain.size or 0
+    return len(roster.members) >= size, roster.addressed >= size

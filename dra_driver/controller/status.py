@@ -34,7 +34,7 @@ def status_of(domain: DomainView, roster: Roster, template: Condition | None) ->
 
 
 def _readiness(domain: DomainView, roster: Roster) -> Condition:
-    addressed, size = sum(1 for member in roster.members if member.address), domain.size or 0
+    addressed, size = roster.addressed, domain.size or 0
     message = f"{addressed} of {size or len(roster.members)} members have an address"
     if roster.turned_away:
         message += f"; {roster.turned_away} more pods wait, as the limit is {MOST_MEMBERS}"

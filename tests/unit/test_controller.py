@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 import time
 
 import pytest
@@ -26,6 +27,12 @@ TEMPLATE = {
     "name": "lab",
     "deviceClasses": ["dra.hypervisor", "tun.example.com", "tun.example.com"],
 }
+ENDLESS_PAUSE = """
+from dra_driver.cli import main
+from dra_driver.controller import reconciler
+reconciler._PAUSE_PER_MEMBER = 3600
+main()
+"""
 
 
 def template_of(rig, domain):
@@ -263,3 +270,21 @@ def test_a_claim_that_several_pods_could_share_cannot_be_a_member(rig):
         rig.prepare(claim)
 
     assert rig.traces(claim) == rig.traces(domain) == []
+
+
+def test_only_the_last_index_and_the_last_address_cut_the_pause_after_a_write_short(rig):
+    domain = rig.domain(size=3)
+    pods = [member(rig, domain, "a")[0]]
+    rig.program = [sys.executable, "-c", ENDLESS_PAUSE]
+    start_controller(rig)
+    wait_for_indexes(rig, domain, {"a": 0})
+
+    pods.append(member(rig, domain, "b")[0])
+    time.sleep(1)
+    assert indexes(rig, domain) == {"a": 0}
+    pods.append(member(rig, domain, "c")[0])
+    wait_for_indexes(rig, domain, {"a": 0, "b": 1, "c": 2})
+
+    for number, pod in enumerate(pods):
+        give_address(rig, pod, f"10.0.0.{number + 1}")
+    wait_for("Ready", lambda: condition(rig, domain, "Ready")["status"] == "True")

@@ -6,8 +6,8 @@ plugins that we replace use most of these names too, so a name alone does not ma
 
 from dataclasses import dataclass
 
+from dra_driver.kinds.compute_domain.description import LABEL, MARKER
 from dra_driver.kinds.compute_domain.kind import ComputeDomainKind
-from dra_driver.kinds.compute_domain.label import LABEL, MARKER
 from dra_driver.model.names import DRIVER
 
 DRIVERS = (DRIVER, ComputeDomainKind.driver)

@@ -9,6 +9,7 @@ from dra_driver.cluster.api import Api
 from dra_driver.cluster.own_node import OwnNode
 from dra_driver.cluster.resources import Resource
 from dra_driver.domains.held import HeldDomains
+from dra_driver.kinds.description import KindDescription
 from dra_driver.kinds.settings import KindSettings
 from dra_driver.model.claims import Claim
 from dra_driver.model.devices import ClassicResource, Device, Offer
@@ -66,6 +67,8 @@ class Kind(Protocol):
     only `scan` touches hardware and the async methods never block.
     """
 
+    # What the chart, `explain` and `clear-node` need to know of it. The agent runs without one.
+    description: ClassVar[KindDescription | None] = None
     settings_schema: ClassVar[type[KindSettings]]
     # The opaque parameters that it takes. Each class is named for its `kind` field.
     parameter_schemas: ClassVar[tuple[type[Schema], ...]] = ()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dra_driver.cluster.resources import CLAIMS, DOMAINS
-from dra_driver.kinds.hypervisor.kind import HYPERLIGHT
+from dra_driver.kinds.hypervisor.description import HYPERLIGHT
 from dra_driver.kinds.hypervisor.probe import judge
 from dra_driver.model.host import Host
 from dra_driver.model.names import API_VERSION, Json

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from dra_driver.kinds.dpu.kind import DPU, VENDOR_SOCKET
-from dra_driver.kinds.nitro.cpu import CPUS
-from dra_driver.kinds.nitro.enclave import ENCLAVES
+from dra_driver.kinds.dpu.description import DPU, VENDOR_SOCKET
+from dra_driver.kinds.nitro.description import CPUS, ENCLAVES
 from dra_driver.model.names import DRIVER, Json
 from dra_driver.simulator import hardware
 from dra_driver.simulator.dpu_vendor import VendorPlugin

@@ -8,8 +8,9 @@ from dra_driver.concurrency.signals import Signal, ticks
 from dra_driver.concurrency.tasks import waiting_for
 from dra_driver.concurrency.threads import on_disk
 from dra_driver.domains.types import DomainType
+from dra_driver.kinds.compute_domain.description import LABEL, MARKER
 from dra_driver.kinds.compute_domain.fabric import CHANNELS, Fabric
-from dra_driver.kinds.compute_domain.label import LABEL, MARKER, NodeLabel
+from dra_driver.kinds.compute_domain.label import NodeLabel
 from dra_driver.kinds.compute_domain.lookup import find_domain, required_config
 from dra_driver.kinds.compute_domain.settings import ComputeDomainChannelConfig
 from dra_driver.kinds.interface import Grant, Node

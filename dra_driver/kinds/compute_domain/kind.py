@@ -5,6 +5,7 @@ from dra_driver.domains.types import DomainType
 from dra_driver.kinds.compute_domain import predecessor
 from dra_driver.kinds.compute_domain.channel import ChannelClaims
 from dra_driver.kinds.compute_domain.daemon import DaemonClaims, write_templates
+from dra_driver.kinds.compute_domain.description import DESCRIPTION, NVIDIA_DRIVER
 from dra_driver.kinds.compute_domain.fabric import Fabric, read_fabric
 from dra_driver.kinds.compute_domain.settings import (
     ComputeDomainChannelConfig,
@@ -31,9 +32,10 @@ _CHANNEL, _DAEMON = (
 class ComputeDomainKind(Kind):
     """Its state: the ComputeDomain's `namespace`, `name` and `uid`."""
 
+    description = DESCRIPTION
     settings_schema = ComputeDomainSettings
     parameter_schemas = (ComputeDomainChannelConfig, ComputeDomainDaemonConfig)
-    driver = "compute-domain.nvidia.com"
+    driver = NVIDIA_DRIVER
     rights = (
         *((COMPUTE_DOMAINS, verb) for verb in ("get", "list", "watch")),
         *((NODES, verb) for verb in ("get", "patch")),

@@ -10,15 +10,13 @@ from dra_driver.cluster.own_node import OwnNode
 from dra_driver.cluster.resources import NODES
 from dra_driver.cluster.transport import ApiError
 from dra_driver.concurrency.threads import on_disk
+from dra_driver.kinds.compute_domain.description import LABEL
 from dra_driver.model.errors import ClaimError
 from dra_driver.model.names import Json
 from dra_driver.storage import files
 from dra_driver.storage.locks import Locks
 
 log = logging.getLogger(__name__)
-
-LABEL = "resource.nvidia.com/computeDomain"
-MARKER = "label"  # in the driver's state
 
 
 class NodeLabel:

@@ -11,6 +11,7 @@ from dra_driver.concurrency.retries import backoff
 from dra_driver.concurrency.tasks import waiting_for
 from dra_driver.domains.types import DomainType
 from dra_driver.kinds.domain import contents
+from dra_driver.kinds.domain.description import DESCRIPTION
 from dra_driver.kinds.domain.seats import Seat, Seats
 from dra_driver.kinds.interface import Grant, Kind, Node, State
 from dra_driver.kinds.settings import ClaimOnlySettings, Slots
@@ -45,6 +46,7 @@ class DomainConfig(Schema):
 class DomainKind(Kind):
     """Its state: the Domain's `name` and `uid`, and a member's `index`."""
 
+    description = DESCRIPTION
     settings_schema = DomainSettings
     parameter_schemas = (DomainConfig,)
     rights = ((DOMAINS, "get"), (DOMAINS, "list"), (DOMAINS, "watch"))

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from dra_driver.concurrency.signals import ticks
+from dra_driver.kinds.dpu.description import CLASSIC_SOCKET, DESCRIPTION, DPU, VENDOR_SOCKET
 from dra_driver.kinds.dpu.vendor import get_devices, locate
 from dra_driver.kinds.dpu.wire import dpu_vendor_pb2 as wire
 from dra_driver.kinds.interface import Grant, Kind, Node
@@ -24,8 +25,6 @@ from dra_driver.model.errors import DriverError, quoted
 from dra_driver.model.names import as_variable, is_dns_label, label_for
 from dra_driver.parsing.schema import AbsolutePath, Seconds
 
-DPU = "openshift.io/dpu"
-VENDOR_SOCKET = "/var/run/dpu-daemon/vendor-plugin/vendor-plugin.sock"
 _MULTUS_ID = "k8s.cni.cncf.io/deviceID"
 _MULTUS_RESOURCE = "k8s.cni.cncf.io/resourceName"
 _ID = re.compile(r"\w[-.:@\w]{0,62}", re.ASCII)  # it goes into a path and a list with commas
@@ -47,6 +46,7 @@ class Function(Seen):
 
 
 class DpuKind(Kind):
+    description = DESCRIPTION
     settings_schema = DpuSettings
 
     def __init__(self, settings: DpuSettings, node: Node) -> None:
@@ -125,7 +125,7 @@ def _unhealthy(function: Function, problem: str) -> Function:
 def _offer(functions: Mapping[str, Function], note: str = "") -> Offer:
     ordered = dict(sorted(functions.items()))
     devices = tuple(_device(name, function) for name, function in ordered.items())
-    return Offer(devices, (ClassicResource(DPU, "sriovNet.sock", classic_ids(ordered)),), note)
+    return Offer(devices, (ClassicResource(DPU, CLASSIC_SOCKET, classic_ids(ordered)),), note)
 
 
 def _device(name: str, function: Function) -> Device:

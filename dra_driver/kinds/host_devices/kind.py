@@ -5,6 +5,7 @@ from dra_driver.cluster.own_node import DEFAULT_PODS
 from dra_driver.concurrency.signals import ticks
 from dra_driver.concurrency.threads import on_disk
 from dra_driver.kinds.host_devices import identity
+from dra_driver.kinds.host_devices.description import DESCRIPTION
 from dra_driver.kinds.host_devices.discovery import Match, discover, inodes, patterns
 from dra_driver.kinds.host_devices.settings import HostDeviceSettings, HostMount, is_glob
 from dra_driver.kinds.interface import Grant, Kind, Node
@@ -46,6 +47,7 @@ class HostDevice(Seen):
 class HostDeviceKind(Kind):
     """One instance for each entry."""
 
+    description = DESCRIPTION
     settings_schema = HostDeviceSettings
 
     def __init__(self, settings: HostDeviceSettings, node: Node) -> None:

@@ -1,4 +1,10 @@
 from dra_driver.kinds.hypervisor import processor
+from dra_driver.kinds.hypervisor.description import (
+    CLASSIC_CDI_SPEC,
+    CLASSIC_SOCKET,
+    DESCRIPTION,
+    HYPERLIGHT,
+)
 from dra_driver.kinds.hypervisor.probe import Verdict, judge
 from dra_driver.kinds.hypervisor.settings import (
     HYPERLIGHT_VARIABLES,
@@ -9,11 +15,11 @@ from dra_driver.kinds.interface import Grant, Kind, Node
 from dra_driver.model.devices import ClassicCdi, ClassicResource, Device, Offer, Shared, slot_names
 from dra_driver.model.edits import DeviceNode, Edits
 
-HYPERLIGHT = "hyperlight.dev/hypervisor"
 _HYPERVISORS = ("mshv", "kvm")  # in Hyperlight's order of preference
 
 
 class HypervisorKind(Kind):
+    description = DESCRIPTION
     settings_schema = HypervisorSettings
     parameter_schemas = (HypervisorConfig,)
     classic_names = (HYPERLIGHT,)
@@ -64,9 +70,9 @@ class HypervisorKind(Kind):
     def _hyperlight(self, name: str) -> ClassicResource:
         return ClassicResource(
             name=HYPERLIGHT,
-            socket="hyperlight.sock",
+            socket=CLASSIC_SOCKET,
             ids=dict.fromkeys(slot_names(name, self._settings.classic_count), name),
-            cdi=ClassicCdi(HYPERLIGHT, "hyperlight.json"),
+            cdi=ClassicCdi(HYPERLIGHT, CLASSIC_CDI_SPEC),
         )
 
 

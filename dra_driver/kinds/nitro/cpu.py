@@ -4,14 +4,13 @@ from itertools import count
 
 from dra_driver.kinds.interface import Grant, Kind, Node
 from dra_driver.kinds.nitro.cpu_list import as_ranges
+from dra_driver.kinds.nitro.description import CPU_DESCRIPTION, CPUS, CPUS_SOCKET
 from dra_driver.kinds.nitro.pool import read_pool
 from dra_driver.kinds.roster import Roster, Seen, classic_ids
 from dra_driver.kinds.settings import ExclusiveSettings
 from dra_driver.model.devices import ClassicResource, Device, Offer
 from dra_driver.model.edits import Edits
 from dra_driver.model.names import as_variable
-
-CPUS = "aws.ec2.nitro/nitro_enclaves_cpus"
 
 
 class Core(Seen):
@@ -22,6 +21,7 @@ class Core(Seen):
 class NitroCpuKind(Kind):
     """A device is a whole core, and a classic id is one of its threads."""
 
+    description = CPU_DESCRIPTION
     settings_schema = ExclusiveSettings
 
     def __init__(self, settings: ExclusiveSettings, node: Node) -> None:
@@ -43,7 +43,7 @@ class NitroCpuKind(Kind):
         ids = dict(sorted(classic_ids(every).items(), key=lambda item: (len(item[0]), item[0])))
         return Offer(
             tuple(_device(name, core, name in gone) for name, core in every.items()),
-            (ClassicResource(CPUS, "nitro_enclaves_cpus.sock", ids, has_preference=True),),
+            (ClassicResource(CPUS, CPUS_SOCKET, ids, has_preference=True),),
             pool.note,
         )
 

@@ -3,13 +3,13 @@ from typing import Annotated
 from pydantic import Field
 
 from dra_driver.kinds.interface import Grant, Kind, Node
+from dra_driver.kinds.nitro.description import ENCLAVE_DESCRIPTION, ENCLAVES, ENCLAVES_SOCKET
 from dra_driver.kinds.roster import Roster, Seen, classic_ids
 from dra_driver.kinds.settings import ExclusiveSettings
 from dra_driver.model.devices import ClassicResource, Device, Offer
 from dra_driver.model.edits import DeviceNode, Edits
 from dra_driver.parsing.schema import Integer
 
-ENCLAVES = "aws.ec2.nitro/nitro_enclaves"
 _NODE = "/dev/nitro_enclaves"
 _NO_NODE = f"no {_NODE}: turn enclaves on for the instance, and load its module"
 _MOST_ENCLAVES = 4  # on one instance
@@ -23,6 +23,7 @@ class NitroEnclaveSettings(ExclusiveSettings):
 class NitroEnclaveKind(Kind):
     """Each device is the right to run one enclave. All of them give the same node."""
 
+    description = ENCLAVE_DESCRIPTION
     settings_schema = NitroEnclaveSettings
 
     def __init__(self, settings: NitroEnclaveSettings, node: Node) -> None:
@@ -44,7 +45,7 @@ class NitroEnclaveKind(Kind):
         return Offer(
             tuple(Device(name, "nitro-enclave", problem=problems.get(name)) for name in every),
             # No CDI name: as with AWS's plugin, a classic pod sees the host's owner and mode.
-            (ClassicResource(ENCLAVES, "nitro_enclaves.sock", classic_ids(every)),),
+            (ClassicResource(ENCLAVES, ENCLAVES_SOCKET, classic_ids(every)),),
             note,
         )
 

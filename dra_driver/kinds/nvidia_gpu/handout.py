@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from dra_driver.kinds.nvidia.toolkit_spec import ToolkitSpec
+from dra_driver.kinds.nvidia_gpu.description import CDI_VENDOR
 from dra_driver.kinds.nvidia_gpu.mps import MpsPlan
 from dra_driver.kinds.nvidia_gpu.nodes import CommonNodes
 from dra_driver.kinds.nvidia_gpu.options import Options
@@ -14,7 +15,6 @@ from dra_driver.model.edits import ClassicAnswer, DeviceNode, Edits, Mount, merg
 from dra_driver.model.errors import ClaimError
 from dra_driver.model.names import as_variable
 
-_CDI_VENDOR = "k8s.device-plugin.nvidia.com"
 _VISIBLE = "NVIDIA_VISIBLE_DEVICES"
 _LIST_DIRECTORY = "/var/run/nvidia-container-devices"
 
@@ -95,9 +95,9 @@ class Handout:
 
     def _cdi_names(self, placements: Sequence[Placement]) -> tuple[str, ...]:
         return (
-            *(f"{_CDI_VENDOR}/gpu={one}" for one in self._ids(placements)),
-            *(f"{_CDI_VENDOR}/imex-channel={number}" for number in self.common.channels),
-            *(f"{_CDI_VENDOR}/{feature}=all" for feature in self.common.features),
+            *(f"{CDI_VENDOR}/gpu={one}" for one in self._ids(placements)),
+            *(f"{CDI_VENDOR}/imex-channel={number}" for number in self.common.channels),
+            *(f"{CDI_VENDOR}/{feature}=all" for feature in self.common.features),
         )
 
     def _classic_specs(self) -> tuple[CdiSpec, ...]:
@@ -115,7 +115,7 @@ class Handout:
             **{feature: {"all": edits} for feature, edits in self.common.features.items()},
         }
         return tuple(
-            CdiSpec(f"{_CDI_VENDOR}/{name}", f"{_CDI_VENDOR}-{name}.json", devices)
+            CdiSpec(f"{CDI_VENDOR}/{name}", f"{CDI_VENDOR}-{name}.json", devices)
             for name, devices in classes.items()
             if devices
         )

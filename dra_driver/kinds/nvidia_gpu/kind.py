@@ -9,6 +9,7 @@ from dra_driver.kinds.interface import Grant, Kind, Node, State
 from dra_driver.kinds.nvidia.nvml import NvmlUnavailableError
 from dra_driver.kinds.nvidia_gpu import preference
 from dra_driver.kinds.nvidia_gpu.config import Config, NvidiaGpuSettings
+from dra_driver.kinds.nvidia_gpu.description import DESCRIPTION
 from dra_driver.kinds.nvidia_gpu.handout import Handout
 from dra_driver.kinds.nvidia_gpu.holds import hold, hold_or_refuse
 from dra_driver.kinds.nvidia_gpu.labels import read_labels
@@ -25,6 +26,7 @@ _MPS_POLL = 2.0
 
 
 class NvidiaGpuKind(Kind):
+    description = DESCRIPTION
     settings_schema = NvidiaGpuSettings
 
     def __init__(self, settings: NvidiaGpuSettings, node: Node) -> None:

@@ -8,13 +8,13 @@ from dra_driver.kinds.host_devices.settings import HostDeviceSettings
 from dra_driver.kinds.interface import Grant, Kind, Node, State
 from dra_driver.kinds.settings import KindSettings, Slots
 from dra_driver.kinds.vm.cids import classic_cid, hold_cid, take_cid
+from dra_driver.kinds.vm.description import DESCRIPTION, DEVICE_NODES
 from dra_driver.model.devices import ClassicResource, Device, Offer
 from dra_driver.model.edits import Edits
 from dra_driver.model.errors import ClaimError
 from dra_driver.model.names import DRIVER
 from dra_driver.parsing.schema import validate
 
-_NODES = {"tun": "/dev/net/tun", "vhost-net": "/dev/vhost-net", "vsock": "/dev/vhost-vsock"}
 _KUBEVIRT_KVM = "kubevirt-kvm"  # claims get /dev/kvm from the hypervisor kind
 _KUBEVIRT = {"kvm": _KUBEVIRT_KVM, "tun": "tun", "vhost-net": "vhost-net"}  # its names, to ours
 _KUBEVIRT_COUNT = 1000
@@ -31,12 +31,13 @@ class VmSettings(KindSettings):
 class VmKind(Kind):
     """Three ready-made host devices, and a context id for each holder of vsock."""
 
+    description = DESCRIPTION
     settings_schema = VmSettings
 
     def __init__(self, settings: VmSettings, node: Node) -> None:
         self._parts = {
             name: _host_device(node, settings, name, path, f"{DRIVER}/{name}")
-            for name, path in _NODES.items()
+            for name, path in DEVICE_NODES.items()
         }
         if settings.kubevirt:
             self._parts[_KUBEVIRT_KVM] = _host_device(node, settings, _KUBEVIRT_KVM, "/dev/kvm")
@@ -54,7 +55,7 @@ class VmKind(Kind):
             classic += [_kubevirt(name, devices.get(ours)) for name, ours in _KUBEVIRT.items()]
         note = "; ".join(
             f"no {path}: load the {path.rpartition('/')[2].replace('-', '_')} module"
-            for name, path in _NODES.items()
+            for name, path in DEVICE_NODES.items()
             if name not in devices
         )
         return Offer(tuple(devices.values()), tuple(classic), note)

@@ -1,0 +1,101 @@
+"""What is known of a kind without running it: for the chart, `explain` and `clear-node`.
+
+A kind's class names its description. The class itself says which settings it takes, which API
+rights it needs and which driver name it uses, so those are not repeated here.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Literal
+
+from dra_driver.model.names import Json
+
+
+@dataclass(frozen=True)
+class DeviceType:
+    """The devices that have these attributes, and the names by which a pod asks for them.
+
+    A type whose attributes include all of another's is a narrower form of it, and can also be had
+    by the other's names.
+    """
+
+    attributes: Mapping[str, str]  # `kind`, and any others that tell it from the kind's other types
+    _: KW_ONLY
+    device_class: str = ""
+    classic_name: str = ""
+    # Whether the classic name gets a DeviceClass, on clusters that map extended resources to DRA.
+    map_classic_name: bool = True
+    # Regular expressions for how a container's log names the paths and variables that it gets.
+    log_patterns: Sequence[str] = ()
+    # The device's name in Events, where each of the kind's types is a single device.
+    device_name: str = ""
+
+
+@dataclass(frozen=True)
+class HostPath:
+    """A path on the host that the agent's pod mounts, read-only, below `--host-root`."""
+
+    volume: str  # kinds that use the same volume name share one mount
+    path: str
+    type: Literal["Directory", "DirectoryOrCreate", "File"] = "Directory"
+    # A setting that names a file. If that is outside `path`, its directory is mounted instead.
+    follows_setting: str = ""
+
+
+HOST_ROOT = HostPath("root", "/")
+HOST_DEV = HostPath("dev", "/dev")
+HOST_SYS = HostPath("sys", "/sys")
+
+
+@dataclass(frozen=True)
+class NodeLabel:
+    """A label that the kind sets on its own Node."""
+
+    key: str
+    # A file in the driver's state directory. The label is ours while it has the value in that file.
+    marker_file: str
+
+
+@dataclass(frozen=True)
+class WhenSet:
+    """What a kind adds while one of its settings is true or not empty.
+
+    `setting` is a path of keys, such as `devices.bind`. Where it passes through a list, the
+    addition is made for each entry that has the setting. In a device type, `{name}` stands for the
+    value of `name` beside the setting. A classic name that comes out empty is left out.
+    """
+
+    setting: str
+    _: KW_ONLY
+    device_types: Sequence[DeviceType] = ()
+    host_paths: Sequence[HostPath] = ()
+    privileged: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class KindDescription:
+    device_types: Sequence[DeviceType] = ()
+    when_set: Sequence[WhenSet] = ()
+
+    # What the chart gives the agents of a pool that has the kind on.
+    host_paths: Sequence[HostPath] = ()
+    # By volume name, directories below the kubelet's root, mounted read-only at the same path.
+    kubelet_paths: Mapping[str, str] = field(default_factory=dict)
+    privileged: bool = False  # the agent itself must open a host device
+    node_label: NodeLabel | None = None
+    needs_controller: bool = False
+    chart_defaults: Json = field(default_factory=dict)  # settings, unless the pool has its own
+
+    # Glob patterns for the files that its classic route leaves, which `clear-node` removes.
+    classic_sockets: Sequence[str] = ()
+    classic_cdi_specs: Sequence[str] = ()
+
+    # The rest is read only from built-in kinds, by `make generate`.
+    on_by_default: bool = False
+    # A variable of the replaced plugin that turns the kind on or off, whatever the config says.
+    switch_variable: str = ""
+    # Its DeviceClasses are shipped in resourceclasses/deviceclasses-<group>.yaml, or in
+    # deviceclasses.yaml if it is on by default.
+    manifest_group: str = "optional"
+    # Settings whose DeviceClasses are shipped too, because an example uses them.
+    example_settings: Json = field(default_factory=dict)

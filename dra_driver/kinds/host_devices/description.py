@@ -1,0 +1,17 @@
+from dra_driver.kinds.description import HOST_DEV, HOST_SYS, DeviceType, KindDescription, WhenSet
+from dra_driver.model.names import DRIVER
+
+_ENTRY = DeviceType(
+    {"kind": "{name}"}, device_class=f"{{name}}.{DRIVER}", classic_name="{classicName}"
+)
+
+DESCRIPTION = KindDescription(
+    when_set=[WhenSet("name", device_types=[_ENTRY])],
+    host_paths=[HOST_DEV, HOST_SYS],
+    classic_sockets=[
+        "dra-*_*.sock",
+        f"dra-*-{'[0-9a-f]' * 8}.sock",  # a long classicName is cut, and ends in a digest
+    ],
+    classic_cdi_specs=[f"{DRIVER}-host-*.json"],
+    example_settings={"name": "fuse"},
+)

@@ -1,0 +1,30 @@
+from dra_driver.kinds.description import HOST_DEV, HOST_SYS, DeviceType, HostPath, KindDescription
+from dra_driver.model.names import DRIVER
+
+HYPERLIGHT = "hyperlight.dev/hypervisor"
+CLASSIC_SOCKET = "hyperlight.sock"
+CLASSIC_CDI_SPEC = "hyperlight.json"
+
+
+def _hypervisor(name: str) -> DeviceType:
+    return DeviceType(
+        {"kind": "hypervisor", "type": name},
+        device_class=f"{name}.{DRIVER}",
+        log_patterns=[f"/dev/{name}", "HYPERLIGHT_"],
+        device_name=name,
+    )
+
+
+KVM = _hypervisor("kvm")
+
+DESCRIPTION = KindDescription(
+    device_types=[
+        DeviceType({"kind": "hypervisor"}, device_class=DRIVER, classic_name=HYPERLIGHT),
+        KVM,
+        _hypervisor("mshv"),
+    ],
+    host_paths=[HOST_DEV, HOST_SYS, HostPath("cpuinfo", "/proc/cpuinfo", "File")],
+    classic_sockets=[CLASSIC_SOCKET],
+    classic_cdi_specs=[CLASSIC_CDI_SPEC],
+    on_by_default=True,
+)

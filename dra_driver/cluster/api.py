@@ -11,7 +11,7 @@ from tenacity import AsyncRetrying, retry_if_exception
 
 from dra_driver.cluster.resources import DRA_GROUP, DRA_VERSIONS, Resource
 from dra_driver.cluster.transport import ApiError, TooLargeError, Transport
-from dra_driver.concurrency.retries import backoff, retried
+from dra_driver.concurrency.retries import backoff
 from dra_driver.concurrency.tasks import waiting_for
 from dra_driver.model.errors import quoted
 from dra_driver.model.names import Json
@@ -183,9 +183,9 @@ async def patiently(call: Callable[[], Awaitable[T]]) -> T:
             return True
         return False
 
-    def policy() -> AsyncRetrying:
-        retry = retry_if_exception(worth_retrying)
-        return AsyncRetrying(retry=retry, wait=backoff(2), reraise=True)
-
+    retry = retry_if_exception(worth_retrying)
     with waiting_for(lambda: last):
-        return await retried(call, policy)
+        async for attempt in AsyncRetrying(retry=retry, wait=backoff(2), reraise=True):
+            with attempt:
+                result = await call()
+    return result

@@ -30,25 +30,6 @@ def backoff(longest: float) -> Callable[[RetryCallState], float]:
     return wait
 
 
-async def retried(action: Callable[[], Awaitable[T]], policy: Callable[[], AsyncRetrying]) -> T:
-    """The action's result, under a policy that is made only once there is a failure to judge.
-
-    Making and starting one takes half as much CPU time as an API request.
-    """
-    try:
-        return await action()
-    except Exception as error:
-        unjudged = [error]
-
-    async def attempt() -> T:
-        if unjudged:
-            raise unjudged.pop()
-        return await action()
-
-    result: T = await policy()(attempt)
-    return result
-
-
 async def keep_trying(what: str, action: Callable[[], Awaitable[T]], *, longest: float = 10) -> T:
     """Repeat until it succeeds. A failure is logged when it differs from the one before."""
     last = ""
@@ -61,9 +42,9 @@ async def keep_trying(what: str, action: Callable[[], Awaitable[T]], *, longest:
             bug = None if isinstance(error, DriverError | OSError) else error
             log.warning("can't %s, and will keep trying: %s", what, last, exc_info=bug)
 
-    result = await retried(
-        action, lambda: AsyncRetrying(wait=backoff(longest), before_sleep=report)
-    )
+    async for attempt in AsyncRetrying(wait=backoff(longest), before_sleep=report):
+        with attempt:
+            result = await action()
     if last:
         log.info("able to %s again", what)
     return result

@@ -1,11 +1,12 @@
 """Files of manifests, and the objects in them."""
 
-import codecs
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
+
+from yaml.reader import Reader, ReaderError
 
 from dra_driver.migration.notes import Notes
 from dra_driver.migration.text.editing import with_final_newline
@@ -15,13 +16,7 @@ from dra_driver.model.names import Json
 
 MOST_BYTES = 8 * 2**20
 STANDARD_INPUT = "-"
-
-_ENCODINGS = {  # by byte order mark
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    b"": "utf-8",
-}
+_BOM = "\N{BYTE ORDER MARK}"
 
 KeyPath = tuple[str | int, ...]
 
@@ -70,13 +65,14 @@ class Manifest:
 @dataclass(frozen=True)
 class ManifestFile:
     name: str
-    bom: bytes  # its byte order mark
+    encoding: str
+    bom: str  # The byte order mark that came before the text, if any.
     text: str
     roots: Sequence[Node]
     manifests: Sequence[Manifest]
 
     def encoded(self, text: str) -> bytes:
-        return self.bom + text.encode(_ENCODINGS[self.bom])
+        return (self.bom + text).encode(self.encoding)
 
 
 def dig(data: Any, path: KeyPath) -> Any:
@@ -115,11 +111,14 @@ def _read(path: str) -> bytes:
 def parse_file(name: str, data: bytes, notes: Notes) -> ManifestFile:
     if len(data) > MOST_BYTES:
         raise InputError([f"larger than the limit of {MOST_BYTES // 2**20} MiB: split it"])
-    bom = next(one for one in _ENCODINGS if data.startswith(one))
     try:
-        text = data.removeprefix(bom).decode(_ENCODINGS[bom])
-    except UnicodeDecodeError:
+        encoding = str(Reader(data).encoding)  # It names the byte order, which a rewrite keeps.
+    except ReaderError as error:
+        if error.encoding == "unicode":  # It is text, but has a control character.
+            raise InputError([f"not YAML or JSON: {str(error).splitlines()[0]}"]) from None
         raise InputError(["not UTF-8 text: give it manifests, in YAML or JSON"]) from None
+    decoded = data.decode(encoding)
+    bom, text = _BOM if decoded.startswith(_BOM) else "", decoded.removeprefix(_BOM)
     roots = documents(with_final_newline(text))
     strays = [root for root in roots if not _is_manifest(root.value)]
     if len(strays) == len(roots):
@@ -129,7 +128,7 @@ def parse_file(name: str, data: bytes, notes: Notes) -> ManifestFile:
         others = f", like {len(strays) - 1} more," if strays[1:] else ""
         notes.about(name).warn(f"the document at line {line}{others} is no manifest: not read")
     found = [one for root in roots if _is_manifest(root.value) for one in _objects_at(root)]
-    return ManifestFile(name, bom, text, roots, found)
+    return ManifestFile(name, encoding, bom, text, roots, found)
 
 
 def _is_manifest(value: Any) -> bool:

@@ -4,7 +4,7 @@ Every scalar but null is read as text, and the schema converts it. So `"8"` is a
 neither a tag nor YAML's own guesses (`0403` is octal, `no` is false) change what someone typed.
 """
 
-import codecs
+import json
 from pathlib import Path
 from typing import Any
 
@@ -75,9 +75,8 @@ def _check(root: yaml.Node) -> None:
 
 
 def _decode(data: bytes) -> str:
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if utf16 else "utf-8-sig")
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data[: error.start].count(b"\n") + 1
         raise InputError([f"line {line}: not UTF-8 text: save the file as UTF-8"]) from None

@@ -114,6 +114,7 @@ def test_a_file_that_is_no_manifest_gives_one_line_and_status_2():
     [
         (b"", "holds no Kubernetes manifest"),
         (b"\x89PNG\xff", "not UTF-8"),
+        (b"kind: \x07", "not YAML or JSON: unacceptable character #x0007"),
         (b"a: \x00", "not YAML or JSON"),
         (b"a:\n\tb: 1", "line 2: .*not tabs"),
         (b"kind: Pod\nimage: {{ .Values.image }}", "line 2: .*render it first"),

@@ -150,7 +150,12 @@ def test_only_the_limits_and_the_claims_change(name, newline):
 
 
 @pytest.mark.parametrize(
-    ("mark", "encoding"), [(codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_BE, "utf-16-be")]
+    ("mark", "encoding"),
+    [
+        (codecs.BOM_UTF8, "utf-8"),
+        (codecs.BOM_UTF16_LE, "utf-16-le"),
+        (codecs.BOM_UTF16_BE, "utf-16-be"),
+    ],
 )
 def test_a_file_keeps_its_encoding(mark, encoding):
     text = side(CHANGES["comments and quoting"], " -")

@@ -16,6 +16,7 @@ from dra_driver.controller.roster import Roster, next_roster
 from dra_driver.controller.status import Condition, roster_in, status_of
 from dra_driver.controller.views import DomainView, Key
 from dra_driver.controller.world import World
+from dra_driver.model.members import is_size_met
 
 log = logging.getLogger(__name__)
 
@@ -103,5 +104,4 @@ class Reconciler:
 
 def _stage(roster: Roster, domain: DomainView) -> tuple[bool, bool]:
     """Whether the Domain has all its members, and all their addresses."""
-    size = domain.size or 0
-    return len(roster.members) >= size, roster.addressed >= size
+    return len(roster.members) >= (domain.size or 0), is_size_met(domain.size, roster.members)

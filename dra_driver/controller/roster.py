@@ -14,10 +14,6 @@ class Roster:
     departed: tuple[Member, ...] = ()
     turned_away: int = 0  # pods that found every index taken
 
-    @property
-    def addressed(self) -> int:
-        return sum(1 for member in self.members if member.address)
-
 
 def next_roster(before: Roster, live: Mapping[str, PodView], joining: Iterable[PodView]) -> Roster:
     """`live` holds, by UID, each member's pod that has neither gone nor finished."""

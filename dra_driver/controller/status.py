@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from dra_driver.controller.roster import Roster
 from dra_driver.controller.views import DomainView
-from dra_driver.model.members import MOST_MEMBERS, members_of
+from dra_driver.model.members import MOST_MEMBERS, count_with_address, is_size_met, members_of
 from dra_driver.model.names import Json
 from dra_driver.model.times import timestamp
 
@@ -34,11 +34,11 @@ def status_of(domain: DomainView, roster: Roster, template: Condition | None) ->
 
 
 def _readiness(domain: DomainView, roster: Roster) -> Condition:
-    addressed, size = roster.addressed, domain.size or 0
+    addressed, size = count_with_address(roster.members), domain.size
     message = f"{addressed} of {size or len(roster.members)} members have an address"
     if roster.turned_away:
         message += f"; {roster.turned_away} more pods wait, as the limit is {MOST_MEMBERS}"
-    ready = addressed >= size
+    ready = is_size_met(size, roster.members)
     return Condition("Ready", ready, "SizeMet" if ready else "WaitingForMembers", message)
 
 

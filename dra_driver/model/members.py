@@ -2,6 +2,7 @@
 
 import hashlib
 import ipaddress
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from dra_driver.model.names import DRIVER, Json, is_object_name
@@ -57,7 +58,14 @@ def members_of(domain: Json, field: str = "members") -> list[Member]:
     return sorted(members, key=lambda member: member.index)
 
 
+def count_with_address(members: Iterable[Member]) -> int:
+    return sum(1 for member in members if member.address)
+
+
+def is_size_met(size: int | None, members: Iterable[Member]) -> bool:
+    """A Domain is Ready once `size` members have an address. Without a size it is always Ready."""
+    return count_with_address(members) >= (size or 0)
+
+
 def is_ready(domain: Json, members: list[Member]) -> bool:
-    """Whether `size` is met. A Domain with no size waits for no one."""
-    size: int = (domain.get("spec") or {}).get("size") or 0
-    return sum(1 for member in members if member.address) >= size
+    return is_size_met((domain.get("spec") or {}).get("size"), members)

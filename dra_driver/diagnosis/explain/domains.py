@@ -10,7 +10,7 @@ from dra_driver.diagnosis.explain.case import Case
 from dra_driver.diagnosis.explain.claims import PodClaim
 from dra_driver.diagnosis.explain.findings import CONTROLLER_FIX, Cause, Finding
 from dra_driver.diagnosis.explain.reader import HiddenError
-from dra_driver.model.members import MEMBER_LABEL, is_ready, members_of
+from dra_driver.model.members import MEMBER_LABEL, count_with_address, is_ready, members_of
 from dra_driver.model.names import DRIVER, Json, is_object_name
 from dra_driver.model.wording import counted
 
@@ -63,7 +63,7 @@ def _membership(case: Case, claim: PodClaim, domain: Json, prepared: bool) -> Fi
         problem = f'the controller has given it no index in Domain "{name}"'
         return Finding(Cause.NO_CONTROLLER, problem, CONTROLLER_FIX)
     if prepared and not is_ready(domain, members):
-        present = sum(1 for member in members if member.address)
+        present = count_with_address(members)
         problem = f'Domain "{name}" has {present} of its {domain["spec"]["size"]} members'
         return Finding(Cause.WAITING, problem, "run this command on the members that are missing")
     return None

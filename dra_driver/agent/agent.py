@@ -11,6 +11,7 @@ from dra_driver.agent.driver import Cluster, Driver
 from dra_driver.agent.reports.notices import notices
 from dra_driver.agent.reports.parts import Parts
 from dra_driver.agent.route_gate import RouteGate
+from dra_driver.claims.host_paths import HostPathCheck
 from dra_driver.cluster.api import Api
 from dra_driver.cluster.dra_support import DraSupport
 from dra_driver.cluster.events import NodeEvents
@@ -23,6 +24,7 @@ from dra_driver.domains.held import HeldDomains
 from dra_driver.inventory.inventory import Inventory
 from dra_driver.kinds.interface import Node
 from dra_driver.kubelet.classic import ClassicShim
+from dra_driver.kubelet.classic_answers import ClassicAnswers
 from dra_driver.kubelet.classic_holders import ClassicHolders
 from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER
@@ -43,8 +45,16 @@ class Agent:
         self._domains = HeldDomains(api, directories, lambda: instance.leads)
         self._holders = ClassicHolders(fixed.kubelet_dir, fixed.classic_dir)
         self._inventory = Inventory(self._node)
+        self._host_paths = HostPathCheck(
+            Host(fixed.host_root),
+            DriverState(fixed.kubelet_dir).root,
+            in_pod="KUBERNETES_SERVICE_HOST" in environ,
+        )
         self._classic = ClassicShim(
-            self._inventory, fixed.classic_dir, fixed.cdi_dir, instance.number
+            self._inventory,
+            fixed.classic_dir,
+            ClassicAnswers(fixed.cdi_dir, self._host_paths),
+            instance.number,
         )
         self._drivers: dict[str, Driver] = {}
         self._cleanups = Cleanups(self._drivers, self._domains)
@@ -65,7 +75,7 @@ class Agent:
         for name in sorted({DRIVER, *self._inventory.drivers, *with_claims} - self._drivers.keys()):
             if self._cluster:
                 parts = self._fixed, self._cluster, self._inventory, self._instance
-                self._drivers[name] = Driver(name, *parts)
+                self._drivers[name] = Driver(name, *parts, self._host_paths)
         self._reconfigured.notify()
 
     async def run(self) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from dra_driver.agent.waking import Waker
 from dra_driver.claims.cleanup import Cleanup
+from dra_driver.claims.host_paths import HostPathCheck
 from dra_driver.claims.plan import Plan, Planner
 from dra_driver.claims.prepare import Preparer
 from dra_driver.claims.store import ClaimStore
@@ -53,12 +54,13 @@ class Driver:
         cluster: Cluster,
         inventory: Inventory,
         instance: Instance,
+        host_paths: HostPathCheck,
     ) -> None:
         self.name = name
         self._cluster, self._inventory, self._instance = cluster, inventory, instance
         api, kubelet_dir = cluster.api, config.kubelet_dir
         self._lingers = False  # it offers nothing, and is served for the claims that it still has
-        self._planner = planner = Planner(name, config.node_name)
+        self._planner = planner = Planner(name, config.node_name, host_paths)
         self._store = store = ClaimStore(DriverState(kubelet_dir, name), config.cdi_dir, name)
         unpreparer = Unpreparer(name, store, inventory)
         pods = PodResources(kubelet_dir)
@@ -68,7 +70,11 @@ class Driver:
         self._annotates = config.wake_pods and self._after_gap
         preparer = Preparer(api, inventory, planner, store, unpreparer, self.cleanup)
         self._publisher = Publisher(
-            api, cluster.node, name, lambda: inventory.catalog.published(name)
+            api,
+            cluster.node,
+            name,
+            lambda: inventory.catalog.published(name),
+            keep_slots=config.keep_slots,
         )
         changes = inventory.changes, self._publisher.changes
         health = HealthService(config.node_name, self._problems, changes, self._devices_to_wake)

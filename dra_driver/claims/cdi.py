@@ -2,23 +2,33 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
+from dra_driver.model.claims import Claim
 from dra_driver.model.edits import DeviceNode, Edits, Hook, Mount
 from dra_driver.model.names import Json, is_uid
 from dra_driver.storage import files
 
 
 def write_spec(path: Path, kind: str, devices: Mapping[str, Edits]) -> None:
-    """There are no spec-wide edits, because a container may take just one of the devices."""
-    spec = {
+    files.replace(path, render_spec(kind, devices))
+
+
+def render_spec(
+    kind: str, devices: Mapping[str, Edits], common_hooks: tuple[Hook, ...] = ()
+) -> bytes:
+    """The common hooks run once for a container, whichever of the devices it takes."""
+    spec: Json = {
         "cdiVersion": _lowest_version(kind, devices),
         "kind": kind,
         "devices": [{"name": name, "containerEdits": _edits(one)} for name, one in devices.items()],
     }
+    if common_hooks:
+        spec["containerEdits"] = _edits(Edits(hooks=common_hooks))
     # Not indented, since Python 3.11 indents only with its slow encoder.
     # `clear-node` tells our specs by the order of their keys.
-    files.replace(path, json.dumps(spec, sort_keys=True).encode() + b"\n")
+    return json.dumps(spec, sort_keys=True).encode() + b"\n"
 
 
 def _lowest_version(kind: str, devices: Mapping[str, Edits]) -> str:
@@ -68,6 +78,14 @@ def _hook(hook: Hook) -> Json:
     return _without_blanks(fields)
 
 
+def _common_hooks(claim: Claim, edits: Mapping[int, Edits]) -> tuple[Hook, ...]:
+    if len({result.main_request for result in claim.results}) == 1:
+        return ()
+    return tuple(
+        hook for hook in edits[0].hooks if all(hook in other.hooks for other in edits.values())
+    )
+
+
 class ClaimSpecs:
     """One spec for each claim, with one CDI device for each allocation result."""
 
@@ -77,9 +95,21 @@ class ClaimSpecs:
     def device_id(self, claim_uid: str, position: int) -> str:
         return f"{self._kind}={self._name(claim_uid, position)}"
 
-    def write(self, claim_uid: str, edits: Mapping[int, Edits]) -> None:
-        devices = {self._name(claim_uid, position): edits[position] for position in sorted(edits)}
-        write_spec(self._path(claim_uid), self._kind, devices)
+    def write(self, claim: Claim, edits: Mapping[int, Edits]) -> None:
+        """A runtime merges equal nodes and mounts, but runs a hook as often as it is listed.
+
+        A container takes whole requests, so a hook is listed on one device of each request. One
+        that several requests need, and no request lacks, is listed once for the whole spec.
+        """
+        common = _common_hooks(claim, edits)
+        listed = {result.main_request: set(common) for result in claim.results}
+        devices = {}
+        for position, result in enumerate(claim.results):
+            seen = listed[result.main_request]
+            hooks = tuple(hook for hook in edits[position].hooks if hook not in seen)
+            seen.update(hooks)
+            devices[self._name(claim.ref.uid, position)] = replace(edits[position], hooks=hooks)
+        files.replace(self._path(claim.ref.uid), render_spec(self._kind, devices, common))
 
     def remove(self, claim_uid: str) -> None:
         path = self._path(claim_uid)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from dra_driver.claims.host_paths import HostPathCheck
 from dra_driver.inventory.catalog import Catalog, Entry
 from dra_driver.kinds.interface import Grant, Kind, State
 from dra_driver.model.claims import Claim, OpaqueConfig, Result
@@ -58,6 +59,16 @@ class Step:
 class Plan:
     claim: Claim
     steps: tuple[Step, ...]
+    host_paths: HostPathCheck
+
+    def edits(self, states: Mapping[str, State]) -> dict[int, Edits]:
+        """Return the edits by position in the results, or raise if they name a missing path."""
+        edits: dict[int, Edits] = {}
+        for step in self.steps:
+            edits |= step.edits(step.grant(states))
+        for position, device_edits in edits.items():
+            self.host_paths.require(self.claim.results[position].device, device_edits)
+        return edits
 
     @property
     def exclusive(self) -> list[str]:
@@ -105,6 +116,7 @@ class Plan:
 class Planner:
     driver: str
     pool: str
+    host_paths: HostPathCheck
 
     def plan(self, claim: Claim, catalog: Catalog) -> Plan:
         groups: dict[tuple[str, str], dict[int, Entry]] = {}
@@ -115,7 +127,7 @@ class Planner:
         configs = [(config, _parse(config, catalog.kinds(self.driver))) for config in claim.configs]
         for config, parameters in configs:
             _check_fit(config, parameters, steps)
-        return Plan(claim, tuple(_configured(step, configs) for step in steps))
+        return Plan(claim, tuple(_configured(step, configs) for step in steps), self.host_paths)
 
     def _find(self, result: Result, catalog: Catalog) -> Entry:
         if result.pool != self.pool:

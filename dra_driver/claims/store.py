@@ -10,7 +10,6 @@ from dra_driver.claims.plan import Plan
 from dra_driver.claims.records import NewerRecordError, Record, Records
 from dra_driver.kinds.interface import State
 from dra_driver.model.claims import Claim
-from dra_driver.model.edits import Edits
 from dra_driver.model.errors import ClaimError
 from dra_driver.storage import files
 from dra_driver.storage.state import DriverState
@@ -163,12 +162,9 @@ class ClaimStore:
     def _derive(self, plan: Plan, states: Mapping[str, State]) -> None:
         uid = plan.claim.ref.uid
         files.make_directory(self._state.claim_directory(uid))
-        edits: dict[int, Edits] = {}
         for step in plan.steps:
-            grant = step.grant(states)
-            step.kind.restore(grant)
-            edits |= step.edits(grant)
-        self.specs.write(uid, edits)
+            step.kind.restore(step.grant(states))
+        self.specs.write(plan.claim, plan.edits(states))
         self._note_allocation(plan.claim)
 
     def _note_allocation(self, claim: Claim) -> None:

@@ -46,13 +46,20 @@ class _Slice:
 
 class Publisher:
     def __init__(
-        self, api: Api, node: OwnNode, driver: str, devices: Callable[[], Sequence[Device]]
+        self,
+        api: Api,
+        node: OwnNode,
+        driver: str,
+        devices: Callable[[], Sequence[Device]],
+        *,
+        keep_slots: bool = False,
     ) -> None:
         self.form = Form()
         self.changes = Signal()  # of the form
         self.problem: str | None = _NOT_YET
         self.refusal: str | None = None  # a problem that waiting will not mend
         self._api, self._node, self._driver, self._devices = api, node, driver, devices
+        self._keep_slots = keep_slots
         self._selector = f"spec.nodeName={node.name},spec.driver={driver}"
         self._probes: TTLCache[object, Form] = TTLCache(1, _PROBE_LASTS)
         self._generation = 0
@@ -152,7 +159,7 @@ class Publisher:
             kept = fields_of(as_written(stored)[0])
             form = Form(version, bool(kept.get("allowMultipleAllocations")), "taints" in kept)
             self._probes[version, interruptions] = form
-        return replace(form, pods=node.pods)
+        return replace(form, shares=form.shares and not self._keep_slots, pods=node.pods)
 
     def _slice_name(self, suffix: object) -> str:
         return f"{shortened(self._node.name, 180)}-{self._driver}-{suffix}"

@@ -9,6 +9,9 @@ from dra_driver.model.devices import MOST_SLOTS, Attribute, Device, Shared, Vers
 from dra_driver.model.names import DRIVER, Json
 
 UNHEALTHY_TAINT = {"key": f"{DRIVER}/unhealthy", "effect": "NoSchedule"}
+# Kubernetes' own name, so that one claim can align the devices of several drivers.
+NUMA_NODE = "resource.kubernetes.io/numaNode"
+_MAX_ATTRIBUTES_AND_CAPACITIES = 32
 _MOST_DEVICES = 128
 _MOST_DEVICES_WITH_TAINTS = 64
 
@@ -79,6 +82,9 @@ def _entries(device: Device, form: Form) -> Iterator[Json]:
             "value": quantity(form.slots(device.shared)),
             "requestPolicy": {"default": "1", "validValues": ["1"]},
         }
+    has_room = len(attributes) + len(capacity) < _MAX_ATTRIBUTES_AND_CAPACITIES
+    if device.numa_node is not None and has_room:
+        fields["attributes"][NUMA_NODE] = _typed(device.numa_node)
     if capacity:
         fields["capacity"] = capacity
     if device.problem:

@@ -64,5 +64,6 @@ def waiting_for(what: Callable[[], str]) -> Iterator[None]:
 
 def waited_for(timeout: TimeoutError) -> str | None:
     """What the innermost `waiting_for` said when `asyncio.timeout` ran out."""
-    notes: list[str] = getattr(timeout.__cause__, "__notes__", [])
+    # Python 3.11.2 gives the cancellation only as the context, and not yet as the cause.
+    notes: list[str] = getattr(timeout.__context__, "__notes__", [])
     return notes[0] if notes else None

@@ -69,6 +69,9 @@ class DriverConfig(ProcessConfig):
     wake_pods: bool = False
     """After a reboot, annotate the pods that wait for a claim, so that the kubelet tries at once.
     See [Reliability](reliability.md)."""
+    keep_slots: bool = False
+    """Publish a shared device as one device for each slot, even where the cluster has consumable
+    capacity. See [Upgrading](install.md#to-kubernetes-136)."""
     kinds: dict[str, Any] | None = None
     """Each kind's settings. `hypervisor` and `domain` are on; naming another turns it on."""
 
@@ -87,4 +90,5 @@ FIXED_AT_START = (
     "cdi_dir",
     "http_address",
     "wake_pods",
+    "keep_slots",
 )

@@ -15,9 +15,9 @@ from dra_driver.concurrency.tasks import Tasks, running
 from dra_driver.concurrency.threads import on_disk
 from dra_driver.inventory.catalog import ClassicEntry
 from dra_driver.inventory.inventory import Inventory
-from dra_driver.kubelet import classic_answers as answers
 from dra_driver.kubelet import sockets
 from dra_driver.kubelet.calls import Calls
+from dra_driver.kubelet.classic_answers import ClassicAnswers, device_list
 from dra_driver.kubelet.rpc import Context, RpcError, call, handlers
 from dra_driver.kubelet.wire import classic_pb2 as wire
 from dra_driver.model.devices import Route
@@ -35,11 +35,16 @@ _LONGEST_BATCH = 3.0
 
 class ClassicPlugin:
     def __init__(
-        self, entry: ClassicEntry, directory: Path, cdi_dir: Path, instance: int, calls: Calls
+        self,
+        entry: ClassicEntry,
+        directory: Path,
+        answers: ClassicAnswers,
+        instance: int,
+        calls: Calls,
     ) -> None:
         self.name = entry.resource.name
         self.standing_by = False
-        self._entry, self._cdi_dir, self._calls = entry, cdi_dir, calls
+        self._entry, self._answers, self._calls = entry, answers, calls
         self._kubelet = directory / "kubelet.sock"
         self._registered_with: object = None  # the identity of the kubelet's socket
         self._streams = self._updates = 0
@@ -121,7 +126,7 @@ class ClassicPlugin:
 
     async def _write_spec(self) -> None:
         async with self._writing:
-            await on_disk(answers.write_classic_spec, self._entry, self._cdi_dir)
+            await on_disk(self._answers.write_specs, self._entry)
 
     def _options(self) -> wire.DevicePluginOptions:
         prefers = self._entry.resource.has_preference
@@ -143,7 +148,7 @@ class ClassicPlugin:
             current = self._entry.resource, self._entry.devices, ailing and self._updates
             if current != sent or self._entry.emptied:
                 sent = current
-                yield answers.device_list(self._entry)
+                yield device_list(self._entry)
 
     def _until_repeat(self) -> float | None:
         return _REPEAT_EMPTY_LIST if self._entry.emptied else None
@@ -171,8 +176,10 @@ class ClassicPlugin:
         try:
             with self._calls.answering(), metrics.preparing(Route.CLASSIC) as kinds:
                 kinds.add(entry.key)
-                wanted = request.container_requests
-                replies = [answers.allocate(entry, [*one.devices_ids]) for one in wanted]
+                replies = [
+                    await on_disk(self._answers.allocate, entry, [*container.devices_ids])
+                    for container in request.container_requests
+                ]
                 await self._write_spec()
         except (DriverError, OSError) as error:
             log.warning("can't allocate %s: %s", self.name, describe(error))
@@ -181,11 +188,13 @@ class ClassicPlugin:
 
 
 class ClassicShim:
-    def __init__(self, inventory: Inventory, directory: Path, cdi_dir: Path, instance: int) -> None:
+    def __init__(
+        self, inventory: Inventory, directory: Path, answers: ClassicAnswers, instance: int
+    ) -> None:
         self.plugins: dict[str, ClassicPlugin] = {}
         self._inventory = inventory
         self._calls = Calls(lull=_BATCH_ENDED)
-        self._directory, self._cdi_dir, self._instance = directory, cdi_dir, instance
+        self._directory, self._answers, self._instance = directory, answers, instance
 
     async def run(self, recheck: Signal) -> None:
         async with Tasks() as tasks:
@@ -201,4 +210,4 @@ class ClassicShim:
         if plugin := self.plugins.get(entry.resource.name):
             plugin.update(entry)
             return plugin
-        return ClassicPlugin(entry, self._directory, self._cdi_dir, self._instance, self._calls)
+        return ClassicPlugin(entry, self._directory, self._answers, self._instance, self._calls)

@@ -1,15 +1,21 @@
 """A classic resource's device list, CDI spec and Allocate replies, made from its kind's edits."""
 
 import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-from dra_driver.claims.cdi import write_spec
+from dra_driver.claims.cdi import render_spec, write_spec
+from dra_driver.claims.host_paths import HostPathCheck
 from dra_driver.inventory.catalog import ClassicEntry
 from dra_driver.kinds.interface import Grant
 from dra_driver.kubelet.wire import classic_pb2 as wire
+from dra_driver.model.devices import CdiSpec
 from dra_driver.model.edits import ClassicAnswer, Edits, merged
 from dra_driver.model.errors import ClaimError, quoted
 from dra_driver.model.names import shortened
+from dra_driver.model.wording import first_few
+from dra_driver.storage import files
 
 _writing_shared = threading.Lock()  # several resources may write one `CdiSpec`, each in a thread
 
@@ -25,21 +31,58 @@ def device_list(entry: ClassicEntry) -> wire.ListAndWatchResponse:
     return response
 
 
-def write_classic_spec(entry: ClassicEntry, cdi_dir: Path) -> None:
-    if entry.resource.cdi and entry.devices:
+@dataclass(frozen=True)
+class ClassicAnswers:
+    """Writes a resource's CDI specs and answers Allocate. Both methods block."""
+
+    cdi_dir: Path
+    host_paths: HostPathCheck
+
+    def write_specs(self, entry: ClassicEntry) -> None:
+        """A device whose paths are missing is left out of any spec that has to be written.
+
+        The loss of a device alone is no reason to write one: a pod may still have its name.
+        """
+        for spec in _specs(entry):
+            path = self.cdi_dir / spec.file
+            if files.has_content(path, render_spec(spec.kind, spec.devices)):
+                continue
+            usable = {
+                name: edits
+                for name, edits in spec.devices.items()
+                if not self.host_paths.missing(edits)
+            }
+            if usable:
+                with _writing_shared:
+                    write_spec(path, spec.kind, usable)
+
+    def allocate(self, entry: ClassicEntry, ids: list[str]) -> wire.ContainerAllocateResponse:
+        grant = _grant(entry, ids)
+        answer = entry.kind.answer(grant, _usual_answer(entry, grant))
+        edits = merged([answer.edits, *_edits_through_cdi(entry, answer)])
+        self.host_paths.require(first_few(ids), edits)
+        return _reply(answer)
+
+
+def _specs(entry: ClassicEntry) -> Iterator[CdiSpec]:
+    if cdi := entry.resource.cdi:
         devices = {
             name: entry.kind.edits(device, Grant((device,), resource=entry.resource.name))
             for name, device in entry.devices.items()
         }
-        write_spec(cdi_dir / entry.resource.cdi.file, entry.resource.cdi.kind, devices)
-    for spec in entry.resource.specs:
-        with _writing_shared:
-            write_spec(cdi_dir / spec.file, spec.kind, spec.devices)
+        yield CdiSpec(cdi.kind, cdi.file, devices)
+    yield from entry.resource.specs
 
 
-def allocate(entry: ClassicEntry, ids: list[str]) -> wire.ContainerAllocateResponse:
-    grant = _grant(entry, ids)
-    return _reply(entry.kind.answer(grant, _usual_answer(entry, grant)))
+def _edits_through_cdi(entry: ClassicEntry, answer: ClassicAnswer) -> list[Edits]:
+    """Return the edits of the CDI devices that the answer names, directly or in annotations."""
+    names = {*answer.cdi_devices, *",".join(answer.annotations.values()).split(",")}
+    return [
+        edits
+        for spec in _specs(entry)
+        for name, edits in spec.devices.items()
+        if f"{spec.kind}={name}" in names
+    ]
 
 
 def _grant(entry: ClassicEntry, ids: list[str]) -> Grant:

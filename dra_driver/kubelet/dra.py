@@ -75,7 +75,7 @@ class DraService:
 def _device(prepared: PreparedDevice) -> wire.Device:
     result = prepared.result
     return wire.Device(
-        request_names=[result.request],
+        request_names=[result.main_request],  # the kubelet compares it with a container's, exactly
         pool_name=result.pool,
         device_name=result.device,
         cdi_device_ids=[prepared.cdi_id],

@@ -31,6 +31,11 @@ class Result:
     share_id: str | None = None
     admin_access: bool = False
 
+    @property
+    def main_request(self) -> str:
+        """The request's name without any subrequest, which is the name that containers use."""
+        return self.request.partition("/")[0]
+
 
 @dataclass(frozen=True)
 class OpaqueConfig:

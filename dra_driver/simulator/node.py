@@ -19,7 +19,7 @@ from dra_driver.simulator.api_client import ApiClient
 from dra_driver.simulator.host import SimulatedHost
 from dra_driver.simulator.kubelet import Kubelet
 from dra_driver.simulator.plugin_clients import ClassicClient, DraClient
-from dra_driver.simulator.runtime import Container, resolve
+from dra_driver.simulator.runtime import Container, check_host_paths, resolve
 
 T = TypeVar("T")
 
@@ -115,19 +115,31 @@ class SimulatedNode:
 
         return wait_for(f"{resource} to register", listed)
 
-    def prepare(self, claim: Json, driver: str = DRIVER, seconds: float = 45) -> list[str]:
-        """The claim's CDI ids, or a ClaimError with the agent's own words."""
+    def prepare(
+        self, claim: Json, driver: str = DRIVER, seconds: float = 45, request: str = ""
+    ) -> list[str]:
+        """Return the CDI ids for a container that names the claim, and perhaps one request of it.
+
+        Raise ClaimError with the agent's own words if it refuses.
+        """
         answer = self.plugin(driver).prepare(claim, seconds=seconds)[claim["metadata"]["uid"]]
         if answer.error:
             raise ClaimError(answer.error)
-        return [cdi_id for device in answer.devices for cdi_id in device.cdi_device_ids]
+        return [
+            cdi_id
+            for device in answer.devices
+            if not request or not device.request_names or request in device.request_names
+            for cdi_id in device.cdi_device_ids
+        ]
 
     def unprepare(self, claim: Json, driver: str = DRIVER) -> None:
         if error := self.plugin(driver).unprepare(claim)[claim["metadata"]["uid"]].error:
             raise ClaimError(error)
 
     def container(self, cdi_ids: Sequence[str]) -> Container:
-        return resolve(self.cdi_dir, cdi_ids)
+        container = resolve(self.cdi_dir, cdi_ids)
+        check_host_paths(container, self.host, self.kubelet.root)
+        return container
 
     def traces(self, api_object: Json) -> list[str]:
         """Every path on the node that is named for the object."""

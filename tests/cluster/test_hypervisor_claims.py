@@ -23,6 +23,24 @@ def test_the_example_pod_opens_kvm_without_root_or_capabilities(namespace: Names
     assert namespace.output("hypervisor") == "opened /dev/kvm as user 65534\nKVM API version 12"
 
 
+def test_a_container_that_names_a_first_available_request_opens_kvm(
+    cluster: Cluster, namespace: Namespace
+) -> None:
+    """Field case 24."""
+    if cluster.minor < 34:
+        pytest.skip("firstAvailable is off by default before Kubernetes 1.34")
+    (template,) = shipped("templates/hypervisor.yaml")
+    choices = [
+        {"name": name, "deviceClassName": f"{name}.dra.hypervisor"} for name in ("mshv", "kvm")
+    ]
+    template["spec"]["spec"]["devices"]["requests"] = [{"name": "vm", "firstAvailable": choices}]
+    pod = example_pod("hypervisor-pod.yaml")
+    pod["spec"]["containers"][0]["resources"]["claims"][0]["request"] = "vm"
+    namespace.create(template, pod)
+
+    assert namespace.output("hypervisor") == "opened /dev/kvm as user 65534\nKVM API version 12"
+
+
 def test_a_pod_that_asks_for_nothing_gets_no_hypervisor(namespace: Namespace) -> None:
     pod = example_pod("classic-pod.yaml", script="ls /dev")
     del pod["spec"]["containers"][0]["resources"]

@@ -12,8 +12,8 @@ from dra_driver.concurrency.tasks import waiting_for
 from dra_driver.kinds.interface import Kind
 from dra_driver.kinds.registry import KINDS
 from dra_driver.kinds.settings import ExclusiveSettings
-from dra_driver.model.devices import ClassicResource, Device, Offer, Shared
-from dra_driver.model.edits import Edits
+from dra_driver.model.devices import ClassicCdi, ClassicResource, Device, Offer, Shared
+from dra_driver.model.edits import ClassicAnswer, DeviceNode, Edits, Hook, Mount
 from dra_driver.model.errors import DriverError
 
 
@@ -33,14 +33,28 @@ class ScriptedKind(Kind):
             raise DriverError(script.get("reason", "the bus is on fire"))
         names = [f"card-{n}" for n in range(script["cards"])]
         shared = Shared(2) if script.get("shared") else None
-        devices = tuple(Device(name, "card", shared=shared) for name in names)
+        numa_node = script.get("numa_node")
+        devices = tuple(Device(name, "card", shared=shared, numa_node=numa_node) for name in names)
         if "classic" not in script:
             return Offer(devices)
         ids = {name: name for name in names}
-        return Offer(devices, (ClassicResource(script["classic"], "cards.sock", ids),))
+        cdi = ClassicCdi("example.com/card", "cards.json") if "cdi" in script else None
+        return Offer(devices, (ClassicResource(script["classic"], "cards.sock", ids, cdi),))
 
     def edits(self, device, grant):
-        return Edits(env={device.name.upper().replace("-", "_"): self._script().get("value", "1")})
+        script = self._script()
+        paths = script.get("paths", {}).get(device.name, {})
+        return Edits(
+            nodes=tuple(DeviceNode(path) for path in paths.get("nodes", ())),
+            mounts=tuple(Mount(path, path) for path in paths.get("mounts", ())),
+            hooks=tuple(Hook("createContainer", path) for path in paths.get("hooks", ())),
+            env={device.name.upper().replace("-", "_"): script.get("value", "1")},
+        )
+
+    def answer(self, grant, usual):
+        if self._script().get("cdi") == "alone":
+            return ClassicAnswer(Edits(), usual.cdi_devices)
+        return usual
 
     async def prepare(self, grant):
         with waiting_for(lambda: "the card to warm up"):

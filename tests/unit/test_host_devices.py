@@ -12,6 +12,7 @@ from dra_driver.model.errors import ClaimError, InputError
 from dra_driver.parsing.schema import validate
 from dra_driver.simulator.hardware import SerialAdapter, add_pci_function
 from dra_driver.simulator.node import wait_for
+from dra_driver.simulator.runtime import resolve
 from tests.support.bench import ALONE, Bench
 from tests.support.rig import uid
 
@@ -39,6 +40,7 @@ def nodes(bench):
 def test_a_shared_entry_gives_its_nodes_mounts_and_variables_on_both_routes(rig):
     rig.host.add_node("/dev/fuse")
     rig.host.add_node("/dev/cuse")
+    rig.host.write("/etc/fuse.conf", "")
     entry = FUSE | {
         "paths": [
             "/dev/fuse",
@@ -116,11 +118,11 @@ def test_a_classic_pods_cdi_name_outlasts_its_device_a_restart_and_a_change_of_r
     rig.run()
     wait_for("the new list", lambda: len(rig.classic("example.com/serial").healthy) == 1)
     assert held in [device.ID for device in rig.classic("example.com/serial").devices]
-    assert list(rig.container(names).nodes) == ["/dev/ttyUSB0"]
+    assert list(resolve(rig.cdi_dir, names).nodes) == ["/dev/ttyUSB0"]
 
     rig.reload(kinds=ALONE | {"hostDevices": [{"name": "serial", "paths": SERIAL["paths"]}]})
     rig.agent.wait_for_log("withheld from the dra route: held as example.com/serial")
-    assert list(rig.container(names).nodes) == ["/dev/ttyUSB0"]
+    assert list(resolve(rig.cdi_dir, names).nodes) == ["/dev/ttyUSB0"]
 
 
 def test_names_follow_the_hardware_when_a_reboot_numbers_it_anew(tmp_path):

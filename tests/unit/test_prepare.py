@@ -91,6 +91,33 @@ def test_a_config_for_a_request_applies_to_its_subrequests(rig, server):
     assert rig.run_claim(claim).nodes["/dev/kvm"]["uid"] == 5
 
 
+def test_a_container_that_names_a_first_available_request_gets_its_device(rig, server):
+    """Field case 24."""
+    rig.run()
+    rig.domain()
+    config = parameters("DomainConfig", domain="lab")
+    claim = rig.claim({"vm/kvm": "kvm-0", "seat": "domain-0"}, config)
+
+    container = rig.container(rig.prepare(claim, request="vm"))
+
+    assert (list(container.nodes), container.mounts) == (["/dev/kvm"], {})
+
+
+def test_a_container_runs_each_hook_once_whichever_requests_it_takes(rig, cards):
+    """Field case 35."""
+    rig.host.write("/opt/hook", "")
+    cards(7, paths={f"card-{number}": {"hooks": ["/opt/hook"]} for number in range(7)})
+    rig.run(kinds=CARDS)
+    alike = rig.claim({"a": ["card-0", "card-1"], "b": ["card-2", "card-3"]})
+    mixed = rig.claim({"a": ["card-4", "card-5", "card-6"], "vm": "kvm-0"})
+
+    def hooks(claim, request=""):
+        return len(rig.container(rig.prepare(claim, request=request)).hooks)
+
+    assert [hooks(alike), hooks(alike, "a"), hooks(alike, "b")] == [1, 1, 1]
+    assert [hooks(mixed), hooks(mixed, "a"), hooks(mixed, "vm")] == [1, 1, 0]
+
+
 def test_allocations_in_either_form_of_a_shared_device_are_valid(rig):
     rig.run()
     for name in ("kvm", "kvm-3", "kvm-249"):
@@ -257,6 +284,7 @@ def test_prepare_rides_out_a_short_api_fault(rig, server):
 
 
 def test_a_prepare_that_runs_out_of_time_says_what_it_waited_for(rig, server, cards):
+    """Field case 25, when it runs on Python 3.11.2, as it does in CI."""
     cards(prepare="wait")
     rig.run(kinds=CARDS)
     rig.wait_until_ready()

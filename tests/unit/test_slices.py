@@ -139,6 +139,36 @@ def test_a_cluster_that_gains_dra_and_then_sharing_is_followed_with_no_restart(r
     rig.wait_for_devices(["kvm", "domain"])
 
 
+def test_keep_slots_leaves_the_slots_on_a_cluster_with_consumable_capacity(rig, server):
+    server.shares = True
+    rig.run()
+    rig.wait_for_devices(["kvm", "domain"])
+    rig.stop()
+
+    rig.run(keepSlots=True)
+
+    assert "allowMultipleAllocations" not in rig.wait_for_devices(KVM + SEATS)["kvm-0"]
+
+
+def test_a_device_with_a_numa_node_has_the_standard_attribute(rig, cards):
+    cards(1, numa_node=0)
+    rig.run(kinds={"scripted": {"serve": "dra"}})
+
+    devices = rig.wait_for_devices([*KVM, *SEATS, "card-0"])
+
+    assert devices["card-0"]["attributes"]["resource.kubernetes.io/numaNode"] == {"int": 0}
+    assert "resource.kubernetes.io/numaNode" not in devices["kvm-0"]["attributes"]
+
+
+def test_the_standard_attribute_never_takes_a_device_over_the_limit():
+    attributes = {f"a{number}": number for number in range(30)}
+    device = Device("card", "card", attributes, shared=Shared(2), numa_node=1)
+
+    [[entry]] = device_lists([device], Form(shares=True))
+
+    assert len(entry["attributes"]) + len(entry["capacity"]) == 32
+
+
 def test_a_slice_that_the_server_alters_is_not_rewritten_for_ever(rig, server):
     def add_an_attribute(request):
         for device in request.body.get("spec", {}).get("devices", []):

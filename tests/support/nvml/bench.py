@@ -2,11 +2,12 @@
 
 import yaml
 
+from dra_driver.claims.host_paths import HostPathCheck
 from dra_driver.inventory.catalog import ClassicEntry
 from dra_driver.kinds.interface import Grant, Node
 from dra_driver.kinds.nvidia_gpu.config import NvidiaGpuSettings
 from dra_driver.kinds.nvidia_gpu.kind import NvidiaGpuKind
-from dra_driver.kubelet import classic_answers
+from dra_driver.kubelet.classic_answers import ClassicAnswers
 from dra_driver.model.claims import Claim, ObjectRef
 from dra_driver.model.edits import Edits, merged
 from dra_driver.parsing.schema import validate
@@ -68,8 +69,9 @@ class Bench:
         return ClassicEntry("nvidiaGpu", self.kind, resource, devices)
 
     def allocate(self, *ids, resource=GPU):
-        classic_answers.write_classic_spec(self.entry(resource), self.cdi_dir)
-        return classic_answers.allocate(self.entry(resource), list(ids))
+        answers = ClassicAnswers(self.cdi_dir, HostPathCheck(self.host, self.directory / "kubelet"))
+        answers.write_specs(self.entry(resource))
+        return answers.allocate(self.entry(resource), list(ids))
 
     def prefer(self, available, size, required=()):
         return list(self.kind.prefer(self.entry().resource, available, required, size))

@@ -11,6 +11,7 @@ from dra_driver.kinds.interface import Grant
 from dra_driver.model.claims import Claim, ObjectRef, Result
 from dra_driver.model.errors import ClaimError
 from dra_driver.simulator.node import wait_for
+from dra_driver.simulator.runtime import resolve
 from tests.support.nvml.bench import GPU, sharing
 from tests.support.nvml.driver import CTK, FakeDriver
 from tests.support.nvml.hardware import Gpu, Mig
@@ -46,7 +47,7 @@ def test_after_a_driver_upgrade_a_claims_spec_names_only_files_that_exist(rig):
     ids = rig.prepare(rig.claim({"gpu": name_of(A)}))
 
     def all_there():
-        mounts = rig.container(ids).mounts.values()
+        mounts = resolve(rig.cdi_dir, ids).mounts.values()
         return len(mounts) == 2 and all(rig.host.exists(one["hostPath"]) for one in mounts)
 
     assert all_there()

@@ -12,7 +12,7 @@ from dra_driver.model.names import is_dns_label
 
 if TYPE_CHECKING:
     from dra_driver.cluster.visit import Cluster
-    from dra_driver.diagnosis.explain.walk import Explanation
+    from dra_driver.diagnosis.explain.explanation import Explanation
 
 _COLOURS = {"healthy": "green", "waiting": "yellow", "unknown": "yellow", "stuck": "red"}
 
@@ -35,8 +35,8 @@ def explain(
 
     Exit status 1: the pod is stuck, or the cluster could not be asked.
     """
-    from dra_driver.diagnosis.explain import walk
-    from dra_driver.diagnosis.explain.reader import Reader
+    from dra_driver.diagnosis.explain.explanation import explain_target
+    from dra_driver.diagnosis.explain.reader import ClusterReader
     from dra_driver.diagnosis.explain.workloads import parse_target
 
     target = parse_target(pod)
@@ -44,7 +44,7 @@ def explain(
         raise InputError([f"-n: {quoted(namespace)} should be up to 63 of a-z, 0-9 and inner '-'"])
 
     async def question(cluster: "Cluster") -> "Explanation":
-        return await walk.explain(Reader(cluster), target, namespace or cluster.namespace)
+        return await explain_target(ClusterReader(cluster), target, namespace or cluster.namespace)
 
     explanation = ask_cluster(kubeconfig, context, question)
     if output == "json":
@@ -63,21 +63,21 @@ def _print_json(explanation: "Explanation") -> None:
             "name": explanation.name,
             "verdict": finding.verdict,
             "cause": finding.cause,
-            "summary": f"{explanation.opening}: {finding.problem}.",
+            "summary": f"{explanation.headline}: {finding.problem}.",
             "fix": finding.fix,
             "steps": [asdict(step) for step in explanation.steps],
-            "unseen": explanation.unseen,
+            "unseen": explanation.forbidden,
         }
     )
 
 
 def _print_text(explanation: "Explanation") -> None:
     finding = explanation.finding
-    opening = coloured(explanation.opening, _COLOURS[finding.verdict])
-    click.echo(f"{opening}: {printable(finding.problem)}.")
+    headline = coloured(explanation.headline, _COLOURS[finding.verdict])
+    click.echo(f"{headline}: {printable(finding.problem)}.")
     if finding.fix:
         click.echo(f"Fix: {printable(finding.fix)}.")
     click.echo()
     print_table(["STEP", "FOUND"], [(step.stage, step.found) for step in explanation.steps])
-    if explanation.unseen:
-        click.echo(f"\nNot seen, for lack of permission: {', '.join(explanation.unseen)}.")
+    if explanation.forbidden:
+        click.echo(f"\nNot seen, for lack of permission: {', '.join(explanation.forbidden)}.")

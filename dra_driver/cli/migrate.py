@@ -104,7 +104,7 @@ def migrate(
 
 def _show_values(files: Sequence["ManifestFile"], notes: "Notes", by_label: bool) -> _Output:
     from dra_driver.migration.plugins.conversion import convert
-    from dra_driver.migration.text.writing import block
+    from dra_driver.migration.text.writing import dump_block_yaml
 
     result = convert([one for file in files for one in file.manifests], notes, by_label=by_label)
     lines = []
@@ -119,7 +119,7 @@ def _show_values(files: Sequence["ManifestFile"], notes: "Notes", by_label: bool
         {"plugin": one.plugin, "daemonSet": one.daemon_set, "label": one.label, "patch": one.patch}
         for one in result.plugins
     ]
-    text = header + block(result.values) if result.values else ""
+    text = header + dump_block_yaml(result.values) if result.values else ""
     return {"values": result.values, "plugins": plugins}, text.encode()
 
 

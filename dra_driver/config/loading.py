@@ -14,7 +14,7 @@ from dra_driver.config.schema import DriverConfig
 from dra_driver.kinds.registry import KINDS, ON_BY_DEFAULT, SWITCHES, KindConfig, load_kind
 from dra_driver.kinds.settings import EntrySettings
 from dra_driver.model.errors import InputError, quoted
-from dra_driver.parsing.schema import MOST_FAULTS, M, Schema, key_path, suggestion, validate
+from dra_driver.parsing.schema import MAX_FAULTS, M, Schema, key_path, suggestion, validate
 from dra_driver.parsing.yaml_file import read_yaml
 
 log = logging.getLogger(__name__)
@@ -120,7 +120,7 @@ def _entries(schema: type[EntrySettings], listed: object, at: Sequence[str]) -> 
     faults: list[str] = []
     entries: dict[int, EntrySettings] = {}
     for index, given in enumerate(listed):
-        if len(faults) >= MOST_FAULTS:
+        if len(faults) >= MAX_FAULTS:
             raise InputError([*faults, f"{key_path(at)}: entries from {index} on were not checked"])
         with _collecting(faults):
             if not _is_off(given):

@@ -1,1 +1,1 @@
-"""The cluster-wide part of Domains: their claim templates, members and status."""
+"""The controller, which maintains each Domain's claim template, members and status."""

@@ -1,4 +1,4 @@
-"""The controller as a process."""
+"""The controller's entry point: its config, signals, probes and leader election."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ from dra_driver.cluster.credentials import own_namespace
 from dra_driver.concurrency.tasks import running
 from dra_driver.config.logs import configure_logs
 from dra_driver.config.schema import ProcessConfig
-from dra_driver.controller.election import Election
+from dra_driver.controller.leader_election import LeaderElection
 from dra_driver.controller.reconciler import Reconciler
 from dra_driver.model.errors import InputError
 from dra_driver.parsing.schema import ObjectName, Seconds
@@ -24,7 +24,7 @@ from dra_driver.probes import Check, serving_probes
 
 log = logging.getLogger(__name__)
 
-LEASE = "dra-driver-controller"
+LEASE_NAME = "dra-driver-controller"
 
 
 class ControllerConfig(ProcessConfig):
@@ -39,25 +39,29 @@ def run_controller(config: ControllerConfig, environ: Mapping[str, str]) -> None
 
 async def _serve(config: ControllerConfig, environ: Mapping[str, str]) -> None:
     stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
     async with connect(config.kubeconfig, environ) as api:
         if api is None:
             raise InputError(["no API server: give --kubeconfig, or run in a pod"])
         identity = f"{socket.gethostname()}-{secrets.token_hex(4)}"
-        election = Election(api, config.namespace, LEASE, identity, config.lease_duration)
+        election = LeaderElection(
+            api, config.namespace, LEASE_NAME, identity, config.lease_duration
+        )
 
         def checks() -> list[Check]:
-            role = "leading" if election.leads else "standing by"
+            role = "leading" if election.is_leader else "standing by"
             return [Check("lease", election.problem or role, ok=election.problem is None)]
 
         def gauges() -> list[GaugeMetricFamily]:
-            text = "1 if this controller holds the Lease."
-            return [GaugeMetricFamily("dra_driver_controller_leader", text, election.leads)]
+            help_text = "1 if this controller holds the Lease."
+            return [
+                GaugeMetricFamily("dra_driver_controller_leader", help_text, election.is_leader)
+            ]
 
         probes = serving_probes(config.http_address, checks, gauges)
-        campaign = partial(election.run, lambda: Reconciler(api).run())
-        async with probes, running("campaign", campaign):
+        run_election = partial(election.run, lambda: Reconciler(api).run())
+        async with probes, running("campaign", run_election):
             await stop.wait()
-        await election.resign()
+        await election.release()
     log.info("stopped")

@@ -1,4 +1,4 @@
-"""Brings each Domain's template and status up to date, one task for each Domain with work."""
+"""Updates each Domain's template and status, with one task for each Domain that has changed."""
 
 import asyncio
 import logging
@@ -12,16 +12,17 @@ from dra_driver.concurrency.retries import keep_trying
 from dra_driver.concurrency.signals import Signal, ticks, until
 from dra_driver.concurrency.tasks import Tasks
 from dra_driver.controller import templates
-from dra_driver.controller.roster import Roster, next_roster
-from dra_driver.controller.status import Condition, roster_in, status_of
-from dra_driver.controller.views import DomainView, Key
-from dra_driver.controller.world import World
+from dra_driver.controller.cache import InformerCache
+from dra_driver.controller.membership import Membership, next_membership
+from dra_driver.controller.status import Condition, build_status, membership_from_status
+from dra_driver.controller.views import DomainView, ObjectKey
 from dra_driver.model.members import is_size_met
 
 log = logging.getLogger(__name__)
 
-# Changes that come during the pause after a write share the next one. Every write goes to every
-# node of the Domain and grows with its members, so the pause grows too.
+# Changes that arrive during the pause after a status write are batched into the next write. Each
+# write is sent to every node of the Domain and grows with the number of members, so the pause grows
+# too.
 _PAUSE = 0.25
 _PAUSE_PER_MEMBER = 0.002
 
@@ -29,79 +30,89 @@ _PAUSE_PER_MEMBER = 0.002
 class Reconciler:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._stale: set[Key] = set()
-        self._busy: set[Key] = set()
-        self._more = Signal()
-        self._world = World(api, self._mark)
+        self._dirty: set[ObjectKey] = set()
+        self._processing: set[ObjectKey] = set()
+        self._enqueued = Signal()
+        self._cache = InformerCache(api, self._enqueue)
 
     async def run(self) -> None:
-        informers = self._world.informers
+        informers = self._cache.informers
         async with Tasks() as tasks, asyncio.TaskGroup() as workers:
             for name, informer in informers.items():
                 tasks.start(f"watch {name}", informer.run)
-            # Until all four have synced, a pod that isn't listed may well be alive.
+            # Until all informers have synced, a pod that is missing from the cache may still exist.
             changes = [informer.changes for informer in informers.values()]
             await until(lambda: all(informer.synced for informer in informers.values()), *changes)
-            log.info("watching %d domains", len(self._world.domains))
-            async for _ in ticks(self._more):
-                for key in self._stale - self._busy:
-                    self._busy.add(key)
-                    workers.create_task(self._work(key))
+            log.info("watching %d domains", len(self._cache.domains))
+            async for _ in ticks(self._enqueued):
+                for key in self._dirty - self._processing:
+                    self._processing.add(key)
+                    workers.create_task(self._process(key))
 
-    def _mark(self, key: Key) -> None:
-        self._stale.add(key)
-        self._more.notify()
+    def _enqueue(self, key: ObjectKey) -> None:
+        self._dirty.add(key)
+        self._enqueued.notify()
 
-    async def _work(self, key: Key) -> None:
-        while key in self._stale:
+    async def _process(self, key: ObjectKey) -> None:
+        while key in self._dirty:
             await keep_trying(f"update domain {'/'.join(key)}", partial(self._reconcile, key))
-        self._busy.remove(key)
+        self._processing.remove(key)
 
-    async def _reconcile(self, key: Key) -> None:
-        self._stale.discard(key)
-        if (domain := self._world.domains.get(key)) is None:
+    async def _reconcile(self, key: ObjectKey) -> None:
+        self._dirty.discard(key)
+        if (domain := self._cache.domains.get(key)) is None:
             return
-        existing = self._world.template_of(domain)
+        existing = self._cache.template_of(domain)
         try:
-            template = await templates.ensure_template(self._api, domain, existing)
-        except ApiError as refusal:  # say so in the status, and don't keep the members waiting
-            await self._write(
-                domain, Condition(templates.CONDITION, False, "Refused", str(refusal))
+            template_condition = await templates.ensure_template(self._api, domain, existing)
+        except ApiError as error:  # Report the error in the status, and still update the members.
+            await self._write_status(
+                domain, Condition(templates.TEMPLATE_READY, False, "Refused", str(error))
             )
             raise
-        await self._write(domain, template)
+        await self._write_status(domain, template_condition)
 
-    async def _write(self, domain: DomainView, template: Condition | None) -> None:
-        roster = self._roster(domain)
-        status = status_of(domain, roster, template)
+    async def _write_status(self, domain: DomainView, template_condition: Condition | None) -> None:
+        membership = self._next_membership(domain)
+        status = build_status(domain, membership, template_condition)
         if status == domain.status:
             return
-        # With the version this is a compare-and-swap: not even two leaders give an index twice.
-        changes = {"metadata": {"resourceVersion": domain.version}, "status": status}
+        # The resourceVersion makes this a compare-and-swap, so even two leaders can't assign the
+        # same index twice.
+        patch = {"metadata": {"resourceVersion": domain.resource_version}, "status": status}
         try:
-            await self._api.patch(DOMAINS, *domain.key, changes, subresource="status")
+            await self._api.patch(DOMAINS, *domain.key, patch, subresource="status")
         except ApiError as error:
-            if error.status not in (404, 409):  # for those, the informer has news on its way
+            # After a 404 or 409, the informer will deliver the change and queue the Domain again.
+            if error.status not in (404, 409):
                 raise
-        await self._pause(domain, roster)
+        await self._pause(domain, membership)
 
-    async def _pause(self, domain: DomainView, written: Roster) -> None:
-        """Cut short for the last index or the last address, since all members wait for those."""
+    async def _pause(self, domain: DomainView, written: Membership) -> None:
+        """Wait after a status write, so that further changes are batched into one write.
+
+        The wait ends early when the last member joins or gets its address, because all the other
+        members are waiting for that.
+        """
         await asyncio.sleep(_PAUSE)
         end = time.monotonic() + _PAUSE_PER_MEMBER * len(written.members)
-        stage = _stage(written, domain)
-        while (left := end - time.monotonic()) > 0:
-            if not all(stage) and _stage(self._roster(domain), domain) > stage:
+        progress = _progress(written, domain)
+        while (remaining := end - time.monotonic()) > 0:
+            if not all(progress) and _progress(self._next_membership(domain), domain) > progress:
                 return
-            await asyncio.sleep(min(left, _PAUSE))
+            await asyncio.sleep(min(remaining, _PAUSE))
 
-    def _roster(self, domain: DomainView) -> Roster:
-        before, world = roster_in(domain.status), self._world
-        pods = (world.live_pod(member.pod_uid) for member in before.members)
+    def _next_membership(self, domain: DomainView) -> Membership:
+        previous, cache = membership_from_status(domain.status), self._cache
+        pods = (cache.live_pod(member.pod_uid) for member in previous.members)
         live = {pod.uid: pod for pod in pods if pod}
-        return next_roster(before, live, [] if domain.deleting else world.applicants(domain))
+        return next_membership(
+            previous, live, [] if domain.deleting else cache.candidate_pods(domain)
+        )
 
 
-def _stage(roster: Roster, domain: DomainView) -> tuple[bool, bool]:
-    """Whether the Domain has all its members, and all their addresses."""
-    return len(roster.members) >= (domain.size or 0), is_size_met(domain.size, roster.members)
+def _progress(membership: Membership, domain: DomainView) -> tuple[bool, bool]:
+    """Return whether the Domain has all its members, and whether it is Ready."""
+    return len(membership.members) >= (domain.size or 0), is_size_met(
+        domain.size, membership.members
+    )

@@ -1,8 +1,8 @@
-"""A Domain's status."""
+"""Builds a Domain's status, and reads the membership back from it."""
 
 from dataclasses import dataclass
 
-from dra_driver.controller.roster import Roster
+from dra_driver.controller.membership import Membership
 from dra_driver.controller.views import DomainView
 from dra_driver.model.members import MOST_MEMBERS, count_with_address, is_size_met, members_of
 from dra_driver.model.names import Json
@@ -12,45 +12,48 @@ from dra_driver.model.times import timestamp
 @dataclass(frozen=True)
 class Condition:
     type: str
-    holds: bool
+    status: bool
     reason: str
     message: str
 
 
-def roster_in(status: Json) -> Roster:
+def membership_from_status(status: Json) -> Membership:
     domain = {"status": status}
-    return Roster(tuple(members_of(domain)), tuple(members_of(domain, "departed")))
+    return Membership(tuple(members_of(domain)), tuple(members_of(domain, "departed")))
 
 
-def status_of(domain: DomainView, roster: Roster, template: Condition | None) -> Json:
-    conditions = filter(None, [_readiness(domain, roster), template])
+def build_status(
+    domain: DomainView, membership: Membership, template_condition: Condition | None
+) -> Json:
+    conditions = filter(None, [_ready_condition(domain, membership), template_condition])
     return {
         "observedGeneration": domain.generation,
-        "memberCount": len(roster.members),
-        "members": [member.as_json(domain.ref.uid) for member in roster.members],
-        "departed": [{"index": one.index, "pod": one.pod} for one in roster.departed],
-        "conditions": [_stamped(condition, domain) for condition in conditions],
+        "memberCount": len(membership.members),
+        "members": [member.as_json(domain.ref.uid) for member in membership.members],
+        "departed": [{"index": member.index, "pod": member.pod} for member in membership.departed],
+        "conditions": [_condition_json(condition, domain) for condition in conditions],
     }
 
 
-def _readiness(domain: DomainView, roster: Roster) -> Condition:
-    addressed, size = count_with_address(roster.members), domain.size
-    message = f"{addressed} of {size or len(roster.members)} members have an address"
-    if roster.turned_away:
-        message += f"; {roster.turned_away} more pods wait, as the limit is {MOST_MEMBERS}"
-    ready = is_size_met(size, roster.members)
+def _ready_condition(domain: DomainView, membership: Membership) -> Condition:
+    with_address, size = count_with_address(membership.members), domain.size
+    message = f"{with_address} of {size or len(membership.members)} members have an address"
+    if membership.over_limit:
+        message += f"; {membership.over_limit} more pods wait, as the limit is {MOST_MEMBERS}"
+    ready = is_size_met(size, membership.members)
     return Condition("Ready", ready, "SizeMet" if ready else "WaitingForMembers", message)
 
 
-def _stamped(condition: Condition, domain: DomainView) -> Json:
-    fields = {"type": condition.type, "status": str(condition.holds)}
-    since = timestamp()
+def _condition_json(condition: Condition, domain: DomainView) -> Json:
+    """Return the condition as JSON. Its transition time changes only when its status does."""
+    fields = {"type": condition.type, "status": str(condition.status)}
+    transition_time = timestamp()
     for old in domain.status.get("conditions") or []:
         if fields.items() <= old.items():
-            since = old["lastTransitionTime"]
+            transition_time = old["lastTransitionTime"]
     return fields | {
         "reason": condition.reason,
         "message": condition.message,
         "observedGeneration": domain.generation,
-        "lastTransitionTime": since,
+        "lastTransitionTime": transition_time,
     }

@@ -1,4 +1,4 @@
-"""The ResourceClaimTemplate that a Domain asks for."""
+"""Creates the ResourceClaimTemplate that a Domain asks for."""
 
 import logging
 
@@ -13,26 +13,30 @@ from dra_driver.model.names import API_VERSION, DRIVER, Json
 
 log = logging.getLogger(__name__)
 
-CONDITION = "TemplateReady"
-_SEAT = "domain"
+TEMPLATE_READY = "TemplateReady"
+_DOMAIN_REQUEST = "domain"
 
 
 async def ensure_template(
     api: Api, domain: DomainView, existing: TemplateView | None
 ) -> Condition | None:
+    """Create the template if it is missing, and return the TemplateReady condition, if any."""
     if domain.claim_template is None or domain.deleting:
         return None
     ref, name = domain.ref, domain.claim_template["name"]
     if existing and existing.domain and existing.domain != ref and existing.domain.name == ref.name:
-        # A deleted namesake's, which the garbage collector has not reached yet.
+        # The template belongs to a deleted Domain of the same name, and the garbage collector has
+        # not removed it yet.
         await api.delete(CLAIM_TEMPLATES, {"metadata": vars(existing.ref)})
         existing = None
     if existing is None:
         existing = await _create(api, ref, domain.claim_template)
     if existing.domain == ref:
-        return Condition(CONDITION, True, "Made", f'pods can use ResourceClaimTemplate "{name}"')
+        return Condition(
+            TEMPLATE_READY, True, "Made", f'pods can use ResourceClaimTemplate "{name}"'
+        )
     return Condition(
-        CONDITION,
+        TEMPLATE_READY,
         False,
         "NameTaken",
         f'ResourceClaimTemplate "{name}" already exists and is not this Domain\'s: '
@@ -40,22 +44,26 @@ async def ensure_template(
     )
 
 
-async def _create(api: Api, domain: ObjectRef, wanted: Json) -> TemplateView:
+async def _create(api: Api, domain: ObjectRef, claim_template: Json) -> TemplateView:
     try:
-        made = await api.create(CLAIM_TEMPLATES, _body(domain, wanted, await api.dra_version()))
+        created = await api.create(
+            CLAIM_TEMPLATES, _build_template(domain, claim_template, await api.dra_version())
+        )
     except ApiError as error:
         if error.status != 409:
             raise
-        if (found := await api.get(CLAIM_TEMPLATES, domain.namespace, wanted["name"])) is None:
+        if (
+            found := await api.get(CLAIM_TEMPLATES, domain.namespace, claim_template["name"])
+        ) is None:
             raise
         return TemplateView.of(found)
-    log.info("made the ResourceClaimTemplate %s for domain %s", wanted["name"], domain)
-    return TemplateView.of(made)
+    log.info("made the ResourceClaimTemplate %s for domain %s", claim_template["name"], domain)
+    return TemplateView.of(created)
 
 
-def _body(domain: ObjectRef, wanted: Json, version: str) -> Json:
-    classes = {_SEAT: f"domain.{DRIVER}"}
-    for number, name in enumerate(wanted.get("deviceClasses") or [], 1):
+def _build_template(domain: ObjectRef, claim_template: Json, version: str) -> Json:
+    classes = {_DOMAIN_REQUEST: f"domain.{DRIVER}"}
+    for number, name in enumerate(claim_template.get("deviceClasses") or [], 1):
         request = "hypervisor" if name == DRIVER else name.partition(".")[0][:56].rstrip("-")
         while request in classes:
             request = f"{request[:56].rstrip('-')}-{number}"
@@ -69,7 +77,7 @@ def _body(domain: ObjectRef, wanted: Json, version: str) -> Json:
     opaque = {"driver": DRIVER, "parameters": parameters | {"uid": domain.uid}}
     devices = {
         "requests": [{"name": request, **request_for(name)} for request, name in classes.items()],
-        "config": [{"requests": [_SEAT], "opaque": opaque}],
+        "config": [{"requests": [_DOMAIN_REQUEST], "opaque": opaque}],
     }
     owner = {"apiVersion": API_VERSION, "kind": "Domain", "name": domain.name, "uid": domain.uid}
     return {
@@ -77,7 +85,7 @@ def _body(domain: ObjectRef, wanted: Json, version: str) -> Json:
         "kind": "ResourceClaimTemplate",
         "metadata": {
             "namespace": domain.namespace,
-            "name": wanted["name"],
+            "name": claim_template["name"],
             "ownerReferences": [owner | {"controller": True}],
         },
         "spec": {"metadata": {"labels": {MEMBER_LABEL: domain.name}}, "spec": {"devices": devices}},

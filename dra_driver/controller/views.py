@@ -1,4 +1,4 @@
-"""The little that the controller keeps of each object that it watches."""
+"""The fields that the controller caches from each object that it watches."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from dra_driver.model.claims import ObjectRef
 from dra_driver.model.members import MEMBER_LABEL, MOST_MEMBERS
 from dra_driver.model.names import API_VERSION, DRIVER, Json
 
-Key = tuple[str, str]  # namespace and name
+ObjectKey = tuple[str, str]  # An object's namespace and name.
 
 _COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 
@@ -16,7 +16,7 @@ _COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 @dataclass(frozen=True)
 class DomainView:
     ref: ObjectRef
-    version: str
+    resource_version: str
     generation: int
     created: str
     deleting: bool
@@ -29,7 +29,7 @@ class DomainView:
         metadata, spec = domain["metadata"], domain.get("spec") or {}
         return cls(
             ref=ObjectRef.of(domain),
-            version=metadata["resourceVersion"],
+            resource_version=metadata["resourceVersion"],
             generation=metadata["generation"],
             created=metadata["creationTimestamp"],
             deleting="deletionTimestamp" in metadata,
@@ -39,15 +39,15 @@ class DomainView:
         )
 
     @property
-    def key(self) -> Key:
+    def key(self) -> ObjectKey:
         return self.ref.namespace, self.ref.name
 
 
 @dataclass(frozen=True, slots=True)
 class ClaimView:
     uid: str
-    domain: Key  # from the label
-    domain_uid: str | None  # if its parameters insist on one
+    domain: ObjectKey  # The Domain that the claim's label names.
+    domain_uid: str | None  # Set if the claim's parameters name the Domain by UID.
     pod_uid: str | None
     created: str
 
@@ -78,7 +78,7 @@ class PodView:
     node: str = ""
     address: str = ""
     ordinal: int | None = None
-    started: bool = False  # whether its claims have been prepared
+    started: bool = False  # Whether the pod's claims have been prepared.
     finished: bool = False
 
     @classmethod
@@ -92,7 +92,7 @@ class PodView:
             node=pod["spec"].get("nodeName", ""),
             address=status.get("podIP", ""),
             ordinal=_ordinal(metadata),
-            # A pod on the host's network has its address from the first.
+            # A hostNetwork pod has an IP address before its claims are prepared.
             started=status.get("phase") == "Running"
             or ("podIP" in status and not pod["spec"].get("hostNetwork")),
             finished=status.get("phase") in ("Succeeded", "Failed"),
@@ -100,10 +100,16 @@ class PodView:
 
 
 def _ordinal(metadata: Json) -> int | None:
-    """The pod's number in its StatefulSet or indexed Job."""
-    marks = (metadata.get("annotations") or {}) | (metadata.get("labels") or {})
-    text = marks.get("apps.kubernetes.io/pod-index") or marks.get(_COMPLETION_INDEX) or ""
-    if not text and any(o["kind"] == "StatefulSet" for o in metadata.get("ownerReferences") or []):
+    """Return the pod's ordinal in its StatefulSet, or its completion index in an indexed Job."""
+    labels_and_annotations = (metadata.get("annotations") or {}) | (metadata.get("labels") or {})
+    text = (
+        labels_and_annotations.get("apps.kubernetes.io/pod-index")
+        or labels_and_annotations.get(_COMPLETION_INDEX)
+        or ""
+    )
+    if not text and any(
+        owner["kind"] == "StatefulSet" for owner in metadata.get("ownerReferences") or []
+    ):
         text = metadata["name"].rpartition("-")[2]
     with suppress(ValueError):
         if 0 <= int(text) < MOST_MEMBERS:
@@ -114,7 +120,7 @@ def _ordinal(metadata: Json) -> int | None:
 @dataclass(frozen=True, slots=True)
 class TemplateView:
     ref: ObjectRef
-    domain: ObjectRef | None  # the Domain that controls it
+    domain: ObjectRef | None  # The Domain in its controller owner reference.
 
     @classmethod
     def of(cls, template: Json) -> "TemplateView":
@@ -126,5 +132,5 @@ class TemplateView:
         return cls(ref, None)
 
     @property
-    def key(self) -> Key:
+    def key(self) -> ObjectKey:
         return self.ref.namespace, self.ref.name

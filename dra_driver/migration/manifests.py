@@ -1,4 +1,4 @@
-"""Files of manifests, and the objects in them."""
+"""Reads manifest files, and finds the Kubernetes objects in them."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -10,32 +10,32 @@ from yaml.reader import Reader, ReaderError
 
 from dra_driver.migration.notes import Notes
 from dra_driver.migration.text.editing import with_final_newline
-from dra_driver.migration.text.tree import Node, documents
+from dra_driver.migration.text.tree import Node, parse_documents
 from dra_driver.model.errors import InputError
 from dra_driver.model.names import Json
 
-MOST_BYTES = 8 * 2**20
+MAX_BYTES = 8 * 2**20
 STANDARD_INPUT = "-"
 _BOM = "\N{BYTE ORDER MARK}"
 
 KeyPath = tuple[str | int, ...]
 
-_IN_TEMPLATE = ("spec", "template", "spec")
+_TEMPLATE_POD_SPEC = ("spec", "template", "spec")
 POD_SPECS: dict[str, KeyPath] = {
     "Pod": ("spec",),
-    "CronJob": ("spec", "jobTemplate", *_IN_TEMPLATE),
-    **dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet", "Job"), _IN_TEMPLATE),
-    **dict.fromkeys(("ReplicaSet", "ReplicationController"), _IN_TEMPLATE),
+    "CronJob": ("spec", "jobTemplate", *_TEMPLATE_POD_SPEC),
+    **dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet", "Job"), _TEMPLATE_POD_SPEC),
+    **dict.fromkeys(("ReplicaSet", "ReplicationController"), _TEMPLATE_POD_SPEC),
 }
-_KINDS = (*POD_SPECS, "ConfigMap", "List")  # known in any letter case
+_KNOWN_KINDS = (*POD_SPECS, "ConfigMap", "List")  # These are recognized in any letter case.
 
 
 @dataclass(frozen=True)
 class Manifest:
     kind: str
     body: Json
-    root: Node  # of its document
-    path: KeyPath  # from there: an item of a List has one
+    root: Node  # The root of the document that holds the object.
+    path: KeyPath  # The path from the root to the object. It is empty except for an item of a List.
 
     @property
     def name(self) -> str:
@@ -47,7 +47,7 @@ class Manifest:
 
     @property
     def controller_kind(self) -> str | None:
-        """The kind of the object that controls it, and that would undo a change."""
+        """The kind of the object's controlling owner, which would revert a change to the object."""
         owners = dig(self.body, ("metadata", "ownerReferences"))
         for owner in owners if isinstance(owners, list) else []:
             if dig(owner, ("controller",)) == "true":
@@ -72,11 +72,12 @@ class ManifestFile:
     manifests: Sequence[Manifest]
 
     def encoded(self, text: str) -> bytes:
+        """Encode new text as the file was encoded, with the same byte order mark."""
         return (self.bom + text).encode(self.encoding)
 
 
 def dig(data: Any, path: KeyPath) -> Any:
-    """What stands at the path, or None."""
+    """Return the value at the key path, or None if a key is missing."""
     for step in path:
         if isinstance(data, list) and isinstance(step, int):
             data = data[step]
@@ -90,7 +91,7 @@ def read_files(paths: Sequence[str], notes: Notes) -> list[ManifestFile]:
     for path in dict.fromkeys(paths):
         name = "standard input" if path == STANDARD_INPUT else path
         try:
-            files.append(parse_file(name, _read(path), notes))
+            files.append(parse_file(name, _read_bytes(path), notes))
         except InputError as error:
             faults += [f"{name}: {fault}" for fault in error.faults]
     if faults:
@@ -98,10 +99,10 @@ def read_files(paths: Sequence[str], notes: Notes) -> list[ManifestFile]:
     return files
 
 
-def _read(path: str) -> bytes:
+def _read_bytes(path: str) -> bytes:
     try:
         with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(path, "rb") as file:
-            return file.read(MOST_BYTES + 1)
+            return file.read(MAX_BYTES + 1)
     except IsADirectoryError:
         raise InputError(["is a directory: name the files in it"]) from None
     except OSError as error:
@@ -109,8 +110,8 @@ def _read(path: str) -> bytes:
 
 
 def parse_file(name: str, data: bytes, notes: Notes) -> ManifestFile:
-    if len(data) > MOST_BYTES:
-        raise InputError([f"larger than the limit of {MOST_BYTES // 2**20} MiB: split it"])
+    if len(data) > MAX_BYTES:
+        raise InputError([f"larger than the limit of {MAX_BYTES // 2**20} MiB: split it"])
     try:
         encoding = str(Reader(data).encoding)  # It names the byte order, which a rewrite keeps.
     except ReaderError as error:
@@ -119,16 +120,18 @@ def parse_file(name: str, data: bytes, notes: Notes) -> ManifestFile:
         raise InputError(["not UTF-8 text: give it manifests, in YAML or JSON"]) from None
     decoded = data.decode(encoding)
     bom, text = _BOM if decoded.startswith(_BOM) else "", decoded.removeprefix(_BOM)
-    roots = documents(with_final_newline(text))
-    strays = [root for root in roots if not _is_manifest(root.value)]
-    if len(strays) == len(roots):
+    roots = parse_documents(with_final_newline(text))
+    non_manifests = [root for root in roots if not _is_manifest(root.value)]
+    if len(non_manifests) == len(roots):
         raise InputError(["holds no Kubernetes manifest: each needs an apiVersion and a kind"])
-    if strays:
-        line = text.count("\n", 0, strays[0].start) + 1
-        others = f", like {len(strays) - 1} more," if strays[1:] else ""
+    if non_manifests:
+        line = text.count("\n", 0, non_manifests[0].start) + 1
+        others = f", like {len(non_manifests) - 1} more," if non_manifests[1:] else ""
         notes.about(name).warn(f"the document at line {line}{others} is no manifest: not read")
-    found = [one for root in roots if _is_manifest(root.value) for one in _objects_at(root)]
-    return ManifestFile(name, encoding, bom, text, roots, found)
+    manifests = [
+        manifest for root in roots if _is_manifest(root.value) for manifest in _objects_at(root)
+    ]
+    return ManifestFile(name, encoding, bom, text, roots, manifests)
 
 
 def _is_manifest(value: Any) -> bool:
@@ -136,12 +139,15 @@ def _is_manifest(value: Any) -> bool:
 
 
 def _objects_at(root: Node, path: KeyPath = (), implied_kind: str = "") -> Iterator[Manifest]:
-    """The object, or a list's items. Those of a typed list, as a DaemonSetList is, name no kind."""
+    """Yield the object at the path or, if it is a List, each of its items.
+
+    The items of a typed list, such as a DaemonSetList, have no `kind` of their own.
+    """
     body = dig(root.value, path)
     if not isinstance(body, dict):
         return
     kind = str(body.get("kind") or implied_kind).strip()
-    kind = next((one for one in _KINDS if one.lower() == kind.lower()), kind)
+    kind = next((known for known in _KNOWN_KINDS if known.lower() == kind.lower()), kind)
     if kind.endswith("List") and isinstance(body.get("items"), list):
         for index in range(len(body["items"])):
             yield from _objects_at(root, (*path, "items", index), kind.removesuffix("List"))

@@ -1,1 +1,1 @@
-"""Reading what people write: YAML files, and schemas whose errors name the fix."""
+"""Parses and validates what users write, with errors that name the fix."""

@@ -1,4 +1,4 @@
-"""Files that were written for a plugin in Go."""
+"""The base schema for config files that were written for a plugin in Go."""
 
 from typing import Any
 
@@ -8,18 +8,20 @@ from dra_driver.parsing.schema import Schema
 
 
 class GoSchema(Schema):
-    """Read as Go reads JSON: keys match in any case, and null or "" leaves a key unset."""
+    """Reads keys as Go's encoding/json does, in any letter case. Null or "" leaves a key unset."""
 
     @model_validator(mode="before")
     @classmethod
-    def _fold_keys(cls, data: Any) -> Any:
+    def _normalize_keys(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        known = {str(field.alias).lower(): field.alias for field in cls.model_fields.values()}
-        folded = {}
-        for written, value in data.items():
-            if (key := known.get(str(written).lower(), written)) in folded:
+        keys_by_lowercase = {
+            str(field.alias).lower(): field.alias for field in cls.model_fields.values()
+        }
+        normalized = {}
+        for given_key, value in data.items():
+            if (key := keys_by_lowercase.get(str(given_key).lower(), given_key)) in normalized:
                 raise ValueError(f"{key} is given twice: keep one")
-            folded[key] = value
-        unset = {key for key in known.values() if folded.get(key) in (None, "")}
-        return {key: value for key, value in folded.items() if key not in unset}
+            normalized[key] = value
+        unset = {key for key in keys_by_lowercase.values() if normalized.get(key) in (None, "")}
+        return {key: value for key, value in normalized.items() if key not in unset}

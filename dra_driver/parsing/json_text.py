@@ -1,34 +1,38 @@
-"""JSON that others wrote, however deep.
+"""Parses JSON from the API server, however deeply it is nested.
 
-The API server takes 10,000 levels in a claim's opaque parameters, and Python reads about 1,000. If
-that spoilt the whole answer, one tenant's claim could stop every list and watch that includes it.
+The API server accepts 10,000 levels in a claim's opaque parameters, and Python can parse about
+1,000. If that failed the whole response, one tenant's claim could stop every list and watch that
+includes it.
 """
 
 import json
 import re
 
-_LEVELS_KEPT = 100
-_STAND_IN = b'"(nested too deeply)"'
+_MAX_DEPTH = 100
+_PLACEHOLDER = b'"(nested too deeply)"'
 _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(?P<opens>[\[{])|(?P<closes>[\]}])', re.DOTALL)
 
 
 def parse_json(data: bytes) -> object:
-    """Raises ValueError. Where Python can't follow the nesting, a text stands for the deep part."""
+    """Parse JSON, or raise ValueError.
+
+    If it is nested too deeply for Python, the deep parts are replaced with a placeholder string.
+    """
     try:
         return json.loads(data)
     except RecursionError:
-        return json.loads(_pruned(data).decode())
+        return json.loads(_truncate_nesting(data).decode())
 
 
-def _pruned(data: bytes) -> bytes:
+def _truncate_nesting(data: bytes) -> bytes:
     kept, depth, start = bytearray(), 0, 0
     for token in _TOKEN.finditer(data):
         if token.lastgroup == "opens":
             depth += 1
-            if depth == _LEVELS_KEPT + 1:
-                kept += data[start : token.start()] + _STAND_IN
+            if depth == _MAX_DEPTH + 1:
+                kept += data[start : token.start()] + _PLACEHOLDER
         elif token.lastgroup == "closes":
-            if depth == _LEVELS_KEPT + 1:
+            if depth == _MAX_DEPTH + 1:
                 start = token.end()
             depth -= 1
     if depth:

@@ -1,4 +1,4 @@
-"""Strict schemas for what people write, and faults that name the key, the value and the fix."""
+"""Strict schemas for user input, with errors that name the key, the value and the fix."""
 
 import difflib
 import re
@@ -22,11 +22,11 @@ from dra_driver.model.names import is_object_name, is_uid
 
 M = TypeVar("M", bound=BaseModel)
 
-MOST_FAULTS = 50  # that are spelt out
+MAX_FAULTS = 50  # Further errors are only counted.
 
 
 class Schema(BaseModel):
-    """Keys are camelCase, and an unknown one is a fault."""
+    """A model whose keys are camelCase, and which rejects unknown keys."""
 
     model_config = ConfigDict(
         alias_generator=to_camel, extra="forbid", frozen=True, defer_build=True
@@ -34,17 +34,17 @@ class Schema(BaseModel):
 
 
 def lowercase(value: object) -> object:
-    """For a choice among words, which people type in any case."""
+    """Normalize the value of an enum field, so that users may type it in any letter case."""
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def _not_a_boolean(value: object) -> object:
+def _reject_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("should be a number")
     return value
 
 
-def _seconds(value: object) -> float:
+def _parse_duration(value: object) -> float:
     try:
         seconds = durationpy.from_str(str(value).strip()).total_seconds()
     except (ValueError, OverflowError):
@@ -54,34 +54,34 @@ def _seconds(value: object) -> float:
     return seconds
 
 
-def _object_name(text: str) -> str:
+def _validate_object_name(text: str) -> str:
     if not is_object_name(text):
         raise ValueError("should be a Kubernetes name: up to 253 of a-z, 0-9, '-' and '.'")
     return text
 
 
-def _uid(text: str) -> str:
+def _validate_uid(text: str) -> str:
     if not is_uid(text):
         raise ValueError("should be an object's metadata.uid: up to 63 letters, digits and '-'")
     return text
 
 
-def _absolute_path(path: str) -> str:
+def _validate_absolute_path(path: str) -> str:
     if not path.startswith("/") or ".." in path.split("/") or not path.isprintable():
         raise ValueError("should be an absolute path without '..'")
     return re.sub("/+", "/", path)
 
 
-AbsolutePath = Annotated[str, AfterValidator(_absolute_path)]
-Integer = Annotated[int, BeforeValidator(_not_a_boolean)]
+AbsolutePath = Annotated[str, AfterValidator(_validate_absolute_path)]
+Integer = Annotated[int, BeforeValidator(_reject_boolean)]
 UnixId = Annotated[Integer, Field(ge=0, le=2**32 - 2)]
-Seconds = Annotated[float, BeforeValidator(_seconds)]
-ObjectName = Annotated[str, AfterValidator(_object_name)]
-Uid = Annotated[str, AfterValidator(_uid)]
+Seconds = Annotated[float, BeforeValidator(_parse_duration)]
+ObjectName = Annotated[str, AfterValidator(_validate_object_name)]
+Uid = Annotated[str, AfterValidator(_validate_uid)]
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """The nearest known word, or failing that all of them."""
+    """Return a hint that names the closest known word, or all of them if none is close."""
     by_lower = {name.lower(): name for name in known}
     if nearest := difflib.get_close_matches(word[:100].lower(), by_lower, n=1):
         return f"did you mean {by_lower[nearest[0]]}?"
@@ -89,34 +89,39 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def key_path(parts: Sequence[str | int]) -> str:
+    """Format a location in a document for an error message, as in `kinds.dpu.items[0]`."""
     path = ""
     for part in parts:
-        plain = isinstance(part, str) and part.isprintable() and 0 < len(part) < 64
-        path += f".{part}" if plain else f"[{quoted(part)}]"
+        is_simple_key = isinstance(part, str) and part.isprintable() and 0 < len(part) < 64
+        path += f".{part}" if is_simple_key else f"[{quoted(part)}]"
     return path.removeprefix(".")
 
 
 def _keys_at(model: type[BaseModel], location: Sequence[str | int]) -> list[str]:
-    """The keys that the schema allows in the mapping at this location."""
+    """Return the keys that the schema allows in the mapping at this location."""
     root = model.model_json_schema()
 
-    def choices(schema: dict[str, Any]) -> list[dict[str, Any]]:
+    def alternatives(schema: dict[str, Any]) -> list[dict[str, Any]]:
         if "$ref" in schema:
-            return choices(root["$defs"][schema["$ref"].rpartition("/")[2]])
-        return [leaf for option in schema.get("anyOf", []) for leaf in choices(option)] or [schema]
+            return alternatives(root["$defs"][schema["$ref"].rpartition("/")[2]])
+        return [leaf for option in schema.get("anyOf", []) for leaf in alternatives(option)] or [
+            schema
+        ]
 
-    here = choices(root)
+    schemas = alternatives(root)
     for part in location:
-        below = [
+        children = [
             schema.get("properties", {}).get(part)
             or schema.get("items" if isinstance(part, int) else "additionalProperties")
-            for schema in here
+            for schema in schemas
         ]
-        here = [leaf for schema in below if schema for leaf in choices(schema)] or here
-    return [key for schema in here for key in schema.get("properties", {})]
+        schemas = [
+            leaf for schema in children if schema for leaf in alternatives(schema)
+        ] or schemas
+    return [key for schema in schemas for key in schema.get("properties", {})]
 
 
-def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
+def _error_message(model: type[BaseModel], error: ErrorDetails) -> str:
     match error["type"]:
         case "extra_forbidden":
             known = _keys_at(model, error["loc"][:-1])
@@ -130,20 +135,23 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
         case _:
             rule = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if isinstance(error["input"], dict) and error["type"] == "value_error":
-        return rule  # a rule about several keys, which names them itself
+        return rule  # This rule is about several keys, and its message names them.
     return f"{quoted(error['input'])} {rule[:1].lower()}{rule[1:]}"
 
 
 def validate(model: type[M], data: object, at: Sequence[str | int] = ()) -> M:
-    """The data as the model, or an InputError with its faults under the key path `at`."""
+    """Return the data as a model, or raise an InputError that lists what is wrong.
+
+    `at` is the data's location in its document, and prefixes the key path in each error.
+    """
     try:
         return model.model_validate(data)
     except ValidationError as invalid:
         errors = invalid.errors(include_url=False)
     faults = [
-        f"{key_path([*at, *error['loc']]) or 'the document'}: {_explain(model, error)}"
-        for error in errors[:MOST_FAULTS]
+        f"{key_path([*at, *error['loc']]) or 'the document'}: {_error_message(model, error)}"
+        for error in errors[:MAX_FAULTS]
     ]
-    if more := len(errors) - len(faults):
-        faults.append(f"{key_path(at) or 'the document'}: and {more} more faults")
+    if omitted := len(errors) - len(faults):
+        faults.append(f"{key_path(at) or 'the document'}: and {omitted} more faults")
     raise InputError(faults)

@@ -1,1 +1,1 @@
-"""Why a pod waits, or lacks its device: a walk from the pod to its node, by reads alone."""
+"""Explains why a pod is waiting or lacks its device. It only reads from the cluster."""

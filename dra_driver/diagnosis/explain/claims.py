@@ -1,4 +1,4 @@
-"""From a pod to its claims, and from those to their classes."""
+"""Finds a pod's ResourceClaims and the cluster's DeviceClasses."""
 
 from dataclasses import dataclass
 
@@ -10,23 +10,28 @@ from dra_driver.diagnosis.api_objects import (
     name_of,
     status_of,
 )
-from dra_driver.diagnosis.explain.case import Case
-from dra_driver.diagnosis.explain.findings import CONTROLLER_FIX, Cause, Finding, refusal_of
-from dra_driver.diagnosis.explain.reader import HiddenError
-from dra_driver.diagnosis.explain.requests import Request, Subrequest, requests_of
+from dra_driver.diagnosis.explain.context import PodContext
+from dra_driver.diagnosis.explain.findings import (
+    CONTROLLER_FIX,
+    Cause,
+    Finding,
+    creation_refused_finding,
+)
+from dra_driver.diagnosis.explain.reader import ForbiddenError
+from dra_driver.diagnosis.explain.requests import Request, Subrequest, parse_requests
 from dra_driver.model.names import DRIVER, Json
 from dra_driver.model.wording import excerpt
 
 
 @dataclass(frozen=True)
 class PodClaim:
-    alias: str  # its name in the pod's spec
+    pod_claim_name: str  # The claim's name in the pod's `spec.resourceClaims`.
     spec: Json
-    claim: Json | None = None  # None: the pod has ended, and only the template is left
+    claim: Json | None = None  # None if the pod has ended and only the template is left.
 
     @property
     def requests(self) -> list[Request]:
-        return requests_of(self.alias, self.spec)
+        return parse_requests(self.pod_claim_name, self.spec)
 
     @property
     def subrequests(self) -> list[Subrequest]:
@@ -45,42 +50,45 @@ class PodClaim:
         return any(result["driver"] == DRIVER for result in self.results)
 
 
-async def claims_of(case: Case) -> list[PodClaim] | Finding:
-    """Those that the user may see, or why one of them does not exist."""
-    made = {
+async def resolve_claims(context: PodContext) -> list[PodClaim] | Finding:
+    """Return the pod's claims that the user may read, or a finding if one of them is missing."""
+    generated_names = {
         status["name"]: status.get("resourceClaimName")
-        for status in case.status.get("resourceClaimStatuses") or []
+        for status in context.status.get("resourceClaimStatuses") or []
     }
     claims = []
-    for entry in case.pod["spec"].get("resourceClaims") or []:
-        source = entry.get("source", entry)  # as the alpha API nested it, up to Kubernetes 1.30
-        name = source.get("resourceClaimName") or made.get(entry["name"])
-        found: PodClaim | Finding | None
+    for entry in context.pod["spec"].get("resourceClaims") or []:
+        # Up to Kubernetes 1.30, the alpha API nested these fields under `source`.
+        source = entry.get("source", entry)
+        name = source.get("resourceClaimName") or generated_names.get(entry["name"])
+        result: PodClaim | Finding | None
         try:
-            found = await _claim(case, entry["name"], name, source.get("resourceClaimTemplateName"))
-        except HiddenError:
-            found = await _refusal(case, entry["name"]) if name is None else None
-        if isinstance(found, PodClaim):
-            claims.append(found)
-        elif found and not case.ended:
-            return found
+            result = await _resolve_claim(
+                context, entry["name"], name, source.get("resourceClaimTemplateName")
+            )
+        except ForbiddenError:
+            result = await _creation_failure(context, entry["name"]) if name is None else None
+        if isinstance(result, PodClaim):
+            claims.append(result)
+        elif result and not context.ended:
+            return result
     return claims
 
 
-async def _claim(
-    case: Case, alias: str, name: str | None, template: str | None
+async def _resolve_claim(
+    context: PodContext, pod_claim_name: str, name: str | None, template: str | None
 ) -> PodClaim | Finding:
-    claim = await case.reader.get(CLAIMS, case.namespace, name) if name else None
+    claim = await context.reader.get(CLAIMS, context.namespace, name) if name else None
     if claim:
         state = "allocated" if status_of(claim).get("allocation") else "not allocated"
-        case.note("claim", f"{alias} is ResourceClaim {name}, {state}")
-        if is_being_deleted(claim) and not case.node:
+        context.add_step("claim", f"{pod_claim_name} is ResourceClaim {name}, {state}")
+        if is_being_deleted(claim) and not context.node:
             problem = f'ResourceClaim "{name}" is being deleted'
             return Finding(Cause.MISSING_CLAIM, problem, "create it again once it has gone")
-        return PodClaim(alias, claim["spec"], claim)
-    if template and (name is None or case.ended):
-        return await _from_template(case, alias, template)
-    problem = f'ResourceClaim "{name}" does not exist in namespace "{case.namespace}"'
+        return PodClaim(pod_claim_name, claim["spec"], claim)
+    if template and (name is None or context.ended):
+        return await _resolve_template(context, pod_claim_name, template)
+    problem = f'ResourceClaim "{name}" does not exist in namespace "{context.namespace}"'
     if template:
         fix = "delete the pod: a claim is made from its template only once"
     else:
@@ -88,46 +96,57 @@ async def _claim(
     return Finding(Cause.MISSING_CLAIM, problem, fix)
 
 
-async def _from_template(case: Case, alias: str, name: str) -> PodClaim | Finding:
-    template = await case.reader.get(CLAIM_TEMPLATES, case.namespace, name)
+async def _resolve_template(
+    context: PodContext, pod_claim_name: str, name: str
+) -> PodClaim | Finding:
+    template = await context.reader.get(CLAIM_TEMPLATES, context.namespace, name)
     if template is None:
-        return await _missing_template(case, name)
-    if case.ended:
-        return PodClaim(alias, template["spec"]["spec"])
-    case.note("claim", f"{alias} is yet to be made from template {name}")
-    refusal = await _refusal(case, alias)
-    if refusal and refusal.cause != Cause.MISSING_TEMPLATE:  # the template has been made since
-        return refusal
+        return await _missing_template_finding(context, name)
+    if context.ended:
+        return PodClaim(pod_claim_name, template["spec"]["spec"])
+    context.add_step("claim", f"{pod_claim_name} is yet to be made from template {name}")
+    failure = await _creation_failure(context, pod_claim_name)
+    # A missing template has been created since that Event.
+    if failure and failure.cause != Cause.MISSING_TEMPLATE:
+        return failure
     return Finding(
         Cause.WAITING,
-        f'Kubernetes has yet to make claim "{alias}" from template "{name}"',
+        f'Kubernetes has yet to make claim "{pod_claim_name}" from template "{name}"',
         "if that takes minutes, check the kube-controller-manager",
     )
 
 
-async def _missing_template(case: Case, name: str) -> Finding:
-    problem = f'ResourceClaimTemplate "{name}" does not exist in namespace "{case.namespace}"'
-    for domain in await case.reader.items(DOMAINS, case.namespace) or []:
+async def _missing_template_finding(context: PodContext, name: str) -> Finding:
+    problem = f'ResourceClaimTemplate "{name}" does not exist in namespace "{context.namespace}"'
+    for domain in await context.reader.items(DOMAINS, context.namespace) or []:
         if ((domain.get("spec") or {}).get("claimTemplate") or {}).get("name") == name:
-            made = condition(domain, "TemplateReady")
-            why = f": {excerpt(made['message'])}" if made.get("status") == "False" else ""
-            problem += f', though Domain "{name_of(domain)}" asks for it{why}'
+            template_ready = condition(domain, "TemplateReady")
+            detail = (
+                f": {excerpt(template_ready['message'])}"
+                if template_ready.get("status") == "False"
+                else ""
+            )
+            problem += f', though Domain "{name_of(domain)}" asks for it{detail}'
             return Finding(Cause.NO_CONTROLLER, problem, CONTROLLER_FIX)
     fix = "create it there, or the Domain whose claimTemplate it is, or correct the name"
     return Finding(Cause.MISSING_TEMPLATE, problem, fix)
 
 
-async def _refusal(case: Case, alias: str) -> Finding | None:
-    message = await case.reader.warning(case.pod, "FailedResourceClaimCreation")
+async def _creation_failure(context: PodContext, pod_claim_name: str) -> Finding | None:
+    message = await context.reader.latest_event_message(context.pod, "FailedResourceClaimCreation")
     prefix, _, reason = message.partition(": ")
-    if prefix != f"PodResourceClaim {alias}":
+    if prefix != f"PodResourceClaim {pod_claim_name}":
         return None
     if reason.startswith("resource claim template") and reason.endswith("not found"):
         return Finding(Cause.MISSING_TEMPLATE, excerpt(reason), "create it, or correct the name")
-    return refusal_of(f'claim "{alias}"', reason)
+    return creation_refused_finding(f'claim "{pod_claim_name}"', reason)
 
 
-async def classes_by_name(case: Case) -> dict[str, Json] | None:
-    """Each DeviceClass's spec."""
-    classes = await case.reader.items(CLASSES)
-    return None if classes is None else {name_of(one): one.get("spec", {}) for one in classes}
+async def classes_by_name(context: PodContext) -> dict[str, Json] | None:
+    """Return each DeviceClass's spec by name, or None if the user may not list them."""
+    classes = await context.reader.items(CLASSES)
+    return (
+        None
+        if classes is None
+        else {name_of(device_class): device_class.get("spec", {}) for device_class in classes}
+    )

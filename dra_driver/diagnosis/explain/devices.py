@@ -1,4 +1,4 @@
-"""The devices in the cluster's slices, and the claims that hold them."""
+"""The devices in the cluster's ResourceSlices, and the claims to which they are allocated."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,8 +11,8 @@ from kubernetes.utils.quantity import parse_quantity
 from dra_driver.cluster.claims import allocated
 from dra_driver.cluster.slices import fields_of
 from dra_driver.diagnosis.api_objects import attributes_of, full_name, name_of, status_of
-from dra_driver.diagnosis.explain.cel.selectors import selects, view_of
-from dra_driver.diagnosis.explain.nodes import fits_selector
+from dra_driver.diagnosis.explain.cel.selectors import matches_selector, selector_input
+from dra_driver.diagnosis.explain.nodes import matches_node_selector
 from dra_driver.diagnosis.explain.requests import Subrequest
 from dra_driver.model.names import DRIVER, Json
 
@@ -20,9 +20,9 @@ _UNLIMITED = 2**31
 
 
 @dataclass(frozen=True)
-class Hold:
+class Allocation:
     holder: str
-    consumed: Json | None  # None: the whole device
+    consumed: Json | None  # None if the whole device is allocated.
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,7 @@ class PublishedDevice:
     pool: str
     name: str
     fields: Json
-    holds: Sequence[Hold]
+    allocations: Sequence[Allocation]
 
     @property
     def taints(self) -> list[Json]:
@@ -42,75 +42,101 @@ class PublishedDevice:
         return attributes_of(self.fields)
 
     @cached_property
-    def _view(self) -> str:
-        return view_of(self.driver, self.fields)
+    def _selector_input(self) -> str:
+        return selector_input(self.driver, self.fields)
 
-    def meets(self, selectors: Iterable[str]) -> bool:
-        return all(selects(selector, self._view) for selector in selectors)
+    def matches(self, selectors: Iterable[str]) -> bool:
+        return all(matches_selector(selector, self._selector_input) for selector in selectors)
 
-    def room(self, subrequest: Subrequest, *, if_free: bool = False) -> int:
-        """How many more times the device could meet the subrequest. Never too low."""
-        holds = () if if_free or subrequest.admin else self.holds
+    def available_allocations(
+        self, subrequest: Subrequest, *, ignore_allocations: bool = False
+    ) -> int:
+        """Return how many more allocations for the subrequest the device has capacity for.
+
+        The result may be too high, but is never too low.
+        """
+        allocations = () if ignore_allocations or subrequest.admin_access else self.allocations
         capacity = self._unqualified(self.fields.get("capacity"))
-        asked = self._unqualified(subrequest.capacity)
-        if any(hold.consumed is None for hold in holds) or asked.keys() - capacity.keys():
+        requested = self._unqualified(subrequest.capacity)
+        if (
+            any(allocation.consumed is None for allocation in allocations)
+            or requested.keys() - capacity.keys()
+        ):
             return 0
         shared = self.fields.get("allowMultipleAllocations")
-        consumed = [self._unqualified(hold.consumed) for hold in holds]
-        times = [_UNLIMITED if shared else 1]
+        consumed = [self._unqualified(allocation.consumed) for allocation in allocations]
+        limits = [_UNLIMITED if shared else 1]
         for name, entry in capacity.items():
             used = sum(parse_quantity(amounts.get(name, 0)) for amounts in consumed)
-            share = _share(entry, asked.get(name)) if shared else parse_quantity(asked.get(name, 0))
-            if share:
-                times.append(int((parse_quantity(entry["value"]) - used) / share))
-        return max(min(times), 0)
+            consumed_each = (
+                _consumed_capacity(entry, requested.get(name))
+                if shared
+                else parse_quantity(requested.get(name, 0))
+            )
+            if consumed_each:
+                limits.append(int((parse_quantity(entry["value"]) - used) / consumed_each))
+        return max(min(limits), 0)
 
     def _unqualified(self, by_name: object) -> Json:
-        """A capacity of the device's own driver may be named with that prefix or without."""
+        """Remove the driver's own domain from capacity names, since that prefix is optional."""
         named: Json = by_name if isinstance(by_name, dict) else {}
         return {name.removeprefix(f"{self.driver}/"): value for name, value in named.items()}
 
 
-def _share(capacity: Json, asked: str | None) -> Decimal:
-    """What one allocation takes, as the capacity's policy rounds it."""
-    policy, refused = capacity.get("requestPolicy") or {}, Decimal("Infinity")
-    if asked is None:
+def _consumed_capacity(capacity: Json, requested: str | None) -> Decimal:
+    """Return the capacity that one allocation consumes, as its request policy rounds it."""
+    policy, unsatisfiable = capacity.get("requestPolicy") or {}, Decimal("Infinity")
+    if requested is None:
         return Decimal(parse_quantity(policy.get("default", capacity["value"])))
-    amount: Decimal = parse_quantity(asked)
+    amount: Decimal = parse_quantity(requested)
     if valid := policy.get("validValues"):
-        return min((one for one in map(parse_quantity, valid) if one >= amount), default=refused)
-    limits = {key: parse_quantity(one) for key, one in (policy.get("validRange") or {}).items()}
-    return refused if amount > limits.get("max", amount) else max(amount, limits.get("min", amount))
+        return min(
+            (value for value in map(parse_quantity, valid) if value >= amount),
+            default=unsatisfiable,
+        )
+    limits = {key: parse_quantity(value) for key, value in (policy.get("validRange") or {}).items()}
+    return (
+        unsatisfiable
+        if amount > limits.get("max", amount)
+        else max(amount, limits.get("min", amount))
+    )
 
 
-class Devices:
-    """Those that the scheduler would consider: a pool counts once its newest slices are all in."""
+class PublishedDevices:
+    """The devices that the scheduler would consider.
+
+    A pool counts only when all the slices of its newest generation exist.
+    """
 
     def __init__(self, slices: Iterable[Json], claims: Iterable[Json] = ()) -> None:
-        self.incomplete: set[str] = set()  # the nodes with a pool that lacks some of its slices
-        self._local: dict[str, list[PublishedDevice]] = defaultdict(list)
-        self._roaming: list[tuple[Json | None, PublishedDevice]] = []
-        holds = _holds(claims)
-        for spec in self._current(slices):
+        self.incomplete_nodes: set[str] = set()  # Nodes with a pool that lacks some of its slices.
+        self._node_local: dict[str, list[PublishedDevice]] = defaultdict(list)
+        self._multi_node: list[tuple[Json | None, PublishedDevice]] = []
+        allocations = _allocations_by_device(claims)
+        for spec in self._complete_pool_specs(slices):
             for entry in spec.get("devices") or []:
-                names = spec["driver"], spec["pool"]["name"], entry["name"]
-                device = PublishedDevice(*names, fields_of(entry), holds.get(names, ()))
-                reach = device.fields if spec.get("perDeviceNodeSelection") else spec
-                if reach.get("nodeName"):
-                    self._local[reach["nodeName"]].append(device)
+                device_id = spec["driver"], spec["pool"]["name"], entry["name"]
+                device = PublishedDevice(
+                    *device_id, fields_of(entry), allocations.get(device_id, ())
+                )
+                node_selection = device.fields if spec.get("perDeviceNodeSelection") else spec
+                if node_selection.get("nodeName"):
+                    self._node_local[node_selection["nodeName"]].append(device)
                 else:
-                    self._roaming.append((reach.get("nodeSelector"), device))
+                    self._multi_node.append((node_selection.get("nodeSelector"), device))
 
-    def ours_on(self, node: str) -> list[PublishedDevice]:
-        return [device for device in self._local.get(node, []) if device.driver == DRIVER]
+    def driver_devices_on(self, node: str) -> list[PublishedDevice]:
+        return [device for device in self._node_local.get(node, []) if device.driver == DRIVER]
 
-    def reached_from(self, node: Json) -> list[PublishedDevice]:
-        roaming = [device for selector, device in self._roaming if fits_selector(node, selector)]
-        return [*self._local.get(name_of(node), []), *roaming]
+    def accessible_from(self, node: Json) -> list[PublishedDevice]:
+        multi_node = [
+            device for selector, device in self._multi_node if matches_node_selector(node, selector)
+        ]
+        return [*self._node_local.get(name_of(node), []), *multi_node]
 
-    def _current(self, slices: Iterable[Json]) -> Iterator[Json]:
+    def _complete_pool_specs(self, slices: Iterable[Json]) -> Iterator[Json]:
         pools = defaultdict(list)
-        for spec in (one["spec"] for one in slices):
+        for spec in (resource_slice["spec"] for resource_slice in slices):
             pools[spec["driver"], spec["pool"]["name"]].append(spec)
         for specs in pools.values():
             generation = max(spec["pool"].get("generation", 0) for spec in specs)
@@ -118,11 +144,11 @@ class Devices:
             if len(newest) == newest[0]["pool"]["resourceSliceCount"]:
                 yield from newest
             else:
-                self.incomplete.add(newest[0].get("nodeName", ""))
+                self.incomplete_nodes.add(newest[0].get("nodeName", ""))
 
 
-def _holds(claims: Iterable[Json]) -> dict[tuple[str, str, str], list[Hold]]:
-    holds = defaultdict(list)
+def _allocations_by_device(claims: Iterable[Json]) -> dict[tuple[str, str, str], list[Allocation]]:
+    allocations = defaultdict(list)
     for claim in claims:
         status, namespace = status_of(claim), claim["metadata"]["namespace"]
         users = [f"pod {namespace}/{user['name']}" for user in status.get("reservedFor") or []]
@@ -130,6 +156,6 @@ def _holds(claims: Iterable[Json]) -> dict[tuple[str, str, str], list[Hold]]:
         for result in allocated(claim, "results"):
             if not result.get("adminAccess"):
                 consumed = result.get("consumedCapacity", {}) if result.get("shareID") else None
-                names = result["driver"], result["pool"], result["device"]
-                holds[names].append(Hold(holder, consumed))
-    return holds
+                device_id = result["driver"], result["pool"], result["device"]
+                allocations[device_id].append(Allocation(holder, consumed))
+    return allocations

@@ -1,7 +1,7 @@
-"""Why a node can't meet a pod's DRA requests.
+"""Checks whether a node can satisfy a pod's DRA requests.
 
-Each finding is one that the scheduler can't get past. What is not weighed here, such as constraints
-and counters, can only hold the pod back further, so it never makes a finding wrong.
+Each finding is a reason for which the scheduler must reject the node. Constraints and counters are
+not checked. They can only reject more nodes, so leaving them out never makes a finding wrong.
 """
 
 import re
@@ -11,176 +11,211 @@ from functools import cached_property
 
 from dra_driver.cluster.slices import UNHEALTHY_TAINT
 from dra_driver.diagnosis.api_objects import name_of
-from dra_driver.diagnosis.explain.cel.dialect import CannotEvaluateError, MissingKeyError
+from dra_driver.diagnosis.explain.cel.evaluator import CannotEvaluateError, MissingKeyError
 from dra_driver.diagnosis.explain.devices import PublishedDevice
 from dra_driver.diagnosis.explain.findings import TAKEN_FIX, Cause, Finding
 from dra_driver.diagnosis.explain.kind_matching import kinds_requested
-from dra_driver.diagnosis.explain.nodes import allocatable, untolerated
+from dra_driver.diagnosis.explain.nodes import allocatable, untolerated_taints
 from dra_driver.diagnosis.explain.requests import Request, Subrequest, expressions
-from dra_driver.diagnosis.explain.supply import Supply
+from dra_driver.diagnosis.explain.snapshot import ClusterSnapshot
 from dra_driver.kinds.known import KnownKind
 from dra_driver.model.errors import quoted
 from dra_driver.model.names import Json
 from dra_driver.model.wording import excerpt, first_few
 
 
-def dra_obstacles(supply: Supply, node: Json, requests: Sequence[Request]) -> Iterator[Finding]:
-    """One for each request that the node can meet in none of its ways."""
-    fits = [[_Fit(supply, node, way) for way in request] for request in requests]
-    without_alternatives = [ways[0] for ways in fits if len(ways) == 1]
-    for ways in fits:
-        found = [obstacle for fit in ways if (obstacle := fit.obstacle(without_alternatives))]
-        if len(found) == len(ways):
-            yield next((one for one in found if one.cause == Cause.UNKNOWN), found[0])
+def check_dra_fit(
+    snapshot: ClusterSnapshot, node: Json, requests: Sequence[Request]
+) -> Iterator[Finding]:
+    """Yield a finding for each request for which the node can satisfy no subrequest."""
+    fits = [
+        [_SubrequestFit(snapshot, node, subrequest) for subrequest in request]
+        for request in requests
+    ]
+    without_alternatives = [alternatives[0] for alternatives in fits if len(alternatives) == 1]
+    for alternatives in fits:
+        findings = [finding for fit in alternatives if (finding := fit.check(without_alternatives))]
+        if len(findings) == len(alternatives):
+            yield next(
+                (finding for finding in findings if finding.cause == Cause.UNKNOWN), findings[0]
+            )
 
 
 @dataclass(eq=False)
-class _Fit:
-    """One subrequest, against the devices that one node can reach."""
+class _SubrequestFit:
+    """Compares one subrequest with the devices that one node can access."""
 
-    supply: Supply
+    snapshot: ClusterSnapshot
     node: Json
-    asked: Subrequest
+    subrequest: Subrequest
 
     @cached_property
     def in_class(self) -> list[PublishedDevice]:
-        selectors = expressions((self.supply.classes or {})[self.asked.device_class])
-        reached = self.supply.devices.reached_from(self.node) if self.supply.devices else []
-        return [device for device in reached if device.meets(selectors)]
+        selectors = expressions((self.snapshot.classes or {})[self.subrequest.device_class])
+        accessible = (
+            self.snapshot.devices.accessible_from(self.node) if self.snapshot.devices else []
+        )
+        return [device for device in accessible if device.matches(selectors)]
 
     @cached_property
     def selected(self) -> list[PublishedDevice]:
-        return [device for device in self.in_class if device.meets(self.asked.selectors)]
+        return [device for device in self.in_class if device.matches(self.subrequest.selectors)]
 
     @cached_property
     def matching(self) -> list[PublishedDevice]:
-        """Those that would do, if they were free."""
-        return [device for device in self.selected if device.room(self.asked, if_free=True)]
+        """The devices that would satisfy the subrequest if they were not allocated."""
+        return [
+            device
+            for device in self.selected
+            if device.available_allocations(self.subrequest, ignore_allocations=True)
+        ]
 
-    def obstacle(self, competitors: Sequence["_Fit"]) -> Finding | None:
-        if self.supply.devices is None or self.supply.classes is None:
+    def check(self, competitors: Sequence["_SubrequestFit"]) -> Finding | None:
+        if self.snapshot.devices is None or self.snapshot.classes is None:
             return Finding(Cause.UNKNOWN, "you may not list the cluster's devices")
-        selector = f"a selector for {self.asked.label}"
+        selector = f"a selector for {self.subrequest.label}"
         try:
             if not self.in_class:
-                return self._absence()
+                return self._no_device_finding()
             if not self.matching:
-                return self._mismatch()
+                return self._no_match_finding()
         except MissingKeyError as key:
             return Finding(
                 Cause.SELECTOR_ERROR,
                 f'{selector} reads "{key}", which a device on {name_of(self.node)} lacks',
                 "correct the name, or test for it first with has()",
             )
-        except CannotEvaluateError as why:
-            return Finding(Cause.UNKNOWN, f"{selector} was not evaluated: {why}")
-        return self._shortage(self._demand(competitors))
+        except CannotEvaluateError as error:
+            return Finding(Cause.UNKNOWN, f"{selector} was not evaluated: {error}")
+        return self._check_availability(self._total_needed(competitors))
 
     def _kinds(self) -> list[KnownKind]:
-        known = self.supply.agents.kinds(name_of(self.node))
-        return kinds_requested([self.asked], self.supply.classes, known)
+        known = self.snapshot.agents.kinds(name_of(self.node))
+        return kinds_requested([self.subrequest], self.snapshot.classes, known)
 
-    def _absence(self) -> Finding:
-        supply, node, kinds = self.supply, name_of(self.node), self._kinds()
-        what = f'device of class "{self.asked.device_class}"'
-        if kinds and (trouble := supply.agent_trouble(node)):
-            return trouble
-        if supply.devices and node in supply.devices.incomplete:
+    def _no_device_finding(self) -> Finding:
+        snapshot, node, kinds = self.snapshot, name_of(self.node), self._kinds()
+        description = f'device of class "{self.subrequest.device_class}"'
+        if kinds and (finding := snapshot.check_agent(node)):
+            return finding
+        if snapshot.devices and node in snapshot.devices.incomplete_nodes:
             return Finding(
                 Cause.NOT_OFFERED,
                 f"the scheduler skips the devices of {node}, as some of its slices are missing",
-                f"run {supply.agents.command_on(node, 'doctor')}",
+                f"run {snapshot.agents.command_on(node, 'doctor')}",
             )
         offered = allocatable(self.node)
         served = [name for kind in kinds for name in kind.classic_names if offered[name]]
-        if served and supply.agents.route(node, kinds) == "classic":
+        if served and snapshot.agents.route(node, kinds) == "classic":
             return Finding(
                 Cause.CLASSIC_ONLY,
-                f"{node} serves each {what} on the classic route alone",
+                f"{node} serves each {description} on the classic route alone",
                 f"ask for {served[0]} in the container's limits, "
                 f"or set `serve: dra` in kinds.{kinds[0].key}",
             )
-        if supply.agents.ill_health(node, kinds):
-            return supply.unhealthy(node, f"every {what} on {node} is unhealthy", kinds)
-        return supply.not_offered(node, what, kinds)
+        if snapshot.agents.unhealthy_message(node, kinds):
+            return snapshot.unhealthy_finding(
+                node, f"every {description} on {node} is unhealthy", kinds
+            )
+        return snapshot.not_offered_finding(node, description, kinds)
 
-    def _mismatch(self) -> Finding:
-        asked = self.asked
+    def _no_match_finding(self) -> Finding:
+        subrequest = self.subrequest
         if self.selected:
-            wanted = f"has capacity {', '.join(map('='.join, asked.capacity.items()))}"
+            requirement = f"has capacity {', '.join(map('='.join, subrequest.capacity.items()))}"
         else:
-            unmet = [one for one in asked.selectors if not _any_meets(self.in_class, one)]
-            wanted = f"matches `{excerpt(' && '.join(unmet or asked.selectors))}`"
-        problem = f'no device of class "{asked.device_class}" on {name_of(self.node)} {wanted}'
-        if offered := first_few(filter(None, (_described(one, wanted) for one in self.in_class))):
+            unmet = [
+                selector
+                for selector in subrequest.selectors
+                if not _any_device_matches(self.in_class, selector)
+            ]
+            requirement = f"matches `{excerpt(' && '.join(unmet or subrequest.selectors))}`"
+        problem = (
+            f'no device of class "{subrequest.device_class}" on {name_of(self.node)} {requirement}'
+        )
+        if offered := first_few(
+            filter(None, (_describe_device(device, requirement) for device in self.in_class))
+        ):
             problem += f": its devices have {offered}"
-        fix = f"change {asked.label}, or add a node with such a device"
+        fix = f"change {subrequest.label}, or add a node with such a device"
         return Finding(Cause.NO_MATCH, problem, fix)
 
-    def _shortage(self, need: int) -> Finding | None:
-        asked, matching, node = self.asked, self.matching, name_of(self.node)
-        barred = {device: untolerated(device.taints, asked.tolerations) for device in matching}
-        rooms = {device: device.room(asked) for device in matching}
-        if asked.count is None:
-            rooms = {device: min(room, 1) for device, room in rooms.items()}
-        free = sum(room for device, room in rooms.items() if not barred[device])
-        what = f'matching devices of class "{asked.device_class}" on {node}'
-        if asked.count and len(matching) < asked.count <= free:
+    def _check_availability(self, needed: int) -> Finding | None:
+        subrequest, matching, node = self.subrequest, self.matching, name_of(self.node)
+        blocking_taints = {
+            device: untolerated_taints(device.taints, subrequest.tolerations) for device in matching
+        }
+        available = {device: device.available_allocations(subrequest) for device in matching}
+        if subrequest.count is None:
+            available = {device: min(count, 1) for device, count in available.items()}
+        free = sum(count for device, count in available.items() if not blocking_taints[device])
+        description = f'matching devices of class "{subrequest.device_class}" on {node}'
+        if subrequest.count and len(matching) < subrequest.count <= free:
             return Finding(
                 Cause.TOO_FEW,
-                f"{asked.label} needs {asked.count} distinct {what}, which has {len(matching)}",
+                f"{subrequest.label} needs {subrequest.count} distinct {description}, "
+                f"which has {len(matching)}",
                 "to share one device several times, make that many requests for one",
             )
-        if free >= need:
+        if free >= needed:
             return None
-        if need > (total := sum(device.room(asked, if_free=True) for device in matching)):
-            problem = f"the pod needs {need} {what}, and there is room for {total} in all"
+        if needed > (
+            total := sum(
+                device.available_allocations(subrequest, ignore_allocations=True)
+                for device in matching
+            )
+        ):
+            problem = f"the pod needs {needed} {description}, and there is room for {total} in all"
             return Finding(Cause.TOO_FEW, problem, "ask for fewer, or add a node that has more")
-        if sum(rooms.values()) < need:
-            holders = first_few(hold.holder for device in matching for hold in device.holds)
-            problem = f"the {what} are taken ({free} free, {need} needed), by {holders}"
+        if sum(available.values()) < needed:
+            holders = first_few(
+                allocation.holder for device in matching for allocation in device.allocations
+            )
+            problem = f"the {description} are taken ({free} free, {needed} needed), by {holders}"
             return Finding(Cause.TAKEN, problem, TAKEN_FIX)
-        taints = {key for keys in barred.values() for key in keys}
-        names = first_few(device.name for device in matching if barred[device])
+        taints = {key for keys in blocking_taints.values() for key in keys}
+        names = first_few(device.name for device in matching if blocking_taints[device])
         if UNHEALTHY_TAINT["key"] in taints:
-            problem = f"of the {what}, these are unhealthy: {names}"
-            return self.supply.unhealthy(node, problem, self._kinds())
-        problem = f"of the {what}, these are tainted with {first_few(taints)}: {names}"
-        fix = f"remove the taint, or tolerate it in {asked.label}"
+            problem = f"of the {description}, these are unhealthy: {names}"
+            return self.snapshot.unhealthy_finding(node, problem, self._kinds())
+        problem = f"of the {description}, these are tainted with {first_few(taints)}: {names}"
+        fix = f"remove the taint, or tolerate it in {subrequest.label}"
         return Finding(Cause.DEVICE_TAINT, problem, fix)
 
     @property
     def count(self) -> int:
-        return self.asked.count or len(self.matching)
+        return self.subrequest.count or len(self.matching)
 
-    def _demand(self, competitors: Sequence["_Fit"]) -> int:
-        """Its own, and that of the pod's other requests which have only these same devices."""
-        if self.asked.count is None or self.asked.admin:
+    def _total_needed(self, competitors: Sequence["_SubrequestFit"]) -> int:
+        """Count the devices needed by this request and by others limited to the same devices."""
+        if self.subrequest.count is None or self.subrequest.admin_access:
             return self.count
-        return self.count + sum(other.count for other in competitors if self._shares_with(other))
+        return self.count + sum(other.count for other in competitors if self._competes_with(other))
 
-    def _shares_with(self, other: "_Fit") -> bool:
-        ours, theirs = self.asked, other.asked
+    def _competes_with(self, other: "_SubrequestFit") -> bool:
+        ours, theirs = self.subrequest, other.subrequest
         alike = theirs.capacity == ours.capacity and theirs.tolerations == ours.tolerations
-        if other is self or theirs.admin or not alike:
+        if other is self or theirs.admin_access or not alike:
             return False
         try:
             return bool(other.matching) and set(other.matching) <= set(self.matching)
         except (CannotEvaluateError, MissingKeyError):
-            return False  # that request has its own finding
+            return False  # The other request gets its own finding.
 
 
-def _any_meets(devices: Sequence[PublishedDevice], selector: str) -> bool:
+def _any_device_matches(devices: Sequence[PublishedDevice], selector: str) -> bool:
     try:
-        return any(device.meets([selector]) for device in devices)
+        return any(device.matches([selector]) for device in devices)
     except (CannotEvaluateError, MissingKeyError):
-        return True  # an earlier selector keeps the scheduler from this one
+        return True  # An earlier selector stops the scheduler before it evaluates this one.
 
 
-def _described(device: PublishedDevice, asked: str) -> str:
-    """Those of the device's values that the request mentions."""
-    capacity = {name: one["value"] for name, one in (device.fields.get("capacity") or {}).items()}
-    words = set(re.findall(r"\w+", asked))
+def _describe_device(device: PublishedDevice, requirement: str) -> str:
+    """Format the device's attributes and capacities that the request mentions."""
+    capacity = {
+        name: entry["value"] for name, entry in (device.fields.get("capacity") or {}).items()
+    }
+    words = set(re.findall(r"\w+", requirement))
     values = (device.attributes | capacity).items()
     return " ".join(
         f"{name}={quoted(value)}" for name, value in values if name.rpartition("/")[2] in words

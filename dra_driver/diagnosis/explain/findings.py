@@ -1,4 +1,4 @@
-"""What `explain` can find."""
+"""The causes that `explain` can report."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -10,7 +10,7 @@ TAKEN_FIX = "wait for one of them to end, or add a node"
 
 
 class Cause(StrEnum):
-    """Programs match on these values. docs/troubleshooting.md lists them."""
+    """Scripts depend on these values, which docs/troubleshooting.md lists."""
 
     HEALTHY = "healthy"
     WAITING = "waiting"
@@ -54,9 +54,10 @@ class Cause(StrEnum):
 @dataclass(frozen=True)
 class Finding:
     cause: Cause
-    problem: str  # a clause, with no capital and no full stop
+    problem: str  # A clause, with no capital letter and no full stop.
     fix: str = ""
-    ask_agent: tuple[str, set[str]] | None = None  # a node, and which of its agent's checks
+    # A node, and the checks of its agent that may give more detail.
+    agent_checks: tuple[str, set[str]] | None = None
 
     @property
     def verdict(self) -> str:
@@ -64,13 +65,13 @@ class Finding:
         return self.cause.value if self.cause in inconclusive else "stuck"
 
 
-def refusal_of(what: str, message: str) -> Finding:
-    """The API server would not create `what`."""
+def creation_refused_finding(description: str, message: str) -> Finding:
+    """Return the finding for an object that the API server refused to create."""
     if (start := message.find("exceeded quota")) >= 0:
         return Finding(
             Cause.QUOTA,
-            f"a ResourceQuota refuses {what}: {excerpt(message[start:])}",
+            f"a ResourceQuota refuses {description}: {excerpt(message[start:])}",
             "end pods that count against the quota, or have it raised",
         )
-    problem = f"the API server refuses {what}: {excerpt(message)}"
+    problem = f"the API server refuses {description}: {excerpt(message)}"
     return Finding(Cause.REFUSED, problem, "change the manifest to meet that rule")

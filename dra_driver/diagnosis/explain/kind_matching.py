@@ -1,9 +1,9 @@
-"""Which of our kinds a request, a classic name or a published device stands for."""
+"""Matches requests, classic resource names and published devices to this driver's kinds."""
 
 from collections.abc import Container, Iterable, Mapping
 
-from dra_driver.diagnosis.explain.cel.dialect import CannotEvaluateError, MissingKeyError
-from dra_driver.diagnosis.explain.cel.selectors import selects, view_of
+from dra_driver.diagnosis.explain.cel.evaluator import CannotEvaluateError, MissingKeyError
+from dra_driver.diagnosis.explain.cel.selectors import matches_selector, selector_input
 from dra_driver.diagnosis.explain.devices import PublishedDevice
 from dra_driver.diagnosis.explain.requests import Subrequest, expressions
 from dra_driver.kinds.classes import classes_of
@@ -16,8 +16,11 @@ def kinds_requested(
     classes: Mapping[str, Json] | None,
     known: Iterable[KnownKind],
 ) -> list[KnownKind]:
-    """Those that could meet one of the subrequests."""
-    specs = {one.device_class: (classes or {}).get(one.device_class) for one in subrequests}
+    """Return the kinds that could satisfy one of the subrequests."""
+    specs = {
+        subrequest.device_class: (classes or {}).get(subrequest.device_class)
+        for subrequest in subrequests
+    }
     return [kind for kind in known if any(is_in_class(kind, *entry) for entry in specs.items())]
 
 
@@ -25,25 +28,31 @@ def kinds_named(resources: Container[str], known: Iterable[KnownKind]) -> list[K
     return [kind for kind in known if any(name in resources for name in kind.classic_names)]
 
 
-def kinds_published(ours: Iterable[PublishedDevice], known: Iterable[KnownKind]) -> list[KnownKind]:
-    published = [device.attributes.items() for device in ours]
-    return [kind for kind in known if any(kind.attributes.items() <= one for one in published)]
+def kinds_published(
+    devices: Iterable[PublishedDevice], known: Iterable[KnownKind]
+) -> list[KnownKind]:
+    published = [device.attributes.items() for device in devices]
+    return [
+        kind
+        for kind in known
+        if any(kind.attributes.items() <= attributes for attributes in published)
+    ]
 
 
 def is_in_class(kind: KnownKind, class_name: str, spec: Json | None) -> bool:
-    """By the class's selectors, or by its name for a user who may not read those."""
+    """Decide by the class's selectors, or by its name if the user may not read the class."""
     if kind.switch:
         return False
     if spec is None:
         return class_name in classes_of(kind.attributes)
     fields = {"attributes": {key: {"string": text} for key, text in kind.attributes.items()}}
     selectors = expressions(spec)
-    ours = any(DRIVER in selector for selector in selectors)
-    return ours and all(_may_select(selector, fields) for selector in selectors)
+    names_driver = any(DRIVER in selector for selector in selectors)
+    return names_driver and all(_may_select(selector, fields) for selector in selectors)
 
 
 def _may_select(selector: str, fields: Json) -> bool:
     try:
-        return selects(selector, view_of(DRIVER, fields))
+        return matches_selector(selector, selector_input(DRIVER, fields))
     except (CannotEvaluateError, MissingKeyError):
-        return True  # it depends on what only the real device has
+        return True  # The answer depends on attributes that only a real device has.

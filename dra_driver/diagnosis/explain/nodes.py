@@ -1,4 +1,4 @@
-"""Which nodes a pod may use, by their labels, taints and classic resources."""
+"""Matches nodes against a pod's selectors and tolerations, and reads their classic resources."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -7,25 +7,31 @@ from dra_driver.diagnosis.api_objects import name_of, required_affinity, status_
 from dra_driver.diagnosis.explain.requests import classic_amounts
 from dra_driver.model.names import Json
 
-_CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+_UNSCHEDULABLE_TAINT = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 
 
-def fits_selector(node: Json, selector: Json | None) -> bool:
-    """A NodeSelector, as pods, slices and allocations have it. No selector takes every node."""
+def matches_node_selector(node: Json, selector: Json | None) -> bool:
+    """Return whether the node matches a NodeSelector. A missing selector matches every node."""
     if selector is None:
         return True
     labels, fields = node["metadata"].get("labels") or {}, {"metadata.name": name_of(node)}
     return any(
         term
-        and all(_meets(labels, rule) for rule in term.get("matchExpressions") or [])
-        and all(_meets(fields, rule) for rule in term.get("matchFields") or [])
+        and all(
+            _matches_requirement(labels, requirement)
+            for requirement in term.get("matchExpressions") or []
+        )
+        and all(
+            _matches_requirement(fields, requirement)
+            for requirement in term.get("matchFields") or []
+        )
         for term in selector.get("nodeSelectorTerms") or []
     )
 
 
-def _meets(labels: Json, rule: Json) -> bool:
-    value, values = labels.get(rule["key"]), rule.get("values") or []
-    operator: str = rule["operator"]
+def _matches_requirement(labels: Json, requirement: Json) -> bool:
+    value, values = labels.get(requirement["key"]), requirement.get("values") or []
+    operator: str = requirement["operator"]
     if operator in ("In", "NotIn"):
         return (value in values) == (operator == "In")
     if operator in ("Exists", "DoesNotExist"):
@@ -37,19 +43,19 @@ def _meets(labels: Json, rule: Json) -> bool:
     return difference > 0 if operator == "Gt" else difference < 0
 
 
-def is_selected(node: Json, pod: Json) -> bool:
+def is_selected_by_pod(node: Json, pod: Json) -> bool:
     labels, wanted = node["metadata"].get("labels") or {}, pod["spec"].get("nodeSelector") or {}
-    return wanted.items() <= labels.items() and fits_selector(node, required_affinity(pod))
+    return wanted.items() <= labels.items() and matches_node_selector(node, required_affinity(pod))
 
 
-def selection_of(pod: Json) -> str:
-    """How the pod chooses its nodes, in words. Empty if it takes any."""
-    ways = []
+def describe_node_selection(pod: Json) -> str:
+    """Describe how the pod selects its nodes. Return "" if it can run on any node."""
+    parts = []
     if labels := pod["spec"].get("nodeSelector"):
-        ways.append(f"nodeSelector {','.join(map('='.join, labels.items()))}")
+        parts.append(f"nodeSelector {','.join(map('='.join, labels.items()))}")
     if required_affinity(pod):
-        ways.append("node affinity")
-    return " and ".join(ways)
+        parts.append("node affinity")
+    return " and ".join(parts)
 
 
 def allocatable(node: Json) -> Counter[str]:
@@ -58,11 +64,14 @@ def allocatable(node: Json) -> Counter[str]:
 
 def node_taints(node: Json) -> list[Json]:
     spec = node.get("spec") or {}
-    return [*(spec.get("taints") or []), *([_CORDON] if spec.get("unschedulable") else [])]
+    return [
+        *(spec.get("taints") or []),
+        *([_UNSCHEDULABLE_TAINT] if spec.get("unschedulable") else []),
+    ]
 
 
-def untolerated(taints: Iterable[Json], tolerations: Sequence[Json]) -> list[str]:
-    """The keys of those that keep a new pod away. Nodes and devices go by the same rules."""
+def untolerated_taints(taints: Iterable[Json], tolerations: Sequence[Json]) -> list[str]:
+    """Return the keys of the taints that block scheduling. Node and device taints work alike."""
     return [
         taint["key"]
         for taint in taints

@@ -1,4 +1,4 @@
-"""The cluster as far as this user may see it. It reads each list once, and writes nothing."""
+"""Reads as much of the cluster as the user is allowed to, and caches each list."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -15,18 +15,18 @@ from dra_driver.model.names import Json
 from dra_driver.probes import Check
 
 _CLUSTER_SCOPED = (NODES, SLICES, CLASSES)
-_NODE_ANSWERS_IN = 5
-_END_OF_A_LOG = {"tailLines": "50", "limitBytes": "65536"}
+_NODE_REQUEST_TIMEOUT = 5
+_LOG_TAIL_QUERY = {"tailLines": "50", "limitBytes": "65536"}
 
 
-class HiddenError(Exception):
-    """The user may not read the object, which says nothing about whether it exists."""
+class ForbiddenError(Exception):
+    """The user may not read the object, so it is not known whether the object exists."""
 
 
-class Reader:
+class ClusterReader:
     def __init__(self, cluster: Cluster) -> None:
         self.api, self.version = cluster.api, cluster.version or ""
-        self.unseen: list[str] = []
+        self.forbidden: list[str] = []
         self._lists: dict[object, list[Json] | None] = {}
 
     async def has_dra(self) -> bool:
@@ -39,14 +39,17 @@ class Reader:
         try:
             return await self.api.get(resource, namespace, name)
         except ApiError as error:
-            if self._note_if_forbidden(error, resource.plural):
-                raise HiddenError from None
+            if self._record_if_forbidden(error, resource.plural):
+                raise ForbiddenError from None
             return None
 
     async def items(
         self, resource: Resource, namespace: str = "", *, fields: str = "", labels: str = ""
     ) -> list[Json] | None:
-        """None if the user may not list them. A resource that is not served has no items."""
+        """List the objects, or return None if the user may not.
+
+        A resource that the cluster does not serve has no objects.
+        """
         key = (resource, namespace, fields, labels)
         if key not in self._lists:
             selectors = {"fieldSelector": fields, "labelSelector": labels}
@@ -55,70 +58,85 @@ class Reader:
                 found = self.api.items(resource, namespace, query)
                 self._lists[key] = [item async for item in found]
             except ApiError as error:
-                what = resource.plural
+                description = resource.plural
                 if not namespace and resource not in _CLUSTER_SCOPED:
-                    what += " of other namespaces"
-                self._lists[key] = None if self._note_if_forbidden(error, what) else []
+                    description += " of other namespaces"
+                self._lists[key] = None if self._record_if_forbidden(error, description) else []
         return self._lists[key]
 
-    async def everywhere(self, resource: Resource, own: str, *, fields: str = "") -> list[Json]:
-        """Those of all namespaces, or failing that those of the user's own."""
+    async def items_in_all_namespaces(
+        self, resource: Resource, namespace: str, *, fields: str = ""
+    ) -> list[Json]:
+        """List the objects in all namespaces or, if that is forbidden, in the given namespace."""
         found = await self.items(resource, fields=fields)
         if found is None:
-            found = await self.items(resource, own, fields=fields)
+            found = await self.items(resource, namespace, fields=fields)
         return found or []
 
-    async def warning(self, subject: Json, reason: str, outdated_by: str | None = None) -> str:
-        """The latest such Event's message. A deleted namesake's don't count."""
+    async def latest_event_message(
+        self, subject: Json, reason: str, superseded_by: str | None = None
+    ) -> str:
+        """Return the message of the object's latest Event with this reason, or "".
+
+        A later Event with the reason `superseded_by` cancels it. Events are selected by UID, so
+        those of a deleted object with the same name are ignored.
+        """
         metadata = subject["metadata"]
         fields = f"involvedObject.uid={metadata['uid']}"
         events = await self.items(EVENTS, metadata["namespace"], fields=fields) or []
-        relevant = (event for event in events if event.get("reason", "") in (reason, outdated_by))
+        relevant = (event for event in events if event.get("reason", "") in (reason, superseded_by))
         latest = max(relevant, key=last_seen, default={})
         message: str = latest.get("message", "") if latest.get("reason") == reason else ""
         return message.removeprefix("(combined from similar events): ")
 
     async def node_events(self, reason: str) -> list[Json]:
-        """Kubernetes keeps them in `default`. Elsewhere, a tenant could have made them up."""
+        """List the Events about nodes that have this reason.
+
+        Kubernetes keeps them in the `default` namespace. A tenant could forge them in any other.
+        """
         query = {"fieldSelector": f"involvedObject.kind=Node,reason={reason}"}
         try:
             return [event async for event in self.api.items(EVENTS, "default", query)]
         except ApiError as error:
-            self._note_if_forbidden(error, "events of nodes")
+            self._record_if_forbidden(error, "events of nodes")
             return []
 
     async def log(self, pod: Json, container: str, *, previous: bool) -> str:
-        query = {"container": container, "previous": str(previous).lower(), **_END_OF_A_LOG}
-        async with self._from_a_node("pods/log"):
-            return await self.api.text(f"{_path(pod)}/log", query)
+        query = {"container": container, "previous": str(previous).lower(), **_LOG_TAIL_QUERY}
+        async with self._best_effort_node_request("pods/log"):
+            return await self.api.text(f"{_pod_path(pod)}/log", query)
         return ""
 
     async def agent_checks(self, agent: Json) -> list[Check]:
         with suppress(ValueError):
-            async with self._from_a_node("pods/proxy"):
+            async with self._best_effort_node_request("pods/proxy"):
                 return await checks_of(self.api, ObjectRef.of(agent), http_port(agent))
         return []
 
     @asynccontextmanager
-    async def _from_a_node(self, what: str) -> AsyncIterator[None]:
-        """The API server may have no way to the node, so the walk does without the answer."""
+    async def _best_effort_node_request(self, description: str) -> AsyncIterator[None]:
+        """Ignore errors and timeouts in a request that the API server forwards to a node.
+
+        The API server may be unable to reach the node, and the explanation can do without the
+        answer.
+        """
         try:
-            async with asyncio.timeout(_NODE_ANSWERS_IN):
+            async with asyncio.timeout(_NODE_REQUEST_TIMEOUT):
                 yield
         except TimeoutError:
             pass
         except ApiError as error:
             if error.status == 403:
-                self._note_if_forbidden(error, what)
+                self._record_if_forbidden(error, description)
 
-    def _note_if_forbidden(self, error: ApiError, what: str) -> bool:
-        """Whether it was forbidden, rather than absent. Any other error is raised again."""
+    def _record_if_forbidden(self, error: ApiError, description: str) -> bool:
+        """Return True and record it for a 403, return False for a 404, and raise other errors."""
         if error.status not in (403, 404):
             raise error
-        if error.status == 403 and what not in self.unseen:
-            self.unseen.append(what)
+        if error.status == 403 and description not in self.forbidden:
+            self.forbidden.append(description)
         return error.status == 403
 
 
-def _path(pod: Json) -> str:
+def _pod_path(pod: Json) -> str:
     return "/api/v1/namespaces/{namespace}/pods/{name}".format_map(pod["metadata"])

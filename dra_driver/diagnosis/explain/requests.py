@@ -1,4 +1,4 @@
-"""What a pod asks for: the requests of its claims, and its classic resources."""
+"""Reads what a pod requests, both in its claims and as classic (extended) resources."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -8,54 +8,59 @@ from kubernetes.utils.quantity import parse_quantity
 
 from dra_driver.model.names import Json
 
-# A pod may ask for any DeviceClass as a classic resource, by this prefix and the class's name.
+# A pod may request any DeviceClass as an extended resource, with this prefix and the class's name.
 CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
 
 
 @dataclass(frozen=True, eq=False)
 class Subrequest:
-    """One way to meet a request: an entry of its `firstAvailable`, or else the request itself."""
+    """One way to satisfy a request: an entry of its `firstAvailable`, or the request itself."""
 
-    label: str  # how the pod's author knows it
+    label: str  # How messages refer to it.
     device_class: str
-    count: int | None = 1  # None: all that match
+    count: int | None = 1  # None stands for `allocationMode: All`.
     selectors: Sequence[str] = ()
     tolerations: Sequence[Json] = ()
     capacity: Mapping[str, str] = field(default_factory=dict)
-    admin: bool = False
+    admin_access: bool = False
 
 
-Request = Sequence[Subrequest]  # any one of them will do
+Request = Sequence[Subrequest]  # Any one of the subrequests satisfies the request.
 
 
 def expressions(owner: Json) -> list[str]:
-    """The selectors of a request, or of a class's spec."""
+    """Return the CEL selectors of a request or of a DeviceClass's spec."""
     return [selector["cel"]["expression"] for selector in owner.get("selectors") or []]
 
 
-def requests_of(alias: str, claim_spec: Json) -> list[Request]:
+def parse_requests(pod_claim_name: str, claim_spec: Json) -> list[Request]:
     def subrequests(request: Json) -> Request:
         # v1beta1 has no `exactly`: its fields are the request's own.
-        ways = request.get("firstAvailable") or [request.get("exactly", request)]
-        return [_subrequest(f'request "{request["name"]}" of claim "{alias}"', way) for way in ways]
+        alternatives = request.get("firstAvailable") or [request.get("exactly", request)]
+        return [
+            _parse_subrequest(f'request "{request["name"]}" of claim "{pod_claim_name}"', fields)
+            for fields in alternatives
+        ]
 
-    return [subrequests(one) for one in (claim_spec.get("devices") or {}).get("requests") or []]
+    return [
+        subrequests(request) for request in (claim_spec.get("devices") or {}).get("requests") or []
+    ]
 
 
-def _subrequest(label: str, way: Json) -> Subrequest:
+def _parse_subrequest(label: str, fields: Json) -> Subrequest:
     return Subrequest(
         label,
-        way["deviceClassName"],
-        count=None if way.get("allocationMode") == "All" else way.get("count", 1),
-        selectors=expressions(way),
-        tolerations=way.get("tolerations") or (),
-        capacity=(way.get("capacity") or {}).get("requests") or {},
-        admin=bool(way.get("adminAccess")),
+        fields["deviceClassName"],
+        count=None if fields.get("allocationMode") == "All" else fields.get("count", 1),
+        selectors=expressions(fields),
+        tolerations=fields.get("tolerations") or (),
+        capacity=(fields.get("capacity") or {}).get("requests") or {},
+        admin_access=bool(fields.get("adminAccess")),
     )
 
 
 def classic_amounts(amounts: Json | None) -> Counter[str]:
-    """The extended resources among a container's limits or a node's amounts."""
+    """Return the extended resources in a container's limits or in a node's resource list."""
     return Counter(
         {
             name: int(parse_quantity(amount))
@@ -66,12 +71,15 @@ def classic_amounts(amounts: Json | None) -> Counter[str]:
 
 
 def classic_limits(container: Json) -> Counter[str]:
-    """Less those of 0."""
+    """Return the container's limits for extended resources, without those that are 0."""
     return +classic_amounts((container.get("resources") or {}).get("limits"))
 
 
 def classic_requests(pod: Json) -> Counter[str]:
-    """The most that the pod needs at once. An init container runs beside earlier sidecars alone."""
+    """Return the largest amount of each extended resource that the pod needs at one time.
+
+    An init container runs alongside only the sidecars that are listed before it.
+    """
     sidecars, peak = Counter[str](), Counter[str]()
     for container in pod["spec"].get("initContainers", []):
         running = sidecars + classic_limits(container)

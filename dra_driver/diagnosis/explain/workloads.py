@@ -1,4 +1,4 @@
-"""From a workload to its pods, or to why it has too few."""
+"""Finds a workload's pods, or the reason why it has too few."""
 
 from dataclasses import dataclass
 
@@ -11,8 +11,8 @@ from dra_driver.diagnosis.api_objects import (
     last_seen,
     status_of,
 )
-from dra_driver.diagnosis.explain.findings import Finding, refusal_of
-from dra_driver.diagnosis.explain.reader import Reader
+from dra_driver.diagnosis.explain.findings import Finding, creation_refused_finding
+from dra_driver.diagnosis.explain.reader import ClusterReader
 from dra_driver.model.errors import InputError, quoted
 from dra_driver.model.names import Json, is_object_name
 
@@ -46,20 +46,20 @@ class Target:
 
 
 def parse_target(text: str) -> Target:
-    """NAME or TYPE/NAME, as kubectl takes and prints them."""
-    word, _, name = text.rpartition("/")
-    word = word.lower().partition(".")[0] or "pod"
+    """Parse NAME or TYPE/NAME, in the forms that kubectl accepts and prints."""
+    type_name, _, name = text.rpartition("/")
+    type_name = type_name.lower().partition(".")[0] or "pod"
     if not is_object_name(name):
         raise InputError([f"{quoted(name)} is no object's name: give POD, or TYPE/NAME"])
     for kind, resource in _RESOURCES.items():
-        if word in (kind.lower(), resource.plural, _SHORT_NAMES.get(kind)):
+        if type_name in (kind.lower(), resource.plural, _SHORT_NAMES.get(kind)):
             return Target(kind, name)
     known = ", ".join(_RESOURCES).lower()
-    raise InputError([f"can't explain a {quoted(word)}: give one of {known}"])
+    raise InputError([f"can't explain a {quoted(type_name)}: give one of {known}"])
 
 
-async def refused_owner(reader: Reader, namespace: str, pod: str) -> Target | None:
-    """The workload that could not create a pod of this name, or that has this name itself."""
+async def find_failed_owner(reader: ClusterReader, namespace: str, pod: str) -> Target | None:
+    """Find the workload that failed to create a pod of this name, or that has this name itself."""
     events = await reader.items(EVENTS, namespace, fields="reason=FailedCreate") or []
     for event in sorted(events, key=last_seen, reverse=True):
         kind, name = (event["involvedObject"].get(key, "") for key in ("kind", "name"))
@@ -69,9 +69,9 @@ async def refused_owner(reader: Reader, namespace: str, pod: str) -> Target | No
     return None
 
 
-async def pods_of(reader: Reader, workload: Json) -> list[Json]:
-    """Those most in need of an explanation first."""
-    query = {"labelSelector": _as_query(workload["spec"].get("selector") or {})}
+async def pods_of(reader: ClusterReader, workload: Json) -> list[Json]:
+    """Return the workload's pods, with those that most need an explanation first."""
+    query = {"labelSelector": _label_selector_query(workload["spec"].get("selector") or {})}
     pods = [pod async for pod in reader.api.items(PODS, workload["metadata"]["namespace"], query)]
     pods.sort(key=lambda pod: pod["metadata"].get("creationTimestamp", ""), reverse=True)
     succeeded = has_condition(workload, "Complete")
@@ -85,10 +85,14 @@ async def pods_of(reader: Reader, workload: Json) -> list[Json]:
     )
 
 
-def _as_query(selector: Json) -> str:
+def _label_selector_query(selector: Json) -> str:
     terms = [f"{key}={value}" for key, value in (selector.get("matchLabels") or {}).items()]
-    for rule in selector.get("matchExpressions") or []:
-        key, operator, values = rule["key"], rule["operator"], ",".join(rule.get("values") or [])
+    for requirement in selector.get("matchExpressions") or []:
+        key, operator, values = (
+            requirement["key"],
+            requirement["operator"],
+            ",".join(requirement.get("values") or []),
+        )
         unary = {"Exists": key, "DoesNotExist": f"!{key}"}
         terms.append(unary.get(operator, f"{key} {operator.lower()} ({values})"))
     return ",".join(terms)
@@ -98,7 +102,7 @@ def is_active(pod: Json) -> bool:
     return not has_ended(pod) and not is_being_deleted(pod)
 
 
-def wanted_pods(kind: str, workload: Json) -> int:
+def desired_pod_count(kind: str, workload: Json) -> int:
     spec, status = workload["spec"], status_of(workload)
     if kind == "DaemonSet":
         return int(status.get("desiredNumberScheduled", 0))
@@ -107,14 +111,20 @@ def wanted_pods(kind: str, workload: Json) -> int:
     finished = has_condition(workload, "Complete") or has_condition(workload, "Failed")
     if finished or spec.get("suspend"):
         return 0
-    at_once = spec.get("parallelism", 1)
-    return int(min(at_once, spec.get("completions", at_once) - status.get("succeeded", 0)))
+    parallelism = spec.get("parallelism", 1)
+    return int(min(parallelism, spec.get("completions", parallelism) - status.get("succeeded", 0)))
 
 
-async def refusal(reader: Reader, workload: Json, *, short_of_pods: bool) -> Finding | None:
-    """A condition is cleared when the refusals end. An Event stays, so it counts only meanwhile."""
+async def check_pod_creation(
+    reader: ClusterReader, workload: Json, *, short_of_pods: bool
+) -> Finding | None:
+    """Return a finding if the API server refuses to create the workload's pods.
+
+    The ReplicaFailure condition is cleared when the failures end. An Event remains, so it counts
+    only while the workload has too few pods.
+    """
     failure = condition(workload, "ReplicaFailure")
     message = failure.get("message", "") if failure.get("status") == "True" else ""
     if not message and short_of_pods:
-        message = await reader.warning(workload, "FailedCreate")
-    return refusal_of("its next pod", message) if message else None
+        message = await reader.latest_event_message(workload, "FailedCreate")
+    return creation_refused_finding("its next pod", message) if message else None

@@ -1,7 +1,7 @@
-"""Makes a document mean something else, and touches only the text that has to change.
+"""Changes a document's value, and touches only the text that has to change.
 
-It adds and removes keys and appends to lists. An alias stays as long as its anchor still means
-what the alias should, and is written out otherwise. No comment is lost.
+An edit can add and remove keys and append to lists. An alias is kept if its anchor still has the
+right value, and is expanded otherwise. No comment is lost.
 """
 
 import re
@@ -9,129 +9,154 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dra_driver.migration.text.tree import Node, merged
-from dra_driver.migration.text.writing import as_json, block, flow
+from dra_driver.migration.text.tree import Node, merge_mappings
+from dra_driver.migration.text.writing import dump_block_yaml, dump_flow_yaml, dump_json
 
-_GONE = object()  # the value of a node that the edit removes
+_REMOVED = object()  # The value of a node that the edit removes.
 _COMMENT = re.compile(r"(^ *)?(#[^\r\n]*)", re.MULTILINE)
 _DASH = re.compile(r"^ *-(?=\s)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Splice:
+class TextEdit:
     start: int
     end: int
     text: str
 
 
-def newline_of(text: str) -> str:
+def line_ending(text: str) -> str:
     first = re.search(r"\r\n?|\n", text)
     return first[0] if first else "\n"
 
 
 def with_final_newline(text: str) -> str:
-    """As kubectl reads it."""
-    return text if text.endswith(("\n", "\r")) else text + newline_of(text)
+    """Add a final line break if there is none, as kubectl does when it reads a file."""
+    return text if text.endswith(("\n", "\r")) else text + line_ending(text)
 
 
 def is_json(text: str, root: Node) -> bool:
     return root.flow and bool(root.children) and text[root.children[0].start] == '"'
 
 
-def spliced(text: str, splices: Iterable[Splice]) -> str:
-    """Insertions at one place keep their order."""
-    newline, parts, done = newline_of(text), [], 0
-    for splice in sorted(splices, key=lambda one: (one.start, one.end)):
-        parts += [text[done : splice.start], splice.text.replace("\n", newline)]
-        done = max(done, splice.end)
-    return "".join([*parts, text[done:]])
+def apply_edits(text: str, edits: Iterable[TextEdit]) -> str:
+    """Apply the edits to the text. Insertions at the same position keep their order."""
+    newline, parts, position = line_ending(text), [], 0
+    for edit in sorted(edits, key=lambda edit: (edit.start, edit.end)):
+        parts += [text[position : edit.start], edit.text.replace("\n", newline)]
+        position = max(position, edit.end)
+    return "".join([*parts, text[position:]])
 
 
-def splices_for(text: str, root: Node, wanted: Any) -> list[Splice]:
-    """What turns the document at `root` into `wanted`. The text must end with a line break."""
+def compute_edits(text: str, root: Node, desired: Any) -> list[TextEdit]:
+    """Return the edits that give the document at `root` the value `desired`.
+
+    The text must end with a line break.
+    """
     editor = _Editor(re.sub(r"\r(?!\n)", "\n", text), is_json(text, root))
-    editor.patch(root, wanted)
-    return editor.splices
+    editor.patch(root, desired)
+    return editor.edits
 
 
 class _Editor:
     def __init__(self, text: str, json: bool) -> None:
         self._text, self._json = text, json
-        self._now: dict[Node, Any] = {}  # the new value of each node so far, for aliases of it
-        self.splices: list[Splice] = []
+        # The new value of each node that has been visited, for resolving aliases.
+        self._new_values: dict[Node, Any] = {}
+        self.edits: list[TextEdit] = []
 
-    def patch(self, node: Node, wanted: Any) -> None:
+    def patch(self, node: Node, desired: Any) -> None:
         if node.target:
-            if self._meaning(node) != wanted:
-                self._replace(node, wanted)
-        elif node.shape == "mapping" and isinstance(wanted, dict):
-            self._patch_mapping(node, wanted)
-        elif node.shape == "list" and isinstance(wanted, list):
-            for child, item in zip(node.children, wanted, strict=False):
+            if self._resolved_value(node) != desired:
+                self._replace(node, desired)
+        elif node.shape == "mapping" and isinstance(desired, dict):
+            self._patch_mapping(node, desired)
+        elif node.shape == "list" and isinstance(desired, list):
+            for child, item in zip(node.children, desired, strict=False):
                 self.patch(child, item)
-            if more := wanted[len(node.children) :]:
-                self._add(node, more, follows=bool(node.children))
-        elif node.value != wanted:
-            self._replace(node, wanted)
-        self._now[node] = wanted
+            if additions := desired[len(node.children) :]:
+                self._add(node, additions, after_entry=bool(node.children))
+        elif node.value != desired:
+            self._replace(node, desired)
+        self._new_values[node] = desired
 
-    def _meaning(self, node: Node) -> Any:
+    def _resolved_value(self, node: Node) -> Any:
+        """Return the node's value, with each alias resolved to its anchor's edited value."""
         if node.target:
-            return self._now.get(node.target, node.value)
-        return [self._meaning(one) for one in node.children] if node.shape == "list" else node.value
+            return self._new_values.get(node.target, node.value)
+        return (
+            [self._resolved_value(child) for child in node.children]
+            if node.shape == "list"
+            else node.value
+        )
 
-    def _patch_mapping(self, node: Node, wanted: dict[str, Any]) -> None:
-        last = {key.value: value for key, value in node.entries}  # of a repeated key, that counts
-        has: dict[str, Any] = {}
+    def _patch_mapping(self, node: Node, desired: dict[str, Any]) -> None:
+        last_values = {
+            key.value: value for key, value in node.entries
+        }  # The last of duplicate keys wins.
+        current: dict[str, Any] = {}
         kept = []
         for key, value in node.entries:
             if key.is_merge_key:
-                has = self._patch_merge(value, wanted) | has
-            elif key.value in wanted:
-                self.patch(value, wanted[key.value] if last[key.value] is value else value.value)
-                has[key.value] = wanted[key.value]
-            kept.append(key.is_merge_key or key.value in wanted)
+                current = self._patch_merge(value, desired) | current
+            elif key.value in desired:
+                self.patch(
+                    value, desired[key.value] if last_values[key.value] is value else value.value
+                )
+                current[key.value] = desired[key.value]
+            kept.append(key.is_merge_key or key.value in desired)
         self._remove(node, kept)
-        if more := {key: value for key, value in wanted.items() if has.get(key, _GONE) != value}:
-            self._add(node, more, follows=any(kept))
+        if additions := {
+            key: value for key, value in desired.items() if current.get(key, _REMOVED) != value
+        }:
+            self._add(node, additions, after_entry=any(kept))
 
-    def _patch_merge(self, sources: Node, wanted: dict[str, Any]) -> dict[str, Any]:
-        """A key that is merged in can be overridden, but not taken away."""
-        meant = self._meaning(sources)
-        listed = meant if isinstance(meant, list) else [meant]
-        if _GONE in listed or merged(meant).keys() - wanted.keys():
-            meant = {key: wanted[key] for key in merged(sources.value) if key in wanted}
-        self.patch(sources, meant)
-        return merged(meant)
+    def _patch_merge(self, sources: Node, desired: dict[str, Any]) -> dict[str, Any]:
+        """Patch the value of a merge key (`<<`), and return the entries that it then provides.
 
-    def _replace(self, node: Node, wanted: Any) -> None:
-        self._forget(node)
-        text = as_json(wanted, None) if self._json else flow(wanted)
+        A merged key can be overridden but not removed, so removing one means expanding the merge.
+        """
+        resolved = self._resolved_value(sources)
+        listed = resolved if isinstance(resolved, list) else [resolved]
+        if _REMOVED in listed or merge_mappings(resolved).keys() - desired.keys():
+            resolved = {
+                key: desired[key] for key in merge_mappings(sources.value) if key in desired
+            }
+        self.patch(sources, resolved)
+        return merge_mappings(resolved)
+
+    def _replace(self, node: Node, desired: Any) -> None:
+        self._mark_removed(node)
+        text = dump_json(desired, None) if self._json else dump_flow_yaml(desired)
         text = text if node.end > node.start else f" {text}"
-        self.splices.append(Splice(node.start, node.end, text))
+        self.edits.append(TextEdit(node.start, node.end, text))
 
-    def _forget(self, node: Node) -> None:
-        self._now |= dict.fromkeys(node.walk(), _GONE)
+    def _mark_removed(self, node: Node) -> None:
+        self._new_values |= dict.fromkeys(node.walk(), _REMOVED)
 
     def _remove(self, node: Node, kept: Sequence[bool]) -> None:
-        """Removes each entry that is not kept, and leaves its comments in its place."""
+        """Remove each entry that is not kept, and leave its comments in its place."""
         for index, (key, value) in enumerate(node.entries):
             if kept[index]:
                 continue
-            self._forget(value)
-            margin = self._margin(key.start)
+            self._mark_removed(value)
+            indent = self._indent_at(key.start)
             if node.flow:
                 start, end = self._flow_span(node, index, kept)
                 comments = self._comments(start, end, [key, value])
-                text = "".join(f" {comment}\n{margin}" for _, comment in comments)
+                text = "".join(f" {comment}\n{indent}" for _, comment in comments)
             else:
                 start, end = self._line_start(key.start), self._line_end(value.end)
                 comments = self._comments(start, end, [key, value])
-                text = "".join(f"{own or margin}{comment}\n" for own, comment in comments)
-            self.splices.append(Splice(start, end, text))
+                text = "".join(
+                    f"{own_indent or indent}{comment}\n" for own_indent, comment in comments
+                )
+            self.edits.append(TextEdit(start, end, text))
 
     def _flow_span(self, node: Node, index: int, kept: Sequence[bool]) -> tuple[int, int]:
-        """An entry with the comma after it, or the one before it if no later entry stays."""
+        """Return the span of an entry in a flow mapping, with one comma.
+
+        That is the comma after the entry, or the one before it if no later entry is kept.
+        """
         keys, values = node.children[::2], node.children[1::2]
         if any(kept[index:]):
             return keys[index].start, keys[index + 1].start
@@ -139,50 +164,55 @@ class _Editor:
         end = values[index].end
         if index == len(keys) - 1 and not any(kept):
             rest = self._text[end : node.end]
-            if rest.lstrip().startswith(","):  # a trailing comma can't stand alone
+            if rest.lstrip().startswith(","):  # A trailing comma is invalid in an empty mapping.
                 end += rest.index(",") + 1
         return start, end
 
     def _comments(self, start: int, end: int, nodes: Sequence[Node]) -> list[tuple[str, str]]:
-        """Each with its margin, if it has a line to itself."""
-        scalars = [one for node in nodes for one in node.walk() if one.shape == "scalar"]
-        edges = [start, *(edge for one in scalars for edge in (one.start, one.end)), end]
+        """Return the span's comments, each with its indentation if it is on a line of its own."""
+        scalars = [scalar for node in nodes for scalar in node.walk() if scalar.shape == "scalar"]
+        edges = [start, *(edge for scalar in scalars for edge in (scalar.start, scalar.end)), end]
         gaps = zip(edges[::2], edges[1::2], strict=True)
         return [comment for gap in gaps for comment in _COMMENT.findall(self._text, *gap)]
 
-    def _add(self, node: Node, more: Any, follows: bool) -> None:
+    def _add(self, node: Node, additions: Any, after_entry: bool) -> None:
         if node.flow:
-            at = node.children[-1].end if node.children else node.end - 1
-            text = self._flow_entries(node, more, follows)
+            position = node.children[-1].end if node.children else node.end - 1
+            text = self._flow_entries(node, additions, after_entry)
         else:
-            at, margin = self._line_end(node.end), self._block_margin(node)
-            text = "".join(margin + line for line in block(more).splitlines(keepends=True))
-        self.splices.append(Splice(at, at, text))
+            position, indent = self._line_end(node.end), self._block_indent(node)
+            text = "".join(
+                indent + line for line in dump_block_yaml(additions).splitlines(keepends=True)
+            )
+        self.edits.append(TextEdit(position, position, text))
 
-    def _flow_entries(self, node: Node, more: Any, follows: bool) -> str:
+    def _flow_entries(self, node: Node, additions: Any, after_entry: bool) -> str:
         first = node.children[0].start if node.children else node.start
         if not (self._json and "\n" in self._text[node.start : first]):
-            text = as_json(more, None) if self._json else flow(more)
-            return (", " if follows else "") + text[1:-1]
-        outer, inner = self._margin(node.start), self._margin(first)
-        lines = as_json(more, inner.removeprefix(outer)).splitlines()[1:-1]
+            text = dump_json(additions, None) if self._json else dump_flow_yaml(additions)
+            return (", " if after_entry else "") + text[1:-1]
+        outer, inner = self._indent_at(node.start), self._indent_at(first)
+        lines = dump_json(additions, inner.removeprefix(outer)).splitlines()[1:-1]
         text = "".join(f"\n{outer}{line}" for line in lines)
-        return f",{text}" if follows else text.lstrip()
+        return f",{text}" if after_entry else text.lstrip()
 
-    def _block_margin(self, node: Node) -> str:
+    def _block_indent(self, node: Node) -> str:
         first = node.children[0].start
         if node.shape == "list":
             dash = _DASH.search(self._text, self._line_start(node.start), first + 1)
             first = dash.end() - 1 if dash else node.start
         return " " * (first - self._line_start(first))
 
-    def _line_start(self, at: int) -> int:
-        return self._text.rfind("\n", 0, at) + 1
+    def _line_start(self, position: int) -> int:
+        return self._text.rfind("\n", 0, position) + 1
 
-    def _line_end(self, at: int) -> int:
-        """Past the line break, where a block scalar ends by itself."""
-        return self._text.index("\n", at - 1) + 1
+    def _line_end(self, position: int) -> int:
+        """Return the position after the line break.
 
-    def _margin(self, at: int) -> str:
-        line = self._text[self._line_start(at) : at]
+        A block scalar already ends at that position.
+        """
+        return self._text.index("\n", position - 1) + 1
+
+    def _indent_at(self, position: int) -> str:
+        line = self._text[self._line_start(position) : position]
         return line[: len(line) - len(line.lstrip(" \t"))]

@@ -1,4 +1,4 @@
-"""Data as YAML or JSON that Helm and kubectl read back as the same data."""
+"""Serializes data as YAML or JSON that Helm and kubectl read back as the same data."""
 
 import json
 import re
@@ -6,10 +6,10 @@ from typing import Any
 
 import yaml
 
-from dra_driver.migration.text.tree import Plain
+from dra_driver.migration.text.tree import PlainScalar
 
-_TEXT = "tag:yaml.org,2002:str"
-# Go takes more for numbers and booleans than PyYAML does: 1e10, 0o7, y and n.
+_STRING_TAG = "tag:yaml.org,2002:str"
+# Go reads more scalars as numbers or booleans than PyYAML does, such as 1e10, 0o7, y and n.
 _SAFE_UNQUOTED = re.compile(r"(?![yYnN]$)[A-Za-z/].*")
 
 
@@ -23,29 +23,30 @@ class _Dumper(yaml.SafeDumper):
     def tag_of(self, text: str) -> str:
         return str(self.resolve(yaml.ScalarNode, text, (True, False)))  # type: ignore[no-untyped-call]
 
-    def represent_text(self, text: str) -> yaml.Node:
-        safe = _SAFE_UNQUOTED.fullmatch(text) and self.tag_of(text) == _TEXT
-        return self.represent_scalar(_TEXT, text, style=None if safe else '"')
+    def represent_string(self, text: str) -> yaml.Node:
+        safe = _SAFE_UNQUOTED.fullmatch(text) and self.tag_of(text) == _STRING_TAG
+        return self.represent_scalar(_STRING_TAG, text, style=None if safe else '"')
 
-    def represent_plain(self, text: Plain) -> yaml.Node:
+    def represent_plain(self, text: PlainScalar) -> yaml.Node:
         return self.represent_scalar(self.tag_of(text), str(text))
 
 
-_Dumper.add_representer(str, _Dumper.represent_text)
-_Dumper.add_representer(Plain, _Dumper.represent_plain)
+_Dumper.add_representer(str, _Dumper.represent_string)
+_Dumper.add_representer(PlainScalar, _Dumper.represent_plain)
 
 
-def block(data: object) -> str:
+def dump_block_yaml(data: object) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=2**30)
 
 
-def flow(data: object) -> str:
-    """On one line. Within a list, so that a lone scalar gets no end-of-document mark."""
+def dump_flow_yaml(data: object) -> str:
+    """Return the data as flow-style YAML on one line."""
+    # The data is wrapped in a list, because PyYAML ends a lone scalar with a `...` marker.
     listed = yaml.dump(
         [data], Dumper=_Dumper, sort_keys=False, width=2**30, default_flow_style=True
     )
     return listed.strip()[1:-1]
 
 
-def as_json(data: object, indent: str | None) -> str:
+def dump_json(data: object, indent: str | None) -> str:
     return json.dumps(data, indent=indent)

@@ -1,15 +1,15 @@
 import pytest
 
-from dra_driver.diagnosis.explain.cel.dialect import CannotEvaluateError, MissingKeyError
-from dra_driver.diagnosis.explain.cel.selectors import selects, view_of
+from dra_driver.diagnosis.explain.cel.evaluator import CannotEvaluateError, MissingKeyError
+from dra_driver.diagnosis.explain.cel.selectors import matches_selector, selector_input
 from tests.support.selectors import ANSWERS, DEVICE, DRIVER, spelled_out
 
-VIEW = view_of(DRIVER, DEVICE)
+INPUT = selector_input(DRIVER, DEVICE)
 
 
 @pytest.mark.parametrize(("expression", "answer"), ANSWERS.items())
 def test_a_selector_gets_the_schedulers_answer(expression, answer):
-    assert selects(expression, VIEW) is answer
+    assert matches_selector(expression, INPUT) is answer
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ def test_a_selector_gets_the_schedulers_answer(expression, answer):
 )
 def test_reading_what_the_device_lacks_names_it(short):
     with pytest.raises(MissingKeyError, match=r"^absent$"):
-        selects(spelled_out(short), VIEW)
+        matches_selector(spelled_out(short), INPUT)
 
 
 TEN = str(list(range(10)))
@@ -43,9 +43,9 @@ TEN = str(list(range(10)))
 )
 def test_what_cannot_be_evaluated_is_not_guessed(short, why):
     with pytest.raises(CannotEvaluateError, match=why):
-        selects(spelled_out(short), VIEW)
+        matches_selector(spelled_out(short), INPUT)
 
 
 def test_an_attribute_of_a_newer_type_is_not_guessed():
     with pytest.raises(CannotEvaluateError, match="type ints"):
-        selects("true", view_of(DRIVER, {"attributes": {"lanes": {"ints": [1]}}}))
+        matches_selector("true", selector_input(DRIVER, {"attributes": {"lanes": {"ints": [1]}}}))

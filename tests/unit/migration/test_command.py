@@ -8,10 +8,10 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dra_driver.migration.manifests import MOST_BYTES, parse_file, read_files
+from dra_driver.migration.manifests import MAX_BYTES, parse_file, read_files
 from dra_driver.migration.notes import Notes
 from dra_driver.migration.plugins.conversion import convert
-from dra_driver.migration.text.writing import block
+from dra_driver.migration.text.writing import dump_block_yaml
 from dra_driver.migration.workloads.rewriting import rewrite_files
 from dra_driver.model.errors import DriverError, InputError
 from tests.support.migration import (
@@ -124,7 +124,7 @@ def test_a_file_that_is_no_manifest_gives_one_line_and_status_2():
         (b"[" * 100_000, "100 levels|nesting depth"),  # newer libyamls have a limit too
         (BOMB.encode(), "500,000 values"),
         (b"a: &a " + b"x" * 2**20 + b"\nb: [" + b"*a," * 999 + b"]", "500,000 values"),
-        (b"#" * (MOST_BYTES + 1), "limit of 8 MiB"),
+        (b"#" * (MAX_BYTES + 1), "limit of 8 MiB"),
     ],
     ids=lambda value: str(value[:12]),
 )
@@ -176,4 +176,4 @@ def test_no_damage_to_a_manifest_ends_in_a_traceback(sample, source):
         file = parse_file("in", "\n---\n".join(map(json.dumps, manifests)).encode(), Notes())
         rewrite_files([file], Notes())
         values = convert(file.manifests, Notes(), by_label=True).values
-        assert yaml.safe_load(block(values)) == values
+        assert yaml.safe_load(dump_block_yaml(values)) == values

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from dra_driver.migration.manifests import parse_file
 from dra_driver.migration.notes import Notes
-from dra_driver.migration.text.editing import spliced, splices_for
-from dra_driver.migration.text.tree import documents
+from dra_driver.migration.text.editing import apply_edits, compute_edits
+from dra_driver.migration.text.tree import parse_documents
 from dra_driver.migration.workloads.rewriting import rewrite_files
 from dra_driver.migration.workloads.saving import as_one_stream
 
@@ -221,7 +221,7 @@ def changed(data, draw):
 def test_any_edit_reads_back_as_what_was_wanted(part, flow, style, source):
     data = {"a": part, "b": [part], "c": {"a": "x", "d": part}}  # a collection gets an anchor
     text = yaml.safe_dump(data, default_flow_style=flow, default_style=style, width=30)
-    (root,) = documents(text)
+    (root,) = parse_documents(text)
     wanted = changed(root.value, source.draw)
 
-    assert documents(spliced(text, splices_for(text, root, wanted)))[0].value == wanted
+    assert parse_documents(apply_edits(text, compute_edits(text, root, wanted)))[0].value == wanted

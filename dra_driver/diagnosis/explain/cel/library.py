@@ -1,7 +1,7 @@
 """The functions and types that Kubernetes adds to CEL, as far as selectors use them.
 
-A function that is given what it can't take raises TypeError or ValueError, which celpy turns into
-an error value. One that is not listed here is never guessed at.
+For an invalid argument a function raises TypeError or ValueError, which celpy turns into an error
+value. An expression that calls a function that is not listed here is not evaluated.
 """
 
 import re
@@ -28,7 +28,7 @@ class Quantity:
 
 @dataclass(frozen=True, order=True)
 class Semver:
-    """Its fields compare as Semantic Versioning 2.0.0 orders versions."""
+    """A version whose fields sort in the order that Semantic Versioning 2.0.0 defines."""
 
     numbers: tuple[int, ...]
     released: bool
@@ -36,9 +36,9 @@ class Semver:
 
     @classmethod
     def parse(cls, text: str) -> "Semver":
-        if not (found := _SEMVER.fullmatch(text)):
+        if not (match := _SEMVER.fullmatch(text)):
             raise ValueError(text)
-        *numbers, label = found.groups()
+        *numbers, label = match.groups()
         parts = label.split(".") if label else []
         ranks = ((False, int(part), "") if part.isdecimal() else (True, 0, part) for part in parts)
         return cls(tuple(map(int, numbers)), not parts, tuple(ranks))
@@ -49,15 +49,15 @@ class Optional:
     value: Any = None
 
 
-def _parses(parse: Callable[[str], object]) -> Callable[[str], BoolType]:
-    def parses(text: str) -> BoolType:
+def _validator_for(parse: Callable[[str], object]) -> Callable[[str], BoolType]:
+    def is_valid(text: str) -> BoolType:
         try:
             parse(text)
         except ValueError:
             return BoolType(False)
         return BoolType(True)
 
-    return parses
+    return is_valid
 
 
 def _compare(left: Any, right: Any) -> IntType:
@@ -76,30 +76,30 @@ def _as_integer(quantity: Quantity) -> IntType:
     return IntType(int(quantity.amount))
 
 
-def _recase(letters: str, change: Callable[[str], str]) -> Callable[[str], StringType]:
-    return lambda text: StringType(re.sub(letters, lambda found: change(found[0]), text))
+def _case_converter(letters: str, convert: Callable[[str], str]) -> Callable[[str], StringType]:
+    return lambda text: StringType(re.sub(letters, lambda match: convert(match[0]), text))
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "quantity": Quantity.parse,
-    "isQuantity": _parses(Quantity.parse),
+    "isQuantity": _validator_for(Quantity.parse),
     "add": lambda left, right: Quantity(left.amount + _amount(right)),
     "sub": lambda left, right: Quantity(left.amount - _amount(right)),
     "asInteger": _as_integer,
     "asApproximateFloat": lambda quantity: DoubleType(float(quantity.amount)),
     "semver": Semver.parse,
-    "isSemver": _parses(Semver.parse),
+    "isSemver": _validator_for(Semver.parse),
     "major": lambda version: IntType(version.numbers[0]),
     "minor": lambda version: IntType(version.numbers[1]),
     "patch": lambda version: IntType(version.numbers[2]),
     "compareTo": _compare,
     "isGreaterThan": lambda left, right: BoolType(int(_compare(left, right)) > 0),
     "isLessThan": lambda left, right: BoolType(int(_compare(left, right)) < 0),
-    "lowerAscii": _recase("[A-Z]+", str.lower),
-    "upperAscii": _recase("[a-z]+", str.upper),
+    "lowerAscii": _case_converter("[A-Z]+", str.lower),
+    "upperAscii": _case_converter("[a-z]+", str.upper),
     "trim": lambda text: StringType(text.strip()),
-    "split": lambda text, mark: ListType([StringType(part) for part in text.split(mark)]),
-    "_optional": lambda fields, name: Optional(dict(fields).get(name)),  # stands for `.?name`
+    "split": lambda text, separator: ListType([StringType(part) for part in text.split(separator)]),
+    "_optional": lambda fields, name: Optional(dict(fields).get(name)),  # This implements `.?name`.
     "hasValue": lambda optional: BoolType(optional.value is not None),
     "orValue": lambda optional, other: other if optional.value is None else optional.value,
 }

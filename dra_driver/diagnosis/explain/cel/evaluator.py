@@ -1,4 +1,4 @@
-"""celpy's evaluator, held to what Kubernetes' own would answer."""
+"""celpy's evaluator, corrected to give the same answers as the one in Kubernetes."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -15,20 +15,29 @@ from celpy.evaluation import Activation, CELEvalError, Evaluator
 from dra_driver.diagnosis.explain.cel.library import FUNCTIONS, Quantity, Semver
 from dra_driver.model.errors import DriverError
 
-_MOST_STEPS = 2000  # the API server admits selectors that would keep celpy busy for minutes
+_MAX_STEPS = 2000  # The API server accepts selectors that would keep celpy busy for minutes.
 _MACROS = {"has", "all", "exists", "exists_one", "filter", "map", "bind", "dyn"}
-_STANDARD = {"size", "contains", "startsWith", "endsWith", "matches", "int", "double", "string"}
+_STANDARD_FUNCTIONS = {
+    "size",
+    "contains",
+    "startsWith",
+    "endsWith",
+    "matches",
+    "int",
+    "double",
+    "string",
+}
 _STRING_OR_OPTIONAL = re.compile(
     r"""'''.*?'''|\"\"\".*?\"\"\"|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|\.\?\s*(?P<field>\w+)""", re.S
 )
 
 
 class CannotEvaluateError(DriverError):
-    """The scheduler may well have an answer. This evaluator has none."""
+    """This evaluator can't evaluate the expression, although the scheduler may be able to."""
 
 
 class MissingKeyError(DriverError):
-    """The expression reads what the device lacks, which fails in the scheduler too."""
+    """The expression reads a key that the device lacks, which fails in the scheduler too."""
 
 
 def evaluate(expression: str, device: Any) -> bool:
@@ -37,7 +46,7 @@ def evaluate(expression: str, device: Any) -> bool:
         result = _Evaluator(tree, Activation(functions=_FUNCTIONS), count()).run({"device": device})
     except CannotEvaluateError:
         raise
-    except Exception:  # celpy lets through whatever an odd operand provokes
+    except Exception:  # celpy lets any exception escape when an operand has an unexpected type.
         result = None
     if isinstance(result, BoolType):
         return bool(result)
@@ -48,9 +57,9 @@ def evaluate(expression: str, device: Any) -> bool:
 
 @cache
 def _parse(expression: str) -> "lark.Tree[lark.Token]":
-    # celpy's grammar predates `.?name`.
+    # celpy can't parse `.?name`, so it is rewritten as a function call.
     text = _STRING_OR_OPTIONAL.sub(
-        lambda found: f'._optional("{found["field"]}")' if found["field"] else found[0], expression
+        lambda match: f'._optional("{match["field"]}")' if match["field"] else match[0], expression
     )
     try:
         tree: lark.Tree[lark.Token] = Environment().compile(text)
@@ -58,7 +67,7 @@ def _parse(expression: str) -> "lark.Tree[lark.Token]":
         raise CannotEvaluateError("it uses syntax that this command does not know") from None
     for call in tree.find_pred(lambda node: node.data in ("member_dot_arg", "ident_arg")):
         name = next(child for child in call.children if isinstance(child, lark.Token))
-        if name not in {*_MACROS, *_STANDARD, *FUNCTIONS}:
+        if name not in {*_MACROS, *_STANDARD_FUNCTIONS, *FUNCTIONS}:
             raise CannotEvaluateError(f"this command does not know {name}()")
     return tree
 
@@ -69,7 +78,7 @@ class _Evaluator(Evaluator):
         self._steps = steps
 
     def run(self, variables: dict[str, Any]) -> Any:
-        """An error is a value, which `||` and `&&` may yet discard."""
+        """Evaluate, and return any error as a value that `||` and `&&` may discard."""
         try:
             return self.evaluate(variables)
         except CELEvalError as error:
@@ -79,8 +88,8 @@ class _Evaluator(Evaluator):
         return _Evaluator(ast, self.activation, self._steps)
 
     def member(self, tree: Any) -> Any:
-        if next(self._steps) > _MOST_STEPS:
-            raise CannotEvaluateError(f"it takes over {_MOST_STEPS} steps")
+        if next(self._steps) > _MAX_STEPS:
+            raise CannotEvaluateError(f"it takes over {_MAX_STEPS} steps")
         return super().member(tree)
 
     def member_dot_arg(self, tree: Any) -> Any:
@@ -100,25 +109,35 @@ def _missing_key(value: object) -> str | None:
     return None
 
 
-def _junction(decisive: bool, *sides: Any) -> Any:
-    """celpy forgets why, when both sides of `&&` or `||` fail."""
-    failed = [side for side in sides if not isinstance(side, BoolType)]
-    if any(isinstance(side, BoolType) and bool(side) == decisive for side in sides):
-        return BoolType(decisive)
-    return min(failed, key=lambda side: bool(_missing_key(side)), default=BoolType(not decisive))
+def _logical_operator(short_circuit_value: bool, *operands: Any) -> Any:
+    """Implement `&&` and `||`. celpy's own operators lose the cause when both operands fail."""
+    failed = [operand for operand in operands if not isinstance(operand, BoolType)]
+    if any(
+        isinstance(operand, BoolType) and bool(operand) == short_circuit_value
+        for operand in operands
+    ):
+        return BoolType(short_circuit_value)
+    return min(
+        failed,
+        key=lambda operand: bool(_missing_key(operand)),
+        default=BoolType(not short_circuit_value),
+    )
 
 
-def _equality(same: bool, *sides: Any) -> Any:
-    """In celpy, true equals 1, and a string can't be compared with a number."""
-    if failed := [side for side in sides if isinstance(side, CELEvalError)]:
+def _equality_operator(want_equal: bool, *operands: Any) -> Any:
+    """Implement `==` and `!=`.
+
+    In celpy, true equals 1, and comparing a string with a number fails.
+    """
+    if failed := [operand for operand in operands if isinstance(operand, CELEvalError)]:
         return failed[0]
-    left, right = map(_plain, sides)
-    if left[0] != right[0] and any(isinstance(side, Quantity | Semver) for side in sides):
-        raise TypeError(sides)
-    return BoolType((left == right) == same)
+    left, right = map(_comparable, operands)
+    if left[0] != right[0] and any(isinstance(operand, Quantity | Semver) for operand in operands):
+        raise TypeError(operands)
+    return BoolType((left == right) == want_equal)
 
 
-def _plain(value: Any) -> tuple[str, object]:
+def _comparable(value: Any) -> tuple[str, object]:
     match value:
         case BoolType():
             return "bool", bool(value)
@@ -132,8 +151,8 @@ def _plain(value: Any) -> tuple[str, object]:
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = FUNCTIONS | {
-    "_&&_": partial(_junction, False),
-    "_||_": partial(_junction, True),
-    "_==_": partial(_equality, True),
-    "_!=_": partial(_equality, False),
+    "_&&_": partial(_logical_operator, False),
+    "_||_": partial(_logical_operator, True),
+    "_==_": partial(_equality_operator, True),
+    "_!=_": partial(_equality_operator, False),
 }

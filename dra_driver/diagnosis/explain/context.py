@@ -1,9 +1,9 @@
-"""One pod under examination, and the steps taken so far."""
+"""The pod that is being explained, and the steps that have been recorded for the output."""
 
 from dataclasses import dataclass, field
 
 from dra_driver.diagnosis.api_objects import has_ended, status_of
-from dra_driver.diagnosis.explain.reader import Reader
+from dra_driver.diagnosis.explain.reader import ClusterReader
 from dra_driver.model.names import Json
 
 
@@ -14,12 +14,12 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Case:
-    reader: Reader
+class PodContext:
+    reader: ClusterReader
     pod: Json
     steps: list[Step] = field(default_factory=list)
 
-    def note(self, stage: str, found: str) -> None:
+    def add_step(self, stage: str, found: str) -> None:
         if Step(stage, found) not in self.steps:
             self.steps.append(Step(stage, found))
 
@@ -29,7 +29,7 @@ class Case:
 
     @property
     def node(self) -> str:
-        """Empty until the pod is scheduled."""
+        """The name of the pod's node. It is empty until the pod is scheduled."""
         return str(self.pod["spec"].get("nodeName", ""))
 
     @property

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dra_driver.controller.roster import Roster, next_roster
+from dra_driver.controller.membership import Membership, next_membership
 from dra_driver.controller.views import PodView
 from dra_driver.model.members import MOST_MEMBERS, mac_address, members_of
 
@@ -14,10 +14,10 @@ def pod(name, life=0, ordinal=None):
 
 def after(*moments):
     """Each moment is the pods that are alive then."""
-    roster = Roster()
+    membership = Membership()
     for pods in moments:
-        roster = next_roster(roster, {one.uid: one for one in pods}, pods)
-    return roster
+        membership = next_membership(membership, {one.uid: one for one in pods}, pods)
+    return membership
 
 
 def indexes(*moments):
@@ -58,7 +58,7 @@ def test_a_replacement_seen_before_its_predecessors_end_waits_to_inherit():
 def test_pods_past_the_limit_wait_for_a_free_index():
     crowd = [pod(f"p{n:04}") for n in range(MOST_MEMBERS + 2)]
 
-    assert (len(after(crowd).members), after(crowd).turned_away) == (MOST_MEMBERS, 2)
+    assert (len(after(crowd).members), after(crowd).over_limit) == (MOST_MEMBERS, 2)
     assert indexes(crowd, crowd[1:])["p1024"] == 0
 
 
@@ -69,11 +69,11 @@ PODS = st.builds(pod, st.sampled_from("abcdef"), st.integers(0, 1), st.none() | 
 def test_live_pods_keep_distinct_indexes_whatever_comes_and_goes(moments):
     before = {}
     for count, alive in enumerate(moments, 1):
-        roster = after(*moments[:count])
-        now = {member.pod_uid: member.index for member in roster.members}
+        membership = after(*moments[:count])
+        now = {member.pod_uid: member.index for member in membership.members}
 
         assert now.keys() == {one.uid for one in alive}
-        listed = [member.index for member in (*roster.members, *roster.departed)]
+        listed = [member.index for member in (*membership.members, *membership.departed)]
         assert len(listed) == len(set(listed))
         assert all(now[uid] == before[uid] for uid in now.keys() & before.keys())
         before = now

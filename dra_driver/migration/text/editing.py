@@ -199,7 +199,8 @@ class _Editor:
     def _block_indent(self, node: Node) -> str:
         first = node.children[0].start
         if node.shape == "list":
-            dash = _DASH.search(self._text, self._line_start(node.start), first + 1)
+            # With an anchor or a tag, the list starts before its first dash.
+            dash = _DASH.search(self._text, node.start, first + 1)
             first = dash.end() - 1 if dash else node.start
         return " " * (first - self._line_start(first))
 

@@ -197,6 +197,14 @@ def test_several_files_become_one_stream_and_each_copy_of_a_workload_has_its_tem
     assert [one["kind"] for one in (*first["items"], *rest)] == ["Pod", "ResourceClaimTemplate"] * 2
 
 
+@pytest.mark.parametrize("text", ["a:\n- - x\n", "a:\n  - &inner\n    - x\n"])
+def test_an_item_is_added_to_a_list_that_starts_on_an_outer_lists_line(text):
+    (root,) = parse_documents(text)
+    wanted = {"a": [["x", "z"]]}
+
+    assert yaml.safe_load(apply_edits(text, compute_edits(text, root, wanted))) == wanted
+
+
 KEYS = st.sampled_from("abcd")
 DATA = st.recursive(
     st.sampled_from(["x", "", "a: b", "# no", "two\nlines", None]),

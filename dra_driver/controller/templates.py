@@ -52,9 +52,8 @@ async def _create(api: Api, domain: ObjectRef, claim_template: Json) -> Template
     except ApiError as error:
         if error.status != 409:
             raise
-        if (
-            found := await api.get(CLAIM_TEMPLATES, domain.namespace, claim_template["name"])
-        ) is None:
+        found = await api.get(CLAIM_TEMPLATES, domain.namespace, claim_template["name"])
+        if found is None:
             raise
         return TemplateView.of(found)
     log.info("made the ResourceClaimTemplate %s for domain %s", claim_template["name"], domain)

@@ -36,9 +36,8 @@ def check_dra_fit(
     for alternatives in fits:
         findings = [finding for fit in alternatives if (finding := fit.check(without_alternatives))]
         if len(findings) == len(alternatives):
-            yield next(
-                (finding for finding in findings if finding.cause == Cause.UNKNOWN), findings[0]
-            )
+            unknown = (finding for finding in findings if finding.cause == Cause.UNKNOWN)
+            yield next(unknown, findings[0])
 
 
 @dataclass(eq=False)
@@ -52,9 +51,8 @@ class _SubrequestFit:
     @cached_property
     def in_class(self) -> list[PublishedDevice]:
         selectors = expressions((self.snapshot.classes or {})[self.subrequest.device_class])
-        accessible = (
-            self.snapshot.devices.accessible_from(self.node) if self.snapshot.devices else []
-        )
+        devices = self.snapshot.devices
+        accessible = devices.accessible_from(self.node) if devices else []
         return [device for device in accessible if device.matches(selectors)]
 
     @cached_property
@@ -133,9 +131,8 @@ class _SubrequestFit:
         problem = (
             f'no device of class "{subrequest.device_class}" on {name_of(self.node)} {requirement}'
         )
-        if offered := first_few(
-            filter(None, (_describe_device(device, requirement) for device in self.in_class))
-        ):
+        descriptions = (_describe_device(device, requirement) for device in self.in_class)
+        if offered := first_few(filter(None, descriptions)):
             problem += f": its devices have {offered}"
         fix = f"change {subrequest.label}, or add a node with such a device"
         return Finding(Cause.NO_MATCH, problem, fix)
@@ -159,12 +156,10 @@ class _SubrequestFit:
             )
         if free >= needed:
             return None
-        if needed > (
-            total := sum(
-                device.available_allocations(subrequest, ignore_allocations=True)
-                for device in matching
-            )
-        ):
+        total = sum(
+            device.available_allocations(subrequest, ignore_allocations=True) for device in matching
+        )
+        if needed > total:
             problem = f"the pod needs {needed} {description}, and there is room for {total} in all"
             return Finding(Cause.TOO_FEW, problem, "ask for fewer, or add a node that has more")
         if sum(available.values()) < needed:

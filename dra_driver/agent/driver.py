@@ -59,10 +59,10 @@ class Driver:
         self.name = name
         self._cluster, self._inventory, self._instance = cluster, inventory, instance
         api, kubelet_dir = cluster.api, config.kubelet_dir
-        self._lingers = False  # it offers nothing, and is served for the claims that it still has
+        self._has_leftover_claims = False  # if so, it is served though it offers nothing
         self._planner = planner = Planner(name, config.node_name, host_paths)
         self._store = store = ClaimStore(DriverState(kubelet_dir, name), config.cdi_dir, name)
-        unpreparer = Unpreparer(name, store, inventory)
+        self._unpreparer = unpreparer = Unpreparer(store, inventory)
         pods = PodResources(kubelet_dir)
         self.cleanup = Cleanup(api, planner, store, unpreparer, pods.cdi_ids_in_use)
         self._waker = Waker(api, store, pods.socket)
@@ -85,7 +85,9 @@ class Driver:
         async with Tasks() as tasks:
             wakers = self._instance.settled, self._plugin.changes, self._cluster.dra.changes
             async for _ in ticks(*wakers, self._inventory.changes, self._inventory.rescans):
-                loops: dict[str, Loop] = {}
+                loops: dict[str, Loop] = {
+                    f"retry the Unprepares of {self.name}": self._unpreparer.retry_pending
+                }
                 if await self._is_needed():
                     loops[f"serve {self.name}"] = self._plugin.run
                 if self._instance.leads:
@@ -109,7 +111,7 @@ class Driver:
     @property
     def registered(self) -> bool | None:
         """None where there is no reason that it should be."""
-        served = self._cluster.dra.likely and (self._offers or self._lingers)
+        served = self._cluster.dra.likely and self._has_work
         return self._plugin.registered if served and not self._plugin.kubelet_lacks_dra else None
 
     @property
@@ -130,7 +132,7 @@ class Driver:
         plugin, problem = self._plugin, self._publisher.problem
         if self._cluster.dra.absent:
             return Check(self.name, "the cluster has no DRA")
-        if not (self._offers or self._lingers):
+        if not self._has_work:
             return Check(self.name, "not served while it has no devices")
         if self.name not in (DRIVER, *self._inventory.drivers):
             return Check(self.name, "its kind is off: served only to unprepare its claims")
@@ -143,15 +145,19 @@ class Driver:
         return Check(self.name, problem or f"registered{slices}", ok=problem is None)
 
     @property
-    def _offers(self) -> bool:
+    def _has_work(self) -> bool:
+        return self._offers_devices or self._has_leftover_claims
+
+    @property
+    def _offers_devices(self) -> bool:
         """Another driver's name is taken only when needed, since its own plugin may still run."""
         return self.name == DRIVER or bool(self._inventory.catalog.published(self.name))
 
     async def _is_needed(self) -> bool:
         """A proxy's 404 looks like a cluster without DRA, and must not stop an Unprepare."""
-        wanted = self._cluster.dra.likely and self._offers
-        self._lingers = not wanted and bool(await on_disk(self._store.claim_uids))
-        return wanted or self._lingers
+        wanted = self._cluster.dra.likely and self._offers_devices
+        self._has_leftover_claims = not wanted and bool(await on_disk(self._store.claim_uids))
+        return wanted or self._has_leftover_claims
 
     async def _publish(self) -> None:
         # Without this wait, a restart would take devices out of the slices and put them back.
@@ -170,6 +176,7 @@ class Driver:
 
     async def _rebuild(self, recheck: Signal) -> None:
         async for _ in ticks(self._inventory.changes, recheck):
+            self._unpreparer.retry_later(await on_disk(self._store.records.unpreparing_uids))
             uids = await on_disk(self._store.claim_uids)
             for uid in uids | self._store.allocated.keys():
                 scanned = not self._inventory.unscanned

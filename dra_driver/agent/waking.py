@@ -56,9 +56,9 @@ class Waker:
         claims = []
         for uid in sorted(self.store.claim_uids()):
             with suppress(DriverError, OSError):  # the rebuild reports a record that it can't use
-                seen = self.store.sight(uid)
-                if seen.record and seen.stamp and seen.stamp <= started:
-                    claims.append(seen.record.claim)
+                snapshot = self.store.snapshot(uid)
+                if snapshot.record and snapshot.modified_at and snapshot.modified_at <= started:
+                    claims.append(snapshot.record.claim)
         return claims
 
     async def _pods_of(self, claim: ObjectRef) -> set[ObjectRef]:

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable
 
 from dra_driver import metrics
 from dra_driver.claims.plan import Planner
-from dra_driver.claims.store import ClaimStore, Sighting
+from dra_driver.claims.store import ClaimSnapshot, ClaimStore
 from dra_driver.claims.unprepare import Unpreparer
 from dra_driver.cluster.api import Api
 from dra_driver.cluster.claims import results_of
@@ -53,12 +53,14 @@ class Cleanup:
         orphans, nameless, removed = [], {}, []
         for uid in uids:
             with leaving_on_doubt(f"claim {uid}"):
-                sighting = await on_disk(self._store.sight, uid)
-                ref = sighting.record.claim.ref if sighting.record else self._names.get(uid)
+                snapshot = await on_disk(self._store.snapshot, uid)
+                if snapshot.unpreparing:
+                    continue  # the unpreparer is retrying it
+                ref = snapshot.record.claim.ref if snapshot.record else self._names.get(uid)
                 if ref is None:
-                    nameless[uid] = sighting
+                    nameless[uid] = snapshot
                 elif not self._is_ours(await self._api.get(CLAIMS, ref.namespace, ref.name), uid):
-                    orphans.append(sighting)
+                    orphans.append(snapshot)
         with leaving_on_doubt("the claims that have no record"):
             orphans += await self._unlisted(nameless)
         in_use = await self._cdi_ids_in_use() if orphans else ()
@@ -72,10 +74,10 @@ class Cleanup:
             return False
         return any(r.pool == self._planner.pool for r in results_of(claim, self._planner.driver))
 
-    async def _unlisted(self, nameless: dict[str, Sighting]) -> list[Sighting]:
+    async def _unlisted(self, nameless: dict[str, ClaimSnapshot]) -> list[ClaimSnapshot]:
         """With no record there is no name to ask for, so the proof is one list of all claims."""
         present = await on_disk(self._store.claim_uids) if nameless else set()
-        nameless = {uid: sighting for uid, sighting in nameless.items() if uid in present}
+        nameless = {uid: snapshot for uid, snapshot in nameless.items() if uid in present}
         if nameless:
             async for claim in self._api.items(CLAIMS):
                 ref = ObjectRef.of(claim)
@@ -84,11 +86,13 @@ class Cleanup:
                     del nameless[ref.uid]
         return list(nameless.values())
 
-    async def _remove(self, orphan: Sighting, in_use: Collection[str]) -> bool:
+    async def _remove(self, orphan: ClaimSnapshot, in_use: Collection[str]) -> bool:
         stem = self._store.specs.device_id(orphan.uid, 0).removesuffix("0")
         if any(cdi_id.startswith(stem) for cdi_id in in_use):
             return False
-        removed = await self._unpreparer.release(orphan.uid, lambda now: now.stamp == orphan.stamp)
+        removed = await self._unpreparer.release(
+            orphan.uid, lambda now: now.modified_at == orphan.modified_at
+        )
         if removed:
             metrics.REMOVALS.labels("claim").inc()
             log.info("cleaned up claim %s, which is no longer allocated here", orphan.uid)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from dra_driver.claims.host_paths import HostPathCheck
 from dra_driver.inventory.catalog import Catalog, Entry
-from dra_driver.kinds.interface import Grant, Kind, State
+from dra_driver.kinds.interface import Grant, HostChangingKind, Kind, State
 from dra_driver.model.claims import Claim, OpaqueConfig, Result
 from dra_driver.model.edits import Edits, merged
 from dra_driver.model.errors import ClaimError, InputError, quoted
@@ -38,10 +38,8 @@ class Step:
         return f"{self.request} {self.kind_key}"
 
     @property
-    def acts(self) -> bool:
-        """Whether its kind does anything for a claim but give edits."""
-        kind = type(self.kind)
-        return kind.prepare is not Kind.prepare or kind.restore is not Kind.restore
+    def admin_access(self) -> bool:
+        return any(self.claim.results[position].admin_access for position in self.entries)
 
     def grant(self, states: Mapping[str, State]) -> Grant:
         devices = tuple(entry.device for entry in self.entries.values())
@@ -73,27 +71,36 @@ class Plan:
     @property
     def exclusive(self) -> list[str]:
         """The devices that this claim must hold alone."""
-        devices = [entry.device for entry in self._ordinary()]
+        devices = [entry.device for entry in self._without_admin_access()]
         return [device.name for device in devices if device.held_alone and not device.shared]
 
     @property
     def one_route_kinds(self) -> set[str]:
         """The kinds that this claim keeps off the classic route, even if it shares the device."""
-        return {entry.key for entry in self._ordinary() if entry.one_route}
+        return {entry.key for entry in self._without_admin_access() if entry.one_route}
 
     @property
     def only_edits(self) -> bool:
         """Whether there is nothing to hold, wait for or do between the intent and the result."""
-        return not (self.exclusive or self.one_route_kinds or any(s.acts for s in self.steps))
+        has_holds = self.exclusive or self.one_route_kinds
+        return not has_holds and all(step.kind.edits_only for step in self.steps)
+
+    @property
+    def host_changes(self) -> list[tuple[Step, HostChangingKind]]:
+        return [
+            (step, step.kind)
+            for step in self.steps
+            if isinstance(step.kind, HostChangingKind) and not step.admin_access
+        ]
 
     @property
     def kind_keys(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(step.kind_key for step in self.steps))
 
     @property
-    def objection(self) -> str | None:
+    def refusal(self) -> str | None:
         """Why a claim that is not yet prepared can't be. Admin access may look at anything."""
-        for entry in self._ordinary():
+        for entry in self._without_admin_access():
             if entry.device.problem:
                 return f"device {entry.device.name} is unhealthy: {entry.device.problem}"
             if not entry.published:
@@ -103,13 +110,9 @@ class Plan:
                 )
         return None
 
-    def _ordinary(self) -> list[Entry]:
-        return [
-            entry
-            for step in self.steps
-            for position, entry in step.entries.items()
-            if not self.claim.results[position].admin_access
-        ]
+    def _without_admin_access(self) -> list[Entry]:
+        steps = (step for step in self.steps if not step.admin_access)
+        return [entry for step in steps for entry in step.entries.values()]
 
 
 @dataclass(frozen=True)

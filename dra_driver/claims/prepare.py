@@ -3,24 +3,26 @@
 import asyncio
 import logging
 from dataclasses import dataclass
+from functools import partial
 
 from dra_driver import metrics
 from dra_driver.claims.cleanup import Cleanup
+from dra_driver.claims.host_changes import apply_change
 from dra_driver.claims.plan import Plan, Planner
 from dra_driver.claims.records import Record
-from dra_driver.claims.store import ClaimStore, InTheWayError, Sighting
+from dra_driver.claims.store import ClaimConflictError, ClaimSnapshot, ClaimStore
 from dra_driver.claims.unprepare import Preparation, Unpreparer
 from dra_driver.cluster.api import Api, patiently
 from dra_driver.cluster.claims import claim_of
 from dra_driver.cluster.resources import CLAIMS
 from dra_driver.concurrency.signals import until
 from dra_driver.concurrency.tasks import waited_for, waiting_for
-from dra_driver.concurrency.threads import on_disk
+from dra_driver.concurrency.threads import may_hang, on_disk
 from dra_driver.inventory.catalog import Entry
 from dra_driver.inventory.inventory import Inventory
 from dra_driver.model.claims import Claim, ObjectRef, Result
 from dra_driver.model.devices import Route
-from dra_driver.model.errors import ClaimError, quoted
+from dra_driver.model.errors import ClaimError, describe, quoted
 from dra_driver.model.names import is_dns_label, is_object_name, is_uid
 
 log = logging.getLogger(__name__)
@@ -45,7 +47,8 @@ class Preparer:
         """Idempotent, and safe beside any other call, in this agent or another.
 
         A refusal leaves nothing behind. Running out of time keeps the intent and what was done
-        for it, because the kubelet will either ask again or unprepare.
+        for it, because the kubelet will either ask again or unprepare. The exception is a claim
+        that changes the host, which is undone.
         """
         deadline = asyncio.timeout(seconds)
         preparation = Preparation(deadline)
@@ -76,14 +79,27 @@ class Preparer:
         ]
 
     async def _act(self, plan: Plan) -> None:
+        uid = plan.claim.ref.uid
         try:
             record = await self._begin(plan)
             states = {
                 step.name: await step.kind.prepare(step.grant(record.states)) for step in plan.steps
             }
+            for step, kind in plan.host_changes:
+                with waiting_for(partial("{} to change the host".format, step.kind_key)):
+                    await may_hang(
+                        partial(apply_change, self.store, step, kind, step.grant(states))
+                    )
             await on_disk(self.store.finish, plan, states)
-        except Exception:
-            await self.unpreparer.release(plan.claim.ref.uid, only_if=_never_prepared)
+        except asyncio.CancelledError:
+            if plan.host_changes:
+                await self.unpreparer.release_later(uid, _never_prepared)
+            raise
+        except Exception as error:
+            try:
+                await self.unpreparer.release(uid, _never_prepared)
+            except ClaimError as undo_error:
+                raise ClaimError(f"{describe(error)}; {undo_error}") from error
             raise
 
     async def _read(self, ref: ObjectRef) -> Claim:
@@ -120,18 +136,28 @@ class Preparer:
         return [entry for entry in entries() if entry]
 
     async def _begin(self, plan: Plan) -> Record:
-        try:
-            return await on_disk(self.store.begin, plan)
-        except InTheWayError as obstacle:
-            if obstacle.claim_uid == plan.claim.ref.uid:
-                await self.unpreparer.release(obstacle.claim_uid)
-            elif not await self.cleanup.remove_if_orphaned(obstacle.claim_uid):
-                raise
-        return await self._begin(plan)
+        """Record the intent, after removing any claim that is in the way and is on its way out."""
+        while True:
+            try:
+                return await on_disk(self.store.begin, plan)
+            except ClaimConflictError as conflict:
+                uid = conflict.claim_uid
+                if uid == plan.claim.ref.uid:
+                    await self.unpreparer.release(uid, partial(_is_outdated, plan.claim))
+                elif not (
+                    await self.unpreparer.finish_pending(uid)
+                    or await self.cleanup.remove_if_orphaned(uid)
+                ):
+                    raise
 
 
-def _never_prepared(sighting: Sighting) -> bool:
+def _is_outdated(claim: Claim, snapshot: ClaimSnapshot) -> bool:
+    record = snapshot.record
+    return snapshot.unpreparing or not (record and record.claim.same_allocation(claim))
+
+
+def _never_prepared(snapshot: ClaimSnapshot) -> bool:
     """A record that can't be read, or is of a newer format, may belong to a running pod."""
-    if sighting.set_aside:
+    if snapshot.set_aside or snapshot.unpreparing:
         return False
-    return not sighting.record.prepared if sighting.record else sighting.stamp is None
+    return not snapshot.record.prepared if snapshot.record else snapshot.modified_at is None

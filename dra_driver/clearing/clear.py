@@ -6,10 +6,12 @@ from functools import partial
 from pathlib import Path
 
 from dra_driver.clearing import in_cluster, on_node
+from dra_driver.clearing.undo import ScanKinds, pending_undos, run_undo
 from dra_driver.clearing.users import claim_users, classic_users
 from dra_driver.cluster.api import Api
 from dra_driver.cluster.resources import NODES, SLICES
 from dra_driver.concurrency.threads import on_disk
+from dra_driver.config.loading import Config
 from dra_driver.config.schema import DriverConfig
 from dra_driver.model.errors import DriverError, InputError, describe
 from dra_driver.storage import files
@@ -17,6 +19,9 @@ from dra_driver.storage.state import DriverState
 
 _AGENT_RUNS = "an agent runs on this node: uninstall the chart, or take the node out of its pools"
 _DELETE_PODS = "delete such pods first, or pass --force, after which their containers can't restart"
+_KIND_IS_OFF = (
+    "can't be undone while the kind is off: pass a --config that has it on, or --force to leave it"
+)
 
 
 @dataclass(frozen=True)
@@ -31,17 +36,26 @@ class Survey:
     traces: list[Trace]  # in the order of their removal
     refusals: list[str]
     asked_cluster: bool  # if not, no slice or label is among the traces
+    not_undone: list[str]  # what stays as it is on the host, though its record is among the traces
 
 
-async def survey(config: DriverConfig, api: Api | None, *, force: bool) -> Survey:
-    """Changes nothing."""
+async def survey(loaded: Config, api: Api | None, scan_kinds: ScanKinds, *, force: bool) -> Survey:
+    """Changes nothing. With `force` a pod may still use a device, so nothing is to be undone."""
+    config = loaded.agent
     if not (config.kubelet_dir / "plugins_registry").is_dir():
         # In the wrong place we would miss a running agent, and still find its CDI specs.
         fault = f"{config.kubelet_dir} has no plugins_registry: name the kubelet's root"
         raise InputError([f"--kubelet-dir: {fault}"])
     specs, state = on_node.specs(config.cdi_dir), DriverState(config.kubelet_dir).root
     marked = in_cluster.marked_labels(config.kubelet_dir)
+    undos = pending_undos(loaded)
+    runnable = [undo for undo in undos if not force and loaded.kinds.keys() >= {*undo.kind_keys}]
+    not_undone = [str(undo) for undo in undos if undo not in runnable]
     traces = [
+        *(
+            Trace("change", str(undo), partial(run_undo, undo, loaded, scan_kinds))
+            for undo in runnable
+        ),
         *(await _in_cluster(api, config.node_name, marked) if api else []),
         *(_file("socket", path) for path in on_node.dead_sockets(config)),
         *(_file("CDI spec", spec.path) for spec in specs),
@@ -49,11 +63,12 @@ async def survey(config: DriverConfig, api: Api | None, *, force: bool) -> Surve
         *([_file("state", state)] if state.exists() else []),
     ]
     refusals = [] if force else await _in_use(config, api, specs)
+    refusals += [f"{undo} {_KIND_IS_OFF}" for undo in not_undone if not force]
     if marked and not (api or force):
         refusals.append(f"the Node may have our label {', '.join(marked)}: pass --kubeconfig")
     if on_node.agent_runs(config):  # asked last, so that the answer is fresh
         refusals.insert(0, _AGENT_RUNS)
-    return Survey(traces, refusals, asked_cluster=api is not None)
+    return Survey(traces, refusals, asked_cluster=api is not None, not_undone=not_undone)
 
 
 async def remove(traces: Iterable[Trace]) -> None:

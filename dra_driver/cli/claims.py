@@ -14,7 +14,12 @@ if TYPE_CHECKING:
     from dra_driver.diagnosis.holdings import Holding, Holdings
 
 _HEADERS = ("POD", "ROUTE", "CLAIM OR RESOURCE", "DEVICES", "DOMAIN", "STATE", "AGE")
-_COLOURS = {"preparing": "yellow", "unconfirmed": "yellow", "unreadable": "red"}
+_COLOURS = {
+    "preparing": "yellow",
+    "unconfirmed": "yellow",
+    "unpreparing": "red",
+    "unreadable": "red",
+}
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60))
 
 
@@ -36,6 +41,9 @@ def claims(config: str | None, output: str, **given: str | None) -> None:
         print_json(as_document(found))
     elif found.claims:
         print_table(_HEADERS, map(_row, found.claims), _COLOURS)
+        for holding in found.claims:
+            if error := getattr(holding, "error", None):
+                warn(f"claim {holding.claim} has a pending undo: {error}")
     else:
         click.echo(f"Nothing is held on {found.node}.")
     for gap in found.gaps:

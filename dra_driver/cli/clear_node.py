@@ -11,11 +11,14 @@ from dra_driver.model.errors import DriverError, describe
 
 if TYPE_CHECKING:
     from dra_driver.clearing.clear import Survey
-    from dra_driver.config.schema import DriverConfig
+    from dra_driver.config.loading import Config
+    from dra_driver.kinds.interface import Kind
 
 
 @click.command()
-@flags("config", "node-name", "kubeconfig", "kubelet-dir", "device-plugin-dir", "cdi-dir")
+@flags(
+    "config", "node-name", "kubeconfig", "host-root", "kubelet-dir", "device-plugin-dir", "cdi-dir"
+)
 @click.option("--dry-run", is_flag=True, help="List what would be removed, and change nothing.")
 @click.option("--force", is_flag=True, help="Go ahead even if pods may hold devices.")
 @output_flag
@@ -24,16 +27,18 @@ def clear_node(
 ) -> None:
     """Remove what the driver left of itself on this node.
 
-    That is its state, CDI specs, sockets, node labels and ResourceSlices. Run it on the node once
-    the agent is gone. It refuses while an agent runs or a pod holds a device.
+    That is its state, CDI specs, sockets, node labels and ResourceSlices. First it undoes what
+    kinds changed on the host. Run it on the node once the agent is gone. It refuses while an agent
+    runs or a pod holds a device.
     """
     import asyncio
 
     from dra_driver.config.loading import load_config
 
-    node = load_config(Path(config) if config else None, given).agent
+    loaded = load_config(Path(config) if config else None, given)
+    node = loaded.agent
     try:
-        found = asyncio.run(_clear(node, dry_run=dry_run, force=force))
+        found = asyncio.run(_clear(loaded, dry_run=dry_run, force=force))
     except OSError as error:
         raise DriverError(printable(f"{describe(error)}: run this as root on the node")) from None
     if output == "json":
@@ -44,6 +49,7 @@ def clear_node(
                 "askedCluster": found.asked_cluster,
                 "traces": [{"type": trace.type, "name": trace.name} for trace in found.traces],
                 "refusals": found.refusals,
+                **({"notUndone": found.not_undone} if found.not_undone else {}),
             }
         )
     else:
@@ -51,12 +57,16 @@ def clear_node(
     sys.exit(1 if found.refusals else 0)
 
 
-async def _clear(node: "DriverConfig", *, dry_run: bool, force: bool) -> "Survey":
+async def _clear(config: "Config", *, dry_run: bool, force: bool) -> "Survey":
     from dra_driver.clearing.clear import remove, survey
     from dra_driver.cluster.connection import connect
+    from dra_driver.diagnosis.survey import survey as scan_once
 
-    async with connect(node.kubeconfig, os.environ) as api:
-        found = await survey(node, api, force=force)
+    async def scan_kinds() -> dict[str, "Kind"]:
+        return {found.key: found.kind for found in await scan_once(config, os.environ, api)}
+
+    async with connect(config.agent.kubeconfig, os.environ) as api:
+        found = await survey(config, api, scan_kinds, force=force)
         if not (dry_run or found.refusals):
             try:
                 await remove(found.traces)
@@ -73,5 +83,7 @@ def _print(found: "Survey", node: str, *, dry_run: bool) -> None:
         print_table([heading, "NAME"], [(trace.type, trace.name) for trace in found.traces])
     if not found.asked_cluster:
         click.echo("Slices and labels were not looked for: pass --kubeconfig.", err=True)
+    for undo in found.not_undone if not found.refusals else ():
+        click.echo(f"not undone: {printable(undo)}", err=True)
     for refusal in found.refusals:
         click.echo(f"refused: {printable(refusal)}", err=True)

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
+from dra_driver.claims.stored_claims import StoredClaim, stored_claims
 from dra_driver.config.schema import DriverConfig
-from dra_driver.diagnosis.stored_claims import StoredClaim, stored_claims
 from dra_driver.domains.directories import DomainDirectories
 from dra_driver.domains.types import HOLD_PREFIX
 from dra_driver.inventory.scanner import Findings
@@ -29,12 +29,17 @@ class Holding:
     pods: list[str]  # namespace/name, or the UID where only that is known
     devices: list[str]  # as the scheduler or the kubelet names them
     # Unconfirmed: only the kubelet's checkpoint has it, so an init container's or an ended pod's.
-    state: Literal["held", "preparing", "unconfirmed", "unreadable"]
+    state: Literal["held", "preparing", "unpreparing", "unconfirmed", "unreadable"]
     since: datetime | None = None
     claim: str | None = None
     claim_uid: str | None = None
     resource: str | None = None
     domains: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class UnpreparingHolding(Holding):
+    error: str | None = None  # why the latest attempt failed
 
 
 @dataclass(frozen=True)
@@ -96,18 +101,21 @@ def _of_claim(
         return Holding(
             Route.DRA, [], exclusive, "unreadable", claim_uid=stored.uid, domains=domains
         )
-    claim = stored.record.claim
+    record, claim = stored.record, stored.record.claim
     owner = {str(claim.pod)} if claim.pod else set()
-    return Holding(
+    holding = Holding(
         Route.DRA,
         pods=sorted(users.get(str(claim.ref), set()) | owner),
         devices=[result.device for result in claim.results],
-        state="held" if stored.record.prepared else "preparing",
+        state="unpreparing" if stored.unpreparing else "held" if record.prepared else "preparing",
         since=_moment(stored.prepared_at),
         claim=str(claim.ref),
         claim_uid=stored.uid,
         domains=domains,
     )
+    if stored.unpreparing:
+        return UnpreparingHolding(**asdict(holding), error=record.undo_error)
+    return holding
 
 
 def _after(prefix: str, keys: Iterable[str]) -> list[str]:

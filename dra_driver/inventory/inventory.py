@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping
 
-from dra_driver.concurrency.signals import Signal, ticks
+from dra_driver.concurrency.signals import Signal, ticks, until
 from dra_driver.concurrency.tasks import Tasks
 from dra_driver.inventory.catalog import Catalog
 from dra_driver.inventory.scanner import Findings, Scanner
-from dra_driver.kinds.interface import Node
+from dra_driver.kinds.interface import Kind, Node
 from dra_driver.kinds.registry import KindConfig
 from dra_driver.model.devices import Route
 
@@ -63,6 +63,16 @@ class Inventory:
 
     def scanned(self, key: str) -> Findings | None:
         return self._scanners[key].findings if key in self._scanners else None
+
+    def needs_unprepare(self, key: str) -> bool:
+        """Whether the kind is on, and does more for a claim than give edits."""
+        scanner = self._scanners.get(key)
+        return scanner is not None and not scanner.config.kind.edits_only
+
+    async def find_kind(self, key: str) -> Kind | None:
+        """Return the kind once it has made its first scan, or None if it is off."""
+        await until(lambda: key not in self._scanners or self.scanned(key), self.scans)
+        return found.kind if (found := self.scanned(key)) else None
 
     def admit(self, found: Findings) -> None:
         """The findings of a kind that keeps to one route reach the catalog only through this."""

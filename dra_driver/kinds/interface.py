@@ -1,5 +1,6 @@
 """What a kind is, and what it is given. A kind sees no gRPC and no CDI file."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,6 +24,8 @@ P = TypeVar("P", bound=Schema)
 
 # What a kind decided for one request. It is kept in the claim's record, so its keys are a format.
 State = Mapping[str, str]
+# What a kind is about to change on the host, and all that it needs to undo that. It is kept too.
+Change = Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,8 @@ class Kind(Protocol):
     rights: ClassVar[Sequence[tuple[Resource, str]]] = ()
     # For `claims`: classic names that pods may still hold when `scan` no longer lists them.
     classic_names: ClassVar[Sequence[str]] = ()
+    # True promises that it has no `prepare`, `restore` or `unprepare`, which saves a disk write.
+    edits_only: ClassVar[bool] = False
 
     def __init__(self, settings: Any, node: Node) -> None:
         """Does no I/O. A reload that changes the settings makes a new instance."""
@@ -125,7 +130,9 @@ class Kind(Protocol):
     async def unprepare(self, claim_uid: str) -> None:
         """Undo `prepare`, without the API server. The claim's holds and files are gone already.
 
-        Not called if the claim's record was lost, so `watch` must reach the same end by itself.
+        If it fails or is cut short, it is called again until it succeeds, across restarts.
+        It is not called while the kind is off, or if the claim's record was lost, so `watch` must
+        reach the same end by itself.
         """
         return
 
@@ -144,3 +151,32 @@ class Kind(Protocol):
     ) -> Sequence[str]:
         """The best `size` ids, the required ones among them. Asked if `has_preference` is set."""
         return ()
+
+
+class HostChangingKind(Kind):
+    """A kind that changes the host for a claim, in a way that has to be undone.
+
+    Each method runs in a thread of its own, and may block. For one claim they never run at the
+    same time, even in two agents. They are not called on the classic route, or for admin access.
+    """
+
+    @abstractmethod
+    def plan_change(self, grant: Grant) -> Change:
+        """Say what `apply_change` is about to do for one request, and change nothing.
+
+        It is called after `prepare`. An empty result means that there is nothing to do.
+        """
+
+    @abstractmethod
+    def apply_change(self, grant: Grant, change: Change) -> None:
+        """Make the change, which is in the claim's record by now.
+
+        A repeated Prepare, as after a crash or a reboot, passes the same change again.
+        """
+
+    @abstractmethod
+    def undo_change(self, change: Change) -> None:
+        """Put the host back, whether the change was made in whole, in part or not at all.
+
+        It is called until it succeeds, across restarts, and the claim holds its devices until then.
+        """

@@ -22,7 +22,7 @@ from pathlib import Path
 
 from dra_driver.cli import main
 from dra_driver.config.loading import load_config
-from dra_driver.kinds.registry import KINDS
+from tests.support import scripted_kind
 
 CHANGES = {f"os.{call}" for call in ("rename", "link", "symlink", "mkdir", "remove", "rmdir")}
 CHANGES.add("file.write")
@@ -80,7 +80,7 @@ def live(trigger):
 
 
 if __name__ == "__main__":
-    KINDS["scripted"] = "tests.support.scripted_kind:ScriptedKind"
+    scripted_kind.register()
     for module in ("dra_driver.agent.process", "kubernetes"):
         importlib.import_module(module)
     [config] = (flag.partition("=")[2] for flag in sys.argv if flag.startswith("--config="))

@@ -30,6 +30,10 @@ class Round:
             settings = json.loads((shown / "settings.json").read_text())
             return {settings["v"], (shown / "files/v").read_text()}
 
+    def check_invariant(self):
+        """Of the disk as a crash left it."""
+        assert all(json.loads(path.read_bytes()) for path in self.rig.state.glob("*/*.json"))
+
     def check_prepared(self, version):
         container = self.rig.run_claim(self.claim)
         assert container.env["CARD_0"] == "1"
@@ -51,6 +55,48 @@ class Round:
         assert self.rig.traces(self.claim) == []
         self.delete()
         wait_for("nothing to be left", self.is_gone)
+
+
+class BindingRound(Round):
+    """A claim for a card that Prepare moves to another driver."""
+
+    def __init__(self, rig, number):
+        self.rig = rig
+        self.domain = rig.domain(f"lab-{number}")  # deleting it starts a cleanup
+        config = parameters("DomainConfig", domain=f"lab-{number}")
+        self.claim = rig.claim({"card": "card-0", "seat": "domain-0"}, config)
+
+    def check_invariant(self):
+        """A card that is off its own driver is held, and a record says how to put it back."""
+        super().check_invariant()
+        if self.rig.host.read("/bus/card-0") != "host":
+            assert (self.rig.state / "holds/by-key/device.card-0" / uid(self.claim)).exists()
+            records = self.rig.state.glob(f"claims/{uid(self.claim)}.json*")
+            whole = [json.loads(path.read_text()) for path in records if path.suffix != ".tmp"]
+            assert [[change["details"] for change in record["changes"]] for record in whole] == [
+                [{"card-0": "host"}]
+            ]
+
+    def check_prepared(self, version):
+        assert self.rig.run_claim(self.claim).env["CARD_0"] == "1"
+        assert self.rig.host.read("/bus/card-0") == "guest"
+
+    def is_gone(self):
+        if not super().is_gone():
+            return False
+        assert self.rig.host.read("/bus/card-0") == "host"
+        assert uid(self.claim) in self.rig.host.read("/unprepared")
+        return True
+
+
+def failed_prepare(one, arm):
+    script = one.rig.host.read("/script.json")
+    one.rig.host.write("/script.json", json.dumps(json.loads(script) | {"apply": "fail"}))
+    with arm(), pytest.raises(ClaimError, match="refuses to apply"):
+        one.rig.prepare(one.claim)
+    one.rig.host.write("/script.json", script)
+    one.check_prepared("1")
+    one.finish()
 
 
 def prepare(one, arm):
@@ -85,9 +131,19 @@ def cleanup(one, arm):
     wait_for("nothing to be left", one.is_gone)
 
 
-@pytest.mark.parametrize("work", [prepare, unprepare, update, cleanup])
-def test_a_crash_at_any_file_operation_loses_and_leaks_nothing(rig, cards, work, record_property):
-    lives.start(rig, rescanInterval="1s")
+@pytest.mark.parametrize(
+    ("kind", "work"),
+    [("scripted", work) for work in (prepare, unprepare, update, cleanup)]
+    + [("binding", work) for work in (prepare, failed_prepare, unprepare, cleanup)],
+)
+def test_a_crash_at_any_file_operation_loses_and_leaks_nothing(
+    rig, cards, kind, work, record_property
+):
+    make_round = BindingRound if kind == "binding" else Round
+    for card in ("card-0", "card-1"):
+        rig.host.write(f"/bus/{card}", "host")
+    kinds = {kind: {"serve": "dra"}, "hypervisor": {"serve": "dra"}}
+    lives.start(rig, rescanInterval="1s", kinds=kinds)
     bystander = rig.prepare(rig.claim({"card": "card-1", "vm": "kvm-0"}))
     crashes = []
 
@@ -106,16 +162,16 @@ def test_a_crash_at_any_file_operation_loses_and_leaks_nothing(rig, cards, work,
                 crashes.append(operation)
                 end()
                 assert even_so()
-                assert all(json.loads(path.read_bytes()) for path in rig.state.glob("*/*.json"))
+                current.check_invariant()
                 assert rig.container(bystander).env["CARD_1"] == "1"  # which parses every spec
         rig.plugin()
         assert rig.container(bystander).env["CARD_1"] == "1"
 
     for operation in itertools.count(1):
-        work(Round(rig, operation), arm)
+        work(current := make_round(rig, operation), arm)
         if operation not in crashes:
             break
 
-    record_property(f"file operations of {work.__name__}", len(crashes))
+    record_property(f"file operations of {work.__name__}, {kind}", len(crashes))
     assert len(crashes) >= 10
     assert "unreadable" not in rig.agent.log

@@ -1,6 +1,6 @@
-"""An exclusive kind that follows a script, to test the core apart from any hardware.
+"""Exclusive kinds that follow a script, to test the core apart from any hardware.
 
-Run as a module, it is the real command with this kind in the registry.
+Run as a module, it is the real command with these kinds in the registry.
 """
 
 import json
@@ -9,19 +9,20 @@ import time
 from dra_driver.cli import main
 from dra_driver.concurrency.signals import ticks
 from dra_driver.concurrency.tasks import waiting_for
-from dra_driver.kinds.interface import Kind
+from dra_driver.kinds.interface import HostChangingKind, Kind
 from dra_driver.kinds.registry import KINDS
 from dra_driver.kinds.settings import ExclusiveSettings
 from dra_driver.model.devices import ClassicCdi, ClassicResource, Device, Offer, Shared
 from dra_driver.model.edits import ClassicAnswer, DeviceNode, Edits, Hook, Mount
 from dra_driver.model.errors import DriverError
+from dra_driver.storage import files
 
 
 class ScriptedKind(Kind):
     settings_schema = ExclusiveSettings
 
     def __init__(self, settings, node):
-        self._host = node.host
+        self._host, self._state = node.host, node.state
 
     def _script(self):
         return json.loads(self._host.read("/script.json"))
@@ -63,7 +64,47 @@ class ScriptedKind(Kind):
                     break
         return {}
 
+    async def unprepare(self, claim_uid):
+        if self._script().get("unprepare") == "fail":
+            raise DriverError("the card is still warm")
+        holds = self._state.holds.held_by(claim_uid)
+        with self._host.path("/unprepared").open("a") as calls:
+            print(claim_uid, *holds, file=calls)
+
+
+class BindingKind(ScriptedKind, HostChangingKind):
+    """Moves a card from the driver that /bus/<card> names to `guest`, by way of `none`."""
+
+    def _bind(self, card, driver):
+        files.replace(self._host.path(f"/bus/{card}"), driver.encode(), durable=True)
+
+    def _obey(self, step):
+        while self._script().get(step) == "hang":
+            time.sleep(0.02)
+        if self._script().get(step) == "fail":
+            raise DriverError(f"the bus refuses to {step}")
+
+    def plan_change(self, grant):
+        return {card.name: self._host.read(f"/bus/{card.name}") for card in grant.devices}
+
+    def apply_change(self, grant, change):
+        for card in change:
+            self._bind(card, "none")
+            self._obey("apply")
+            self._bind(card, "guest")
+
+    def undo_change(self, change):
+        for card, driver in change.items():
+            self._bind(card, "none")
+            self._obey("undo")
+            self._bind(card, driver)
+
+
+def register():
+    KINDS["scripted"] = "tests.support.scripted_kind:ScriptedKind"
+    KINDS["binding"] = "tests.support.scripted_kind:BindingKind"
+
 
 if __name__ == "__main__":
-    KINDS["scripted"] = "tests.support.scripted_kind:ScriptedKind"
+    register()
     main()

@@ -48,6 +48,7 @@ class Function(Seen):
 class DpuKind(Kind):
     description = DESCRIPTION
     settings_schema = DpuSettings
+    edits_only = True
 
     def __init__(self, settings: DpuSettings, node: Node) -> None:
         self._settings, self._host, self._rescan = settings, node.host, node.rescan

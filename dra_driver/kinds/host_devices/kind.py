@@ -49,6 +49,7 @@ class HostDeviceKind(Kind):
 
     description = DESCRIPTION
     settings_schema = HostDeviceSettings
+    edits_only = True
 
     def __init__(self, settings: HostDeviceSettings, node: Node) -> None:
         self._entry, self._host, self._rescan = settings, node.host, node.rescan

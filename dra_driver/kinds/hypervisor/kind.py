@@ -21,6 +21,7 @@ _HYPERVISORS = ("mshv", "kvm")  # in Hyperlight's order of preference
 class HypervisorKind(Kind):
     description = DESCRIPTION
     settings_schema = HypervisorSettings
+    edits_only = True
     parameter_schemas = (HypervisorConfig,)
     classic_names = (HYPERLIGHT,)
 

@@ -23,6 +23,7 @@ class NitroCpuKind(Kind):
 
     description = CPU_DESCRIPTION
     settings_schema = ExclusiveSettings
+    edits_only = True
 
     def __init__(self, settings: ExclusiveSettings, node: Node) -> None:
         self._host = node.host

@@ -25,6 +25,7 @@ class NitroEnclaveKind(Kind):
 
     description = ENCLAVE_DESCRIPTION
     settings_schema = NitroEnclaveSettings
+    edits_only = True
 
     def __init__(self, settings: NitroEnclaveSettings, node: Node) -> None:
         variables = {"MAX_ENCLAVES_PER_NODE": "count"}

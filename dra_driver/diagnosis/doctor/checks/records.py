@@ -1,15 +1,17 @@
-"""Whether every claim's record can be read."""
+"""Whether every claim's record can be read, and whether an undo is pending."""
 
-from dra_driver.claims.records import NewerRecordError
+from dra_driver.claims.records import NewerRecordError, Record
+from dra_driver.claims.stored_claims import StoredClaim, stored_claims
 from dra_driver.diagnosis.doctor.case import Case
 from dra_driver.diagnosis.doctor.verdicts import Verdict, broken, ok
-from dra_driver.diagnosis.stored_claims import StoredClaim, stored_claims
 from dra_driver.model.wording import counted
 
 
 async def check(case: Case) -> list[Verdict]:
     claims = list(stored_claims(case.node.config.agent.kubelet_dir))
     found = [_judge(claim) for claim in claims if claim.fault]
+    records = (claim.record for claim in claims if claim.record and claim.record.undo_error)
+    found += map(_pending_undo, records)
     return found or [ok(f"{counted(len(claims), 'record')}, none set aside")]
 
 
@@ -20,4 +22,12 @@ def _judge(claim: StoredClaim) -> Verdict:
     return broken(
         f"{claim.fault}: the claim's devices stay held, and its CDI spec can't be rebuilt",
         f"delete the pod of the ResourceClaim with UID {claim.uid}, which removes the file",
+    )
+
+
+def _pending_undo(record: Record) -> Verdict:
+    effect = ", and keeps its devices" if record.changes else ""
+    return broken(
+        f"claim {record.claim.ref} has a pending undo{effect}: {record.undo_error}",
+        "remove the cause that this names; the agent tries again within seconds",
     )

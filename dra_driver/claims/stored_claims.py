@@ -19,6 +19,8 @@ class StoredClaim:
     record: Record | None = None
     fault: ClaimError | None = None
     prepared_at: float | None = None  # the latest Prepare
+    unpreparing: bool = False  # an Unprepare has begun, and has not yet succeeded
+    driver: str = DRIVER
 
     @property
     def holds(self) -> list[str]:
@@ -32,9 +34,11 @@ def stored_claims(kubelet_dir: Path) -> Iterator[StoredClaim]:
         records = Records(state.claims)
         for uid in sorted(records.claim_uids()):
             try:
-                record, stamp = records.peek(uid), records.stamp(uid)
+                if (record := records.peek(uid)) and (modified_at := records.modified_at(uid)):
+                    yield StoredClaim(
+                        uid, state, record, prepared_at=modified_at / 1e9, driver=driver
+                    )
+                elif record := records.peek(uid, unpreparing=True):
+                    yield StoredClaim(uid, state, record, unpreparing=True, driver=driver)
             except ClaimError as fault:
-                yield StoredClaim(uid, state, fault=fault)
-            else:
-                if record and stamp:
-                    yield StoredClaim(uid, state, record, prepared_at=stamp / 1e9)
+                yield StoredClaim(uid, state, fault=fault, driver=driver)

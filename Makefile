@@ -8,7 +8,7 @@ OPTIONAL_FEATURES = DRAConsumableCapacity=true,DRADeviceTaints=true,DRAExtendedR
 WITH_LAB = K8S=$(K8S) lab/lab install && PATH="$$(K8S=$(K8S) lab/lab path):$$PATH"
 
 .PHONY: bench demo test lint crash-test crash-soak install-test contract-test chart-test cluster-test gates-test matrix protos
-.PHONY: scale slow-test kubernetes-upgrade-test reference version package release
+.PHONY: scale slow-test kubernetes-upgrade-test generate reference version package release
 
 demo: .venv/run ## The whole job on this machine: no cluster, no root
 	@$(BIN)/dra-driver demo
@@ -55,8 +55,10 @@ kubernetes-upgrade-test: .venv/dev ## On the lab: from 1.33 without DRA to K8S, 
 matrix: .venv/dev ## The cluster tests on every supported version, or on ROWS="1.32 1.34-no-cdi"
 	$(BIN)/python -m tests.cluster.matrix $(ROWS)
 
-reference: .venv/run ## Writes docs/reference.md from the config's models
-	page=$$($(BIN)/python docs/reference.py) && printf '%s\n' "$$page" >docs/reference.md
+generate: .venv/run ## Writes the files that follow from the config's models and the kinds' descriptions
+	$(BIN)/python -m tools.generate
+
+reference: generate
 
 version:
 	@echo $(VERSION)

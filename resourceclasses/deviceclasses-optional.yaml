@@ -1,4 +1,6 @@
-# The chart installs each of these when its kind is on. The last is for a hostDevices entry "fuse".
+# `make generate` writes this file from the kinds' descriptions. Do not edit it.
+# The chart installs each of these when its kind is on. Apply them yourself only if you run the
+# agent without it.
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
 metadata:
@@ -32,6 +34,18 @@ spec:
           device.driver == "dra.hypervisor"
           && device.attributes["dra.hypervisor"].kind == "vsock"
 ---
+# An example, for hostDevices with {"name": "fuse"}.
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: fuse.dra.hypervisor
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "dra.hypervisor"
+          && device.attributes["dra.hypervisor"].kind == "fuse"
+---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
 metadata:
@@ -64,14 +78,3 @@ spec:
         expression: >-
           device.driver == "dra.hypervisor"
           && device.attributes["dra.hypervisor"].kind == "dpu"
----
-apiVersion: resource.k8s.io/v1
-kind: DeviceClass
-metadata:
-  name: fuse.dra.hypervisor
-spec:
-  selectors:
-    - cel:
-        expression: >-
-          device.driver == "dra.hypervisor"
-          && device.attributes["dra.hypervisor"].kind == "fuse"

@@ -1,4 +1,6 @@
-# The chart installs these. Apply them yourself only if you run the agent without it.
+# `make generate` writes this file from the kinds' descriptions. Do not edit it.
+# The chart installs each of these when its kind is on. Apply them yourself only if you run the
+# agent without it.
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
 metadata:

@@ -4,9 +4,9 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from dra_driver.clearing.footprints import footprint
 from dra_driver.cluster.api import Api, NoDraError
 from dra_driver.cluster.resources import NODES, SLICES
-from dra_driver.kinds.footprints import DRIVERS, LABELS
 from dra_driver.model.names import DRIVER, Json
 from dra_driver.storage import files
 from dra_driver.storage.state import DriverState
@@ -27,14 +27,14 @@ def _is_ours(slice_: Json) -> bool:
     if driver == DRIVER:
         return True
     numbered = re.search(rf"-{re.escape(driver)}-[0-9]+$", metadata["name"]) is not None
-    return driver in DRIVERS and numbered and not metadata.get("generateName")
+    return driver in footprint().drivers and numbered and not metadata.get("generateName")
 
 
 def marked_labels(kubelet_dir: Path) -> dict[str, str]:
     """The labels that an agent set and never removed, as far as the node's own files tell."""
     marked = {}
-    for label in LABELS:
-        marker = DriverState(kubelet_dir, label.driver).root / label.marker
+    for label, driver in footprint().node_labels.items():
+        marker = DriverState(kubelet_dir, driver).root / label.marker_file
         if value := files.read_regular(marker, _LONGEST_LABEL_VALUE + 1):
             marked[label.key] = value.decode(errors="replace")
     return marked

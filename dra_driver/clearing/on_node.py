@@ -6,18 +6,16 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from dra_driver.clearing.footprints import footprint
 from dra_driver.config.schema import DriverConfig
-from dra_driver.kinds.footprints import CLASSIC_SOCKETS, CLASSIC_SPECS, DRIVERS
 from dra_driver.model.names import DRIVER
 from dra_driver.storage import files
 from dra_driver.storage.sockets import is_listening
 from dra_driver.storage.state import DriverState
 
 _LARGEST_SPEC = 16 * 2**20
-_CLAIM_SPECS = tuple(f"{driver}-claim-*.json" for driver in DRIVERS)
-_NAMES_ONLY_WE_USE = (*_CLAIM_SPECS, f"{DRIVER}-*", f"*{files.TEMPORARY}")
 _OUR_KEYS = ["cdiVersion", "devices", "kind"]  # in this order, since `write_spec` sorts them
-_REGISTRATION = re.compile(rf"({'|'.join(map(re.escape, DRIVERS))})-[0-9]+-reg\.sock")
+_REGISTRATION = re.compile(r"(?P<driver>.+)-[0-9]+-reg\.sock")
 _NOT_YET_IN_PLACE = re.compile(r"\.[0-9]+[0-9a-f]{8}")  # see ServedSocket
 
 
@@ -30,7 +28,7 @@ class Spec:
 def agent_runs(config: DriverConfig) -> bool:
     """By its locks, or by its socket in case somebody has deleted the state under it."""
     return DriverState(config.kubelet_dir).locks.any_held() or any(
-        _REGISTRATION.fullmatch(path.name) and is_listening(path)
+        _is_our_registration(path) and is_listening(path)
         for path in _sockets_in(config.kubelet_dir / "plugins_registry")
     )
 
@@ -40,8 +38,8 @@ def dead_sockets(config: DriverConfig) -> list[Path]:
     registrations = _sockets_in(config.kubelet_dir / "plugins_registry")
     classic = _sockets_in(config.classic_dir)
     ours = [
-        *(path for path in registrations if _REGISTRATION.fullmatch(path.name)),
-        *(path for path in classic if _matches(path.name, CLASSIC_SOCKETS)),
+        *(path for path in registrations if _is_our_registration(path)),
+        *(path for path in classic if _matches(path.name, footprint().classic_sockets)),
         *(path for path in registrations + classic if _NOT_YET_IN_PLACE.fullmatch(path.name)),
     ]
     return [path for path in ours if not is_listening(path)]
@@ -49,15 +47,18 @@ def dead_sockets(config: DriverConfig) -> list[Path]:
 
 def specs(cdi_dir: Path) -> list[Spec]:
     """Under a name that a replaced plugin uses too, the content decides whose a spec is."""
+    claim_specs = tuple(f"{driver}-claim-*.json" for driver in footprint().drivers)
+    names_we_use = claim_specs + footprint().classic_cdi_specs
+    names_only_we_use = (*claim_specs, f"{DRIVER}-*", f"*{files.TEMPORARY}")
     found = []
     for name in files.names_in(cdi_dir):
-        if not _matches(name.removesuffix(files.TEMPORARY), CLASSIC_SPECS + _CLAIM_SPECS):
+        if not _matches(name.removesuffix(files.TEMPORARY), names_we_use):
             continue
         content = files.read_regular(cdi_dir / name, _LARGEST_SPEC)
         if content is None:
             continue
         kind = _kind_if_ours(content)
-        if kind or _matches(name, _NAMES_ONLY_WE_USE):
+        if kind or _matches(name, names_only_we_use):
             found.append(Spec(cdi_dir / name, kind))
     return found
 
@@ -72,6 +73,11 @@ def _kind_if_ours(content: bytes) -> str | None:
     except (ValueError, RecursionError):
         return None
     return str(spec["kind"]) if isinstance(spec, dict) and list(spec) == _OUR_KEYS else None
+
+
+def _is_our_registration(socket: Path) -> bool:
+    match = _REGISTRATION.fullmatch(socket.name)
+    return match is not None and match["driver"] in footprint().drivers
 
 
 def _sockets_in(directory: Path) -> list[Path]:

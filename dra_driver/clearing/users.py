@@ -4,10 +4,10 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from dra_driver.claims.store import ClaimStore
+from dra_driver.clearing.footprints import footprint
 from dra_driver.cluster.api import Api, NoDraError
 from dra_driver.cluster.resources import CLAIMS
 from dra_driver.config.schema import DriverConfig
-from dra_driver.kinds.footprints import DRIVERS
 from dra_driver.kubelet.classic_holders import ClassicHolders
 from dra_driver.kubelet.pod_resources import PodResources
 from dra_driver.model.claims import ObjectRef
@@ -19,7 +19,7 @@ async def claim_users(config: DriverConfig, api: Api | None) -> list[str]:
     """A claim's files prove nothing: they stay if its pod was deleted by force. Raises on doubt."""
     stores = [
         ClaimStore(DriverState(config.kubelet_dir, driver), config.cdi_dir, driver)
-        for driver in DRIVERS
+        for driver in footprint().drivers
     ]
     uids = {uid for store in stores for uid in store.claim_uids()}
     if not uids:

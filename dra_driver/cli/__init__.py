@@ -4,6 +4,7 @@ import sys
 
 import click
 
+from dra_driver.cli.chart_values import chart_values
 from dra_driver.cli.check_config import check_config
 from dra_driver.cli.claims import claims
 from dra_driver.cli.clear_node import clear_node
@@ -30,6 +31,7 @@ from dra_driver.model.errors import DriverError, InputError
         explain,
         migrate,
         check_config,
+        chart_values,
         clear_node,
         nvidia_mps,
     ],

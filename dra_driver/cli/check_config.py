@@ -19,9 +19,11 @@ def check_config(file: str | None, config: str | None, output: str) -> None:
     It needs no cluster and changes nothing.
     """
     from dra_driver.config.loading import load_config
+    from dra_driver.kinds.registry import kind_keys
 
     if not (file := file or config):
         raise click.UsageError("name the file to check")
+    kind_keys()  # warns of installed kinds that can't be used, whatever the file names
     try:
         loaded = load_config(Path(file), {})
         for kind in loaded.kinds.values():

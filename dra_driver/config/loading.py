@@ -11,10 +11,10 @@ from pydantic import ConfigDict
 from pydantic.alias_generators import to_camel, to_snake
 
 from dra_driver.config.schema import DriverConfig
-from dra_driver.kinds.registry import KINDS, ON_BY_DEFAULT, SWITCHES, KindConfig, load_kind
+from dra_driver.kinds.registry import ON_BY_DEFAULT, SWITCHES, KindConfig, check_key, load_kind
 from dra_driver.kinds.settings import EntrySettings
 from dra_driver.model.errors import InputError, quoted
-from dra_driver.parsing.schema import MAX_FAULTS, M, Schema, key_path, suggestion, validate
+from dra_driver.parsing.schema import MAX_FAULTS, M, Schema, key_path, validate
 from dra_driver.parsing.yaml_file import read_yaml
 
 log = logging.getLogger(__name__)
@@ -103,8 +103,7 @@ def _switched(wanted: dict[str, Any], environ: Mapping[str, str]) -> dict[str, A
 
 def _kind_configs(key: str, settings: object) -> dict[str, KindConfig]:
     at = ("kinds", key)
-    if key not in KINDS:
-        raise InputError([f"{key_path(at)}: unknown kind: {suggestion(str(key), KINDS)}"])
+    check_key(key)
     if _is_off(settings):
         return {}
     kind = load_kind(key)

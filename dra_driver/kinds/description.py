@@ -4,11 +4,14 @@ A kind's class names its description. The class itself says which settings it ta
 rights it needs and which driver name it uses, so those are not repeated here.
 """
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Literal
 
 from dra_driver.model.names import Json
+
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,26 @@ class DeviceType:
     log_patterns: Sequence[str] = ()
     # The device's name in Events, where each of the kind's types is a single device.
     device_name: str = ""
+
+    @property
+    def is_template(self) -> bool:
+        """Whether it has placeholders, which `WhenSet` fills from the settings."""
+        texts = (self.device_class, self.classic_name, *self.attributes.values())
+        return any(map(_PLACEHOLDER.search, texts))
+
+    def filled_from(self, settings: Json) -> "DeviceType":
+        def fill(text: str) -> str:
+            return _PLACEHOLDER.sub(lambda found: str(settings.get(found[1]) or ""), text)
+
+        return replace(
+            self,
+            attributes={name: fill(value) for name, value in self.attributes.items()},
+            device_class=fill(self.device_class),
+            classic_name=fill(self.classic_name),
+        )
+
+    def is_narrower_than(self, other: "DeviceType") -> bool:
+        return self.attributes.items() > other.attributes.items()
 
 
 @dataclass(frozen=True)
@@ -71,6 +94,16 @@ class WhenSet:
     host_paths: Sequence[HostPath] = ()
     privileged: bool = False
 
+    def matches(self, settings: Json) -> list[Json]:
+        """Return each mapping within the settings that has the setting."""
+        *parents, last = self.setting.split(".")
+        mappings = [settings]
+        for key in parents:
+            values = [mapping[key] for mapping in mappings if mapping.get(key)]
+            lists = [[value] if isinstance(value, dict) else value for value in values]
+            mappings = [entry for entries in lists for entry in entries]
+        return [mapping for mapping in mappings if mapping.get(last)]
+
 
 @dataclass(frozen=True, kw_only=True)
 class KindDescription:
@@ -99,3 +132,8 @@ class KindDescription:
     manifest_group: str = "optional"
     # Settings whose DeviceClasses are shipped too, because an example uses them.
     example_settings: Json = field(default_factory=dict)
+
+    @property
+    def all_device_types(self) -> list[DeviceType]:
+        added = (device for addition in self.when_set for device in addition.device_types)
+        return [*self.device_types, *added]

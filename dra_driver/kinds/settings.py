@@ -4,18 +4,25 @@ import logging
 from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator
 
 from dra_driver.model.devices import MOST_SLOTS, Route
 from dra_driver.model.errors import InputError
-from dra_driver.model.names import is_dns_label
+from dra_driver.model.names import Json, is_dns_label
 from dra_driver.parsing.schema import Integer, Schema, lowercase, validate
 
 log = logging.getLogger(__name__)
 
 _LONGEST_ENTRY_NAME = 40  # which leaves room in a device's name to tell it from the others
+_ENTRY_NAME_RULES: Json = {
+    "pattern": "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$",
+    "maxLength": _LONGEST_ENTRY_NAME,
+}
 
 Serve = Annotated[Literal["both", "dra", "classic"], BeforeValidator(lowercase)]
+# For the reference page and the chart's schema. Validators refuse the other word, with the reason.
+_OneRoute = Annotated[Serve, WithJsonSchema({"enum": ["dra", "classic"], "anyCase": True})]
+_NoClassicRoute = Annotated[Serve, WithJsonSchema({"enum": ["both", "dra"], "anyCase": True})]
 Slots = Annotated[Integer, Field(ge=1, le=MOST_SLOTS)]
 # The kubelet takes 4 MiB in one device list.
 ClassicCount = Annotated[Integer, Field(ge=1, le=100_000)]
@@ -56,7 +63,7 @@ class KindSettings(Schema):
 class ExclusiveSettings(KindSettings):
     """Classic by default, so that pods written for the plugin it replaces keep running."""
 
-    serve: Serve = "classic"
+    serve: _OneRoute = "classic"
     """Its one [route](routes.md): `both` is refused."""
 
     @property
@@ -77,7 +84,7 @@ class ExclusiveSettings(KindSettings):
 class ClaimOnlySettings(KindSettings):
     """For a kind that needs a claim's parameters, which a classic request can't carry."""
 
-    serve: Serve = "both"
+    serve: _NoClassicRoute = "both"
     """It has no classic route: `both` means `dra`, and `classic` is refused."""
 
     @field_validator("serve")
@@ -93,7 +100,7 @@ class EntrySettings(KindSettings):
 
     distinct: ClassVar[tuple[str, ...]] = ("name",)  # the fields that no two entries may share
 
-    name: str
+    name: Annotated[str, Field(json_schema_extra=_ENTRY_NAME_RULES)]
     """Up to 40 of `a-z`, `0-9` and `-`. It is the devices' `kind` attribute."""
 
     @field_validator("name")

@@ -109,6 +109,10 @@ monitoring:
     enabled: false
     labels: {}
 
+# Kinds that other packages add to your image, by their key under `kinds:`. Each value is what the kind
+# needs from the chart, as `dra-driver chart-values KEY` prints it. See docs/install.md.
+extraKinds: {}
+
 # Groups of nodes with settings of their own. Each takes a name and any key of `agent`; maps are merged
 # with those above and lists replace them. A node belongs to the first pool whose nodeSelector it
 # matches, and one that matches none gets no agent. With no pools, every node gets the agent above.

@@ -1,8 +1,6 @@
 """The manual, where it can be held to the code."""
 
 import re
-import subprocess
-import sys
 
 import pytest
 
@@ -18,14 +16,6 @@ def prose(page):
 def anchors(page):
     titles = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
     return {re.sub(r"[^-\w ]", "", title.lower()).replace(" ", "-") for title in titles}
-
-
-def test_the_reference_is_what_the_models_say():
-    command = [sys.executable, REPOSITORY / "docs/reference.py"]
-    printed = subprocess.run(command, capture_output=True, text=True)
-
-    assert printed.stderr == ""
-    assert printed.stdout == (REPOSITORY / "docs/reference.md").read_text(), "run `make reference`"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-from dra_driver.kinds.footprints import CLASSIC_SOCKETS
+from dra_driver.clearing.footprints import footprint
 from dra_driver.kinds.host_devices.settings import HostDeviceSettings
 from dra_driver.model.edits import DeviceNode
 from dra_driver.model.errors import ClaimError, InputError
@@ -289,7 +289,7 @@ def test_clear_node_knows_the_socket_of_any_classic_name(bench, name):
 
     [resource] = bench.offer.classic
 
-    assert any(fnmatchcase(resource.socket, pattern) for pattern in CLASSIC_SOCKETS)
+    assert any(fnmatchcase(resource.socket, pattern) for pattern in footprint().classic_sockets)
 
 
 def add_disk(host, name, partitions, wwid="naa.5000c500a1b2c3d4"):

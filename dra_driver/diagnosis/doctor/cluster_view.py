@@ -21,9 +21,9 @@ from dra_driver.diagnosis.api_objects import (
     name_of,
     node_info,
 )
+from dra_driver.diagnosis.device_classes import classes_of
 from dra_driver.diagnosis.doctor.installation import CHART_LABEL, Pod, Pool
 from dra_driver.diagnosis.doctor.verdicts import CannotTellError
-from dra_driver.kinds.classes import classes_of
 from dra_driver.model.names import DRIVER, Json
 
 T = TypeVar("T")

@@ -15,8 +15,8 @@ from dra_driver.diagnosis.api_objects import (
     status_of,
 )
 from dra_driver.diagnosis.explain.findings import Cause, Finding
+from dra_driver.diagnosis.explain.known_kinds import KnownKind, known_kinds
 from dra_driver.diagnosis.explain.reader import ClusterReader
-from dra_driver.kinds.known import KnownKind, known_kinds
 from dra_driver.model.errors import InputError
 from dra_driver.model.names import Json
 from dra_driver.model.wording import excerpt
@@ -85,7 +85,7 @@ class Agents:
             node, ()
         ):  # The format is "<key> <devices>: <problem>".
             key, _, devices = message.partition(":")[0].partition(" ")
-            if any(kind.key == key and kind.device in devices for kind in kinds):
+            if any(kind.key == key and kind.device_type.device_name in devices for kind in kinds):
                 return excerpt(message)
         return ""
 

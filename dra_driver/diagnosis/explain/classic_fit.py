@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from dra_driver.diagnosis.api_objects import name_of, status_of
+from dra_driver.diagnosis.device_classes import classes_of
 from dra_driver.diagnosis.explain.findings import TAKEN_FIX, Cause, Finding
 from dra_driver.diagnosis.explain.kind_matching import kinds_named, kinds_published
+from dra_driver.diagnosis.explain.known_kinds import KnownKind
 from dra_driver.diagnosis.explain.nodes import allocatable
 from dra_driver.diagnosis.explain.requests import CLASS_PREFIX, classic_amounts
 from dra_driver.diagnosis.explain.snapshot import ClusterSnapshot
-from dra_driver.kinds.classes import classes_of
-from dra_driver.kinds.known import KnownKind
 from dra_driver.model.names import Json
 from dra_driver.model.wording import first_few
 

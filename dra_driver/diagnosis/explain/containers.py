@@ -11,8 +11,8 @@ from dra_driver.diagnosis.explain.context import PodContext
 from dra_driver.diagnosis.explain.devices import PublishedDevices
 from dra_driver.diagnosis.explain.findings import Cause, Finding
 from dra_driver.diagnosis.explain.kind_matching import kinds_named, kinds_published, kinds_requested
+from dra_driver.diagnosis.explain.known_kinds import KnownKind
 from dra_driver.diagnosis.explain.requests import classic_limits
-from dra_driver.kinds.known import KnownKind
 from dra_driver.model.names import Json
 from dra_driver.model.wording import excerpt
 
@@ -124,7 +124,7 @@ def _find_log_line(
     error_pattern: re.Pattern[str], kinds: Sequence[KnownKind], lines: Sequence[str]
 ) -> str:
     """Return the last log line that matches the error and mentions one of the kinds' devices."""
-    patterns = [pattern for kind in kinds for pattern in kind.log_patterns]
+    patterns = [pattern for kind in kinds for pattern in kind.device_type.log_patterns]
     for line in reversed(lines):
         if error_pattern.search(line) and any(re.search(pattern, line) for pattern in patterns):
             return excerpt(line, 200)

@@ -15,10 +15,10 @@ from dra_driver.diagnosis.explain.cel.evaluator import CannotEvaluateError, Miss
 from dra_driver.diagnosis.explain.devices import PublishedDevice
 from dra_driver.diagnosis.explain.findings import TAKEN_FIX, Cause, Finding
 from dra_driver.diagnosis.explain.kind_matching import kinds_requested
+from dra_driver.diagnosis.explain.known_kinds import KnownKind
 from dra_driver.diagnosis.explain.nodes import allocatable, untolerated_taints
 from dra_driver.diagnosis.explain.requests import Request, Subrequest, expressions
 from dra_driver.diagnosis.explain.snapshot import ClusterSnapshot
-from dra_driver.kinds.known import KnownKind
 from dra_driver.model.errors import quoted
 from dra_driver.model.names import Json
 from dra_driver.model.wording import excerpt, first_few

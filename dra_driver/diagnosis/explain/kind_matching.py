@@ -2,12 +2,12 @@
 
 from collections.abc import Container, Iterable, Mapping
 
+from dra_driver.diagnosis.device_classes import classes_of
 from dra_driver.diagnosis.explain.cel.evaluator import CannotEvaluateError, MissingKeyError
 from dra_driver.diagnosis.explain.cel.selectors import matches_selector, selector_input
 from dra_driver.diagnosis.explain.devices import PublishedDevice
+from dra_driver.diagnosis.explain.known_kinds import KnownKind
 from dra_driver.diagnosis.explain.requests import Subrequest, expressions
-from dra_driver.kinds.classes import classes_of
-from dra_driver.kinds.known import KnownKind
 from dra_driver.model.names import DRIVER, Json
 
 
@@ -41,10 +41,10 @@ def kinds_published(
 
 def is_in_class(kind: KnownKind, class_name: str, spec: Json | None) -> bool:
     """Decide by the class's selectors, or by its name if the user may not read the class."""
-    if kind.switch:
+    if kind.is_classic_only:
         return False
     if spec is None:
-        return class_name in classes_of(kind.attributes)
+        return class_name in (kind.device_type.device_class, *classes_of(kind.attributes))
     fields = {"attributes": {key: {"string": text} for key, text in kind.attributes.items()}}
     selectors = expressions(spec)
     names_driver = any(DRIVER in selector for selector in selectors)

@@ -12,9 +12,9 @@ from dra_driver.diagnosis.explain.claims import classes_by_name
 from dra_driver.diagnosis.explain.context import PodContext
 from dra_driver.diagnosis.explain.devices import PublishedDevice, PublishedDevices
 from dra_driver.diagnosis.explain.findings import Cause, Finding
+from dra_driver.diagnosis.explain.known_kinds import KnownKind
 from dra_driver.diagnosis.explain.nodes import allocatable
 from dra_driver.diagnosis.explain.requests import classic_requests
-from dra_driver.kinds.known import KnownKind
 from dra_driver.model.names import Json
 
 # Amounts by node and resource, and then by pod.
@@ -64,8 +64,7 @@ class ClusterSnapshot:
         if not kinds:
             fix = "check the name, and the plugin or driver that should offer it"
         elif self.agents.route(node, kinds) == "off":
-            setting = f"kinds.{kinds[0].key}.{kinds[0].switch}".removesuffix(".")
-            fix = f"turn on {setting} in the config of that node's pool"
+            fix = f"turn on {kinds[0].setting} in the config of that node's pool"
         else:
             fix = f"{self.agents.command_on(node, 'devices')} says why"
         checks = {name for kind in kinds for name in (kind.key, *kind.classic_names)}

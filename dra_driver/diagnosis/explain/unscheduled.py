@@ -14,6 +14,7 @@ from dra_driver.diagnosis.explain.context import PodContext
 from dra_driver.diagnosis.explain.dra_fit import check_dra_fit
 from dra_driver.diagnosis.explain.findings import Cause, Finding
 from dra_driver.diagnosis.explain.kind_matching import kinds_named, kinds_requested
+from dra_driver.diagnosis.explain.known_kinds import known_kinds
 from dra_driver.diagnosis.explain.nodes import (
     is_selected_by_pod,
     matches_node_selector,
@@ -30,7 +31,6 @@ from dra_driver.diagnosis.explain.scheduler import (
     scheduler_message,
 )
 from dra_driver.diagnosis.explain.snapshot import ClusterSnapshot
-from dra_driver.kinds.known import known_kinds
 from dra_driver.model.names import Json
 from dra_driver.model.wording import counted, first_few
 

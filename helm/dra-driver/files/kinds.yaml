@@ -1,15 +1,6 @@
-# What each device kind needs from the chart. A pool gets these only for the kinds that it has on.
-#   onByDefault    on without being named in the config
-#   defaults       settings that the chart gives it unless the pool does
-#   hostPaths      mounted read-only under /host, by volume name
-#   kubeletPaths   below the kubelet's root, mounted read-only at the same path, by volume name
-#   privileged     it must open a host device
-#   driver         the name that it publishes under, if not dra.hypervisor
-#   nodeLabel      a label that it sets on its own Node
-#   rules          added to the agents' ClusterRole
-#   deviceClasses  by name, the attribute values that each selects
-#   classicNames   the same for each classic name, where the cluster maps those onto DRA
-# templates/_kinds.tpl adds what depends on a kind's settings.
+# `make generate` writes this file from the kinds' descriptions. Do not edit it.
+# What each kind needs from the chart. A pool gets these only for the kinds that it has on.
+# docs/install.md describes the keys, under "Kinds from other packages".
 hypervisor:
   onByDefault: true
   hostPaths:
@@ -24,28 +15,26 @@ hypervisor:
     hyperlight.dev/hypervisor: {kind: hypervisor}
 domain:
   onByDefault: true
-  rules:
-    - apiGroups: [dra.hypervisor]
-      resources: [domains]
-      verbs: [get, list, watch]
+  needsController: true
   deviceClasses:
     domain.dra.hypervisor: {kind: domain}
+  rules:
+  - apiGroups: [dra.hypervisor]
+    resources: [domains]
+    verbs: [get, list, watch]
 computeDomain:
-  # NVIDIA's chart keeps its DeviceClasses.
   driver: compute-domain.nvidia.com
   defaults:
-    # A daemon claim gets every GPU, so tenants must not make one. These are NVIDIA's usual namespaces.
     daemonNamespaces: [nvidia-dra-driver-gpu, dra-driver-nvidia-gpu, gpu-operator, nvidia]
   privileged: true
   hostPaths:
     root: {path: /, type: Directory}
-  kubeletPaths:
-    nvidia-compute-domain: plugins/compute-domain.nvidia.com
+  kubeletPaths: {nvidia-compute-domain: plugins/compute-domain.nvidia.com}
   nodeLabel: resource.nvidia.com/computeDomain
   rules:
-    - apiGroups: [resource.nvidia.com]
-      resources: [computedomains]
-      verbs: [get, list, watch]
+  - apiGroups: [resource.nvidia.com]
+    resources: [computedomains]
+    verbs: [get, list, watch]
 vm:
   hostPaths:
     dev: {path: /dev, type: Directory}
@@ -57,23 +46,31 @@ vm:
     dra.hypervisor/tun: {kind: tun}
     dra.hypervisor/vhost-net: {kind: vhost-net}
     dra.hypervisor/vsock: {kind: vsock}
-  kubevirtNames:
-    devices.kubevirt.io/kvm: {kind: hypervisor, type: kvm}
-    devices.kubevirt.io/tun: {kind: tun}
-    devices.kubevirt.io/vhost-net: {kind: vhost-net}
+  whenSet:
+  - setting: kubevirt
+    boolean: true
+    classicNames:
+      devices.kubevirt.io/kvm: {kind: hypervisor, type: kvm}
+      devices.kubevirt.io/tun: {kind: tun}
+      devices.kubevirt.io/vhost-net: {kind: vhost-net}
 hostDevices:
   hostPaths:
     dev: {path: /dev, type: Directory}
     sys: {path: /sys, type: Directory}
+  whenSet:
+  - setting: name
+    deviceClasses:
+      '{name}.dra.hypervisor': {kind: '{name}'}
+    classicNames:
+      '{classicName}': {kind: '{name}'}
 nitroEnclave:
   hostPaths:
     dev: {path: /dev, type: Directory}
-    sys: {path: /sys, type: Directory} # ENCLAVE_CPU_ADVERTISEMENT can turn nitroCpu on
+    sys: {path: /sys, type: Directory}
   deviceClasses:
     nitro-enclave.dra.hypervisor: {kind: nitro-enclave}
   classicNames:
     aws.ec2.nitro/nitro_enclaves: {kind: nitro-enclave}
-# Its classic name is never mapped: that counts threads, and a device is a whole core.
 nitroCpu:
   hostPaths:
     sys: {path: /sys, type: Directory}
@@ -82,13 +79,11 @@ nitroCpu:
 dpu:
   hostPaths:
     sys: {path: /sys, type: Directory}
-    # Not the socket's own directory, which the vendor plugin deletes and makes again as it starts.
-    dpu: {path: /var/run/dpu-daemon, type: DirectoryOrCreate}
+    dpu: {path: /var/run/dpu-daemon, type: DirectoryOrCreate, followsSetting: socket}
   deviceClasses:
     dpu.dra.hypervisor: {kind: dpu}
   classicNames:
     openshift.io/dpu: {kind: dpu}
-# templates/nvidia-mps.yaml adds the MPS control daemon.
 nvidiaGpu:
   privileged: true
   hostPaths:

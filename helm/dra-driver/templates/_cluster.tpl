@@ -30,10 +30,13 @@ true
 {{- end -}}
 {{- end }}
 
-{{/* Not empty if the controller has work: it needs DRA, and a pool that serves domains. */}}
+{{/* Not empty if the controller has work: it needs DRA, and a pool with a kind that relies on it. */}}
 {{- define "dra-driver.hasController" -}}
-{{- $domains := hasKey (include "dra-driver.kinds" . | fromJson) "domain" -}}
-{{- if and .Values.controller.enabled $domains (ne (include "dra-driver.resourceApiVersion" .) "none") -}}
+{{- $needed := false -}}
+{{- range include "dra-driver.kinds" . | fromJson -}}
+  {{- $needed = or $needed .needsController -}}
+{{- end -}}
+{{- if and .Values.controller.enabled $needed (ne (include "dra-driver.resourceApiVersion" .) "none") -}}
 true
 {{- end -}}
 {{- end }}

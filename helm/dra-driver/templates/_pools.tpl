@@ -1,6 +1,6 @@
 {{/*
 The pools as a JSON list. Each is `agent` with the pool's overrides, plus `kinds`, its rows of
-files/kinds.yaml, and with nodeSelectorTerms that keep it off the nodes of the pools before it.
+the kind table, and with nodeSelectorTerms that keep it off the nodes of the pools before it.
 Most templates ask for them, and comparing every pair is slow, so the answer is kept in the context.
 */}}
 {{- define "dra-driver.pools" -}}
@@ -11,9 +11,10 @@ Most templates ask for them, and comparing every pair is slow, so the answer is 
 {{- end }}
 
 {{- define "dra-driver.resolvePools" -}}
+{{- $table := include "dra-driver.kindTable" . | fromJson -}}
 {{- $pools := list -}}
 {{- range .Values.pools | default (list (dict "name" "default")) -}}
-  {{- $pool := mergeOverwrite (deepCopy $.Values.agent) (deepCopy .) -}}
+  {{- $pool := mergeOverwrite (include "dra-driver.withoutNullKinds" $.Values.agent | fromJson) (include "dra-driver.withoutNullKinds" . | fromJson) -}}
   {{- $terms := $pool.nodeSelectorTerms -}}
   {{- range $earlier := $pools -}}
     {{- if eq $earlier.name $pool.name -}}
@@ -24,23 +25,47 @@ Most templates ask for them, and comparing every pair is slow, so the answer is 
   {{- $_ := set $pool "nodeSelectorTerms" $terms -}}
 
   {{- $kinds := dict -}}
-  {{- $named := dig "config" "kinds" dict $pool -}}
-  {{- range $name, $needs := $.Files.Get "files/kinds.yaml" | fromYaml -}}
-    {{- $on := or $needs.onByDefault (hasKey $named $name) -}}
-    {{- if kindIs "map" (get $named $name) -}}
-      {{- $on = dig $name "enabled" true $named -}}
+  {{- $named := ($pool.config | default dict).kinds | default dict -}}
+  {{- range $name, $_ := $named -}}
+    {{- if not (hasKey $table $name) -}}
+      {{- fail (printf "config.kinds.%s: unknown kind: use one of %s, or declare it under extraKinds" $name (keys $table | sortAlpha | join ", ")) -}}
     {{- end -}}
-    {{- if and $on $needs.defaults -}}
-      {{- $_ := set $named $name (merge (get $named $name | default dict) $needs.defaults) -}}
-    {{- end -}}
-    {{- if $on -}}
-      {{- $given := dict "name" $name "needs" $needs "settings" (get $named $name) -}}
-      {{- $_ := set $kinds $name (include "dra-driver.needs" $given | fromJson) -}}
+  {{- end -}}
+  {{- $volumes := dict -}}
+  {{- range $name, $row := $table -}}
+    {{- if and (or $row.onByDefault (hasKey $named $name)) (not (include "dra-driver.isOff" (get $named $name))) -}}
+      {{- if $row.defaults -}}
+        {{- $_ := set $named $name (merge (get $named $name | default dict) $row.defaults) -}}
+      {{- end -}}
+      {{- $needs := include "dra-driver.needs" (dict "row" $row "settings" (get $named $name)) | fromJson -}}
+      {{- range $volume, $mount := $needs.hostPaths -}}
+        {{- if ne $mount.path (get $volumes $volume | default $mount.path) -}}
+          {{- fail (printf "the volume name %q stands for both %s and %s: rename it in extraKinds" $volume (get $volumes $volume) $mount.path) -}}
+        {{- end -}}
+        {{- $_ := set $volumes $volume $mount.path -}}
+      {{- end -}}
+      {{- $_ := set $kinds $name $needs -}}
     {{- end -}}
   {{- end -}}
   {{- $pools = append $pools (set $pool "kinds" $kinds) -}}
 {{- end -}}
 {{- toJson $pools -}}
+{{- end }}
+
+{{/*
+`agent` or a pool, as a JSON object. The agent reads `vm:` with no value as `vm: {}`, and `kinds:`
+likewise. Spelling that out keeps a pool's null from erasing the settings that it inherits.
+*/}}
+{{- define "dra-driver.withoutNullKinds" -}}
+{{- $settings := deepCopy . -}}
+{{- $config := $settings.config | default dict -}}
+{{- if hasKey $config "kinds" -}}
+  {{- $_ := set $config "kinds" ($config.kinds | default dict) -}}
+{{- end -}}
+{{- range $name, $kind := $config.kinds -}}
+  {{- if kindIs "invalid" $kind }}{{ $_ := set $config.kinds $name dict }}{{ end -}}
+{{- end -}}
+{{- toJson $settings -}}
 {{- end }}
 
 {{/*
@@ -102,7 +127,7 @@ unless it says so already. Pools with one selector may share its nodes out by th
 {{- if $all }}true{{ end -}}
 {{- end }}
 
-{{/* The rows of files/kinds.yaml that any pool has on, as a JSON object. */}}
+{{/* The rows of the kind table that any pool has on, as a JSON object. */}}
 {{- define "dra-driver.kinds" -}}
 {{- $kinds := dict -}}
 {{- range include "dra-driver.pools" . | fromJsonArray -}}

@@ -14,9 +14,9 @@ spec:
   selectors:
     - cel:
         expression: >-
-          device.driver == "dra.hypervisor"
+          device.driver == {{ quote $class.driver }}
           {{- range $attribute, $value := $class.selects }}
-          && device.attributes["dra.hypervisor"].{{ $attribute }} == {{ quote $value }}
+          && device.attributes[{{ quote $class.driver }}].{{ $attribute }} == {{ quote $value }}
           {{- end }}
 {{- end }}
 {{- end }}

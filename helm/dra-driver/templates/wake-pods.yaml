@@ -1,7 +1,7 @@
 {{- /* RBAC can grant only the status of every pod. The policy cuts that down to an annotation on one node's. */}}
 {{- $wanted := false }}
 {{- range include "dra-driver.pools" . | fromJsonArray }}
-  {{- $wanted = or $wanted (dig "config" "wakePods" false .) }}
+  {{- $wanted = or $wanted (not (dig "config" "wakePods" false . | include "dra-driver.isFalse")) }}
 {{- end }}
 {{- if and $wanted (include "dra-driver.hasAdmissionPolicies" .) }}
 {{- $account := printf "%s-agent" (include "dra-driver.name" .) }}

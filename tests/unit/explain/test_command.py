@@ -12,8 +12,7 @@ from dra_driver.cli import kubectl
 from dra_driver.cluster.resources import Resource
 from dra_driver.diagnosis.explain.findings import Cause
 from dra_driver.diagnosis.explain.kind_matching import is_in_class
-from dra_driver.kinds.known import SHIPPED
-from dra_driver.kinds.registry import KINDS
+from dra_driver.diagnosis.explain.known_kinds import known_kinds
 from tests.support.fixtures import REPOSITORY
 from tests.support.rig import HYPERLIGHT
 from tests.unit.explain.world import assert_names, in_state, kvm, refused
@@ -204,16 +203,17 @@ def test_the_plugin_speaks_of_itself_as_kubectl_does():
 
 def test_the_known_kinds_are_the_charts():
     chart = yaml.safe_load((REPOSITORY / "helm/dra-driver/files/kinds.yaml").read_text())
+    known = known_kinds({})
 
-    assert {kind.key for kind in SHIPPED} <= KINDS.keys()
     for key, row in chart.items():
         for name, selected in row.get("deviceClasses", {}).items():
-            kinds = [kind for kind in SHIPPED if is_in_class(kind, name, None)]
-            assert {(kind.key, kind.kind) for kind in kinds} == {(key, selected["kind"])}
-        for name, selected in (row.get("classicNames", {}) | row.get("kubevirtNames", {})).items():
-            assert {kind.kind for kind in SHIPPED if name in kind.classic_names} == {
-                selected["kind"]
+            kinds = [kind for kind in known if is_in_class(kind, name, None)]
+            assert {(kind.key, kind.attributes["kind"]) for kind in kinds} == {
+                (key, selected["kind"])
             }
+        for name, selected in row.get("classicNames", {}).items():
+            kinds = [kind for kind in known if name in kind.classic_names]
+            assert {kind.attributes["kind"] for kind in kinds} == {selected["kind"]}
 
 
 def test_the_manual_lists_every_cause():

@@ -1,8 +1,8 @@
 """Whether every device that is offered to claims has its DeviceClasses."""
 
+from dra_driver.diagnosis.device_classes import classes_of
 from dra_driver.diagnosis.doctor.case import Case
 from dra_driver.diagnosis.doctor.verdicts import CannotTellError, Verdict, broken, ok
-from dra_driver.kinds.classes import classes_of
 from dra_driver.model.wording import first_few
 
 

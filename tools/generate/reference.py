@@ -1,4 +1,4 @@
-"""Prints reference.md from the models. A key's meaning is the docstring below its field."""
+"""docs/reference.md, from the models. A key's meaning is the docstring below its field."""
 
 import ast
 import inspect
@@ -18,7 +18,7 @@ from dra_driver.kinds.settings import EntrySettings
 HEAD = """\
 # Configuration reference
 
-<!-- `make reference` writes this page from the models. Edit their docstrings, not the page. -->
+<!-- `make generate` writes this page from the models. Edit their docstrings, not the page. -->
 
 Every key of the [config file](configuration.md), and of a claim's opaque parameters.
 A duration is written as in Go: `30s`, `10m`, `1h30m`."""
@@ -31,11 +31,11 @@ def meanings(model: type[BaseModel]) -> dict[str, str]:
     found = {}
     for cls in reversed(model.__mro__):
         if cls.__module__.startswith("dra_driver."):
-            (definition,) = ast.parse(inspect.getsource(cls)).body
+            definition: Any = ast.parse(inspect.getsource(cls)).body[0]
             for pair in itertools.pairwise(definition.body):
                 match pair:
-                    case ast.AnnAssign(target=name), ast.Expr(value=ast.Constant(value=str(text))):
-                        found[name.id] = " ".join(text.split())
+                    case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                        found[name] = " ".join(text.split())
     return found
 
 
@@ -109,5 +109,5 @@ def sections() -> Iterator[str]:
             yield section(f"Parameters: `{schema.__name__}`", schema)
 
 
-if __name__ == "__main__":
-    print(*sections(), sep="\n\n")
+def reference_page() -> str:
+    return "\n\n".join(sections()) + "\n"

@@ -1,0 +1,75 @@
+"""Kinds that other packages register. A broken package harms only a config that turns it on."""
+
+import inspect
+import logging
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from importlib.metadata import EntryPoint, distributions
+
+from dra_driver.kinds.description import KindDescription
+from dra_driver.kinds.interface import Kind
+from dra_driver.kinds.settings import KindSettings
+from dra_driver.model.errors import InputError, quoted
+
+log = logging.getLogger(__name__)
+
+GROUP = "dra_driver.kinds"
+# A key is used in file names and labels, and a dot would make it look like an entry of a list.
+KEY_PATTERN = "[A-Za-z][-_A-Za-z0-9]{0,62}"
+
+
+@cache
+def installed_kinds(reserved: frozenset[str]) -> Mapping[str, Sequence[EntryPoint]]:
+    """Return the entry points by key, without importing them. `reserved` has the built-in keys."""
+    found: dict[str, dict[str, EntryPoint]] = {}
+    for entry in _entry_points():
+        if entry.name in reserved:
+            problem = f"{entry.name} is a built-in kind, which a package can't replace"
+        elif not re.fullmatch(KEY_PATTERN, entry.name):
+            problem = "a kind's name is a letter and up to 62 letters, digits, '-' and '_'"
+        else:
+            # A package that is on the path twice lists the same class twice.
+            found.setdefault(entry.name, {}).setdefault(entry.value, entry)
+            continue
+        name, origin = quoted(entry.name), _origin(entry)
+        log.warning("ignoring the kind %s, %s: %s: rename its entry point", name, origin, problem)
+    return {key: list(found[key].values()) for key in sorted(found)}
+
+
+def load_installed_kind(key: str, entries: Sequence[EntryPoint]) -> type[Kind]:
+    if len(entries) > 1:
+        origins = " and ".join(sorted(map(_origin, entries)))
+        raise InputError([f"kinds.{key}: is registered as {origins}: uninstall all but one"])
+    try:
+        return _checked(entries[0].load())
+    except (Exception, SystemExit) as error:
+        cause = f"{type(error).__name__}: {error}"
+        fix = "repair the package, or turn the kind off"
+        fault = f"kinds.{key}: can't load {_origin(entries[0])}: {cause}: {fix}"
+        raise InputError([fault]) from error
+
+
+def _entry_points() -> Iterator[EntryPoint]:
+    """Read each package by itself, because `entry_points()` fails if any one list is malformed."""
+    for package in distributions():
+        try:
+            yield from package.entry_points.select(group=GROUP)
+        except (OSError, TypeError, ValueError) as error:
+            log.warning("can't read the entry points of the package %s: %s", package.name, error)
+
+
+def _origin(entry: EntryPoint) -> str:
+    return f"{entry.value} of the package {entry.dist.name}" if entry.dist else entry.value
+
+
+def _checked(kind: type[Kind]) -> type[Kind]:
+    if not (inspect.isclass(kind) and Kind in kind.__mro__):  # a Protocol refuses issubclass
+        raise TypeError("it should be a subclass of Kind")
+    schema = getattr(kind, "settings_schema", None)
+    if not (inspect.isclass(schema) and issubclass(schema, KindSettings)):
+        raise TypeError("its settings_schema should be a subclass of KindSettings")
+    if not isinstance(kind.description, KindDescription | None):
+        raise TypeError("its description should be a KindDescription")
+    schema.model_rebuild()  # schemas are built on first use, which is when a bad one would fail
+    return kind

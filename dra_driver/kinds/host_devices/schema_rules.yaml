@@ -1,0 +1,59 @@
+# JSON Schema that `make generate` merges into each model's, for the chart's values. It says what
+# the validators in settings.py check.
+NodePath:
+  type: [object, string]
+  # The chart shows the agent no other directory of device nodes.
+  allOf: &under-dev
+    - if: {type: string}
+      then: {pattern: '^/dev/[^\x00-\x1f\x7f-\xa0]+$', not: {pattern: '/\.\.(/|$)'}}
+  properties:
+    path: {allOf: *under-dev}
+    containerPath: &no-glob {allOf: [{pattern: '^[^*?\[]*$'}]}
+    permissions: {pattern: '(?i)^\s*[rwm]+\s*$'}
+HostMount:
+  properties: {path: *no-glob, containerPath: *no-glob}
+UsbMatch:
+  properties:
+    vendor: &usb-id {pattern: '(?i)^\s*(0x)?[0-9a-f]{4}\s*$'}
+    product: *usb-id
+HostDeviceSettings:
+  properties:
+    name:
+      not:
+        enum: [hypervisor, kvm, mshv, domain, nitro-enclave, nitro-core, dpu, gpu, mig, shared-gpu, shared-mig]
+    usb:
+      type: [array, object]
+      if: {type: object}
+      then: {$ref: '#/definitions/UsbMatch'}
+    env:
+      propertyNames: {pattern: '^[-._A-Za-z0-9]+$'}
+      additionalProperties: {pattern: '^[^\x00]*$'}
+    classicName:
+      pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$'
+      allOf: [{pattern: '^[^/]{1,253}/'}]
+      not: {pattern: 'kubernetes\.io/'}
+  allOf:
+    - $comment: An entry names a device.
+      anyOf:
+        - {required: [paths], properties: {paths: {minItems: 1}}}
+        - {required: [groups], properties: {groups: {minItems: 1}}}
+        - {required: [usb], properties: {usb: {minItems: 1}}}
+    - $comment: The classic route needs a name.
+      if: {required: [serve], properties: {serve: {pattern: '(?i)classic'}}}
+      then: {required: [classicName], properties: {classicName: {type: string}}}
+    - $comment: An exclusive entry has no count above 1.
+      if:
+        required: [exclusive]
+        properties: {exclusive: {anyOf: [{enum: [true, 1]}, {type: string, pattern: '(?i)^(t|y|on|1)'}]}}
+      then: &at-most-one
+        properties: {count: {maximum: 1, pattern: '^\s*\+?0*1(\.0+)?\s*$'}}
+    - $comment: An entry that is not exclusive has no count of 1.
+      if: &shared
+        required: [exclusive]
+        properties: {exclusive: {anyOf: [{enum: [false, 0]}, {type: string, pattern: '(?i)^(f|n|off|0)'}]}}
+      then:
+        properties: {count: {minimum: 2, not: {type: string, pattern: '^\s*\+?0*1(\.0+)?\s*$'}}}
+    - $comment: Only a shared entry can be served on both routes.
+      if: {allOf: [*at-most-one, {not: *shared}]}
+      then:
+        properties: {serve: {pattern: '(?i)dra|classic'}}

@@ -1,0 +1,1 @@
+"""Programs for working on the project. They are not part of the installed package."""

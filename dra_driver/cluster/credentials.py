@@ -4,11 +4,14 @@ import os
 import ssl
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dra_driver.model.errors import InputError, describe
+from cachetools import LRUCache
+from yarl import URL
+
+from dra_driver.model.errors import InputError
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -18,8 +21,19 @@ class Credentials:
     server: str
     tls: ssl.SSLContext
     authorization: str | None = field(default=None, repr=False)
-    server_name: str | None = None
-    proxy: str | None = None
+    headers: tuple[tuple[str, str], ...] = ()  # for impersonation
+    proxy: URL | None = field(default=None, repr=False)
+
+    @property
+    def server_name(self) -> str | None:
+        return self.tls.server_name if isinstance(self.tls, _TlsContext) else None
+
+    @property
+    def description(self) -> str:
+        """The server and the way to it, for a message."""
+        if not self.proxy:
+            return self.server
+        return f"{self.server} through the proxy {self.proxy.with_user(None)}"
 
 
 # Called again and again, because tokens and certificates rotate.
@@ -31,7 +45,7 @@ def credential_source(
 ) -> CredentialSource | None:
     """The named kubeconfig, else the pod's service account, else None. Never ~/.kube/config."""
     if kubeconfig:
-        return partial(_from_kubeconfig, kubeconfig)
+        return lambda: from_kubeconfig(kubeconfig, None, environ)[0]
     host, port = environ.get("KUBERNETES_SERVICE_HOST"), environ.get("KUBERNETES_SERVICE_PORT")
     if host and port and (SERVICE_ACCOUNT / "token").exists():
         return partial(_in_cluster, f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
@@ -48,50 +62,69 @@ def own_namespace() -> str:
 def _in_cluster(address: str) -> Credentials:
     token = (SERVICE_ACCOUNT / "token").read_text().strip()
     return Credentials(
-        f"https://{address}", _tls(str(SERVICE_ACCOUNT / "ca.crt")), f"Bearer {token}"
+        f"https://{address}", tls_context(str(SERVICE_ACCOUNT / "ca.crt")), f"Bearer {token}"
     )
 
 
-def _from_kubeconfig(path: str) -> Credentials:
-    # Imported here: it costs memory that an agent in a pod has no use for.
-    from kubernetes import client, config
+def from_kubeconfig(
+    kubeconfig: str, context: str | None, environ: Mapping[str, str]
+) -> tuple[Credentials, str]:
+    """The context's credentials and namespace. `kubeconfig` is a file, or a list with colons."""
+    names = [kubeconfig] if os.path.exists(kubeconfig) else kubeconfig.split(os.pathsep)
+    files = [file for file in map(os.path.expanduser, names) if has_content(file)]
+    if not files:
+        raise InputError([f"kubeconfig {kubeconfig} can't be used: no such file, or it is empty"])
+    # Imported here: it costs time and memory, and an agent in a pod has no use for it.
+    from dra_driver.cluster.kubeconfig import load_context
 
-    found = client.Configuration()
-    try:
-        config.load_kube_config(path, client_configuration=found, persist_config=False)
-        return credentials_of(found)
-    except Exception as error:  # the loader lets through whatever a malformed file provokes
-        reason = describe(error).splitlines()[0] if os.path.exists(path) else "no such file"
-        raise InputError([f"kubeconfig {path} can't be used: {reason}"]) from None
-
-
-def credentials_of(found: Any) -> Credentials:
-    """What the `kubernetes` client's loader put in its Configuration."""
-    tls = _tls(found.ssl_ca_cert, found.cert_file, found.key_file, verify=found.verify_ssl)
-    token = found.api_key.get("BearerToken")
-    return Credentials(
-        found.host.rstrip("/"), tls, token and token.strip(), found.tls_server_name, found.proxy
-    )
+    return load_context(files, context, environ)
 
 
-def _tls(
-    ca: str | None, certificate: str | None = None, key: str | None = None, *, verify: bool = True
+def has_content(file: str) -> bool:
+    """A pipe, as in `--kubeconfig <(...)`, has no size."""
+    return os.path.getsize(file) > 0 if os.path.isfile(file) else os.path.exists(file)
+
+
+class _TlsContext(ssl.SSLContext):
+    """It holds `tls-server-name` itself, since the SOCKS connector ignores a request's own."""
+
+    server_name: str | None = None
+
+    def wrap_bio(self, *arguments: Any, **options: Any) -> ssl.SSLObject:
+        if self.server_name:
+            options["server_hostname"] = self.server_name
+        return super().wrap_bio(*arguments, **options)
+
+
+_latest_context: LRUCache[object, _TlsContext] = LRUCache(1)
+
+
+def tls_context(
+    ca: str | None,
+    certificate: str | None = None,
+    key: str | None = None,
+    *,
+    server_name: str | None = None,
+    verify: bool = True,
 ) -> ssl.SSLContext:
-    """The same context until a file changes, so that connections are kept and reused."""
-    stamps = tuple(os.stat(path).st_mtime_ns for path in (ca, certificate, key) if path)
-    return _context(ca, certificate, key, verify, stamps)
-
-
-@lru_cache(maxsize=1)
-def _context(
-    ca: str | None, certificate: str | None, key: str | None, verify: bool, _stamps: object
-) -> ssl.SSLContext:
-    context = ssl.create_default_context(cafile=ca)
-    # Python 3.13 turns this on, and it rejects the CA of some older managed clusters.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    """The same context until a file's content changes, so that connections are kept and reused."""
+    contents = (path and Path(path).read_bytes() for path in (ca, certificate, key))
+    inputs = (*contents, server_name, verify)
+    if known := _latest_context.get(inputs):
+        return known
+    # Not the default context: from Python 3.13 it rejects the CA of some older managed clusters.
+    context = _TlsContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.server_name = server_name
+    # As in Go, an intermediate or the server's own certificate may stand for the authority.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     if not verify:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
+    elif ca:
+        context.load_verify_locations(ca)
+    else:
+        context.load_default_certs()
     if certificate:
-        context.load_cert_chain(certificate, key)
+        context.load_cert_chain(certificate, key, password="")  # OpenSSL would prompt for one
+    _latest_context[inputs] = context
     return context

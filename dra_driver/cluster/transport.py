@@ -7,11 +7,12 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 from cachetools import TTLCache
+from yarl import URL
 
 from dra_driver import metrics
 from dra_driver.cluster.credentials import Credentials, CredentialSource
 from dra_driver.concurrency.threads import may_hang
-from dra_driver.model.errors import DriverError, describe
+from dra_driver.model.errors import DriverError, describe, quoted
 from dra_driver.model.names import Json
 from dra_driver.parsing.json_text import parse_json
 
@@ -66,12 +67,11 @@ class Transport:
         self._credentials: TTLCache[None, Credentials] = TTLCache(1, _CREDENTIALS_LAST)
         self._loading = asyncio.Lock()
         self._turns = asyncio.Semaphore(_MOST_REQUESTS)
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), headers={"User-Agent": "dra-driver"}
-        )
+        self._sessions: dict[URL | None, aiohttp.ClientSession] = {None: _new_session(None)}
 
     async def close(self) -> None:
-        await self._session.close()
+        for session in self._sessions.values():
+            await session.close()
 
     async def request(
         self, method: str, path: str, query: Mapping[str, str] | None = None, body: object = None
@@ -110,13 +110,15 @@ class Transport:
         limits: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         credentials = await self._current_credentials()
-        headers = {"Accept": "application/json"}
+        headers = [("Accept", "application/json"), *credentials.headers]
         if credentials.authorization:
-            headers["Authorization"] = credentials.authorization
+            headers.append(("Authorization", credentials.authorization))
         if method == "PATCH":
-            headers["Content-Type"] = "application/merge-patch+json"
+            headers.append(("Content-Type", "application/merge-patch+json"))
+        if credentials.proxy not in self._sessions:
+            self._sessions[credentials.proxy] = _new_session(credentials.proxy)
         try:
-            async with self._session.request(
+            async with self._sessions[credentials.proxy].request(
                 method,
                 credentials.server + path,
                 params=query,
@@ -124,8 +126,6 @@ class Transport:
                 headers=headers,
                 timeout=limits,
                 ssl=credentials.tls,
-                server_hostname=credentials.server_name,
-                proxy=credentials.proxy,
                 allow_redirects=False,
             ) as response:
                 if response.status == 401:
@@ -138,7 +138,7 @@ class Transport:
         except (aiohttp.ClientError, OSError) as error:
             metrics.API_ERRORS.labels(0).inc()
             raise ApiError(
-                f"no answer from the API server {credentials.server}: {_why(error)}"
+                f"no answer from the API server {credentials.description}: {_why(error)}"
             ) from None
 
     async def _current_credentials(self) -> Credentials:
@@ -152,8 +152,21 @@ class Transport:
             return fresh
 
 
+def _new_session(proxy: URL | None) -> aiohttp.ClientSession:
+    headers = {"User-Agent": "dra-driver"}
+    if proxy and proxy.scheme.startswith("socks"):
+        # Imported here: an agent in a pod has no use for it.
+        from dra_driver.cluster.socks import SocksConnector
+
+        return aiohttp.ClientSession(connector=SocksConnector(proxy), headers=headers)
+    connector = aiohttp.TCPConnector(limit=0)
+    return aiohttp.ClientSession(connector=connector, headers=headers, proxy=proxy)
+
+
 def _why(error: Exception) -> str:
-    who = "its proxy" if isinstance(error, aiohttp.ClientProxyConnectionError) else "it"
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered {error.status} {error.message}"
+    who = "the proxy" if isinstance(error, aiohttp.ClientProxyConnectionError) else "it"
     if isinstance(error, aiohttp.ClientConnectorError):
         error = error.os_error  # aiohttp's own words hold the address of an SSLContext object
     if isinstance(error, ConnectionRefusedError):
@@ -181,6 +194,9 @@ def _object(data: bytes) -> Json:
 
 
 async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
+    if response.status < 400 and (location := response.headers.get("Location")):
+        message = f"the server redirects to {quoted(location)}: name that server in the kubeconfig"
+        return ApiError.from_status({"message": message}, response.status)
     data = await _body(response)
     try:
         body = _object(data)

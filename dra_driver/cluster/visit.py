@@ -2,13 +2,19 @@
 
 import asyncio
 import os
-import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from dra_driver.cluster.api import Api
-from dra_driver.cluster.credentials import Credentials, credential_source, own_namespace
+from dra_driver.cluster.credential_plugin import has_terminal
+from dra_driver.cluster.credentials import (
+    Credentials,
+    credential_source,
+    from_kubeconfig,
+    has_content,
+    own_namespace,
+)
 from dra_driver.cluster.transport import ApiError, Transport
 from dra_driver.concurrency.threads import may_hang
 from dra_driver.model.errors import DriverError, InputError, quoted
@@ -38,7 +44,7 @@ async def visit(
 ) -> AsyncIterator[Cluster]:
     """A cluster that has answered, and knows the credentials. Otherwise a DriverError."""
     try:
-        async with asyncio.timeout(None if sys.stdout.isatty() else _UNATTENDED_LOGIN):
+        async with asyncio.timeout(None if has_terminal() else _UNATTENDED_LOGIN):
             credentials, namespace = await may_hang(lambda: _log_in(kubeconfig, context, environ))
     except TimeoutError:
         raise DriverError(
@@ -47,7 +53,7 @@ async def visit(
         ) from None
     transport = Transport(lambda: credentials)
     try:
-        version = await _greet(transport, credentials.server)
+        version = await _greet(transport, credentials.description)
         yield Cluster(Api(transport), credentials.server, namespace, version)
     finally:
         await transport.close()
@@ -57,24 +63,13 @@ def _log_in(
     kubeconfig: str | None, context: str | None, environ: Mapping[str, str]
 ) -> tuple[Credentials, str]:
     at_home = os.path.join(environ["HOME"], ".kube", "config") if environ.get("HOME") else ""
-    named = kubeconfig.split(os.pathsep) if kubeconfig else [at_home]
-    if files := [file for file in map(os.path.expanduser, named) if _has_content(file)]:
-        # Imported here: it takes longer than all the rest, and a pod has no use for it.
-        from dra_driver.cluster.kubeconfig import load_context
-
-        return load_context(files, context)
-    if kubeconfig:
-        raise InputError([f"kubeconfig {kubeconfig} can't be used: no such file, or it is empty"])
+    if kubeconfig or has_content(at_home):
+        return from_kubeconfig(kubeconfig or at_home, context, environ)
     if context:
         raise InputError([f"no kubeconfig has context {quoted(context)}: pass --kubeconfig"])
     if in_cluster := credential_source(None, environ):
-        return in_cluster(), own_namespace()
+        return in_cluster(), environ.get("POD_NAMESPACE") or own_namespace()
     raise NoClusterError
-
-
-def _has_content(file: str) -> bool:
-    """A pipe, as in `--kubeconfig <(...)`, has no size."""
-    return os.path.getsize(file) > 0 if os.path.isfile(file) else os.path.exists(file)
 
 
 async def _greet(transport: Transport, server: str) -> str | None:

@@ -95,8 +95,11 @@ def test_a_pod_uses_its_service_account(server, home, monkeypatch):
         server.client.url, ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), f"Bearer {server.token}"
     )
     monkeypatch.setattr(credentials, "_in_cluster", lambda address: plain_http)
+    monkeypatch.delenv("POD_NAMESPACE", raising=False)
 
     assert namespace_reached() == "own"
+    monkeypatch.setenv("POD_NAMESPACE", "named")
+    assert namespace_reached() == "named"
 
 
 def test_with_nothing_to_go_by_it_names_the_ways_to_a_cluster():
@@ -130,19 +133,14 @@ def test_a_credential_plugin_is_run_once(kubeconfig, server, home):
     assert (home / "runs").read_text() == "x"
 
 
-def test_a_credential_plugin_that_fails_is_quoted(kubeconfig):
+def test_a_credential_plugin_that_fails_is_quoted(kubeconfig, monkeypatch):
+    monkeypatch.setattr("os.isatty", lambda _: False)  # at a terminal, it writes there itself
     user = plugin("import sys; sys.exit('the session\\nhas expired')")
 
     line = refusal(DriverError, kubeconfig("lab", user=user))
 
     assert line.startswith('the credential plugin of context "lab" failed')
     assert line.endswith("the session has expired")
-
-
-def test_impersonation_is_refused_and_not_ignored(kubeconfig, server):
-    user = {"token": server.token, "as": "tenant"}
-
-    assert "impersonates" in refusal(InputError, kubeconfig("lab", user=user))
 
 
 def test_stale_credentials_ask_for_a_login(kubeconfig):

@@ -84,6 +84,25 @@ class Slice:
 
 
 @dataclass(frozen=True)
+class DeviceClass:
+    name: str
+    created: str  # in RFC 3339 and UTC, so it sorts as text
+    extended_resource: str | None
+
+    @classmethod
+    def of(cls, stored: Json) -> "DeviceClass":
+        return cls(
+            name=name_of(stored),
+            created=stored["metadata"].get("creationTimestamp") or "",
+            extended_resource=(stored.get("spec") or {}).get("extendedResourceName"),
+        )
+
+    @property
+    def is_ours(self) -> bool:
+        return self.name.endswith(f".{DRIVER}")
+
+
+@dataclass(frozen=True)
 class ClusterView:
     api: Api
     server: str
@@ -94,7 +113,7 @@ class ClusterView:
     pools: Listed[Pool]
     agents: Listed[Pod]
     slices: Listed[Slice]
-    classes: Listed[str]
+    classes: Listed[DeviceClass]
 
     @property
     def refusal(self) -> ApiError | None:
@@ -147,10 +166,10 @@ async def view_cluster(cluster: Cluster, namespace: str, only: str | None) -> Cl
         _list(api, DAEMON_SETS, Pool.of, namespace, {"labelSelector": AGENT_LABELS}),
         _list(api, PODS, _live_pod, namespace, our_agents),
     )
-    slices, classes = Listed[Slice](SLICES, []), Listed[str](CLASSES, [])
+    slices, classes = Listed[Slice](SLICES, []), Listed[DeviceClass](CLASSES, [])
     if dra:
         slices = await _list(api, SLICES, Slice.of, query=our_slices)
-        classes = await _list(api, CLASSES, name_of)
+        classes = await _list(api, CLASSES, DeviceClass.of)
     listed = nodes, pools, agents, slices, classes
     return ClusterView(api, cluster.server, cluster.version, dra, only, *listed)
 

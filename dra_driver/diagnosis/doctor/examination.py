@@ -102,10 +102,11 @@ async def examine_node(
             reports = await ask_own_agent(name, config.agent.http_address)
         else:
             reports = await ask_agents(view) if view else Reports()
+        knows_kinds = configured
         if view and not configured and (pool := _own_pool(view)):
-            config, environ = replace(config, kinds=pool.kinds), pool.environ
-        runtime = view.nodes.items[0].runtime if view and view.nodes.items else ""
-        node = await view_node(config, environ, view.api if view else None, runtime)
+            config, environ, knows_kinds = replace(config, kinds=pool.kinds), pool.environ, True
+        api, info = (view.api, next(iter(view.nodes.items), None)) if view else (None, None)
+        node = await view_node(config, environ, api, info, knows_kinds=knows_kinds)
         return await _diagnose(Case(node, view, reports), contact, name)
 
 
@@ -128,6 +129,8 @@ async def _diagnose(case: Case, contact: Verdict, node: str | None) -> Diagnosis
             verdicts = await check(case)
         except CannotTellError as error:
             verdicts = [error.verdict]
+        except PermissionError as error:
+            verdicts = [Verdict(Status.SKIPPED, describe(error), "run doctor as root")]
         except (DriverError, OSError) as error:
             verdicts = [Verdict(Status.SKIPPED, describe(error))]
         results += _merged(name, verdicts)

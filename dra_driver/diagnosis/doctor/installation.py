@@ -23,6 +23,7 @@ class Pool:
     account: str
     kinds: Mapping[str, KindConfig]
     environ: Mapping[str, str]
+    cdi_dir: str | None  # on the host
     fault: str | None  # why this release can't read its config
     lacking: int  # nodes that it selects, and has no pod on
 
@@ -42,6 +43,7 @@ class Pool:
             account=template["spec"].get("serviceAccountName", "default"),
             kinds=kinds,
             environ=environ_of(template),
+            cdi_dir=_host_path(template, "cdi"),
             fault=fault,
             lacking=desired - status.get("currentNumberScheduled", 0),
         )
@@ -71,6 +73,12 @@ class Pod:
             ready=has_condition(pod, "Ready"),
             state=stopped.get("reason") or status.get("phase", "Pending"),
         )
+
+
+def _host_path(template: Json, volume_name: str) -> str | None:
+    volumes = {volume["name"]: volume for volume in template["spec"].get("volumes") or []}
+    path: str | None = volumes.get(volume_name, {}).get("hostPath", {}).get("path")
+    return path
 
 
 def _intended_node(pod: Json) -> str:

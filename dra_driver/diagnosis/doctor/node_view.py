@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from dra_driver.cluster.api import Api
 from dra_driver.config.loading import Config
-from dra_driver.diagnosis.doctor.containerd import Cdi, find_cdi
+from dra_driver.diagnosis.doctor.cluster_view import NodeInfo
+from dra_driver.diagnosis.doctor.runtime import Cdi, find_cdi
 from dra_driver.diagnosis.survey import survey
 from dra_driver.inventory.scanner import Findings
 from dra_driver.model.devices import ClassicResource, Device, Route
@@ -21,7 +22,12 @@ class NodeView:
     host: Host
     findings: list[Findings]
     cdi: Cdi
-    has_agent: bool
+    knows_kinds: bool  # False: `config` has the default kinds, which may not be the agent's
+
+    @property
+    def has_agent(self) -> bool:
+        """An agent holds a lock for as long as it runs, even one that has no socket to serve."""
+        return DriverState(self.config.agent.kubelet_dir).locks.any_held()
 
     @property
     def classic(self) -> list[tuple[Findings, ClassicResource]]:
@@ -37,11 +43,13 @@ class NodeView:
 
 
 async def view_node(
-    config: Config, environ: Mapping[str, str], api: Api | None, runtime: str
+    config: Config,
+    environ: Mapping[str, str],
+    api: Api | None,
+    node: NodeInfo | None,
+    *,
+    knows_kinds: bool,
 ) -> NodeView:
-    """`runtime` is the Node's containerRuntimeVersion, where that is known."""
     host = Host(config.agent.host_root)
-    findings, cdi = await asyncio.gather(survey(config, environ, api), find_cdi(host, runtime))
-    # An agent holds a lock for as long as it runs, even one that has no socket to serve.
-    has_agent = DriverState(config.agent.kubelet_dir).locks.any_held()
-    return NodeView(config, host, findings, cdi, has_agent)
+    findings, cdi = await asyncio.gather(survey(config, environ, api), find_cdi(host, node))
+    return NodeView(config, host, findings, cdi, knows_kinds)

@@ -1,5 +1,6 @@
 """The host's processes, where its procfs can be seen."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,3 +27,11 @@ def processes(host: Host, program: str) -> Iterator[Process]:
             arguments = (host.read(f"/proc/{entry.name}/cmdline") or "").split("\0")
             if program in (word.rpartition("/")[2] for word in arguments[:2]):
                 yield Process(f"/proc/{entry.name}", arguments)
+
+
+def host_processes(host: Host, program: str) -> Iterator[Process]:
+    """Leaves out those in a PID namespace of their own, such as the kubelet of a kind cluster."""
+    for process in processes(host, program):
+        status = host.read(f"{process.directory}/status") or ""
+        if not re.search(r"^NSpid:[ \t]+[0-9]+[ \t]+[0-9]", status, re.MULTILINE):
+            yield process

@@ -23,7 +23,7 @@ from tests.support.commands import command, every_file
 from tests.support.rig import HYPERLIGHT
 
 CONTAINERD = "/etc/containerd/config.toml"
-CRI = '[plugins."io.containerd.grpc.v1.cri"]\n'
+CRI = 'version = 2\n[plugins."io.containerd.grpc.v1.cri"]\n'
 
 
 @contextmanager
@@ -55,7 +55,7 @@ def close_node(rig, path, mode, monkeypatch):
 
 
 def test_a_healthy_node_has_no_finding_until_its_agent_stops(clinic, rig):
-    rig.host.write(CONTAINERD, f"version = 2\n{CRI}enable_cdi = true\n")
+    rig.host.write(CONTAINERD, f"{CRI}enable_cdi = true\n")
     rig.run(rescanInterval="1h")
     rig.wait_until_ready()
     rig.classic(HYPERLIGHT)
@@ -248,7 +248,7 @@ def test_a_record_that_can_not_be_used_is_named_and_left_alone(clinic, rig, name
 
 
 @pytest.mark.parametrize(
-    ("domain", "status"), [("container_t", "broken"), ("spc_t", "ok"), (None, "warning")]
+    ("domain", "status"), [("container_t", "broken"), ("spc_t", "ok"), (None, "skipped")]
 )
 def test_selinux_is_in_the_way_of_a_confined_agent(clinic, rig, monkeypatch, domain, status):
     rig.host.write("/sys/fs/selinux/enforce", "1")

@@ -1,17 +1,16 @@
 """Whether the container runtime applies CDI specs, without which a claim's pod gets nothing."""
 
-import os
 from pathlib import Path
 
 from dra_driver.diagnosis.doctor.case import Case
-from dra_driver.diagnosis.doctor.containerd import Cdi, cdi_by_version
-from dra_driver.diagnosis.doctor.node_view import NodeView
+from dra_driver.diagnosis.doctor.host_files import resolve
+from dra_driver.diagnosis.doctor.runtime import Cdi, cdi_by_version
 from dra_driver.diagnosis.doctor.verdicts import CannotTellError, Status, Verdict, broken, ok
 
 
 async def check(case: Case) -> list[Verdict]:
     if case.node_view:
-        return [_elsewhere(case.node_view) or _judge(case, case.node_view.cdi)]
+        return [_elsewhere(case) or _judge(case, case.node_view.cdi)]
     if not (nodes := case.cluster.served_nodes):
         raise CannotTellError("no node has an agent")
     return [_judge(case, cdi_by_version(node.runtime), node.name) for node in nodes]
@@ -31,12 +30,23 @@ def _judge(case: Case, cdi: Cdi, node: str | None = None) -> Verdict:
     return Verdict(status, f"{cdi.evidence}: {effect}", cdi.fix, node)
 
 
-def _elsewhere(node: NodeView) -> Verdict | None:
-    """Only on the host itself does --cdi-dir mean what it does to the runtime."""
-    ours, theirs = node.config.agent.cdi_dir, node.cdi.directories
-    if node.host.root != Path("/") or not (node.cdi.on and theirs):
+def _elsewhere(case: Case) -> Verdict | None:
+    host, theirs = case.node.host, case.node.cdi.directories
+    if not (case.node.cdi.on and theirs and (ours := _spec_directory(case))):
         return None
-    if os.path.realpath(ours) in map(os.path.realpath, theirs):
+    if any(resolve(host, ours) == resolve(host, directory) for directory in theirs):
         return None
     fix = f"set the chart's cdiDir (--cdi-dir) to {theirs[-1]}"
-    return broken(f"containerd reads CDI specs in {', '.join(theirs)}, and not in {ours}", fix)
+    return broken(f"the runtime reads CDI specs in {', '.join(theirs)}, and not in {ours}", fix)
+
+
+def _spec_directory(case: Case) -> str | None:
+    """Where on the host the agent writes. Only on the host itself does --cdi-dir say that."""
+    agent = case.node.config.agent
+    on_host = case.node.host.root == Path("/")
+    if on_host and agent.cdi_dir != type(agent).model_fields["cdi_dir"].default:
+        return str(agent.cdi_dir)
+    for pod in case.own_agents:
+        if (pool := case.cluster.pool_of(pod)) and pool.cdi_dir:
+            return pool.cdi_dir
+    return str(agent.cdi_dir) if on_host else None

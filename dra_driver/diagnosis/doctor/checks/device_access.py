@@ -21,6 +21,8 @@ _GROUP = stat.S_IRGRP | stat.S_IWGRP
 
 async def check(case: Case) -> list[Verdict]:
     node = case.node
+    if node.cdi.pod_owns_devices:
+        return [ok("the runtime gives each device to the pod's user")]
     found = [
         _judge(node, resource, path, facts)
         for findings, resource in node.classic

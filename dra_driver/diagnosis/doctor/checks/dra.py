@@ -33,6 +33,8 @@ async def check(case: Case) -> list[Verdict]:
 
 
 def _how_to_turn_on(version: tuple[int, ...]) -> str:
+    if not version:
+        return f"use Kubernetes 1.34 or later, with {DRA_GROUP} left on"
     if version >= _DRA_STABLE:
         return f"stop turning {DRA_GROUP} off in the API server's --runtime-config or feature gates"
     if version >= _DRA_BETA:

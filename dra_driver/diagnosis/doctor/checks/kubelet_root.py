@@ -1,11 +1,13 @@
 """Whether the agent looks for the kubelet where the kubelet is."""
 
+import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from dra_driver.diagnosis.doctor.case import Case
 from dra_driver.diagnosis.doctor.node_view import NodeView
-from dra_driver.diagnosis.doctor.processes import processes
+from dra_driver.diagnosis.doctor.processes import host_processes
 from dra_driver.diagnosis.doctor.verdicts import Status, Verdict, broken, ok
 from dra_driver.kubelet.pod_resources import PodResources
 from dra_driver.model.host import Host
@@ -30,6 +32,7 @@ def _on_node(node: NodeView) -> Verdict:
     # The classic socket stays in /var/lib/kubelet whatever the root, so it proves nothing.
     confirmed = is_listening(PodResources(root).socket)
     if not confirmed:
+        _require_access(PodResources(root).socket)
         actual = _actual_root(node.host)
         if actual and root not in (node.host.path(actual), Path(actual)):
             return broken(f"the kubelet's root is {actual}, not {root}", f"{_SET_ROOT} {actual}")
@@ -42,15 +45,24 @@ def _on_node(node: NodeView) -> Verdict:
         reason = f"a kubelet answers on {classic}, but no pod-resources socket confirms its root"
         return Verdict(Status.SKIPPED, reason)
     if node.classic and not is_listening(classic):
+        _require_access(classic)
         return broken(f"the kubelet does not answer on {classic}", f"{_SET_CLASSIC} {_CLASSIC_DIR}")
     return ok(f"the kubelet answers in {root}")
+
+
+def _require_access(socket: Path) -> None:
+    """A socket that we may not connect to says nothing about the kubelet."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        socket.stat()  # raises if a directory above it is closed to us
+        if not os.access(socket, os.W_OK):
+            raise PermissionError(f"this user may not connect to {socket}")
 
 
 def _actual_root(host: Host) -> str | None:
     for root in USUAL_ROOTS:
         if is_listening(PodResources(host.path(root)).socket):
             return root
-    kubelets = processes(host, "kubelet")
+    kubelets = host_processes(host, "kubelet")
     return next((kubelet.flag("--root-dir") or DEFAULT_ROOT for kubelet in kubelets), None)
 
 

@@ -30,10 +30,15 @@ def needed_rights(kinds: Iterable[KindConfig], *, dra: bool) -> list[Right]:
 
 
 async def check(case: Case) -> list[Verdict]:
-    """With no DaemonSet in sight, the credentials given on a node are taken for the agent's."""
+    """With no DaemonSet in sight, credentials that come with a config are taken for the agent's."""
     accounts = {(pool.ref.namespace, pool.account): pool for pool in case.cluster.pools.items}
     if not (accounts or case.node_view):
         raise CannotTellError("there is no agent whose rights could be checked")
+    if not (accounts or case.node.knows_kinds):
+        raise CannotTellError(
+            "no agent is in sight, and these credentials may not be an agent's",
+            "run `kubectl dra doctor` as an admin, or pass the agent's own --config",
+        )
     rights = needed_rights((config for _, config in case.kinds), dra=case.cluster.dra is not None)
     pools: list[Pool | None] = [*accounts.values()] or [None]
     return [await _judge(case, pool, rights) for pool in pools]

@@ -1,14 +1,22 @@
 """Whether every claim's record can be read, and whether an undo is pending."""
 
+import os
+
 from dra_driver.claims.records import NewerRecordError, Record
 from dra_driver.claims.stored_claims import StoredClaim, stored_claims
 from dra_driver.diagnosis.doctor.case import Case
-from dra_driver.diagnosis.doctor.verdicts import Verdict, broken, ok
+from dra_driver.diagnosis.doctor.verdicts import CannotTellError, Verdict, broken, ok
 from dra_driver.model.wording import counted
+from dra_driver.storage.state import DriverState
 
 
 async def check(case: Case) -> list[Verdict]:
-    claims = list(stored_claims(case.node.config.agent.kubelet_dir))
+    kubelet_dir = case.node.config.agent.kubelet_dir
+    try:
+        os.listdir(DriverState(kubelet_dir).root)
+    except (FileNotFoundError, NotADirectoryError):
+        raise CannotTellError(f"no agent keeps its state in {kubelet_dir}") from None
+    claims = list(stored_claims(kubelet_dir))
     found = [_judge(claim) for claim in claims if claim.fault]
     records = (claim.record for claim in claims if claim.record and claim.record.undo_error)
     found += map(_pending_undo, records)

@@ -6,11 +6,19 @@ from pathlib import Path
 
 from dra_driver.diagnosis.doctor.case import Case
 from dra_driver.diagnosis.doctor.processes import processes
-from dra_driver.diagnosis.doctor.verdicts import CannotTellError, Verdict, broken, ok, warning
+from dra_driver.diagnosis.doctor.verdicts import (
+    CannotTellError,
+    Status,
+    Verdict,
+    broken,
+    ok,
+    warning,
+)
 from dra_driver.domains.types import HOLD_PREFIX
 from dra_driver.model.host import Host
 from dra_driver.storage.state import DriverState
 
+_ENFORCE = "/sys/fs/selinux/enforce"
 _CONFINED = "container_t"
 _READABLE = ("container_file_t", "container_ro_file_t")
 _UNCONFINE = "set the chart's agent.seLinuxOptions to {type: spc_t}"
@@ -20,7 +28,9 @@ async def check(case: Case) -> list[Verdict]:
     host = case.node.host
     if not host.exists("/sys"):
         raise CannotTellError(f"{host.path('/sys')} is not there", "run doctor on the host")
-    if host.read("/sys/fs/selinux/enforce") != "1":
+    if (enforce := host.read(_ENFORCE)) is None and host.exists(_ENFORCE):
+        raise CannotTellError(f"{host.path(_ENFORCE)} can't be read", "run doctor on the host")
+    if enforce != "1":
         return [ok("SELinux is not enforcing")]
     state = DriverState(case.node.config.agent.kubelet_dir)
     return [_of_agent(_agent_type(host)), *_of_files(state)]
@@ -29,7 +39,8 @@ async def check(case: Case) -> list[Verdict]:
 def _of_agent(domain: str | None) -> Verdict:
     effect = "can't use the kubelet's sockets"
     if domain is None:
-        return warning(f"SELinux is enforcing, and a confined agent {effect}", _UNCONFINE)
+        message = f"SELinux is enforcing, and no agent is in sight; a confined one {effect}"
+        return Verdict(Status.SKIPPED, message, _UNCONFINE)
     if domain == _CONFINED:
         return broken(f"SELinux confines the agent as {domain}, which {effect}", _UNCONFINE)
     return ok(f"SELinux is enforcing, and the agent runs as {domain}")
@@ -40,6 +51,8 @@ def _agent_type(host: Host) -> str | None:
     for process in processes(host, "dra-driver"):
         if "run" in process.arguments[1:3]:
             return _type_of(host.read(f"{process.directory}/attr/current"))
+    if host.exists("/proc/1"):  # they are in sight, so this is not the agent's pod
+        return None
     own = _type_of(Host(Path("/")).read("/proc/self/attr/current"))
     return own if own in (_CONFINED, "spc_t") else None
 

@@ -44,6 +44,8 @@ async def check(case: Case) -> list[Verdict]:
         found += _against_hardware(case, case.cluster.slices.value)
     else:
         found += _against_agents(case, {*pools}, {one.node for one in refused})
+    if not (found or pools or case.node_view or case.reports.checks):
+        raise CannotTellError("no agent was found that would publish them")
     return found or [ok(f"{counted(len(pools), 'node')} published in full")]
 
 
@@ -54,9 +56,11 @@ def _newest(pool: list[Slice]) -> list[Slice]:
 
 def _against_hardware(case: Case, pool: list[Slice]) -> list[Verdict]:
     if not (node := case.node).has_agent:
-        if pool and not any(pod.running for pod in case.own_agents):
+        if pool and not any(pod.running for pod in case.cluster.agents.value):
             return [_ORPHANED]
         raise CannotTellError("no agent was found that would publish them")
+    if not node.knows_kinds:
+        raise CannotTellError("the agent's kinds are not known", "pass the agent's own --config")
     healthy = {device.name for device in node.claimable if not device.problem}
     listed = (name for one in _newest(pool) for name in one.offered)
     published = {name if name in healthy else device_of_slot(name) or name for name in listed}

@@ -1,0 +1,57 @@
+"""`doctor` skips a check that it has no evidence for: it is neither fine nor broken."""
+
+import os
+
+import pytest
+
+from dra_driver.storage.locks import Locks
+from tests.unit.diagnosis.test_doctor_cluster import publish
+
+
+def test_a_directory_that_no_agent_uses_says_nothing_of_records(clinic, rig):
+    clinic.expect("records", "skipped", "no agent keeps", f"--kubelet-dir={rig.root / 'wrong'}")
+
+
+def test_no_slices_and_no_agent_is_not_published_in_full(clinic):
+    clinic.expect_from_afar("slices", "skipped", "no agent")
+
+
+def test_slices_are_not_stale_because_the_agents_may_not_be_listed(clinic, rig):
+    publish(rig, rig.name)
+    clinic.refuse = lambda request: request.path.endswith("/pods") and "forbidden"
+
+    clinic.expect("slices", "skipped", "may not list pods")
+
+
+def test_without_the_agents_config_neither_its_slices_nor_its_rights_are_judged(clinic, rig):
+    rig.run()
+    rig.wait_until_ready()
+    clinic.denied = {("create", "resourceslices")}
+
+    clinic.expect("slices", "skipped", "--config", "--config=")
+    clinic.expect("rbac", "skipped", "may not be an agent's", "--config=")
+
+
+def test_a_server_that_hides_its_version_is_not_told_to_upgrade(clinic, server):
+    server.dra_versions, clinic.version = [], None
+
+    assert "upgrade to" not in clinic.expect("dra", "note", "1.34 or later")["fix"]
+
+
+def test_an_selinux_mode_that_can_not_be_read_is_not_taken_for_permissive(clinic, rig):
+    rig.host.path("/sys/fs/selinux/enforce").mkdir(parents=True)
+
+    clinic.expect("selinux", "skipped", "can't be read")
+
+
+@pytest.mark.parametrize("check", ["agents", "kubelet-root"])
+def test_a_user_who_is_not_root_is_told_to_be(clinic, rig, monkeypatch, check):
+    def refuse(_):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr(Locks, "any_held", refuse)
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    listening = "dra_driver.diagnosis.doctor.checks.kubelet_root.is_listening"
+    monkeypatch.setattr(listening, lambda _: False)
+
+    clinic.expect(check, "skipped", "run doctor as root")

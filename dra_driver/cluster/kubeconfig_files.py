@@ -15,6 +15,7 @@ import yaml
 from dra_driver.model.errors import DriverError, quoted
 from dra_driver.model.names import Json
 
+_YAML_HINT = "if the line looks right, check it for tabs and no-break spaces"
 _PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
@@ -78,7 +79,7 @@ def _read(file: str) -> Json:
         return yaml.load(Path(file).read_bytes(), yaml.CSafeLoader) or {}
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise DriverError(f"{file}{line}: {error.problem}") from None
+        raise DriverError(f"{file}{line}: {error.problem}: {_YAML_HINT}") from None
     except yaml.YAMLError:
         raise DriverError(f"{file} is not text: save it as UTF-8") from None
 

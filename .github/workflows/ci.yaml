@@ -20,7 +20,7 @@ jobs:
         include:
           - {runner: ubuntu-24.04, python: "3.11", targets: lint test}
           - {runner: ubuntu-24.04, python: "3.11", targets: crash-test install-test}
-          - {runner: ubuntu-24.04-arm, python: "3.13", targets: demo test}
+          - {runner: ubuntu-24.04-arm, python: "3.x", targets: demo test}
     steps:
       - uses: actions/checkout@v4
         with: {persist-credentials: false, fetch-depth: 0}

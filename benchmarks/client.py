@@ -27,7 +27,6 @@ class Client(ApiClient):
             timeout=60,
             ssl_context=credentials.tls,
             cert_reqs=credentials.tls.verify_mode,
-            server_hostname=credentials.server_name,
         )
 
     def call(self, method: str, path: str, body: Json | None = None) -> Json:

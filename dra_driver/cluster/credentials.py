@@ -25,10 +25,6 @@ class Credentials:
     proxy: URL | None = field(default=None, repr=False)
 
     @property
-    def server_name(self) -> str | None:
-        return self.tls.server_name if isinstance(self.tls, _TlsContext) else None
-
-    @property
     def description(self) -> str:
         """The server and the way to it, for a message."""
         if not self.proxy:

@@ -28,6 +28,7 @@ def _choose_host(node: SimulatedNode, say: Say) -> Path:
     present = [name for name in ("mshv", "kvm") if machine.exists(f"/dev/{name}")]
     if present and not judge(machine, present[0]).problem:
         say(f"Using this machine's /dev/{present[0]}. No guest is run.")
+        node.runtime_host = machine
         return machine.root
     say("This machine has no working hypervisor, so /dev/kvm is simulated.")
     node.host.add_hypervisor()

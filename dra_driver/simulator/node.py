@@ -14,6 +14,7 @@ from typing import TypeVar
 from tenacity import RetryError, Retrying, retry_if_result, stop_after_delay, wait_fixed
 
 from dra_driver.model.errors import ClaimError, DriverError
+from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER, Json
 from dra_driver.simulator.api_client import ApiClient
 from dra_driver.simulator.host import SimulatedHost
@@ -73,6 +74,7 @@ class SimulatedNode:
         self.name = name
         self.root = Path(tempfile.mkdtemp(prefix="dra-", dir=_short_temporary_directory()))
         self.host = SimulatedHost(self.root / "host")
+        self.runtime_host: Host = self.host  # where containers get their devices and mounts from
         self.kubelet = Kubelet(self.root / "kubelet")
         self.state = self.kubelet.root / "plugins" / DRIVER
         self.cdi_dir = self.root / "cdi"
@@ -138,7 +140,7 @@ class SimulatedNode:
 
     def container(self, cdi_ids: Sequence[str]) -> Container:
         container = resolve(self.cdi_dir, cdi_ids)
-        check_host_paths(container, self.host, self.kubelet.root)
+        check_host_paths(container, self.runtime_host, self.kubelet.root)
         return container
 
     def traces(self, api_object: Json) -> list[str]:

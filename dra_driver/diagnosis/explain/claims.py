@@ -143,10 +143,14 @@ async def _creation_failure(context: PodContext, pod_claim_name: str) -> Finding
 
 
 async def classes_by_name(context: PodContext) -> dict[str, Json] | None:
-    """Return each DeviceClass's spec by name, or None if the user may not list them."""
+    """Return each DeviceClass's spec by name, or None if the user may not list them.
+
+    They are in the scheduler's order of preference for an extended resource: the newest first,
+    and then by name.
+    """
     classes = await context.reader.items(CLASSES)
-    return (
-        None
-        if classes is None
-        else {name_of(device_class): device_class.get("spec", {}) for device_class in classes}
-    )
+    if classes is None:
+        return None
+    by_name = sorted(classes, key=name_of)
+    by_age = sorted(by_name, key=lambda item: item["metadata"]["creationTimestamp"], reverse=True)
+    return {name_of(device_class): device_class.get("spec", {}) for device_class in by_age}

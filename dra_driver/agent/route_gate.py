@@ -17,7 +17,7 @@ from dra_driver.model.errors import DriverError, describe
 from dra_driver.model.wording import first_few
 from dra_driver.storage.leadership import Instance
 from dra_driver.storage.routes import RouteRecord
-from dra_driver.storage.sockets import is_listening
+from dra_driver.storage.sockets import first_listening
 from dra_driver.storage.state import DriverState
 
 log = logging.getLogger(__name__)
@@ -45,6 +45,7 @@ class RouteGate:
         self._withheld: Withheld | None = None
         self._proved_free: Mapping[str, str] | None = None  # classic names, to their sockets
         self._former_names: set[str] = set()  # classic names that the kind no longer serves
+        self._rival_sockets: dict[str, tuple[str, ...]] = {}  # by classic name
         self._former_holds = FormerHolds(key, holders)
 
     async def run(self) -> None:
@@ -70,6 +71,7 @@ class RouteGate:
                 agreed = for_claims and record.open_to_claims
                 return None if agreed else Withheld("another agent leads on this node")
             today = {resource.name: resource.socket for resource in found.offer.classic}
+            self._rival_sockets = {r.name: r.rival_sockets for r in found.offer.classic}
             if for_claims:
                 return await self._open_to_claims(record.classic, today)
             self._former_names = record.classic.keys() - today.keys()
@@ -116,13 +118,18 @@ class RouteGate:
             held = sorted({holder.resource for holder in holders})
             pods = _a_few("pod", (holder.pod for holder in holders))
             # If only the checkpoint says so, it may be stale: an empty list has it written again.
-            emptied = () if listed else tuple(ClassicResource(n, names[n], ids={}) for n in held)
+            emptied = () if listed else tuple(self._emptied(name, names[name]) for name in held)
             return Withheld(f"held as {', '.join(held)} by {pods}", emptied)
         return self._rival(names)
 
+    def _emptied(self, name: str, socket: str) -> ClassicResource:
+        rival_sockets = self._rival_sockets.get(name, ())
+        return ClassicResource(name, socket, ids={}, rival_sockets=rival_sockets)
+
     def _rival(self, names: Mapping[str, str]) -> Withheld | None:
         for name, socket in names.items():
-            if is_listening(path := self._classic_dir / socket):
+            sockets = (socket, *self._rival_sockets.get(name, ()))
+            if path := first_listening(self._classic_dir, sockets):
                 return Withheld(f"a plugin for {name} still answers on {path}")
         return None
 

@@ -1,9 +1,10 @@
-"""Where a device sits on the PCI bus."""
+"""Where a device sits on the PCI bus. A device can be served without any of these readings."""
 
 import os
 import re
 from pathlib import Path
 
+from dra_driver.kinds.optional_readings import log_failed_reading, read_optional
 from dra_driver.model.host import Host
 
 # Kubernetes' own names, so that one claim can align the devices of several drivers.
@@ -17,8 +18,7 @@ def is_pci_address(text: str) -> bool:
 
 def pci_address_of(sysfs: Path) -> str | None:
     """Of the PCI function that a sysfs entry is, or hangs from."""
-    parts = reversed(Path(os.path.realpath(sysfs)).parts)
-    return next(filter(is_pci_address, parts), None)
+    return next(filter(is_pci_address, reversed(_resolved_parts(sysfs))), None)
 
 
 def pci_attributes(host: Host, address: str) -> dict[str, str]:
@@ -28,7 +28,7 @@ def pci_attributes(host: Host, address: str) -> dict[str, str]:
 
 def pcie_root_of(sysfs: Path) -> str | None:
     """None where sysfs doesn't show it: a guess could misalign a claim."""
-    parts = Path(os.path.realpath(sysfs)).parts
+    parts = _resolved_parts(sysfs)
     return next((p for p in parts if re.fullmatch(r"pci[0-9a-f]{4,8}:[0-9a-f]{2}", p)), None)
 
 
@@ -37,9 +37,19 @@ def pci_numa_node(host: Host, address: str) -> int | None:
 
 
 def numa_node_of(sysfs: Path) -> int | None:
-    return numa_number(Host(sysfs).read("numa_node") or "")
+    return numa_number(read_optional(sysfs / "numa_node") or "")
 
 
 def numa_number(text: str) -> int | None:
     """None for the kernel's -1, and for anything else that is no node's number."""
     return int(text) if re.fullmatch(r"[0-9]{1,4}", text.strip()) else None
+
+
+def _resolved_parts(sysfs: Path) -> tuple[str, ...]:
+    try:
+        return Path(os.path.realpath(sysfs, strict=True)).parts
+    except FileNotFoundError:
+        return ()
+    except OSError as error:
+        log_failed_reading(str(sysfs), error.strerror)
+        return ()

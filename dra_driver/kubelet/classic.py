@@ -22,7 +22,7 @@ from dra_driver.kubelet.rpc import Context, RpcError, call, handlers
 from dra_driver.kubelet.wire import classic_pb2 as wire
 from dra_driver.model.devices import Route
 from dra_driver.model.errors import DriverError, describe
-from dra_driver.storage.sockets import is_listening
+from dra_driver.storage.sockets import first_listening
 
 log = logging.getLogger(__name__)
 
@@ -84,8 +84,10 @@ class ClassicPlugin:
         if not self._socket.intact:
             self._registered_with = None
             await self._socket.close()
-            if self._stand_by():
-                return
+        was_standing_by = self.standing_by
+        if self._stand_by():
+            return
+        if was_standing_by or not self._socket.intact:
             await self._socket.open()
             with suppress(OSError, DriverError):  # `_keep_spec` reports it and tries again
                 await self._write_spec()
@@ -95,12 +97,18 @@ class ClassicPlugin:
             await self._register(kubelet)
 
     def _stand_by(self) -> bool:
-        """Two plugins must not overlap on a name: when either's stream ends, both are dropped."""
-        was, self.standing_by = self.standing_by, is_listening(self._socket.path)
-        if self.standing_by and not was:
-            log.warning(
-                "standing by for %s: another plugin answers on %s", self.name, self._socket.path
-            )
+        """Whether another plugin has the name.
+
+        Many kubelets drop both plugins of a name when the stream of either ends. So if one arrives
+        on a socket of its own, our stream stays open, and silent, until that plugin has gone.
+        """
+        resource = self._entry.resource
+        taken = () if self._socket.intact else (resource.socket,)
+        rival = first_listening(self._socket.path.parent, (*taken, *resource.rival_sockets))
+        if rival and not self.standing_by:
+            log.warning("standing by for %s: another plugin answers on %s", self.name, rival)
+            self._registered_with = None
+        self.standing_by = rival is not None
         return self.standing_by
 
     async def _register(self, kubelet: object) -> None:
@@ -146,7 +154,7 @@ class ClassicPlugin:
             # unhealthy one is repeated at each rescan.
             ailing = any(device.problem for device in self._entry.devices.values())
             current = self._entry.resource, self._entry.devices, ailing and self._updates
-            if current != sent or self._entry.emptied:
+            if (current != sent or self._entry.emptied) and not self.standing_by:
                 sent = current
                 yield device_list(self._entry)
 

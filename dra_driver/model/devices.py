@@ -116,6 +116,7 @@ class ClassicResource:
     cdi: ClassicCdi | None = None
     has_preference: bool = False  # whether the kubelet should ask `Kind.prefer`
     specs: tuple[CdiSpec, ...] = ()
+    rival_sockets: tuple[str, ...] = ()  # where other releases of the replaced plugin listen
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,16 @@ from pathlib import Path
 
 import grpc
 
+from dra_driver.kinds.dpu.vendor import SERVICES
 from dra_driver.kinds.dpu.wire import dpu_vendor_pb2 as wire
-from dra_driver.kubelet.rpc import Context, handlers, target
+from dra_driver.kubelet.rpc import handlers, target
 
 
 class VendorPlugin:
-    def __init__(self, socket: Path) -> None:
+    def __init__(self, socket: Path, service_name: str = SERVICES[0]) -> None:
         self.answering = threading.Event()  # clear it, and calls hang
-        self._socket = socket
+        self.error: grpc.StatusCode | None = None  # set it, and calls fail
+        self._socket, self._service_name = socket, service_name
         self._devices: dict[str, wire.Device] = {}
         self._server: grpc.Server | None = None
 
@@ -28,7 +30,8 @@ class VendorPlugin:
         self._socket.parent.mkdir(parents=True, exist_ok=True)
         service = wire.DESCRIPTOR.services_by_name["DeviceService"]
         self.answering.set()
-        self._server = grpc.server(ThreadPoolExecutor(4), [handlers(service, GetDevices=self._get)])
+        handler = handlers(service, alias=self._service_name, GetDevices=self._get)
+        self._server = grpc.server(ThreadPoolExecutor(4), [handler])
         self._server.add_insecure_port(target(self._socket))
         self._server.start()
 
@@ -38,6 +41,8 @@ class VendorPlugin:
         if server:
             server.stop(None).wait()
 
-    def _get(self, request: wire.Empty, context: Context) -> wire.DeviceListResponse:
+    def _get(self, request: wire.Empty, context: grpc.ServicerContext) -> wire.DeviceListResponse:
         self.answering.wait()
+        if self.error:
+            context.abort(self.error, "the device store is empty")
         return wire.DeviceListResponse(devices=self._devices.copy())

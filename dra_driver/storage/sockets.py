@@ -1,6 +1,7 @@
 """Tells a live socket from the file that a dead process left."""
 
 import socket
+from collections.abc import Iterable
 from pathlib import Path
 
 
@@ -14,3 +15,7 @@ def is_listening(path: Path) -> bool:
         except OSError:
             return False
         return True
+
+
+def first_listening(directory: Path, names: Iterable[str]) -> Path | None:
+    return next(filter(is_listening, (directory / name for name in names)), None)

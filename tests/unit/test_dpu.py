@@ -1,25 +1,32 @@
 """DPU functions, from a vendor plugin that is a real gRPC server."""
 
+import json
+import socket
+from contextlib import contextmanager
+
 import grpc
 import pytest
 
 from dra_driver.kinds.dpu.wire import dpu_vendor_pb2 as wire
+from dra_driver.kubelet.classic_holders import CHECKPOINT
 from dra_driver.simulator.dpu_vendor import VendorPlugin
 from dra_driver.simulator.hardware import add_interface, add_pci_function
 from dra_driver.simulator.node import SimulatedNode, wait_for
 from tests.support.bench import ALONE, Bench
+from tests.unit.diagnosis.clinic import Clinic
 
 DPU = "openshift.io/dpu"
 SOCKET = "/run/dpu-daemon/vendor-plugin/vendor-plugin.sock"
 A, B, C = "0000:3b:00.2", "0000:3b:00.3", "0000:3b:00.4"
+OLD_SERVICE, NEW_SERVICE = "Vendor.DeviceService", "opi_api.lifecycle.v1alpha1.DeviceService"
 
 
 @pytest.fixture
 def start_vendor():
     started = []
 
-    def start(host, *ids):
-        started.append(VendorPlugin(host.path(SOCKET)))
+    def start(host, *ids, service=NEW_SERVICE):
+        started.append(VendorPlugin(host.path(SOCKET), service))
         for one in ids:
             started[-1].offer(one)
         started[-1].start()
@@ -161,3 +168,138 @@ def test_odd_ids_get_distinct_names_and_those_that_would_break_nf_dev_are_left_o
     assert problems(devices) == dict.fromkeys(usable)
     assert devices["dpu-eth-0"].numa_node is None
     assert 'left out ["../c", "a,b"]' in bench.offer.note
+
+
+@pytest.mark.parametrize("services", [(OLD_SERVICE, NEW_SERVICE), (NEW_SERVICE, OLD_SERVICE)])
+def test_the_vendor_is_found_under_either_service_name_and_may_change_it(
+    bench, start_vendor, services
+):
+    """Field case 26."""
+    vendor = start_vendor(bench.host, A, service=services[0])
+    assert problems(bench.start(dpu={})) == {A: None}
+
+    vendor.stop()
+    start_vendor(bench.host, A, B, service=services[1])
+
+    assert problems(bench.scan()) == {A: None, B: None}
+
+
+def test_a_server_with_neither_service_is_told_apart_from_a_failing_vendor(bench, start_vendor):
+    start_vendor(bench.host, A, service="Other.DeviceService")
+
+    assert bench.start(dpu={}) == {}
+    assert f"neither {NEW_SERVICE} nor {OLD_SERVICE}" in bench.offer.note
+
+
+@pytest.mark.parametrize("service", [OLD_SERVICE, NEW_SERVICE])
+def test_no_error_from_the_vendor_makes_a_device_vanish(bench, start_vendor, service):
+    vendor = start_vendor(bench.host, A, service=service)
+    bench.start(dpu={})
+
+    for code in set(grpc.StatusCode) - {grpc.StatusCode.OK}:
+        vendor.error = code
+        assert problems(bench.scan())[A], code
+    vendor.error = None
+
+    assert problems(bench.scan()) == {A: None}
+
+
+def test_a_setting_chooses_whether_the_vendors_verdict_counts(bench, start_vendor):
+    """Field case 28."""
+    vendor = start_vendor(bench.host)
+    for address, health in ((A, "Unhealthy"), (B, "Unhealthy"), (C, "")):
+        add_pci_function(bench.host, address, "pci0000:3a")
+        vendor.offer(address, health)
+    verdict = 'the vendor plugin calls it "Unhealthy"'
+    assert problems(bench.start(dpu={})) == {A: verdict, B: verdict, C: None}
+    bench.held_ids = {B}
+    vendor.drop(B)
+
+    assert problems(bench.start(dpu={"trustVendorHealth": False})) == dict.fromkeys([A, B, C])
+
+    vendor.stop()
+    assert all(problems(bench.scan()).values())
+
+
+def test_doctor_names_the_setting_when_the_vendor_calls_functions_unhealthy(
+    rig, server, start_vendor
+):
+    """Field case 28."""
+    clinic = Clinic(rig, server)
+    start_vendor(rig.host).offer(A, "Unhealthy")
+    rig.run(kinds=ALONE | {"dpu": {}}).wait_for_log("calls it")
+    clinic.install(kinds=ALONE | {"dpu": {}})
+    clinic.agent_pod()
+
+    for ask in (clinic.expect, clinic.expect_from_afar):
+        assert "kinds.dpu.trustVendorHealth" in ask("devices", "broken", "Unhealthy")["fix"]
+
+
+@contextmanager
+def operators_plugin(rig, name="dpuNet.sock"):
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(rig.kubelet.root / "device-plugins" / name))
+        listener.listen(1000)
+        yield
+
+
+@pytest.mark.parametrize("name", ["sriovNet.sock", "dpuNet.sock"])
+def test_the_classic_route_stands_by_while_the_operators_plugin_answers(rig, start_vendor, name):
+    """Field case 27."""
+    start_vendor(rig.host, A)
+    with operators_plugin(rig, name):
+        rig.run(kinds=ALONE | {"dpu": {}}).wait_for_log(f"standing by for {DPU}")
+        assert "standing by" in rig.wait_until_ready()
+        assert rig.kubelet.registrations == []
+
+    assert rig.classic(DPU).healthy == [A]
+
+
+def test_an_operators_plugin_that_comes_later_is_neither_overruled_nor_cut_off(rig, start_vendor):
+    """Field case 27."""
+    vendor = start_vendor(rig.host, A)
+    rig.run(kinds=ALONE | {"dpu": {}})
+    first = rig.classic(DPU)
+
+    with operators_plugin(rig):
+        rig.agent.wait_for_log(f"standing by for {DPU}")
+        vendor.offer(B)
+        rig.agent.wait_for_log("2 of 2 devices healthy")
+        assert "standing by" in rig.wait_until_ready()
+        assert (first.healthy, rig.kubelet.registrations) == ([A], [DPU])
+
+    wait_for("a second registration", lambda: rig.kubelet.classic[DPU] is not first)
+    assert rig.classic(DPU).healthy == [A, B]
+
+
+def test_claims_wait_while_the_operators_plugin_answers_and_doctor_says_what_to_do(
+    rig, server, start_vendor
+):
+    """Field case 27."""
+    clinic, kinds = Clinic(rig, server), ALONE | {"dpu": {"serve": "dra"}}
+    start_vendor(rig.host, "ens1v0")
+    clinic.install(kinds=kinds)
+    clinic.agent_pod()
+    with operators_plugin(rig):
+        rig.run(kinds=kinds).wait_for_log(f"a plugin for {DPU} still answers")
+
+        assert rig.published() == {}
+        assert "has no switch" in clinic.expect("rivals", "broken", "dpuNet.sock")["fix"]
+        clinic.expect_from_afar("devices", "warning", "has no switch")
+
+    rig.wait_for_devices(["dpu-ens1v0"])
+
+
+def test_a_pod_of_the_operators_plugin_does_not_make_the_agent_register_an_empty_list(
+    rig, start_vendor
+):
+    """Field case 27."""
+    start_vendor(rig.host, A)
+    entry = {"PodUID": "some-pod", "ResourceName": DPU, "DeviceIDs": [A]}
+    checkpoint = rig.kubelet.root / "device-plugins" / CHECKPOINT
+    checkpoint.write_text(json.dumps({"Data": {"PodDeviceEntries": [entry]}}))
+
+    with operators_plugin(rig):
+        rig.run(kinds=ALONE | {"dpu": {"serve": "dra"}}).wait_for_log(f"standing by for {DPU}")
+
+        assert rig.kubelet.registrations == []

@@ -9,6 +9,7 @@ from dra_driver.kinds.dpu.description import CLASSIC_SOCKET, DESCRIPTION, DPU, V
 from dra_driver.kinds.dpu.vendor import get_devices, locate
 from dra_driver.kinds.dpu.wire import dpu_vendor_pb2 as wire
 from dra_driver.kinds.interface import Grant, Kind, Node
+from dra_driver.kinds.optional_readings import is_missing
 from dra_driver.kinds.pci import (
     PCI_BUS_ID,
     is_pci_address,
@@ -25,6 +26,7 @@ from dra_driver.model.errors import DriverError, quoted
 from dra_driver.model.names import as_variable, is_dns_label, label_for
 from dra_driver.parsing.schema import AbsolutePath, Seconds
 
+VENDOR_VERDICT = "the vendor plugin calls it"  # `doctor` knows such a problem by these words
 _MULTUS_ID = "k8s.cni.cncf.io/deviceID"
 _MULTUS_RESOURCE = "k8s.cni.cncf.io/resourceName"
 _ID = re.compile(r"\w[-.:@\w]{0,62}", re.ASCII)  # it goes into a path and a list with commas
@@ -37,6 +39,9 @@ class DpuSettings(ExclusiveSettings):
     """How often the vendor is asked."""
     timeout: Annotated[Seconds, Field(le=9)] = 5.0
     """How long it may take: at most 9s, since a scan has 10."""
+    trust_vendor_health: bool = True
+    """`false` counts every function that the vendor lists as healthy, as the DPU operator does.
+    Marvell's plugin needs that."""
 
 
 class Function(Seen):
@@ -89,29 +94,32 @@ class DpuKind(Kind):
         numa_node = numa_number(device.topology.node)
         if numa_node is None and address:
             numa_node = pci_numa_node(self._host, address)
-        healthy = device.health.lower() == "healthy"
+        healthy = device.health.lower() in ("healthy", "") or not self._settings.trust_vendor_health
         return Function(
             ids=(device_id,),
             pci=pci_attributes(self._host, address) if address else {},
             numa_node=numa_node,
-            problem=None if healthy else f"the vendor plugin calls it {quoted(device.health)}",
+            problem=None if healthy else f"{VENDOR_VERDICT} {quoted(device.health)}",
         )
 
     def _pci_address(self, device_id: str, earlier: Function | None) -> str | None:
         if is_pci_address(device_id.lower()):
             return device_id.lower()
-        interface = self._host.path(f"/sys/class/net/{device_id}")
-        if interface.exists():
-            return pci_address_of(interface / "device")
+        interface = f"/sys/class/net/{device_id}"
+        address = pci_address_of(self._host.path(f"{interface}/device"))
+        if address or self._host.exists(interface):
+            return address
         return earlier.pci.get(PCI_BUS_ID) if earlier else None  # it is in a pod's namespace
 
     def _judge_unlisted(self, held: Function) -> Function:
         """A vendor stops listing an interface that has moved into its pod. That is not a fault."""
         address = held.pci.get(PCI_BUS_ID)
-        unplugged = address and not self._host.exists(f"/sys/bus/pci/devices/{address}")
+        unplugged = address and is_missing(self._host.path(f"/sys/bus/pci/devices/{address}"))
         if unplugged or self._host.exists(f"/sys/class/net/{held.ids[0]}"):
             return _unhealthy(held, "the vendor plugin no longer lists it")
-        return held
+        if self._settings.trust_vendor_health:
+            return held
+        return held.model_copy(update={"problem": None})
 
 
 def _name(device_id: str) -> str:
@@ -126,7 +134,11 @@ def _unhealthy(function: Function, problem: str) -> Function:
 def _offer(functions: Mapping[str, Function], note: str = "") -> Offer:
     ordered = dict(sorted(functions.items()))
     devices = tuple(_device(name, function) for name, function in ordered.items())
-    return Offer(devices, (ClassicResource(DPU, CLASSIC_SOCKET, classic_ids(ordered)),), note)
+    # The operator's own plugin had our socket in release 4.16, and has had dpuNet.sock since.
+    resource = ClassicResource(
+        DPU, CLASSIC_SOCKET, classic_ids(ordered), rival_sockets=("dpuNet.sock",)
+    )
+    return Offer(devices, (resource,), note)
 
 
 def _device(name: str, function: Function) -> Device:

@@ -1,5 +1,6 @@
 """Asks the vendor's plugin for its devices. Setting the DPU up stays the operator's job."""
 
+import time
 from pathlib import Path
 from urllib.parse import quote
 
@@ -9,6 +10,8 @@ from dra_driver.kinds.dpu.wire import dpu_vendor_pb2 as wire
 from dra_driver.model.errors import DriverError, quoted
 from dra_driver.model.host import Host
 
+# Release 4.22 of the operator renamed the service, and kept its messages.
+SERVICES = ("opi_api.lifecycle.v1alpha1.DeviceService", "Vendor.DeviceService")
 _OPTIONS = [("grpc.default_authority", "localhost"), ("grpc.use_local_subchannel_pool", 1)]
 
 
@@ -23,18 +26,28 @@ def locate(host: Host, socket: str) -> Path:
 
 def get_devices(socket: Path, seconds: float) -> dict[str, wire.Device]:
     """By id. Each call has a connection of its own, so no backoff outlasts the vendor's restart."""
+    deadline = time.monotonic() + seconds
     with grpc.insecure_channel(f"unix:{quote(str(socket))}", _OPTIONS) as channel:
-        call = channel.unary_unary(
-            "/Vendor.DeviceService/GetDevices",
-            wire.Empty.SerializeToString,
-            wire.DeviceListResponse.FromString,
-        )
-        try:
-            answer = call(wire.Empty(), timeout=seconds)
-        except grpc.RpcError as error:
-            what = {
-                grpc.StatusCode.UNAVAILABLE: "is not there",
-                grpc.StatusCode.DEADLINE_EXCEEDED: f"did not answer in {seconds:g} s",
-            }.get(error.code(), f"said {quoted(error.details())}")
-            raise DriverError(f"the vendor plugin at {socket} {what}: see its pod") from None
+        for service in SERVICES:
+            try:
+                return _list_devices(channel, service, deadline - time.monotonic())
+            except grpc.RpcError as error:
+                if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+                    continue
+                what = {
+                    grpc.StatusCode.UNAVAILABLE: "is not there",
+                    grpc.StatusCode.DEADLINE_EXCEEDED: f"did not answer in {seconds:g} s",
+                }.get(error.code(), f"said {quoted(error.details())}")
+                raise DriverError(f"the vendor plugin at {socket} {what}: see its pod") from None
+    raise DriverError(
+        f"the server at {socket} has neither {' nor '.join(SERVICES)}: "
+        "set kinds.dpu.socket to the vendor plugin's socket"
+    )
+
+
+def _list_devices(channel: grpc.Channel, service: str, timeout: float) -> dict[str, wire.Device]:
+    call = channel.unary_unary(
+        f"/{service}/GetDevices", wire.Empty.SerializeToString, wire.DeviceListResponse.FromString
+    )
+    answer = call(wire.Empty(), timeout=timeout)
     return {device.ID or key: device for key, device in sorted(answer.devices.items())}

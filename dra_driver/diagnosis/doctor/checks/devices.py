@@ -1,8 +1,12 @@
 """Whether each kind that is on has healthy devices to offer."""
 
+import re
+
 from dra_driver.diagnosis.doctor.case import Case
+from dra_driver.diagnosis.doctor.checks.rivals import how_to_take_over
 from dra_driver.diagnosis.doctor.verdicts import Status, Verdict, broken, ok, warning
 from dra_driver.inventory.scanner import Findings
+from dra_driver.kinds.dpu.kind import VENDOR_VERDICT
 from dra_driver.model.trouble import Trouble
 from dra_driver.model.wording import counted
 
@@ -37,6 +41,13 @@ def _judge(
         return Verdict(absence, message, fix, node)
     if trouble.cause == "withheld":
         fix = "wait for those pods to end, or drain the node, to finish the change of route"
+        if rival := re.match(r"a plugin for (\S+) still answers", trouble.message):
+            fix = how_to_take_over(rival[1])
         return warning(f"{key} is withheld: {trouble.message}", fix, node)
     fix = "mend that on the node: the agent offers the devices again by itself"
+    if VENDOR_VERDICT in trouble.message:
+        fix = (
+            "if the functions work, set kinds.dpu.trustVendorHealth to false: the DPU operator "
+            "ignores the vendor's verdict too. Otherwise see the vendor plugin's pod"
+        )
     return broken(f"{key} is unhealthy: {trouble.message}", fix, node)

@@ -10,13 +10,18 @@ from typing import Literal
 from dra_driver.diagnosis.doctor.case import Case
 from dra_driver.diagnosis.doctor.node_view import NodeView
 from dra_driver.diagnosis.doctor.verdicts import Verdict, broken, ok
+from dra_driver.kinds.dpu.description import DPU
 from dra_driver.kubelet.classic_holders import ClassicHolders
 from dra_driver.kubelet.rpc import RpcError, call
 from dra_driver.kubelet.wire import registration_pb2 as wire
-from dra_driver.model.devices import Route
+from dra_driver.model.devices import ClassicResource, Route
 from dra_driver.model.wording import first_few
 
 _FIX = "remove that plugin's DaemonSet from the node: the agent then takes over by itself"
+_DPU_FIX = (
+    "keep the DPU operator's daemon, which sets the DPU up. Its device plugin has no switch, so "
+    'turn kinds.dpu off on this node, or see "Taking over from the operator" in docs/kinds/dpu.md'
+)
 _OUR_BINDING = re.compile(r"\.[0-9]+[0-9a-f]{8}")  # the private name of a ServedSocket
 _DEADLINE = 5.0
 
@@ -27,27 +32,48 @@ async def check(case: Case) -> list[Verdict]:
         names = _drivers(case.node_view) | {resource.name for _, resource in case.node_view.classic}
         return found or [ok(f"no other plugin has {first_few(names) or 'a name of ours'}")]
     found = [
-        broken(f"another plugin serves {said.name}, and the agent stands by", _FIX, node)
+        broken(
+            f"another plugin serves {said.name}, and the agent stands by",
+            how_to_take_over(said.name),
+            node,
+        )
         for node, said in case.reports
         if said.trouble and said.trouble.cause == "displaced"
     ]
     return found + case.reports.gaps or [ok("no agent stands by for another plugin")]
 
 
+def how_to_take_over(resource: str) -> str:
+    return _DPU_FIX if resource == DPU else _FIX
+
+
 async def _classic(node: NodeView) -> list[Verdict]:
     agent, found = node.config.agent, []
     holders = ClassicHolders(agent.kubelet_dir, agent.classic_dir)
-    for _, resource in node.classic:
-        path = agent.classic_dir / resource.socket
-        listener = _listener(path)
-        if listener == "other":
-            found.append(broken(f"another plugin serves {resource.name} on {path}", _FIX))
-        # A plugin on a socket of its own shows only in the ids that the kubelet has for the name.
-        ids = await holders.registered(resource.name) if listener == "ours" else set()
-        if ids and ids.isdisjoint(resource.ids):
-            message = f"another plugin has registered {resource.name}, with ids {first_few(ids)}"
-            found.append(broken(message, f"{_FIX}, once it is restarted"))
+    for resource in _contested(node):
+        paths = [agent.classic_dir / name for name in (resource.socket, *resource.rival_sockets)]
+        if rival := next((path for path in paths if _listener(path) == "other"), None):
+            message = f"another plugin serves {resource.name} on {rival}"
+            found.append(broken(message, how_to_take_over(resource.name)))
+        elif _listener(paths[0]) == "ours":
+            # A plugin on an unknown socket shows only in the ids that the kubelet has for the name.
+            ids = await holders.registered(resource.name)
+            if ids and ids.isdisjoint(resource.ids):
+                message = (
+                    f"another plugin has registered {resource.name}, with ids {first_few(ids)}"
+                )
+                found.append(broken(message, f"{_FIX}, once it is restarted"))
     return found
+
+
+def _contested(node: NodeView) -> list[ClassicResource]:
+    """An exclusive kind waits for the plugin that it replaces even if it serves only claims."""
+    return [
+        resource
+        for found in node.findings
+        if found.offered_on(Route.CLASSIC) or (found.settings.one_route and not found.withheld)
+        for resource in found.offer.classic
+    ]
 
 
 async def _dra(node: NodeView) -> list[Verdict]:

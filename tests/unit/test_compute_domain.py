@@ -338,7 +338,7 @@ def test_the_daemon_is_not_given_the_files_of_a_driver_that_has_been_replaced(ri
 
     rig.agent.wait_for_log("the daemon will lack nvidia-imex")
     daemon = rig.run_claim(claim_for(rig, "daemon", uid(domain)), NVIDIA)
-    assert list(daemon.mounts) == ["/etc/nvidia-imex"]
+    assert list(daemon.mounts) == ["/etc/nvidia-imex", "/imexd"]
 
 
 def test_claims_are_still_unprepared_after_a_restart_with_the_kind_off(rig):

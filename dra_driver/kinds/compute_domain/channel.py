@@ -80,8 +80,14 @@ class ChannelClaims:
             )
 
     def _is_ready_here(self, domain: Json) -> bool:
-        nodes = (domain.get("status") or {}).get("nodes") or []
-        return any(n.get("name") == self._node.name and n.get("status") == "Ready" for n in nodes)
+        status = domain.get("status") or {}
+        by_node = {node.get("name"): node.get("status") for node in status.get("nodes") or []}
+        if any(by_node.values()):
+            return by_node.get(self._node.name) == "Ready"
+        # Before 25.8 only the whole domain has a status. Since then, a domain that expects no
+        # particular number of nodes is Ready while it has none, which says nothing of this one.
+        expects_nodes = bool((domain.get("spec") or {}).get("numNodes"))
+        return expects_nodes and status.get("status") == "Ready"
 
     def _held_domains(self) -> list[str]:
         return [key.removeprefix(_HOLD_PREFIX) for key in self._node.state.holds.keys(_HOLD_PREFIX)]

@@ -1,8 +1,7 @@
 """Daemon claims: what NVIDIA's IMEX daemon pod needs from the node."""
 
-from pathlib import Path
-
 from dra_driver.domains.types import DomainType
+from dra_driver.kinds.compute_domain.daemon_config import mount_points, write_configs
 from dra_driver.kinds.compute_domain.fabric import Fabric
 from dra_driver.kinds.compute_domain.lookup import find_domain, required_config
 from dra_driver.kinds.compute_domain.settings import (
@@ -15,9 +14,6 @@ from dra_driver.kinds.nvidia.toolkit import Toolkit, ToolkitOptions
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.edits import WRITABLE, Edits, Mount
 from dra_driver.model.errors import ClaimError
-from dra_driver.storage import files
-
-_TEMPLATE_NAMES = ("config.tmpl.cfg", "imexd.cfg.tmpl")  # the daemon's releases differ
 
 
 class DaemonClaims:
@@ -54,42 +50,15 @@ class DaemonClaims:
     def restore(self, domain: ObjectRef) -> None:
         directories = self._node.domains.directories
         with directories.locked(domain.uid):
-            write_templates(self._settings, directories.path(domain.uid))
+            write_configs(self._settings, directories.path(domain.uid))
 
     def edits(self, domain: ObjectRef, fabric: Fabric) -> Edits:
         directory = str(self._node.domains.directories.path(domain.uid))
-        mount = Mount(directory, self._settings.daemon_config_dir, WRITABLE)
+        mounts = tuple(Mount(directory, path, WRITABLE) for path in mount_points(self._settings))
         env = {
             "CLIQUE_ID": fabric.clique or "",
             "COMPUTE_DOMAIN_UUID": domain.uid,
             "COMPUTE_DOMAIN_NAME": domain.name,
             "COMPUTE_DOMAIN_NAMESPACE": domain.namespace,
         }
-        return Edits(nodes=fabric.daemon_nodes(), mounts=(mount,), env=env)
-
-
-def write_templates(settings: ComputeDomainSettings, directory: Path) -> None:
-    template = settings.config_template or _default_template(settings.daemon_config_dir)
-    for name in _TEMPLATE_NAMES:
-        files.replace(directory / name, template.encode())
-
-
-def _default_template(config_dir: str) -> str:
-    """A Go template that NVIDIA's daemon fills in. Other keys keep nvidia-imex's defaults."""
-    nodes = f"{config_dir}/nodes_config.cfg"
-    if config_dir == "/imexd":  # the releases that mount it say where their list of nodes is
-        nodes = "{{ .IMEXDaemonNodesConfigPath }}"
-    keys = {
-        "DAEMONIZE": 0,  # the daemon pod supervises it,
-        "LOG_FILE_NAME": "",  # and shows its log
-        "LOG_LEVEL": 4,
-        "LOG_USE_SYSLOG": 0,
-        "IMEX_NODE_CONFIG_FILE": nodes,
-        "SERVER_PORT": 50000,
-        "IMEX_WAIT_FOR_QUORUM": "RECOVERY",
-        "IMEX_NODE_DISCONNECTED_GRACE_TIME": -1,  # a peer's pod may be replaced at any time
-        "IMEX_CMD_ENABLED": 1,  # the pod's probes use the command port
-        "IMEX_CMD_BIND_INTERFACE_IP": "{{ .IMEXCmdBindInterfaceIP }}",
-        "IMEX_CMD_PORT": 50005,
-    }
-    return "".join(f"{key}={value}\n" for key, value in keys.items())
+        return Edits(nodes=fabric.daemon_nodes(), mounts=mounts, env=env)

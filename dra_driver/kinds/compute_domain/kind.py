@@ -4,7 +4,8 @@ from dra_driver.cluster.resources import NODES, Resource
 from dra_driver.domains.types import DomainType
 from dra_driver.kinds.compute_domain import predecessor
 from dra_driver.kinds.compute_domain.channel import ChannelClaims
-from dra_driver.kinds.compute_domain.daemon import DaemonClaims, write_templates
+from dra_driver.kinds.compute_domain.daemon import DaemonClaims
+from dra_driver.kinds.compute_domain.daemon_config import write_configs
 from dra_driver.kinds.compute_domain.description import DESCRIPTION, NVIDIA_DRIVER
 from dra_driver.kinds.compute_domain.fabric import Fabric, read_fabric
 from dra_driver.kinds.compute_domain.settings import (
@@ -47,7 +48,7 @@ class ComputeDomainKind(Kind):
         self._type = DomainType(
             COMPUTE_DOMAINS,
             node.state.holds,
-            render=lambda domain, directory: write_templates(settings, directory),
+            render=lambda domain, directory: write_configs(settings, directory),
         )
         node.domains.register(self._type)
         self._channels = ChannelClaims(node, self._type)
@@ -56,7 +57,8 @@ class ComputeDomainKind(Kind):
     def scan(self) -> Offer:
         if not (self._node.api and self._node.own):
             return Offer(note="ComputeDomains need an API server")
-        if objection := predecessor.objection(self._node.state.plugins / self.driver):
+        directory = self._node.state.plugins / self.driver
+        if objection := predecessor.objection(directory, self._node.host):
             return Offer(note=f"not starting: {objection}")
         self._fabric = read_fabric(self._node.host, self._settings.driver_root)
         note = self._fabric.summary

@@ -83,3 +83,22 @@ def test_a_missing_node_names_its_module_and_leaves_the_others_offered(tmp_path)
 
     assert list(bench.start(vm={})) == ["tun", "vhost-net"]
     assert bench.offer.note == "no /dev/vhost-vsock: load the vhost_vsock module"
+
+
+def test_kubevirts_vsock_and_mshv_are_served_where_the_host_has_them(rig):
+    add_vm_devices(rig.host)
+    rig.run(kinds={"vm": {"kubevirt": True, "kubevirtCount": 3}})
+
+    vsock = rig.classic("devices.kubevirt.io/vhost-vsock")
+    [reply] = vsock.allocate(["vhost-vsock2"])
+
+    assert (len(vsock.healthy), vsock.path.name) == (3, "kubevirt-vhost-vsock.sock")
+    nodes = [(node.host_path, node.permissions) for node in reply.devices]
+    assert (nodes, reply.envs) == ([("/dev/vhost-vsock", "rwm")], {})
+    rig.wait_until_ready()
+    assert "devices.kubevirt.io/mshv" not in rig.kubelet.registrations
+
+    rig.host.add_hypervisor("mshv")
+
+    [reply] = rig.classic("devices.kubevirt.io/mshv").allocate(["mshv0"])
+    assert [node.host_path for node in reply.devices] == ["/dev/mshv"]

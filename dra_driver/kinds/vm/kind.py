@@ -6,18 +6,15 @@ from dra_driver.concurrency.threads import on_disk
 from dra_driver.kinds.host_devices.kind import HostDeviceKind
 from dra_driver.kinds.host_devices.settings import HostDeviceSettings
 from dra_driver.kinds.interface import Grant, Kind, Node, State
-from dra_driver.kinds.settings import KindSettings, Slots
+from dra_driver.kinds.settings import ClassicCount, KindSettings, Slots
+from dra_driver.kinds.vm import kubevirt
 from dra_driver.kinds.vm.cids import classic_cid, hold_cid, take_cid
 from dra_driver.kinds.vm.description import DESCRIPTION, DEVICE_NODES
-from dra_driver.model.devices import ClassicResource, Device, Offer
+from dra_driver.model.devices import Device, Offer
 from dra_driver.model.edits import Edits
 from dra_driver.model.errors import ClaimError
 from dra_driver.model.names import DRIVER
 from dra_driver.parsing.schema import validate
-
-_KUBEVIRT_KVM = "kubevirt-kvm"  # claims get /dev/kvm from the hypervisor kind
-_KUBEVIRT = {"kvm": _KUBEVIRT_KVM, "tun": "tun", "vhost-net": "vhost-net"}  # its names, to ours
-_KUBEVIRT_COUNT = 1000
 
 
 class VmSettings(KindSettings):
@@ -26,6 +23,8 @@ class VmSettings(KindSettings):
     pods, and 110 classic pods."""
     kubevirt: bool = False
     """Also serve KubeVirt's classic names."""
+    kubevirt_count: ClassicCount = 1000
+    """How many ids each of KubeVirt's names has."""
 
 
 class VmKind(Kind):
@@ -40,19 +39,20 @@ class VmKind(Kind):
             for name, path in DEVICE_NODES.items()
         }
         if settings.kubevirt:
-            self._parts[_KUBEVIRT_KVM] = _host_device(node, settings, _KUBEVIRT_KVM, "/dev/kvm")
-        self._kubevirt, self._holds = settings.kubevirt, node.state.holds
+            for name, path in kubevirt.HYPERVISORS.items():
+                self._parts[name] = _host_device(node, settings, name, path)
+        self._settings, self._holds = settings, node.state.holds
 
     def scan(self) -> Offer:
         offers = [part.scan() for part in self._parts.values()]
         devices = {
-            device.name: replace(device, claimable=device.name != _KUBEVIRT_KVM)
+            device.name: replace(device, claimable=device.name not in kubevirt.HYPERVISORS)
             for offer in offers
             for device in offer.devices
         }
         classic = [resource for offer in offers for resource in offer.classic]
-        if self._kubevirt:
-            classic += [_kubevirt(name, devices.get(ours)) for name, ours in _KUBEVIRT.items()]
+        if self._settings.kubevirt:
+            classic += kubevirt.resources(devices, self._settings.kubevirt_count)
         note = "; ".join(
             f"no {path}: load the {path.rpartition('/')[2].replace('-', '_')} module"
             for name, path in DEVICE_NODES.items()
@@ -61,10 +61,13 @@ class VmKind(Kind):
         return Offer(tuple(devices.values()), tuple(classic), note)
 
     def edits(self, device: Device, grant: Grant) -> Edits:
-        return Edits(nodes=self._parts[device.name].edits(device, grant).nodes)
+        nodes = self._parts[device.name].edits(device, grant).nodes
+        if kubevirt.is_asked_for(grant):
+            nodes = tuple(replace(node, permissions=kubevirt.PERMISSIONS) for node in nodes)
+        return Edits(nodes=nodes)
 
     def variables(self, grant: Grant) -> Mapping[str, str]:
-        if not _has_vsock(grant):
+        if not _has_vsock(grant) or kubevirt.is_asked_for(grant):  # KubeVirt picks its own CIDs
             return {}
         cids = [grant.state["cid"]] if grant.claim else [str(classic_cid(i)) for i in grant.ids]
         return {"VSOCK_GUEST_CID": cids[0]} | {f"VSOCK_GUEST_CID_{cid}": cid for cid in cids}
@@ -98,9 +101,3 @@ def _host_device(
 
 def _has_vsock(grant: Grant) -> bool:
     return any(device.name == "vsock" for device in grant.devices)
-
-
-def _kubevirt(name: str, device: Device | None) -> ClassicResource:
-    """As KubeVirt serves it: with no CDI name, so the node has the host's owner and mode."""
-    ids = {f"{name}{number}": device.name for number in range(_KUBEVIRT_COUNT) if device}
-    return ClassicResource(f"devices.kubevirt.io/{name}", f"kubevirt-{name}.sock", ids)

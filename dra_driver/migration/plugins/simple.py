@@ -2,12 +2,14 @@
 
 from dra_driver.kinds.hypervisor.settings import HYPERLIGHT_VARIABLES, HypervisorSettings
 from dra_driver.kinds.nitro.enclave import NitroEnclaveSettings
+from dra_driver.kinds.vm.kind import VmSettings
 from dra_driver.migration.plugins.plugin import Plugin, Replacement, Variant
 from dra_driver.migration.plugins.process import Process
 from dra_driver.model.errors import quoted
 from dra_driver.model.names import Json
+from dra_driver.parsing.schema import validate
 
-_GO_TRUE = ("1", "t", "T", "true", "True", "TRUE")
+GO_TRUE = ("1", "t", "T", "true", "True", "TRUE")
 _GO_FALSE = ("0", "f", "F", "false", "False", "FALSE")
 _DPU_DIR = "/var/run/dpu-daemon"
 
@@ -19,9 +21,10 @@ def _hyperlight(process: Process) -> Replacement:
 
 def _nitro(process: Process) -> Replacement:
     settings = process.take_settings(NitroEnclaveSettings, {"MAX_ENCLAVES_PER_NODE": "count"})
+    process.drop("KUBERNETES_CLUSTER_DOMAIN")  # AWS's chart sets it, and nothing reads it
     kinds: Json = {"nitroEnclave": settings}
     cpus = process.take_variable("ENCLAVE_CPU_ADVERTISEMENT")
-    if cpus in _GO_TRUE:
+    if cpus in GO_TRUE:
         kinds["nitroCpu"] = {}
     elif cpus and cpus not in _GO_FALSE:
         process.notes.warn(f"ENCLAVE_CPU_ADVERTISEMENT: {quoted(cpus)} is false to AWS's plugin")
@@ -31,12 +34,21 @@ def _nitro(process: Process) -> Replacement:
 def _dpu(process: Process) -> Replacement:
     directory = process.on_host(_DPU_DIR) or _DPU_DIR
     moved = {_DPU_DIR: directory} if directory != _DPU_DIR else {}
-    return Replacement([Variant({"dpu": {}})], host_paths=moved)
+    process.notes.note(
+        "the DPU operator ignores the health that the vendor reports, so trustVendorHealth is "
+        "false. Its device plugin has no switch: docs/kinds/dpu.md says how to take over from it"
+    )
+    return Replacement([Variant({"dpu": {"trustVendorHealth": False}})], host_paths=moved)
 
 
 def _kubevirt(process: Process) -> Replacement:
-    process.notes.warn("KubeVirt's other devices, such as PCI and mediated ones, are not served")
-    return Replacement([Variant({"vm": {"kubevirt": True}})])
+    process.notes.warn(
+        "KubeVirt's other devices, such as sev, iommufd, PCI and mediated ones, are not served"
+    )
+    settings: Json = {"kubevirt": True}
+    if count := process.take_option("max-devices"):
+        settings["kubevirtCount"] = validate(VmSettings, {"kubevirtCount": count}).kubevirt_count
+    return Replacement([Variant({"vm": settings})])
 
 
 HYPERLIGHT = Plugin("hyperlight", r"hyperlight.*plugin", _hyperlight, ("DEVICE_UID", "DEVICE_GID"))

@@ -202,7 +202,8 @@ def test_nitros_cpus_are_on_where_go_reads_true(word, on):
 
 
 @pytest.mark.parametrize(
-    ("plugin", "kinds"), [("dpu", {"dpu": {}}), ("kubevirt", {"vm": {"kubevirt": True}})]
+    ("plugin", "kinds"),
+    [("dpu", {"dpu": {"trustVendorHealth": False}}), ("kubevirt", {"vm": {"kubevirt": True}})],
 )
 def test_a_daemon_with_other_work_is_kept(plugin, kinds):
     result = Converted(daemon_set(plugin), by_label=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
+from dra_driver.kinds.optional_readings import is_missing, log_failed_reading, read_optional
 from dra_driver.model.host import Host
 
 _KVM_NUMBERS = (10, 232)
@@ -19,6 +20,15 @@ _KVM_CAP_NR_VCPUS = 9
 _KVM_CAP_MAX_VCPUS = 66
 _KVM_CAP_ARM_VM_IPA_SIZE = 165
 
+# These tell of the agent's own confinement or limits, and not of the hypervisor's health.
+_AGENTS_OWN_ERRORS = (
+    errno.EPERM,
+    errno.EACCES,
+    errno.EMFILE,
+    errno.ENFILE,
+    errno.ENOMEM,
+    errno.EINTR,
+)
 _MODULES = {"kvm": "kvm_intel or kvm_amd", "mshv": "mshv_root"}
 
 
@@ -40,29 +50,38 @@ def judge(host: Host, name: str) -> Verdict:
     try:
         descriptor = os.open(host.path(path), os.O_RDWR | os.O_NONBLOCK | os.O_NOCTTY)
     except OSError as error:
-        if error.errno in (errno.EPERM, errno.EACCES):  # our own confinement, not ill health
-            return _judge_by_sysfs(host, name, numbers)
-        return Verdict(f"{path} can't be opened ({error.strerror}): load {_MODULES[name]}")
+        if error.errno not in _AGENTS_OWN_ERRORS:
+            return Verdict(f"{path} can't be opened ({error.strerror}): load {_MODULES[name]}")
+        if not isinstance(error, PermissionError):  # which is usual for an unprivileged agent
+            log_failed_reading(path, error.strerror)
+        return _judge_by_sysfs(host, name, numbers)
     try:
         return _probe_kvm(descriptor) if name == "kvm" else Verdict(probed=True)
     except OSError as error:
-        return Verdict(f"{path} can't create a VM ({error.strerror}): see the kernel's log")
+        if error.errno not in _AGENTS_OWN_ERRORS:
+            return Verdict(f"{path} can't create a VM ({error.strerror}): see the kernel's log")
+        log_failed_reading(path, error.strerror)
+        return _judge_by_sysfs(host, name, numbers)
     finally:
         os.close(descriptor)
 
 
 def _judge_by_sysfs(host: Host, name: str, numbers: tuple[int, int]) -> Verdict:
     """A device node can outlive its driver. The kernel lists the drivers that are loaded."""
-    registered, node = host.read(f"/sys/class/misc/{name}/dev"), "{}:{}".format(*numbers)
-    if registered is None and host.exists("/sys/class/misc") and not _listed(host, name):
+    registered = read_optional(host.path(f"/sys/class/misc/{name}/dev"))
+    node = "{}:{}".format(*numbers)
+    if registered is None and _is_unregistered(host, name):
         return Verdict(f"/dev/{name} has no driver behind it: load the {_MODULES[name]} module")
-    if registered not in (None, node):
+    if registered and registered != node:
         return Verdict(f"/dev/{name} is device {node}, not the driver's {registered}: recreate it")
     return Verdict()
 
 
-def _listed(host: Host, name: str) -> bool:
-    return host.exists(f"/sys/class/misc/{name}") or name in (host.read("/proc/misc") or "").split()
+def _is_unregistered(host: Host, name: str) -> bool:
+    if not (host.exists("/sys/class/misc") and is_missing(host.path(f"/sys/class/misc/{name}"))):
+        return False
+    listed = read_optional(host.path("/proc/misc"), if_absent="")
+    return listed is not None and name not in listed.split()
 
 
 @retry(retry=retry_if_exception_type(InterruptedError), stop=stop_after_attempt(5), reraise=True)
@@ -72,10 +91,17 @@ def _probe_kvm(kvm: int) -> Verdict:
     if version != _KVM_API_VERSION:
         return Verdict(f"/dev/kvm has API version {version}, and VMMs need {_KVM_API_VERSION}")
 
-    def capability(number: int) -> int:
-        return fcntl.ioctl(kvm, _KVM_CHECK_EXTENSION, number)
-
     # On Arm the VM's type is its address size, and not every host takes the default. Elsewhere 0.
-    os.close(fcntl.ioctl(kvm, _KVM_CREATE_VM, capability(_KVM_CAP_ARM_VM_IPA_SIZE)))
-    most = capability(_KVM_CAP_MAX_VCPUS) or capability(_KVM_CAP_NR_VCPUS) or 4
-    return Verdict(probed=True, attributes={"apiVersion": version, "maxVcpus": most})
+    os.close(fcntl.ioctl(kvm, _KVM_CREATE_VM, _capability(kvm, _KVM_CAP_ARM_VM_IPA_SIZE) or 0))
+    attributes = {"apiVersion": version}
+    if (max_vcpus := _capability(kvm, _KVM_CAP_MAX_VCPUS)) is not None:
+        attributes["maxVcpus"] = max_vcpus or _capability(kvm, _KVM_CAP_NR_VCPUS) or 4
+    return Verdict(probed=True, attributes=attributes)
+
+
+def _capability(kvm: int, number: int) -> int | None:
+    try:
+        return fcntl.ioctl(kvm, _KVM_CHECK_EXTENSION, number)
+    except OSError as error:
+        log_failed_reading(f"KVM's capability {number}", error.strerror)
+        return None

@@ -2,6 +2,7 @@
 
 import platform
 
+from dra_driver.kinds.optional_readings import log_failed_reading, read_optional
 from dra_driver.model.devices import Attribute
 from dra_driver.model.host import Host
 
@@ -9,35 +10,45 @@ _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}  # as in kubernetes.io/
 _ARM_VENDORS = {"0x41": "ARM", "0x4e": "NVIDIA", "0x51": "Qualcomm", "0xc0": "Ampere"}
 
 
-def _first_cpu(host: Host) -> dict[str, str]:
+def _first_cpu(host: Host) -> dict[str, str] | None:
     # Only the first entry: reading all of it makes the kernel interrupt every CPU.
     fields: dict[str, str] = {}
+    path = host.path("/proc/cpuinfo")
     try:
-        with host.path("/proc/cpuinfo").open(errors="replace") as cpuinfo:
+        with path.open(errors="replace") as cpuinfo:
             for line in cpuinfo:
                 key, colon, value = line.partition(":")
                 if not colon:
                     break
                 fields[key.strip()] = value.strip()
-    except OSError:
-        pass
+    except OSError as error:
+        log_failed_reading(str(path), error.strerror)
+        return None
     return fields
 
 
 def attributes(host: Host, hypervisor: str) -> dict[str, Attribute]:
-    """Each is always present, because a selector that reads a missing attribute is an error."""
-    cpu = _first_cpu(host)
-    implementer = cpu.get("CPU implementer", "unknown")
-    nesting = (
-        host.read(f"/sys/module/kvm_{maker}/parameters/nested") for maker in ("intel", "amd")
-    )
-    return {
+    """One is left out only if its file can't be read: a selector that reads it is then an error."""
+    found: dict[str, Attribute] = {
         "type": hypervisor,
         "architecture": _ARCHITECTURES.get(platform.machine(), platform.machine()),
-        "cpuVendor": (cpu.get("vendor_id") or _ARM_VENDORS.get(implementer, implementer))[:16],
-        "nested": hypervisor == "kvm" and any(value in ("Y", "1") for value in nesting),
-        "virtualized": "hypervisor" in cpu.get("flags", "").split(),
     }
+    if (cpu := _first_cpu(host)) is not None:
+        implementer = cpu.get("CPU implementer", "unknown")
+        vendor = cpu.get("vendor_id") or _ARM_VENDORS.get(implementer, implementer)
+        found["cpuVendor"] = vendor[:16]
+        found["virtualized"] = "hypervisor" in cpu.get("flags", "").split()
+    if (nested := hypervisor == "kvm" and _allows_nesting(host)) is not None:
+        found["nested"] = nested
+    return found
+
+
+def _allows_nesting(host: Host) -> bool | None:
+    paths = (host.path(f"/sys/module/kvm_{maker}/parameters/nested") for maker in ("intel", "amd"))
+    values = {read_optional(path, if_absent="N") for path in paths}
+    if values & {"Y", "1"}:
+        return True
+    return None if None in values else False
 
 
 def why_no_hypervisor(host: Host) -> str:
@@ -45,7 +56,7 @@ def why_no_hypervisor(host: Host) -> str:
 
 
 def how_to_get_a_hypervisor(host: Host) -> str:
-    flags = set(_first_cpu(host).get("flags", "").split())
+    flags = set((_first_cpu(host) or {}).get("flags", "").split())
     if not host.exists("/dev"):
         return f"{host.path('/dev')} does not exist: check --host-root"
     if flags & {"vmx", "svm"}:

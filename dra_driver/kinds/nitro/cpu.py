@@ -15,7 +15,7 @@ from dra_driver.model.names import as_variable
 
 class Core(Seen):
     cpus: tuple[int, ...]  # in the order of `ids`
-    numa_node: int
+    numa_node: int | None
 
 
 class NitroCpuKind(Kind):
@@ -84,7 +84,7 @@ class NitroCpuKind(Kind):
                 core.numa_node not in begun,
                 threads < size,
                 abs(threads - size),
-                core.numa_node,
+                core.numa_node or 0,
                 core.cpus,
             )
 
@@ -118,14 +118,13 @@ class NitroCpuKind(Kind):
 
 
 def _device(name: str, core: Core, gone: bool) -> Device:
+    attributes = {"threads": len(core.cpus), "firstCpu": core.cpus[0]}
+    if core.numa_node is not None:
+        attributes["numaNode"] = core.numa_node
     return Device(
         name=name,
         kind="nitro-core",
-        attributes={
-            "numaNode": core.numa_node,
-            "threads": len(core.cpus),
-            "firstCpu": core.cpus[0],
-        },
+        attributes=attributes,
         problem=f"CPUs {as_ranges(core.cpus)} have left the enclave pool" if gone else None,
         numa_node=core.numa_node,
     )

@@ -1,9 +1,14 @@
-"""The CPUs that are set aside for enclaves, as whole cores."""
+"""The CPUs that are set aside for enclaves, as whole cores.
 
-import glob
+Only the list of those CPUs is essential. Their topology and NUMA nodes are not.
+"""
+
+import os
+import re
 from dataclasses import dataclass
 
 from dra_driver.kinds.nitro.cpu_list import as_ranges, parse_cpus
+from dra_driver.kinds.optional_readings import log_failed_reading, read_optional
 from dra_driver.model.errors import DriverError
 from dra_driver.model.host import Host
 
@@ -14,14 +19,12 @@ _NODES = "/sys/devices/system/node"
 
 @dataclass(frozen=True)
 class Pool:
-    cores: dict[tuple[int, ...], int]  # each core's CPUs, to its NUMA node
+    cores: dict[tuple[int, ...], int | None]  # each core's CPUs, to its NUMA node if known
     note: str
 
 
 def read_pool(host: Host) -> Pool:
-    listed = _cpus(host, POOL)
-    if listed is None and host.exists(POOL):
-        raise DriverError(f"{POOL} can't be read: run the agent as root")
+    listed = _essential_cpus(host, POOL)
     pool, source = (_offline(host), "the offline list") if listed is None else (listed, POOL)
     cores = _whole_cores(host, pool, kernel_checked=listed is not None)
     note = f"the pool is {as_ranges(pool) or 'empty'}, by {source}"
@@ -32,8 +35,8 @@ def read_pool(host: Host) -> Pool:
 
 def _offline(host: Host) -> frozenset[int]:
     """The kernel's list also has the CPUs that could be plugged in, and are not."""
-    offline = _cpus(host, f"{_CPUS}/offline") or frozenset()
-    return offline & (_cpus(host, f"{_CPUS}/present") or offline)
+    offline = _essential_cpus(host, f"{_CPUS}/offline") or frozenset()
+    return offline & (_optional_cpus(host, f"{_CPUS}/present") or offline)
 
 
 def _whole_cores(
@@ -54,14 +57,32 @@ def _whole_cores(
     return sorted(tuple(sorted(core)) for core in whole)
 
 
-def _cpus(host: Host, path: str) -> frozenset[int] | None:
-    text = host.read(path)
-    return None if text is None else parse_cpus(text, path)
+def _essential_cpus(host: Host, path: str) -> frozenset[int] | None:
+    """None if there is no such file."""
+    try:
+        return parse_cpus(host.path(path).read_text(errors="replace").strip(), path)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise DriverError(
+            f"{path} can't be read ({error.strerror}): run the agent as root, with the host's /sys"
+        ) from None
 
 
-def _siblings(host: Host, cpu: int) -> frozenset[int] | None:
-    """None or empty for most offline CPUs, whose topology the kernel removes."""
-    return _cpus(host, f"{_CPUS}/cpu{cpu}/topology/thread_siblings_list")
+def _optional_cpus(host: Host, path: str) -> frozenset[int]:
+    """Empty if the file is absent, unreadable or malformed."""
+    try:
+        return parse_cpus(read_optional(host.path(path)) or "", path)
+    except DriverError:
+        log_failed_reading(str(host.path(path)), "it is not a list of CPUs")
+        return frozenset()
+
+
+def _siblings(host: Host, cpu: int) -> frozenset[int]:
+    """Empty for most offline CPUs, whose topology the kernel removes. The list has two names."""
+    topology = f"{_CPUS}/cpu{cpu}/topology"
+    siblings = _optional_cpus(host, f"{topology}/thread_siblings_list")
+    return siblings or _optional_cpus(host, f"{topology}/core_cpus_list")
 
 
 def _guess_core(cpu: int, first_core: frozenset[int]) -> frozenset[int]:
@@ -71,17 +92,29 @@ def _guess_core(cpu: int, first_core: frozenset[int]) -> frozenset[int]:
     return frozenset(first + stride * thread for thread in range(len(first_core)))
 
 
-def _numa_node(host: Host, cpu: int) -> int:
+def _numa_node(host: Host, cpu: int) -> int | None:
     """The links outlast a CPU's going offline, and a node's `cpulist` doesn't. With no NUMA, 0."""
-
-    def numbers(pattern: str) -> list[int]:
-        found = glob.glob(pattern.lstrip("/"), root_dir=host.root)
-        return [int(path.rpartition("/node")[2].partition("/")[0]) for path in found]
-
-    linked = numbers(f"{_CPUS}/cpu{cpu}/node[0-9]*") or numbers(f"{_NODES}/node[0-9]*/cpu{cpu}")
-    if linked:
+    if linked := _nodes_in(host, f"{_CPUS}/cpu{cpu}"):
         return linked[0]
-    for node in numbers(f"{_NODES}/node[0-9]*"):
-        if cpu in (_cpus(host, f"{_NODES}/node{node}/cpulist") or ()):
+    if (nodes := _nodes_in(host, _NODES)) is None:
+        return None
+    if len(nodes) <= 1:
+        return next(iter(nodes), 0)
+    for node in nodes:
+        directory = f"{_NODES}/node{node}"
+        listed = _optional_cpus(host, f"{directory}/cpulist")
+        if cpu in listed or host.exists(f"{directory}/cpu{cpu}"):
             return node
-    return 0
+    return None
+
+
+def _nodes_in(host: Host, directory: str) -> list[int] | None:
+    """The numbers of its `node<n>` entries, or None if it can't be listed."""
+    try:
+        names = os.listdir(host.path(directory))
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        log_failed_reading(str(host.path(directory)), error.strerror)
+        return None
+    return sorted(int(name[4:]) for name in names if re.fullmatch("node[0-9]+", name))

@@ -1,5 +1,6 @@
-"""Kubernetes verbs over the transport."""
+"""The Kubernetes API's verbs, on top of the HTTP transport."""
 
+import asyncio
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing
@@ -18,7 +19,9 @@ from dra_driver.model.names import Json
 
 T = TypeVar("T")
 
-_DISCOVERY_LASTS = 600.0
+_DISCOVERY_TTL = 600.0
+_WATCH_LIFETIME = (300, 600)  # A range of seconds, so that nodes don't reconnect together.
+_MAX_EARLY_END, _MAX_LATE_END = 0.25, 5.0  # These allow for clock drift, and for connecting.
 
 
 class NoDraError(ApiError):
@@ -26,13 +29,17 @@ class NoDraError(ApiError):
         super().__init__(f"the cluster serves none of {DRA_GROUP} {', '.join(DRA_VERSIONS)}", 404)
 
 
+class SilentWatchError(ApiError):
+    """A watch sent nothing for so long that its connection may be dead."""
+
+
 class Api:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
-        self._discovery: TTLCache[str, str] = TTLCache(1, _DISCOVERY_LASTS)
+        self._discovery: TTLCache[str, str] = TTLCache(1, _DISCOVERY_TTL)
 
     async def dra_version(self) -> str:
-        """The best version of the DRA API that the cluster serves, or NoDraError."""
+        """Return the best version of the DRA API that the cluster serves, or raise NoDraError."""
         if known := self._discovery.get(DRA_GROUP):
             return known
         try:
@@ -47,7 +54,7 @@ class Api:
         raise NoDraError
 
     async def get(self, resource: Resource, namespace: str, name: str) -> Json | None:
-        """A live read. None only if the server says that this very object does not exist.
+        """Read an object. Return None only if the server says that this object does not exist.
 
         A bare 404, as for a version that is not served, proves nothing and is an error.
         """
@@ -59,17 +66,17 @@ class Api:
             raise
 
     async def read(self, path: str) -> Json:
-        """What is served at a path that is no object's, such as /version."""
+        """Return the JSON at a path that does not name an object, such as /version."""
         return await self._transport.request("GET", path)
 
     async def text(self, path: str, query: Mapping[str, str]) -> str:
-        """What is served as plain text, such as a pod's log."""
+        """Return the plain text at a path, such as a pod's log."""
         return await self._transport.text(path, query)
 
     async def pages(
         self, resource: Resource, namespace: str = "", query: Mapping[str, str] | None = None
     ) -> AsyncIterator[Json]:
-        """A live list. Its pages all show one moment."""
+        """List objects page by page. All the pages show the same moment."""
         paging, limit = dict(query or {}), resource.page
         while True:
             paging["limit"] = str(limit)
@@ -92,15 +99,35 @@ class Api:
                 yield item
 
     async def watch(
-        self, resource: Resource, namespace: str, query: Mapping[str, str], *, silence: float
-    ) -> AsyncIterator[Json]:
-        lifetime = random.randint(300, 600)  # spread out, so that nodes don't reconnect together
+        self,
+        resource: Resource,
+        namespace: str,
+        query: Mapping[str, str],
+        on_event: Callable[[Json], None],
+        *,
+        silence: float,
+    ) -> None:
+        """Pass each event to `on_event`, and return when the server ends the watch on time.
+
+        Any other end is an ApiError, even a clean one: a proxy ends the stream cleanly when the
+        server behind it goes away. No event for `silence` seconds is a SilentWatchError.
+        """
+        lifetime = random.randint(*_WATCH_LIFETIME)
         options = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(lifetime)}
         path = await self._path(resource, namespace)
-        stream = self._transport.stream(path, {**query, **options}, silence=silence)
-        async with aclosing(stream):  # type: ignore[type-var]
-            async for event in stream:
-                yield event
+        stream = self._transport.stream(path, {**query, **options}, silence=2 * silence)
+        clock = asyncio.get_running_loop().time
+        started = clock()
+        try:
+            async with asyncio.timeout(silence) as timeout, aclosing(stream):  # type: ignore[type-var]
+                async for event in stream:
+                    on_event(event)
+                    del event  # Otherwise it stays in memory until the next one comes.
+                    timeout.reschedule(clock() + silence)
+        except TimeoutError:
+            raise SilentWatchError(f"the watch was silent for {silence:.0f} s") from None
+        if not lifetime - _MAX_EARLY_END < clock() - started < lifetime + _MAX_LATE_END:
+            raise ApiError("the API server, or a proxy in front of it, ended the watch")
 
     async def create(self, resource: Resource, body: Json, *, dry_run: bool = False) -> Json:
         namespace = body["metadata"].get("namespace", "")
@@ -108,7 +135,7 @@ class Api:
         return await self._call("POST", resource, namespace, query=query, body=body)
 
     async def update(self, resource: Resource, body: Json) -> Json:
-        """Fails with status 409 if the object changed since the body's resourceVersion."""
+        """Replace an object. This fails with status 409 if its resourceVersion has changed."""
         metadata = body["metadata"]
         names = metadata.get("namespace", ""), metadata["name"]
         return await self._call("PUT", resource, *names, body=body)
@@ -119,7 +146,7 @@ class Api:
         return await self._call("PATCH", resource, namespace, name, subresource, body=changes)
 
     async def delete(self, resource: Resource, api_object: Json) -> None:
-        """Delete this object, never a successor of the same name. Already gone is fine."""
+        """Delete this object if it still exists, and never a later one of the same name."""
         metadata = api_object["metadata"]
         names = metadata.get("namespace", ""), metadata["name"]
         only_this = {"preconditions": {"uid": metadata["uid"]}}
@@ -146,7 +173,7 @@ class Api:
             if resource.version:
                 message = f"the cluster does not serve {resource}: install its CRD (HTTP 404)"
                 raise ApiError(message, 404) from None
-            self._discovery.clear()  # an upgrade took this version away
+            self._discovery.clear()  # An upgrade has removed this version.
             raise ApiError(f"the cluster no longer serves {path}") from None
 
     async def _path(self, resource: Resource, namespace: str, *names: str) -> str:
@@ -158,7 +185,7 @@ class Api:
 
 
 def _checked(api_object: object) -> Json:
-    """A proxy in the way may answer 200 with anything, and that must not pass for proof."""
+    """Check that this is an API object, because a proxy may answer 200 with anything."""
     match api_object:
         case dict({"metadata": {"name": str(), "uid": str()}}):
             return api_object
@@ -173,7 +200,7 @@ def _checked_page(page: Json) -> Json:
 
 
 async def patiently(call: Callable[[], Awaitable[T]]) -> T:
-    """Ride out the API server's passing faults, until the caller's own deadline."""
+    """Retry the call after each transient API error, until the caller's own deadline."""
     last = "the API server"
 
     def worth_retrying(error: BaseException) -> bool:

@@ -137,9 +137,10 @@ class ApiServer:
         end = time.monotonic() + int(query.get("timeoutSeconds", 600))
         while self._http is http and time.monotonic() < end:
             with store.changed:
-                if store.version == seen:
+                if store.version <= seen:
                     store.changed.wait(0.5)
-                events, seen = store.events(selection, seen), store.version
+                # Like the real server, accept a future version and send nothing up to it.
+                events, seen = store.events(selection, seen), max(seen, store.version)
             yield from events
 
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from dra_driver.cluster.api import Api
+from dra_driver.cluster.api import Api, SilentWatchError
 from dra_driver.cluster.credentials import credential_source
 from dra_driver.cluster.resources import DOMAINS, SLICES
 from dra_driver.cluster.slices import Form, as_written, device_lists
@@ -80,9 +80,11 @@ def watch_events(api, tmp_path):
     async def watch():
         transport = Transport(credential_source(str(tmp_path / "kubeconfig"), {}))
         query = {"labelSelector": "team", "resourceVersion": domain["metadata"]["resourceVersion"]}
-        events = Api(transport).watch(DOMAINS, namespace, query, silence=2)
+        events = []
         try:
-            return [event["type"] async for event in events if event["type"] != "BOOKMARK"]
+            with pytest.raises(SilentWatchError):
+                await Api(transport).watch(DOMAINS, namespace, query, events.append, silence=2)
+            return [event["type"] for event in events if event["type"] != "BOOKMARK"]
         finally:
             await transport.close()
 

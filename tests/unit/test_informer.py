@@ -1,20 +1,26 @@
 """The informer, against watches that misbehave."""
 
 import asyncio
+import random
 import threading
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 
+from dra_driver.cluster import api as api_module
+from dra_driver.cluster import informer as informer_module
 from dra_driver.cluster.api import Api
 from dra_driver.cluster.credentials import credential_source
 from dra_driver.cluster.informer import Informer
 from dra_driver.cluster.resources import DOMAINS
-from dra_driver.cluster.transport import Transport
+from dra_driver.cluster.transport import ApiError, Transport
 from dra_driver.concurrency.signals import until
 from dra_driver.concurrency.tasks import running
 from dra_driver.simulator.api_server import Reply
 from tests.support.rig import new_namespace
+
+LOST = {"name": "lost", "uid": "lost", "resourceVersion": "600"}
 
 
 @asynccontextmanager
@@ -102,18 +108,80 @@ def test_an_expired_or_garbled_watch_leads_to_a_list_that_finds_deletions(
             await sees(informer, "new")
 
     asyncio.run(scenario())
-    assert sum("limit" in request.query for request in server.requests) == 2
+    assert lists(server) == 2
 
 
-def test_the_next_watch_resumes_from_a_bookmark(api, server, tmp_path):
+def bookmark(version):
+    return {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": version}}}
+
+
+def lists(server):
+    return sum("limit" in request.query for request in server.requests)
+
+
+def test_a_watch_that_ends_on_time_is_resumed_from_its_bookmark(api, server, tmp_path, monkeypatch):
+    monkeypatch.setattr(api_module, "_WATCH_LIFETIME", (1, 1))
     api.create_domain("elsewhere", "unrelated")
-    bookmark = {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "0"}}}
-    first_watch_gives(server, [bookmark]).set()
+    release = first_watch_gives(server, [bookmark("0")])
 
     async def scenario():
         async with informer_on(api, "ci", tmp_path) as informer:
             api.create_domain("ci", "lab")
+            await asyncio.sleep(1)
+            release.set()
             await sees(informer, "lab")
 
     asyncio.run(scenario())
-    assert [r.query["resourceVersion"] for r in server.requests if "watch" in r.query] == ["1", "0"]
+    versions = [r.query["resourceVersion"] for r in server.requests if "watch" in r.query]
+    assert (versions[:2], lists(server)) == (["1", "0"], 1)
+
+
+@pytest.mark.parametrize("end", ["clean", "reset", "silent"])
+def test_a_server_that_has_gone_back_in_time_is_listed_again(api, server, tmp_path, caplog, end):
+    """Field case 49. The first watch is far ahead of the server that takes its place."""
+    finished = threading.Event()
+
+    def lost_history():
+        yield {"type": "ADDED", "object": {"metadata": LOST}}
+        if end == "reset":
+            raise ConnectionResetError
+        if end == "silent":
+            finished.wait(60)
+
+    release = first_watch_gives(server, lost_history())
+
+    async def scenario():
+        async with informer_on(api, "ci", tmp_path, silence=1 if end == "silent" else 75) as cache:
+            api.create_domain("ci", "restored")
+            release.set()
+            await sees(cache, "restored")
+
+    asyncio.run(scenario())
+    finished.set()
+    assert "gone back from version 600 to 1" in caplog.text
+
+
+def test_informers_whose_watches_break_together_list_after_different_delays(monkeypatch):
+    """Field case 49."""
+    now, delays = [0], []
+
+    class BrokenApi:
+        async def pages(self, *_):
+            yield {"metadata": {"resourceVersion": "1"}, "items": []}
+
+        async def watch(self, *_, silence):
+            now[0] += 200
+            raise ApiError("the connection was reset")
+
+    async def sleep(delay):
+        delays.append(delay)
+        raise asyncio.CancelledError
+
+    monkeypatch.setattr(informer_module, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(informer_module, "asyncio", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(informer_module, "random", random.Random(0))
+    for _ in range(100):
+        with pytest.raises(asyncio.CancelledError):
+            asyncio.run(Informer(BrokenApi(), DOMAINS, dict).run())
+
+    assert {int(delay) for delay in delays} == set(range(10))

@@ -8,7 +8,6 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from dra_driver.cluster import informer as informer_module
 from dra_driver.cluster.api import Api
 from dra_driver.cluster.credentials import credential_source
 from dra_driver.cluster.informer import Informer
@@ -39,7 +38,6 @@ def in_chunks(data):
 
 @pytest.fixture
 def recovers(api, server, tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(informer_module, "_SHORTEST_WATCH", 0)
     monkeypatch.setattr(retries, "_FIRST_WAIT", 0.001)
     api.write_kubeconfig(tmp_path / "kubeconfig")
     credentials = credential_source(str(tmp_path / "kubeconfig"), {})()
@@ -47,7 +45,7 @@ def recovers(api, server, tmp_path, caplog, monkeypatch):
 
     async def follow(staged):
         transport = Transport(lambda: credentials)
-        informer = Informer(Api(transport), DOMAINS, DomainView.of)
+        informer = Informer(Api(transport), DOMAINS, DomainView.of, max_relist_delay=0)
 
         def has_the_truth():
             return not staged and [one.ref.name for one in informer.objects.values()] == ["real"]

@@ -3,9 +3,9 @@
 import inspect
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
-from importlib.metadata import EntryPoint, distributions
+from importlib.metadata import EntryPoint, entry_points
 
 from dra_driver.kinds.description import KindDescription
 from dra_driver.kinds.interface import Kind
@@ -22,19 +22,18 @@ KEY_PATTERN = "[A-Za-z][-_A-Za-z0-9]{0,62}"
 @cache
 def installed_kinds(reserved: frozenset[str]) -> Mapping[str, Sequence[EntryPoint]]:
     """Return the entry points by key, without importing them. `reserved` has the built-in keys."""
-    found: dict[str, dict[str, EntryPoint]] = {}
-    for entry in _entry_points():
+    found: dict[str, list[EntryPoint]] = {}
+    for entry in entry_points(group=GROUP):
         if entry.name in reserved:
             problem = f"{entry.name} is a built-in kind, which a package can't replace"
         elif not re.fullmatch(KEY_PATTERN, entry.name):
             problem = "a kind's name is a letter and up to 62 letters, digits, '-' and '_'"
         else:
-            # A package that is on the path twice lists the same class twice.
-            found.setdefault(entry.name, {}).setdefault(entry.value, entry)
+            found.setdefault(entry.name, []).append(entry)
             continue
         name, origin = quoted(entry.name), _origin(entry)
         log.warning("ignoring the kind %s, %s: %s: rename its entry point", name, origin, problem)
-    return {key: list(found[key].values()) for key in sorted(found)}
+    return {key: found[key] for key in sorted(found)}
 
 
 def load_installed_kind(key: str, entries: Sequence[EntryPoint]) -> type[Kind]:
@@ -48,15 +47,6 @@ def load_installed_kind(key: str, entries: Sequence[EntryPoint]) -> type[Kind]:
         fix = "repair the package, or turn the kind off"
         fault = f"kinds.{key}: can't load {_origin(entries[0])}: {cause}: {fix}"
         raise InputError([fault]) from error
-
-
-def _entry_points() -> Iterator[EntryPoint]:
-    """Read each package by itself, because `entry_points()` fails if any one list is malformed."""
-    for package in distributions():
-        try:
-            yield from package.entry_points.select(group=GROUP)
-        except (OSError, TypeError, ValueError) as error:
-            log.warning("can't read the entry points of the package %s: %s", package.name, error)
 
 
 def _origin(entry: EntryPoint) -> str:

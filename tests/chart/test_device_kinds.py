@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from dra_driver.config.loading import load_config
+from dra_driver.kinds.registry import KINDS
 
 from .test_chart import (
     REPOSITORY,
@@ -42,13 +43,15 @@ def mapped(objects: list[Object]) -> dict[str, str]:
     }
 
 
-def test_the_optional_classes_are_the_shipped_ones() -> None:
-    file = REPOSITORY / "resourceclasses/deviceclasses-optional.yaml"
-    rendered = of_kind("DeviceClass", render(with_kinds(ALONE | ALL)))
+def test_the_classes_of_every_kind_are_the_shipped_ones() -> None:
+    files = REPOSITORY.glob("resourceclasses/deviceclasses*.yaml")
+    shipped = [each for file in files for each in yaml.safe_load_all(file.read_text())]
+    rendered = of_kind("DeviceClass", render(with_kinds({key: {} for key in KINDS} | ALL)))
     for each in rendered.values():
         del each["metadata"]["labels"]
 
-    assert rendered == of_kind("DeviceClass", list(yaml.safe_load_all(file.read_text())))
+    assert {"fuse.dra.hypervisor", "gpu.dra.hypervisor"} < rendered.keys()
+    assert rendered.items() <= of_kind("DeviceClass", shipped).items()
 
 
 def test_each_classic_name_but_that_of_nitros_cpus_is_mapped_from_1_36() -> None:

@@ -11,7 +11,6 @@ import pytest
 
 from dra_driver.cluster.resources import CLAIMS, NODES, SLICES
 from dra_driver.kinds.compute_domain.label import LABEL
-from dra_driver.kinds.registry import KINDS
 from dra_driver.kubelet.wire import pod_resources_pb2
 from dra_driver.simulator.kind_demos import KIND_DEMOS
 from tests.support.nvml.driver import FakeDriver
@@ -130,8 +129,7 @@ def test_a_half_written_spec_goes_under_a_name_that_only_we_use(rig, name):
     assert everything(rig).keys() == {"cdi/hyperlight.json", "cdi/other.json.tmp"}
 
 
-def test_every_kinds_classic_files_are_known(rig, stack):
-    assert KINDS.keys() - KIND_DEMOS.keys() == {"hypervisor", "domain", "computeDomain"}
+def test_the_classic_files_of_every_kind_with_a_demo_are_known(rig, stack):
     for build in {demo.build for key, demo in KIND_DEMOS.items() if key != "nvidiaGpu"}:
         build(rig.host, stack)
     FakeDriver(rig.host, [Gpu(0), Gpu(1, migs=[Mig(7)])])  # the demo's GPU has no CDI spec

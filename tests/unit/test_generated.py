@@ -6,7 +6,10 @@ import re
 import pytest
 import yaml
 
+from dra_driver import kinds
+from dra_driver.kinds.registry import KINDS
 from tests.support.fixtures import REPOSITORY
+from tests.support.installed_kind import SOURCE
 from tools.generate.files import generated_files
 from tools.generate.model_schema import RULES_FILE
 from tools.generate.patterns import integer_text
@@ -24,6 +27,24 @@ def test_no_generated_file_is_stale():
     ]
 
     assert stale == [], "run `make generate`"
+
+
+def test_a_new_kind_needs_only_its_folder_and_its_line(tmp_path, monkeypatch):
+    (tmp_path / "fpga").mkdir()
+    (tmp_path / "fpga/kind.py").write_text(SOURCE)
+    (tmp_path / "fpga" / RULES_FILE).write_text("Board: {properties: {name: {maxLength: 9}}}")
+    monkeypatch.setattr(kinds, "__path__", [*kinds.__path__, str(tmp_path)])
+    monkeypatch.setitem(KINDS, "fpga", "dra_driver.kinds.fpga.kind:FpgaKind")
+
+    files = generated_files()
+
+    assert "| `boards[].reset` | boolean | `false` | Reset it" in files["docs/reference.md"]
+    assert "name: fpga.example.com" in files["resourceclasses/deviceclasses-optional.yaml"]
+    row = yaml.safe_load(files["helm/dra-driver/files/kinds.yaml"])["fpga"]
+    assert row["rules"][0]["resources"] == ["bitstreams"]
+    definitions = json.loads(files["helm/dra-driver/values.schema.json"])["definitions"]
+    assert definitions["FpgaSettings"]["properties"]["regions"]["maximum"] == 2048
+    assert definitions["Board"]["properties"]["name"]["maxLength"] == 9
 
 
 def test_every_schema_rule_belongs_to_a_model():

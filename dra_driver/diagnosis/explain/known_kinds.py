@@ -48,7 +48,7 @@ def known_kinds(settings: Mapping[str, Json]) -> list[KnownKind]:
     kinds = list(_fixed_types())
     for key, values in settings.items():
         kind_key, _, entry = key.partition(".")
-        description = kind_descriptions()[kind_key]
+        description = kind_descriptions().get(kind_key, KindDescription())
         if entry:  # each entry of a list is on or off by itself
             if not description.all_device_types:
                 description = HOST_DEVICES  # an entry's name is its devices' `kind` attribute

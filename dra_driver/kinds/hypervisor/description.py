@@ -16,12 +16,13 @@ def _hypervisor(name: str) -> DeviceType:
 
 
 KVM = _hypervisor("kvm")
+MSHV = _hypervisor("mshv")
 
 DESCRIPTION = KindDescription(
     device_types=[
         DeviceType({"kind": "hypervisor"}, device_class=DRIVER, classic_name=HYPERLIGHT),
         KVM,
-        _hypervisor("mshv"),
+        MSHV,
     ],
     host_paths=[HOST_DEV, HOST_SYS, HostPath("cpuinfo", "/proc/cpuinfo", "File")],
     classic_sockets=[CLASSIC_SOCKET],

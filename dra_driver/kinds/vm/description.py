@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from dra_driver.kinds.description import HOST_DEV, DeviceType, KindDescription, WhenSet
 from dra_driver.kinds.host_devices.description import DESCRIPTION as HOST_DEVICES
-from dra_driver.kinds.hypervisor.description import KVM
+from dra_driver.kinds.hypervisor.description import KVM, MSHV
 from dra_driver.model.names import DRIVER
 
 DEVICE_NODES = {"tun": "/dev/net/tun", "vhost-net": "/dev/vhost-net", "vsock": "/dev/vhost-vsock"}
@@ -17,9 +17,17 @@ _TYPES = {
     )
     for name, path in DEVICE_NODES.items()
 }
+_KUBEVIRT_NAMES = {
+    "kvm": KVM,
+    "tun": _TYPES["tun"],
+    "vhost-net": _TYPES["vhost-net"],
+    # KubeVirt serves these only where it is configured to, so they get no DeviceClass.
+    "mshv": replace(MSHV, map_classic_name=False),
+    "vhost-vsock": replace(_TYPES["vsock"], map_classic_name=False),
+}
 _KUBEVIRT_TYPES = [
-    replace(device, device_class="", classic_name=f"devices.kubevirt.io/{device.device_name}")
-    for device in (KVM, _TYPES["tun"], _TYPES["vhost-net"])
+    replace(device, device_class="", classic_name=f"devices.kubevirt.io/{name}")
+    for name, device in _KUBEVIRT_NAMES.items()
 ]
 
 DESCRIPTION = KindDescription(
@@ -29,7 +37,7 @@ DESCRIPTION = KindDescription(
     # Its devices are ready-made host devices, so they leave the same files as those.
     classic_sockets=[
         *HOST_DEVICES.classic_sockets,
-        *(f"kubevirt-{device.device_name}.sock" for device in _KUBEVIRT_TYPES),
+        *(f"kubevirt-{name}.sock" for name in _KUBEVIRT_NAMES),
     ],
     classic_cdi_specs=HOST_DEVICES.classic_cdi_specs,
 )

@@ -95,7 +95,7 @@ class Driver:
                 if self._publishes:
                     loops[f"publish the slices of {self.name}"] = self._publish
                 elif self._plugin.registered:
-                    loops[f"rehearse the slices of {self.name}"] = self._rehearse
+                    loops[f"check the slices of {self.name} by a dry run"] = self._dry_run
                 if self._annotates and self._plugin.registered:
                     loops[f"wake the pods of {self.name}"] = self._waker.annotate_pods
                 await tasks.keep_only(loops)
@@ -166,10 +166,10 @@ class Driver:
                 await until(lambda: not self._inventory.unscanned, self._inventory.changes)
         await self._publisher.run(self._inventory.changes)
 
-    async def _rehearse(self) -> None:
+    async def _dry_run(self) -> None:
         """A roll-out moves on once this agent is ready, so its slices must be known to be good."""
         await until(lambda: not self._inventory.unscanned, self._inventory.changes)
-        await self._publisher.rehearse(self._inventory.changes)
+        await self._publisher.dry_run(self._inventory.changes)
 
     async def _devices_to_wake(self) -> set[str]:
         return await self._waker.devices() if self._after_gap else set()
@@ -191,11 +191,11 @@ class Driver:
 
     def _problems(self) -> dict[str, str | None]:
         """For each published name, and each allocated one: that may be in the other form."""
-        catalog, form = self._inventory.catalog, self._publisher.form
+        catalog, features = self._inventory.catalog, self._publisher.features
         problems = {
             name: device.problem
             for device in catalog.published(self.name)
-            for name in form.names(device)
+            for name in features.names(device)
         }
         for name in {name for names in [*self._store.allocated.values()] for name in names}:
             if entry := catalog.find(self.name, name):

@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from dra_driver.claims.store import ClaimStore
-from dra_driver.cluster.api import Api, patiently
+from dra_driver.cluster.api import Api, retry_transient
 from dra_driver.cluster.claims import reserving_pods
 from dra_driver.cluster.resources import CLAIMS, PODS
 from dra_driver.cluster.transport import ApiError
@@ -63,14 +63,14 @@ class Waker:
 
     async def _pods_of(self, claim: ObjectRef) -> set[ObjectRef]:
         """A record names only the pod that owns its claim, and a claim may serve several."""
-        found = await patiently(lambda: self.api.get(CLAIMS, claim.namespace, claim.name))
+        found = await retry_transient(lambda: self.api.get(CLAIMS, claim.namespace, claim.name))
         return reserving_pods(found) if found and ObjectRef.of(found) == claim else set()
 
     async def _annotate(self, pod: ObjectRef, now: str) -> None:
         # Through `status`, since the right to patch that does not reach a pod's images.
         changes = {"metadata": {"uid": pod.uid, "annotations": {ANNOTATION: now}}}
         try:
-            await patiently(
+            await retry_transient(
                 lambda: self.api.patch(PODS, pod.namespace, pod.name, changes, "status")
             )
         except ApiError as error:

@@ -12,7 +12,7 @@ from dra_driver.claims.plan import Plan, Planner
 from dra_driver.claims.records import Record
 from dra_driver.claims.store import ClaimConflictError, ClaimSnapshot, ClaimStore
 from dra_driver.claims.unprepare import Preparation, Unpreparer
-from dra_driver.cluster.api import Api, patiently
+from dra_driver.cluster.api import Api, retry_transient
 from dra_driver.cluster.claims import claim_of
 from dra_driver.cluster.resources import CLAIMS
 from dra_driver.concurrency.signals import until
@@ -108,7 +108,7 @@ class Preparer:
                 f"claim {quoted(str(ref))} with UID {quoted(ref.uid)} is not one that Kubernetes "
                 "could have made"
             )
-        found = await patiently(lambda: self.api.get(CLAIMS, ref.namespace, ref.name))
+        found = await retry_transient(lambda: self.api.get(CLAIMS, ref.namespace, ref.name))
         if found is None:
             raise ClaimError(f"claim {ref} not found: it was deleted, so delete its pod too")
         if (uid := found["metadata"]["uid"]) != ref.uid:

@@ -199,7 +199,7 @@ def _checked_page(page: Json) -> Json:
     raise ApiError(f"the API server sent {quoted(page)} in place of a list")
 
 
-async def patiently(call: Callable[[], Awaitable[T]]) -> T:
+async def retry_transient(call: Callable[[], Awaitable[T]]) -> T:
     """Retry the call after each transient API error, until the caller's own deadline."""
     last = "the API server"
 

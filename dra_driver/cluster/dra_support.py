@@ -1,4 +1,4 @@
-"""Whether the cluster has DRA. An upgrade can change the answer under a running agent."""
+"""Tracks whether the cluster serves DRA, which an upgrade can change while the agent runs."""
 
 import asyncio
 import logging
@@ -8,32 +8,32 @@ from dra_driver.concurrency.signals import Signal, ticks
 
 log = logging.getLogger(__name__)
 
-_FIRST_ANSWER = 2.0
+_DISCOVERY_TIMEOUT = 2.0
 
 
 class DraSupport:
     def __init__(self, api: Api) -> None:
-        # If the API server can't say, DRA is likely: Unprepare must work while the server is down.
+        # DRA is assumed if the API server does not answer, because Unprepare must work without it.
         self.likely = False
         self.absent = False
         self.changes = Signal()
         self._api = api
 
     async def run(self, recheck: Signal) -> None:
-        timer = asyncio.get_running_loop().call_later(_FIRST_ANSWER, self._assume)
+        timer = asyncio.get_running_loop().call_later(_DISCOVERY_TIMEOUT, self._assume_dra)
         try:
             async for _ in ticks(recheck):
-                await self._ask()
+                await self._discover()
         finally:
             timer.cancel()
-            self._assume()
+            self._assume_dra()
 
-    def _assume(self) -> None:
+    def _assume_dra(self) -> None:
         if not self.absent:
             self.likely = True
             self.changes.notify()
 
-    async def _ask(self) -> None:
+    async def _discover(self) -> None:
         try:
             await self._api.dra_version()
         except NoDraError as absence:

@@ -21,11 +21,12 @@ from dra_driver.model.times import timestamp
 
 log = logging.getLogger(__name__)
 
-_NAMESPACE = "default"  # where Kubernetes keeps the Events of objects that have no namespace
-_REPEAT = 1800.0  # half of an Event's usual life, so that a lasting fault stays on show
-_MOST_EVENTS = 25  # in that time
-_LOOK_AGAIN = 5.0
-_LONGEST_MESSAGE = 1024
+_NAMESPACE = "default"  # Kubernetes keeps the Events of cluster-scoped objects here.
+# This is half of an Event's usual lifetime, so that a lasting fault stays visible.
+_REPEAT_INTERVAL = 1800.0
+_MAX_EVENTS = 25  # This many are recorded in each such interval.
+_POLL_INTERVAL = 5.0
+_MAX_MESSAGE_LENGTH = 1024
 
 
 @dataclass(frozen=True)
@@ -37,29 +38,32 @@ class Notice:
 class NodeEvents:
     def __init__(self, api: Api, node: OwnNode, notices: Callable[[], Iterable[Notice]]) -> None:
         self._api, self._node, self._notices = api, node, notices
-        self._told: TTLCache[Notice, None] = TTLCache(_MOST_EVENTS, _REPEAT)
+        self._recorded: TTLCache[Notice, None] = TTLCache(_MAX_EVENTS, _REPEAT_INTERVAL)
 
     async def run(self, *changes: Signal) -> None:
-        async for _ in ticks(self._node.changes, *changes, every=_LOOK_AGAIN):
+        async for _ in ticks(self._node.changes, *changes, every=_POLL_INTERVAL):
             for notice in [*self._notices()]:
                 facts = self._node.facts
-                if facts and notice not in self._told and len(self._told) < _MOST_EVENTS:
-                    await self._tell(notice, facts.uid)
+                if facts and notice not in self._recorded and len(self._recorded) < _MAX_EVENTS:
+                    await self._record(notice, facts.uid)
 
-    async def _tell(self, notice: Notice, node_uid: str) -> None:
+    async def _record(self, notice: Notice, node_uid: str) -> None:
         try:
             await self._write(self._event(notice, node_uid))
         except ApiError as error:
             if error.transient or error.status == 409:
                 raise
             log.warning("can't record the Event %s: %s", notice.reason, error)
-        self._told[notice] = None
+        self._recorded[notice] = None
 
     async def _write(self, event: Json) -> None:
         name = event["metadata"]["name"]
         if earlier := await self._api.get(EVENTS, _NAMESPACE, name):
-            again = {"count": earlier.get("count", 1) + 1, "lastTimestamp": event["lastTimestamp"]}
-            await self._api.patch(EVENTS, _NAMESPACE, name, again)
+            changes = {
+                "count": earlier.get("count", 1) + 1,
+                "lastTimestamp": event["lastTimestamp"],
+            }
+            await self._api.patch(EVENTS, _NAMESPACE, name, changes)
         else:
             await self._api.create(EVENTS, event)
 
@@ -72,7 +76,7 @@ class NodeEvents:
             "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": node, "uid": node_uid},
             "type": "Warning",
             "reason": notice.reason,
-            "message": notice.message[:_LONGEST_MESSAGE],
+            "message": notice.message[:_MAX_MESSAGE_LENGTH],
             "source": {"component": DRIVER, "host": node},
             "firstTimestamp": now,
             "lastTimestamp": now,

@@ -8,7 +8,7 @@ from dra_driver.cluster.informer import Informer
 from dra_driver.cluster.resources import NODES
 from dra_driver.model.names import Json
 
-DEFAULT_PODS = 110  # the kubelet's own default, for a Node that has reported nothing yet
+DEFAULT_PODS = 110  # This is the kubelet's default, used until the Node reports its limit.
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class OwnNode(Informer[NodeFacts]):
         self.name = name
 
     async def read_once(self) -> None:
-        """In place of `run`, for a command that looks and leaves."""
+        """Read the Node without watching it, for a command that exits afterwards."""
         await self._list()
 
     @property

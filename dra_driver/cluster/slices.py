@@ -17,7 +17,7 @@ _MOST_DEVICES_WITH_TAINTS = 64
 
 
 @dataclass(frozen=True)
-class Form:
+class SliceFeatures:
     """How devices are written for one cluster and node."""
 
     version: str = "v1"
@@ -35,7 +35,7 @@ class Form:
         return slot_names(device.name, self.slots(device.shared))
 
 
-def device_lists(devices: Iterable[Device], form: Form) -> list[list[Json]]:
+def device_lists(devices: Iterable[Device], form: SliceFeatures) -> list[list[Json]]:
     """The `devices` of each slice in the pool. An unhealthy one is tainted, or else left out."""
     offered = [device for device in devices if form.taints or not device.problem]
     tainted = any(device.problem for device in offered)
@@ -69,7 +69,7 @@ def as_written(stored: Json) -> list[Json]:
     return entries
 
 
-def _entries(device: Device, form: Form) -> Iterator[Json]:
+def _entries(device: Device, form: SliceFeatures) -> Iterator[Json]:
     attributes = {"kind": device.kind, **device.attributes}
     fields: Json = {"attributes": {key: _typed(value) for key, value in attributes.items()}}
     capacity: Json = {key: {"value": quantity(value)} for key, value in device.capacity.items()}

@@ -1,4 +1,4 @@
-"""A stand-in API server on loopback: just what the driver uses.
+"""A stand-in API server on loopback, which serves only what the driver uses.
 
 It validates nothing and has no scheduler or garbage collector. The contract tests hold its answers
 to the real server's.
@@ -41,7 +41,7 @@ class Request:
 @dataclass(frozen=True)
 class Reply:
     code: int
-    body: Json | Iterable[Json | bytes]  # an iterable is a watch; bytes go out as they are
+    body: Json | Iterable[Json | bytes]  # An iterable is a watch. Bytes are sent unchanged.
     headers: tuple[tuple[str, str], ...] = ()
 
 
@@ -86,7 +86,7 @@ class ApiServer:
 
     def _route(self, request: Request) -> Reply:
         if request.path == f"/apis/{DRA_GROUP}" and self.dra_versions:
-            return Reply(200, {"versions": [{"version": one} for one in self.dra_versions]})
+            return Reply(200, {"versions": [{"version": name} for name in self.dra_versions]})
         path = _PATH.fullmatch(request.path)
         if not path or (path["group"] == DRA_GROUP and path["version"] not in self.dra_versions):
             raise RefusalError(404, "NotFound", "the server could not find the requested resource")
@@ -109,7 +109,7 @@ class ApiServer:
         return Reply(200, store.update(plural, old, body, status=bool(path["status"])))
 
     def _admit(self, plural: str, body: Json) -> Json:
-        """Like the real server, drop without a word the fields whose feature gates are off."""
+        """Like the real server, silently drop the fields whose feature gates are off."""
         devices = body.get("spec", {}).get("devices", []) if plural == "resourceslices" else []
         for fields in map(fields_of, devices):
             if not self.shares:

@@ -7,7 +7,7 @@ import pytest
 from dra_driver.cluster.api import Api, SilentWatchError
 from dra_driver.cluster.credentials import credential_source
 from dra_driver.cluster.resources import DOMAINS, SLICES
-from dra_driver.cluster.slices import Form, as_written, device_lists
+from dra_driver.cluster.slices import SliceFeatures, as_written, device_lists
 from dra_driver.cluster.transport import ApiError, Transport
 from dra_driver.model.devices import Device, Shared
 from dra_driver.simulator.api_client import ApiClient
@@ -93,7 +93,7 @@ def watch_events(api, tmp_path):
 
 def gated_fields(api, tmp_path):
     device = Device("kvm", "hypervisor", shared=Shared(), problem="ill")
-    [devices] = device_lists([device], Form(shares=True, taints=True))
+    [devices] = device_lists([device], SliceFeatures(shares=True, taints=True))
     pool = {"name": "dry", "generation": 1, "resourceSliceCount": 1}
     spec = {"driver": "dra.hypervisor", "nodeName": "dry", "pool": pool, "devices": devices}
     body = {"metadata": {"name": "dry"}, "spec": spec}

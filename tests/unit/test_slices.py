@@ -5,7 +5,7 @@ import platform
 import pytest
 
 from dra_driver.cluster.resources import NODES, SLICES
-from dra_driver.cluster.slices import Form, device_lists
+from dra_driver.cluster.slices import SliceFeatures, device_lists
 from dra_driver.model.devices import Device, Shared
 from dra_driver.simulator.api_server import Reply
 from dra_driver.simulator.node import wait_for
@@ -164,7 +164,7 @@ def test_the_standard_attribute_never_takes_a_device_over_the_limit():
     attributes = {f"a{number}": number for number in range(30)}
     device = Device("card", "card", attributes, shared=Shared(2), numa_node=1)
 
-    [[entry]] = device_lists([device], Form(shares=True))
+    [[entry]] = device_lists([device], SliceFeatures(shares=True))
 
     assert len(entry["attributes"]) + len(entry["capacity"]) == 32
 
@@ -205,6 +205,6 @@ def test_the_scheduler_soon_meets_a_slot_of_each_kind_in_whichever_slice_it_begi
         Device("seat", "domain", shared=Shared()),
     ]
 
-    for entries in device_lists(devices, Form())[:-1]:
+    for entries in device_lists(devices, SliceFeatures())[:-1]:
         first = entries[:longest_search]
         assert {one["attributes"]["kind"]["string"] for one in first} == {"hypervisor", "domain"}

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from dra_driver.cluster.api import patiently
+from dra_driver.cluster.api import retry_transient
 from dra_driver.concurrency.signals import Signal, ticks
 from dra_driver.concurrency.tasks import waiting_for
 from dra_driver.concurrency.threads import on_disk
@@ -72,7 +72,7 @@ class ChannelClaims:
 
     async def _expect_label(self, domain: ObjectRef, *, or_none: bool = False) -> None:
         assert self._label, "with no API server, no channel is offered"
-        value = await patiently(self._label.reconcile)
+        value = await retry_transient(self._label.reconcile)
         if value != domain.uid and not (or_none and value is None):
             raise ClaimError(
                 f'node "{self._node.name}" has the label {LABEL}={value}, so it is in another '

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from dra_driver.cluster.api import patiently
+from dra_driver.cluster.api import retry_transient
 from dra_driver.domains.held import HeldDomains
 from dra_driver.domains.types import DomainType
 from dra_driver.kinds.interface import Grant, P
@@ -23,7 +23,7 @@ async def find_domain(
     domains: HeldDomains, domain_type: DomainType, uid: str, namespace: str = ""
 ) -> Json:
     """In that namespace, or without one in any."""
-    found = await patiently(partial(domains.find, domain_type, uid, namespace))
+    found = await retry_transient(partial(domains.find, domain_type, uid, namespace))
     if found is None:
         where = f' in namespace "{namespace}"' if namespace else ""
         raise ClaimError(

@@ -5,7 +5,7 @@ from typing import Literal
 
 from tenacity import AsyncRetrying, retry_if_result, stop_after_delay
 
-from dra_driver.cluster.api import patiently
+from dra_driver.cluster.api import retry_transient
 from dra_driver.cluster.resources import DOMAINS
 from dra_driver.concurrency.retries import backoff
 from dra_driver.concurrency.tasks import waiting_for
@@ -128,7 +128,7 @@ class DomainKind(Kind):
             wait=backoff(0.5),
             stop=stop_after_delay(_WAIT_FOR_DOMAIN),
             retry_error_callback=lambda _: None,
-        )(patiently, partial(self._node.api.get, DOMAINS, namespace, name))
+        )(retry_transient, partial(self._node.api.get, DOMAINS, namespace, name))
         if domain is None:
             raise ClaimError(
                 f'domain "{name}" not found in namespace "{namespace}": create it there; '

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from dra_driver.cli import commands
 from dra_driver.cluster import resources
-from dra_driver.cluster.slices import Form, device_lists
+from dra_driver.cluster.slices import SliceFeatures, device_lists
 from dra_driver.model.devices import Device, Shared
 from dra_driver.model.names import DRIVER
 from dra_driver.simulator.api_server import Reply
@@ -48,7 +48,7 @@ def agent_metadata(pool, kinds):
 class World:
     def __init__(self, server, home):
         self.server, self.api, self.home = server, server.client, home
-        self.form, self.hidden, self.pages = Form(), [], {}
+        self.form, self.hidden, self.pages = SliceFeatures(), [], {}
         self._numbers = itertools.count()
         self.api.write_kubeconfig(home / "kubeconfig")
         server.intercept = self._intercept
@@ -57,7 +57,7 @@ class World:
 
     def serve(self, version, **features):
         self.server.dra_versions = [version] if version else []
-        self.api, self.form = self.server.client, Form(version, **features)
+        self.api, self.form = self.server.client, SliceFeatures(version, **features)
         self.server.shares, self.server.taints = self.form.shares, self.form.taints
 
     def be_a_tenant(self, *more):

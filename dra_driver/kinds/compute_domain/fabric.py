@@ -2,17 +2,20 @@
 
 import re
 import uuid
-from contextlib import suppress
 from dataclasses import dataclass
 
 from dra_driver.kinds.nvidia.caps import CAPS_DRIVER, CHANNELS_DRIVER, capability_path, channel_path
-from dra_driver.kinds.nvidia.nvml import Nvml, NvmlMissingError, nvml_session
+from dra_driver.kinds.nvidia.driver_location import DRIVER_ROOT_ADVICE, find_roots
+from dra_driver.kinds.nvidia.nvml import Nvml, nvml_session
+from dra_driver.kinds.nvidia.readings import UNSUPPORTED, OptionalReadings
 from dra_driver.model.edits import DeviceNode
 from dra_driver.model.errors import ClaimError, DriverError
 from dra_driver.model.host import Host
 
 CHANNELS = 2048
 _MANAGEMENT = "/proc/driver/nvidia/capabilities/fabric-imex-mgmt"
+
+_readings = OptionalReadings()
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Fabric:
     @property
     def summary(self) -> str:
         if self.clique is None:
-            return "NVML was not found, so CLIQUE_ID is empty: check driverRoot"
+            return f"NVML was not found, so CLIQUE_ID is empty: {DRIVER_ROOT_ADVICE}"
         return f"clique {self.clique}" if self.clique else "the GPUs are in no NVLink fabric"
 
     def channel_nodes(self, count: int) -> tuple[DeviceNode, ...]:
@@ -46,8 +49,10 @@ class Fabric:
 
 def read_fabric(host: Host, driver_root: str) -> Fabric:
     clique = driver = None
-    with suppress(NvmlMissingError), nvml_session(host.path(driver_root)) as nvml:
-        clique, driver = _clique(nvml), nvml.nvmlSystemGetDriverVersion()
+    if library := find_roots(host, driver_root).library:
+        with nvml_session(library) as nvml:
+            clique = _clique(nvml)
+            driver = _readings.read("the driver's version", nvml.nvmlSystemGetDriverVersion)
     return Fabric(clique, host.character_major(CHANNELS_DRIVER), _management_node(host), driver)
 
 
@@ -69,7 +74,7 @@ def _clique_of(nvml: Nvml, index: int) -> str:
     info = nvml.c_nvmlGpuFabricInfo_t()
     try:
         nvml.nvmlDeviceGetGpuFabricInfo(nvml.nvmlDeviceGetHandleByIndex(index), nvml.byref(info))
-    except (nvml.NVMLError_NotSupported, nvml.NVMLError_FunctionNotFound):
+    except UNSUPPORTED:
         return ""
     if info.state == nvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED:
         return ""

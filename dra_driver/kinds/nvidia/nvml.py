@@ -2,27 +2,19 @@
 
 import _ctypes
 import ctypes
-import platform
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import pynvml
 
-from dra_driver.kinds.nvidia.roots import resolve_under
+from dra_driver.kinds.nvidia.library_search import LIBRARY, search_library
 from dra_driver.model.errors import DriverError
 
 Nvml = Any  # the pynvml module, which has no types
 Handle = Any  # NVML's, to a GPU or a MIG instance; good until its session ends
-
-LIBRARY = "libnvidia-ml.so.1"
-_MULTIARCH = f"{platform.machine()}-linux-gnu"
-_DIRECTORIES = (
-    *("usr/lib64", f"usr/lib/{_MULTIARCH}", "lib64", f"lib/{_MULTIARCH}", "usr/lib"),
-    "usr/local/lib",
-)
 
 
 class NvmlUnavailableError(DriverError):
@@ -31,16 +23,6 @@ class NvmlUnavailableError(DriverError):
 
 class NvmlMissingError(NvmlUnavailableError):
     """There is no library, as on a node with no NVIDIA driver."""
-
-
-def find_library(driver_root: Path) -> Path:
-    for directory in _DIRECTORIES:
-        if found := resolve_under(driver_root, f"{directory}/{LIBRARY}"):
-            return found
-    raise NvmlMissingError(
-        f"no {LIBRARY} under {driver_root}: install the NVIDIA driver, or set the driver root to "
-        "where it is installed (/run/nvidia/driver with the GPU Operator's driver container)"
-    )
 
 
 class _Loader:
@@ -79,12 +61,16 @@ _loader = _Loader()
 
 
 @contextmanager
-def nvml_session(driver_root: Path, *, attach: bool = True) -> Iterator[Nvml]:
+def nvml_session(location: Path, *, attach: bool = True) -> Iterator[Nvml]:
     """pynvml, initialised. Any call into it may hang, so use it only in a thread that may.
 
+    `location` is the library, or a driver root in which to search for it.
     A GPU that a session has open can't be reset. Without `attach`, only those asked for are opened.
     """
-    with _loader.loaded(find_library(driver_root)):
+    library = location if location.is_file() else search_library(location)
+    if library is None:
+        raise NvmlMissingError(f"no {LIBRARY} under {location}: install the NVIDIA driver")
+    with _loader.loaded(library):
         try:
             pynvml.nvmlInitWithFlags(0 if attach else pynvml.NVML_INIT_FLAG_NO_ATTACH)
         except pynvml.NVMLError as error:
@@ -97,11 +83,3 @@ def nvml_session(driver_root: Path, *, attach: bool = True) -> Iterator[Nvml]:
         finally:
             with suppress(pynvml.NVMLError):
                 pynvml.nvmlShutdown()
-
-
-def if_supported(function: Callable[..., Any], *arguments: object) -> Any:
-    """The NVML function's result, or None if this GPU or driver has no such thing."""
-    try:
-        return function(*arguments)
-    except (pynvml.NVMLError_NotSupported, pynvml.NVMLError_FunctionNotFound):
-        return None

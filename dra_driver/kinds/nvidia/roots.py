@@ -41,6 +41,7 @@ class Roots:
     dev: str  # the directory that holds its `dev`, on the host
     driver_seen: Path  # "seen": as the agent sees it
     sysfs_seen: Path
+    library: Path | None = None  # NVML's, as the agent sees it, once `locate_driver` has found it
 
     @property
     def dev_seen(self) -> Path:

@@ -2,24 +2,26 @@
 
 import json
 import posixpath
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from dra_driver.kinds.nvidia.driver_location import locate_driver
+from dra_driver.kinds.nvidia.library_search import STANDARD_DIRECTORIES
 from dra_driver.kinds.nvidia.programs import run_program
-from dra_driver.kinds.nvidia.roots import Roots
-from dra_driver.kinds.nvidia.toolkit_spec import ToolkitSpec, parse_spec
-from dra_driver.model.edits import Edits, Mount
-from dra_driver.model.errors import DriverError, InputError
-from dra_driver.parsing.yaml_file import read_yaml
+from dra_driver.kinds.nvidia.roots import Roots, resolve_under
+from dra_driver.kinds.nvidia.toolkit_config import OPERATOR_DIRECTORIES, read_toolkit_configs
+from dra_driver.kinds.nvidia.toolkit_spec import ToolkitSpec, is_optional, parse_spec
+from dra_driver.kinds.nvidia.written_spec import read_written_spec
+from dra_driver.model.edits import Edits
+from dra_driver.model.errors import DriverError
 
 USUAL_HOOK_PATH = "/usr/bin/nvidia-ctk"
 
 _PATIENCE = 60.0
-_WRITTEN = [f"{top}/cdi/nvidia.{end}" for top in ("/run", "/etc") for end in ("yaml", "json")]
-_SOCKETS = ("/nvidia-persistenced/socket", "/nvidia-fabricmanager/socket", "/tmp/nvidia-mps")
+_OTHER_DIRECTORIES = (*OPERATOR_DIRECTORIES, "/usr/local/bin", "/opt/bin")
+_TEGRA_LISTS = "/etc/nvidia-container-runtime/host-files-for-container.d"
 
 
 class ToolkitError(DriverError):
@@ -42,7 +44,7 @@ class Toolkit:
         self, options: ToolkitOptions, roots: Roots, driver: str | None, units: Sequence[str] = ()
     ) -> ToolkitSpec:
         """A spec whose files are all on the host now, for this driver version and these UUIDs."""
-        reasons = []
+        roots, reasons = locate_driver(roots), []
         for source in (partial(self._generate, units=units), _written):
             try:
                 return source(options, roots, driver).changed(partial(_trimmed, options, roots))
@@ -58,17 +60,17 @@ class Toolkit:
         self, options: ToolkitOptions, roots: Roots, driver: str | None, units: Sequence[str]
     ) -> ToolkitSpec:
         """nvidia-ctk takes seconds, so it runs only when something that it reads has changed."""
-        program = _program(options, roots)
+        hook_path = _hook_path(options, roots)
+        program = _program(hook_path, roots)
         command = [
             *(str(program), "cdi", "generate", "--format=json"),
-            f"--driver-root={roots.driver_seen}",
-            f"--dev-root={roots.dev_seen}",
-            f"--nvidia-cdi-hook-path={options.nvidia_cdi_hook_path}",
+            *_location_flags(roots),
+            f"--nvidia-cdi-hook-path={hook_path}",
             *(f"--feature-flag={flag}" for flag in options.cdi_feature_flags),
         ]
         last = self._generated
         inputs = command, program.stat().st_mtime_ns, driver, units, roots.nodes("/dev/nvidia*")
-        if last and self._generated_for == (inputs, _missing(last, roots)):
+        if last and self._generated_for == (inputs, last.missing(roots)):
             return last
         try:
             printed = run_program(command, seconds=_PATIENCE)
@@ -77,77 +79,65 @@ class Toolkit:
             spec = parse_spec(document, "nvidia-ctk", roots.on_host)
         except (DriverError, ValueError) as error:
             # It fails as long as any GPU is lost, and the others must go on being served.
-            if last and not _missing_required(last, roots):
+            if last and not last.missing_required(roots):
                 return last
             raise ToolkitError(f"nvidia-ctk gave no spec: {error}") from None
-        self._generated, self._generated_for = spec, (inputs, _missing(spec, roots))
+        self._generated, self._generated_for = spec, (inputs, spec.missing(roots))
         return spec
 
 
-def _program(options: ToolkitOptions, roots: Roots) -> Path:
-    path = posixpath.join(posixpath.dirname(options.nvidia_cdi_hook_path), "nvidia-ctk")
+def _hook_path(options: ToolkitOptions, roots: Roots) -> str:
+    """Where the default is absent, the toolkit is wherever its config or a distribution has it."""
+    given = options.nvidia_cdi_hook_path
+    if given != USUAL_HOOK_PATH or roots.find(given):
+        return given
+    configured = (config.nvidia_ctk for config in read_toolkit_configs(roots.host))
+    known = (f"{directory}/nvidia-ctk" for directory in _OTHER_DIRECTORIES)
+    return next((path for path in (*configured, *known) if path and roots.find(path)), given)
+
+
+def _program(hook_path: str, roots: Roots) -> Path:
+    path = posixpath.join(posixpath.dirname(hook_path), "nvidia-ctk")
     # The GPU Operator puts a wrapper there, which works only in the host's own root.
     if found := roots.find(f"{path}.real") or roots.find(path):
         return found
     raise ToolkitError(f"there is no {path}")
 
 
+def _location_flags(roots: Roots) -> list[str]:
+    """nvidia-ctk follows absolute links in the agent's root, so it is given their targets."""
+    root, library = roots.driver_seen, roots.library
+    if library and not library.is_relative_to(root):
+        root = roots.host.root
+    flags = [f"--driver-root={root}", f"--dev-root={roots.dev_seen}"]
+    standard = [resolve_under(root, directory) for directory in STANDARD_DIRECTORIES]
+    if library and library.parent not in standard:
+        # Debian keeps the libraries whose names have no alternative in the standard directory.
+        directories = dict.fromkeys(filter(None, [library.parent, *standard]))
+        flags += [f"--library-search-path={directory}" for directory in directories]
+    tegra_lists = (
+        roots.find(f"{_TEGRA_LISTS}/{name}.csv") for name in ("devices", "drivers", "l4t")
+    )
+    return flags + [f"--csv.file={path}" for path in tegra_lists if path]
+
+
 def _written(options: ToolkitOptions, roots: Roots, driver: str | None) -> ToolkitSpec:
     if options.cdi_feature_flags:
         raise ToolkitError("a spec written earlier can't follow cdiFeatureFlags")
-    reasons = []
-    for path in _WRITTEN:
-        if (found := roots.find(path)) is None:
-            continue
-        try:
-            spec = parse_spec(read_yaml(found), path, on_host=str)
-        except InputError as error:
-            reasons.append(f"{path}: {error}")
-            continue
-        spec = _for_driver(spec, driver) if _missing_required(spec, roots) else spec
-        if not (gone := _missing_required(spec, roots)):
-            return spec
-        reasons.append(f"{path} is out of date, as {gone[0]} is missing")
-    raise ToolkitError("; ".join(reasons) or "there is no nvidia.yaml in /run/cdi or /etc/cdi")
-
-
-def _for_driver(spec: ToolkitSpec, version: str | None) -> ToolkitSpec:
-    """A spec that was not written again after an upgrade still tells which files to look for."""
-    paths = "\n".join(mount.host_path for mount in spec.common.mounts)
-    old = re.search(r"/lib(?:cuda|nvidia-ml)\.so\.([0-9]+\.[0-9.]+)$", paths, re.MULTILINE)
-    if not (old and version):
-        return spec
-
-    def renamed(text: str) -> str:
-        return text.replace(old[1], version)
-
-    def upgraded(edits: Edits) -> Edits:
-        mounts = (
-            Mount(renamed(m.host_path), renamed(m.container_path), m.options) for m in edits.mounts
-        )
-        hooks = (replace(hook, args=tuple(map(renamed, hook.args))) for hook in edits.hooks)
-        return replace(edits, mounts=tuple(mounts), hooks=tuple(hooks))
-
-    return replace(spec.changed(upgraded), source=f"{spec.source}, written for driver {old[1]}")
-
-
-def _missing(spec: ToolkitSpec, roots: Roots) -> list[str]:
-    return [path for path in spec.files() if not roots.has(path)]
-
-
-def _missing_required(spec: ToolkitSpec, roots: Roots) -> list[str]:
-    return [path for path in _missing(spec, roots) if not _is_optional(path)]
-
-
-def _is_optional(path: str) -> bool:
-    """The sockets of NVIDIA's daemons come and go, and CUDA works without them."""
-    return path.endswith(_SOCKETS)
+    return read_written_spec(roots, driver)
 
 
 def _trimmed(options: ToolkitOptions, roots: Roots, edits: Edits) -> Edits:
-    """Without the hooks that are turned off, and the sockets that are not there now."""
+    """Without the hooks that are turned off, and the optional files that are not there now."""
+
+    def is_kept(path: str) -> bool:
+        return not is_optional(path) or roots.has(path)
+
     off = set(options.cdi_disable_hooks)
-    # The hook's name follows `nvidia-cdi-hook`, or `nvidia-ctk hook`.
-    hooks = (hook for hook in edits.hooks if not off & {"all", *hook.args[1:3]})
-    mounts = (m for m in edits.mounts if not _is_optional(m.host_path) or roots.has(m.host_path))
-    return replace(edits, mounts=tuple(mounts), hooks=tuple(hooks))
+    return replace(
+        edits,
+        nodes=tuple(node for node in edits.nodes if is_kept(node.on_host)),
+        mounts=tuple(mount for mount in edits.mounts if is_kept(mount.host_path)),
+        # The hook's name follows `nvidia-cdi-hook`, or `nvidia-ctk hook`.
+        hooks=tuple(hook for hook in edits.hooks if not off & {"all", *hook.args[1:3]}),
+    )

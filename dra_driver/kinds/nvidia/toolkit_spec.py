@@ -7,10 +7,17 @@ from typing import Annotated
 
 from pydantic import AfterValidator, ConfigDict
 
+from dra_driver.kinds.nvidia.roots import Roots
 from dra_driver.model.edits import READ_ONLY, DeviceNode, Edits, Hook, Mount, merged
 from dra_driver.parsing.schema import Schema, validate
 
 _OF_ONE_UNIT = re.compile(r"/dev/(nvidia|nvidia-caps/nvidia-cap)[0-9]+")
+_SOCKETS = ("/nvidia-persistenced/socket", "/nvidia-fabricmanager/socket", "/tmp/nvidia-mps")
+
+
+def is_optional(path: str) -> bool:
+    """The sockets of NVIDIA's daemons and the display nodes come and go. CUDA needs neither."""
+    return path.endswith((*_SOCKETS, "/dev/nvidia-modeset")) or "/dev/dri/" in path
 
 
 def _absolute(path: str) -> str:
@@ -88,6 +95,12 @@ class ToolkitSpec:
         yield from (mount.host_path for mount in self.common.mounts)
         yield from (hook.path for hook in self.common.hooks)
         yield from (node.on_host for node in self.common.nodes)
+
+    def missing(self, roots: Roots) -> list[str]:
+        return [path for path in self.files() if not roots.has(path)]
+
+    def missing_required(self, roots: Roots) -> list[str]:
+        return [path for path in self.missing(roots) if not is_optional(path)]
 
 
 def parse_spec(document: object, source: str, on_host: Callable[[str], str]) -> ToolkitSpec:

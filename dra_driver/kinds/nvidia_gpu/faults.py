@@ -70,12 +70,14 @@ class Faults:
         if (fault := self._load(name, epoch)) is None:
             return
         restarted = unit is not None and _energy_counter_restarted(unit, fault)
-        if fault.epoch == epoch and (unit is None or _is_down(unit)):
+        same_epoch = _is_same_epoch(fault.epoch, epoch)
+        if same_epoch and (unit is None or _is_down(unit)):
             self._save(name, fault.model_copy(update={"went_down": True}))
-        elif fault.epoch != epoch or fault.went_down or restarted:
+        elif not same_epoch or fault.went_down or restarted:
             log.info("%s has been reset since its last Xid", name)
             self._notes.remove(self._directory / name)
-        elif unit and not fault.xids:  # it could not be read: start from what is known now
+        elif unit and (fault.energy is None or not fault.xids):
+            # The counter or the record could not be read: start from what is known now.
             self._save(name, fault.model_copy(update={"energy": fault.energy or unit.gpu.energy}))
 
     def _record(self, unit: Unit, xid: int, epoch: str) -> None:
@@ -86,7 +88,7 @@ class Faults:
     def _problem(self, unit: Unit, epoch: str, options: Options) -> str | None:
         fault, what = self._load(unit.name(), epoch), "MIG instance" if unit.mig else "GPU"
         xids = [str(xid) for xid in fault.xids if is_fault(options, xid)] if fault else []
-        problems = [unit.gpu.error]
+        problems = [unit.gpu.error or (unit.mig.error if unit.mig else None)]
         if fault and not fault.xids:
             problems.append(f"the record of an Xid on {what} {unit.index} is lost: reset the GPU")
         if xids:
@@ -104,6 +106,12 @@ class Faults:
 
     def _save(self, name: str, fault: _Fault) -> None:
         self._notes.write(self._directory / name, fault.model_dump_json().encode())
+
+
+def _is_same_epoch(recorded: str, current: str) -> bool:
+    """A boot id or driver version that could not be read is no sign of a change."""
+    pairs = zip(recorded.split(" ", 1), current.split(" ", 1), strict=False)
+    return all(old == new or "None" in (old, new) for old, new in pairs)
 
 
 def _is_down(unit: Unit) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from dra_driver.concurrency.signals import ticks
 from dra_driver.concurrency.threads import may_hang, on_disk
 from dra_driver.kinds.interface import Grant, Kind, Node, State
+from dra_driver.kinds.nvidia.driver_location import DRIVER_ROOT_ADVICE
 from dra_driver.kinds.nvidia.nvml import NvmlUnavailableError
 from dra_driver.kinds.nvidia_gpu import preference
 from dra_driver.kinds.nvidia_gpu.config import Config, NvidiaGpuSettings
@@ -49,6 +50,10 @@ class NvidiaGpuKind(Kind):
         except InputError as error:
             offer = self._scan_with_old_config(str(error))
         return offer
+
+    def remedy(self) -> str | None:
+        """Once NVML has answered, the note says why there is no device."""
+        return None if self._last_handout else DRIVER_ROOT_ADVICE
 
     async def watch(self) -> None:
         own, labels = self._node.own, None

@@ -1,17 +1,20 @@
 """Which units are offered, under which resource and in which form. It touches nothing."""
 
+import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from dra_driver.kinds.filters import is_selected
 from dra_driver.kinds.nvidia_gpu.hardware import Hardware
 from dra_driver.kinds.nvidia_gpu.options import Options
-from dra_driver.kinds.nvidia_gpu.sharing import VENDOR
+from dra_driver.kinds.nvidia_gpu.sharing import MAX_LIST_BYTES, VENDOR
 from dra_driver.kinds.nvidia_gpu.units import Form, Placement, Unit, units_of
 from dra_driver.model.errors import InputError
 
 _MOST_MPS_CLIENTS = 48
 _MOST_MPS_CLIENTS_BEFORE_VOLTA = 16
+_INDEX_OR_UUID = re.compile(r"[0-9]+(:[0-9]+)?|(gpu|mig)-.*")
 
 
 def lay_out(hardware: Hardware, options: Options) -> list[Placement]:
@@ -20,6 +23,7 @@ def lay_out(hardware: Hardware, options: Options) -> list[Placement]:
     placements = [_place(unit, options) for unit in units]
     faults = _single_faults(units) if options.mig_strategy == "single" else []
     faults += [fault for one in placements if options.sharing.mps and (fault := _mps_fault(one))]
+    faults += _list_size_faults(placements)
     if faults:
         raise InputError(dict.fromkeys(faults))
     return placements
@@ -43,17 +47,23 @@ def around_holders(
 def possible_resources(placements: Sequence[Placement]) -> list[str]:
     """Every classic name that some config would give these units."""
     names = {name for one in placements for name in (f"{VENDOR}gpu", _own_resource(one.unit))}
-    return [name + suffix for name in sorted(names) for suffix in ("", ".shared")]
+    return [name + suffix for name in sorted(filter(None, names)) for suffix in ("", ".shared")]
 
 
-def _own_resource(unit: Unit) -> str:
-    return VENDOR + (f"mig-{unit.mig.profile.replace('+', '.')}" if unit.mig else "gpu")
+def _own_resource(unit: Unit) -> str | None:
+    """None for a MIG instance whose profile can't be read."""
+    if unit.mig is None:
+        return f"{VENDOR}gpu"
+    return unit.mig.profile and f"{VENDOR}mig-{unit.mig.profile.replace('+', '.')}"
 
 
 def _wanted(unit: Unit, options: Options) -> bool:
-    gpu = unit.gpu
-    names = {unit.uuid, unit.index, gpu.uuid, str(gpu.index), gpu.product, gpu.address or gpu.uuid}
-    return is_selected(_lowered(names), _lowered(options.include), _lowered(options.exclude))
+    gpu, exclude = unit.gpu, _lowered(options.exclude)
+    unidentified = gpu.minor is not None and None in (gpu.product, gpu.address)
+    if unidentified and not all(map(_INDEX_OR_UUID.fullmatch, exclude)):
+        return False  # it may be one that the admin has excluded
+    names = {unit.uuid, unit.index, gpu.uuid, str(gpu.index), gpu.product, gpu.address}
+    return is_selected(_lowered([*filter(None, names)]), _lowered(options.include), exclude)
 
 
 def _lowered(texts: Collection[str]) -> list[str]:
@@ -68,7 +78,7 @@ def _place(unit: Unit, options: Options) -> Placement:
     form, replicas = Form.WHOLE, 1
     if replication := options.sharing.replication:
         for shared in replication.resources:
-            if shared.name == resource:
+            if resource and shared.name == resource:
                 form = Form.MPS if options.sharing.mps else Form.TIME_SLICED
                 replicas, resource = shared.replicas, replication.offered_as(resource)
                 break
@@ -77,8 +87,9 @@ def _place(unit: Unit, options: Options) -> Placement:
 
 def _single_faults(units: Sequence[Unit]) -> list[str]:
     gpus = {unit.gpu.index: unit.gpu for unit in units}.values()
-    profiles = sorted({unit.mig.profile for unit in units if unit.mig})
-    faults = [f"GPU {gpu.index} has MIG on and no instances" for gpu in gpus if gpu.migs == ()]
+    profiles = sorted({unit.mig.profile for unit in units if unit.mig and unit.mig.profile})
+    empty = (gpu for gpu in gpus if gpu.migs == () and not gpu.unknown_migs)
+    faults = [f"GPU {gpu.index} has MIG on and no instances" for gpu in empty]
     if profiles:
         faults += [f"GPU {gpu.index} has MIG off" for gpu in gpus if gpu.migs is None]
     if len(profiles) > 1:
@@ -87,17 +98,42 @@ def _single_faults(units: Sequence[Unit]) -> list[str]:
     return [f"{rule}, but {', and '.join(faults)}: use mixed, or change the GPUs"] if faults else []
 
 
+def _list_size_faults(placements: Sequence[Placement]) -> list[str]:
+    """The kubelet gets all of a resource's ids in one message, and refuses one too large."""
+    sizes: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
+    for placement in placements:
+        if placement.resource:
+            sizes[placement.resource] += _listed_bytes(placement)
+            counts[placement.resource] += placement.replicas
+    return [
+        f"sharing: the {counts[resource]} replicas of {resource} on this node take {size} bytes to "
+        f"list, and the kubelet accepts {MAX_LIST_BYTES}: lower replicas"
+        for resource, size in sizes.items()
+        if size > MAX_LIST_BYTES
+    ]
+
+
+def _listed_bytes(placement: Placement) -> int:
+    """The size of its ids in ListAndWatch, where each field has two bytes before its value."""
+    replicas, numa_node = placement.replicas, placement.unit.gpu.numa_node
+    topology = 0 if numa_node is None else 4 if numa_node == 0 else 6 if numa_node < 128 else 7
+    entry = 2 + (2 + len(f"{placement.unit.uuid}::")) + (2 + len("Unhealthy")) + topology
+    digits = replicas + sum(max(0, replicas - 10**power) for power in range(1, len(str(replicas))))
+    return replicas * entry + digits
+
+
 def _mps_fault(placement: Placement) -> str | None:
     gpu = placement.unit.gpu
     if gpu.migs is not None:
         return f"sharing.mps can't be used with MIG, which GPU {gpu.index} has on: use timeSlicing"
     if gpu.minor is None:
-        return "sharing.mps can't be used on Tegra: use timeSlicing"
+        return f"sharing.mps can't be used on {gpu.product}: use timeSlicing"
     old = gpu.capability is not None and gpu.capability.major < 7
     most = _MOST_MPS_CLIENTS_BEFORE_VOLTA if old else _MOST_MPS_CLIENTS
     if placement.replicas > most:
         return (
             f"sharing.mps: {placement.replicas} replicas are more than the {most} clients that MPS "
-            f"serves on {gpu.product}: lower it"
+            f"serves on {gpu.product or f'GPU {gpu.index}'}: lower it"
         )
     return None

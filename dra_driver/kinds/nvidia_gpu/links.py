@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from dra_driver.kinds.nvidia.nvml import Handle, Nvml
+from dra_driver.kinds.nvidia.readings import OptionalReadings
 from dra_driver.kinds.nvidia_gpu.hardware import Gpu
 
 _PER_LINK = 100
@@ -17,25 +18,31 @@ def pci_address(info: Any) -> str:
     return f"{domain.lstrip('0').zfill(4)}:{rest}"
 
 
-def closeness(nvml: Nvml, handle: Handle, gpus: Sequence[tuple[Gpu, Handle]]) -> dict[str, int]:
+def closeness(
+    nvml: Nvml,
+    gpu: Gpu,
+    handle: Handle,
+    gpus: Sequence[tuple[Gpu, Handle]],
+    readings: OptionalReadings,
+) -> dict[str, int]:
     """To each of the other GPUs. A link that ends at no GPU ends at a switch, which joins all."""
-    ends = _link_ends(nvml, handle)
-    addresses = {gpu.address for gpu, _ in gpus}
+    what = f"the NVLinks of GPU {gpu.index}"
+    links = range(nvml.NVML_NVLINK_MAX_LINKS)
+    ends = [end for link in links if (end := readings.read(what, _link_end, nvml, handle, link))]
+    addresses = {other.address for other, _ in gpus}
     switched = sum(end not in addresses for end in ends)
+    what, ancestor = f"the PCIe paths of GPU {gpu.index}", nvml.nvmlDeviceGetTopologyCommonAncestor
     scores = {}
     for other, other_handle in gpus:
         if other_handle is not handle:
-            scores[other.uuid] = _PER_LINK * (switched + ends.count(other.address or ""))
-            with suppress(nvml.NVMLError):
-                level = nvml.nvmlDeviceGetTopologyCommonAncestor(handle, other_handle)
+            scores[other.uuid] = _PER_LINK * (switched + ends.count(other.address))
+            if (level := readings.read(what, ancestor, handle, other_handle)) is not None:
                 scores[other.uuid] += _SAME_BOARD - level
     return scores
 
 
-def _link_ends(nvml: Nvml, handle: Handle) -> list[str]:
-    ends = []
-    for link in range(nvml.NVML_NVLINK_MAX_LINKS):
-        with suppress(nvml.NVMLError):  # no such link
-            if nvml.nvmlDeviceGetNvLinkState(handle, link) == nvml.NVML_FEATURE_ENABLED:
-                ends.append(pci_address(nvml.nvmlDeviceGetNvLinkRemotePciInfo(handle, link)))
-    return ends
+def _link_end(nvml: Nvml, handle: Handle, link: int) -> str | None:
+    with suppress(nvml.NVMLError_NotSupported, nvml.NVMLError_InvalidArgument):  # no such link
+        if nvml.nvmlDeviceGetNvLinkState(handle, link) == nvml.NVML_FEATURE_ENABLED:
+            return pci_address(nvml.nvmlDeviceGetNvLinkRemotePciInfo(handle, link))
+    return None

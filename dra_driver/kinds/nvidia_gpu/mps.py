@@ -14,6 +14,11 @@ from dra_driver.model.host import Host
 from dra_driver.storage.state import DriverState
 
 _CONTROL = "nvidia-cuda-mps-control"
+_DIRECTORIES = (
+    *("usr/bin", "bin", "usr/local/bin", "opt/bin"),
+    "run/current-system/sw/bin",  # NixOS
+    "usr/libexec/nvidia/tesla/bin",  # Bottlerocket
+)
 _PATIENCE = 5.0
 
 
@@ -81,7 +86,7 @@ class MpsControl:
         }
 
     def program(self) -> Path:
-        for directory in ("usr/bin", "bin", "usr/local/bin"):
+        for directory in _DIRECTORIES:
             if found := resolve_under(self._driver_seen, f"{directory}/{_CONTROL}"):
                 return found
         raise DriverError(f"no {_CONTROL} under {self._driver_seen}: it comes with the driver")

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
-from dra_driver.kinds.nvidia.nvml import find_library, nvml_session
+from dra_driver.kinds.nvidia.driver_location import find_roots, require_library
+from dra_driver.kinds.nvidia.nvml import nvml_session
 from dra_driver.kinds.nvidia.roots import resolve_under
 from dra_driver.kinds.nvidia_gpu.mps import MpsControl, MpsPlan
 from dra_driver.model.errors import DriverError, describe
@@ -23,12 +24,13 @@ log = logging.getLogger(__name__)
 
 _POLL = 0.5
 _PATIENCE = 10.0
+_CONTAINER_LABEL = b"system_u:object_r:container_file_t:s0"
 
 
 class _Daemon:
     def __init__(self, plan: MpsPlan, host: Host) -> None:
         self.plan, self._host = plan, host
-        self._driver = host.path(plan.driver_root)
+        self._driver = find_roots(host, plan.driver_root).driver_seen
         self._control = MpsControl(plan, host, self._driver)
         self._limits: MpsPlan | None = None
         program = self._control.program()
@@ -37,6 +39,9 @@ class _Daemon:
         shm = host.path(f"{plan.root}/shm")
         shm.mkdir(exist_ok=True)
         shm.chmod(0o1777)
+        if host.exists("/sys/fs/selinux"):
+            _label_for_containers(host.path(plan.directory("pipe")))
+            _label_for_containers(shm)
         env = self._control.env | {
             "CUDA_VISIBLE_DEVICES": ",".join(plan.memory),
             "LD_LIBRARY_PATH": str(self._link_libraries()),
@@ -83,20 +88,25 @@ class _Daemon:
             self._set_exclusive(False)
         log.info("MPS no longer serves %s", self.plan.resource)
 
+    def _library(self) -> Path:
+        """NVML's, found anew each time since the driver may have been upgraded."""
+        return require_library(find_roots(self._host, self.plan.driver_root))
+
     def _link_libraries(self) -> Path:
         """The driver's libraries alone: beside them is the host's libc, which would break ours."""
-        source = find_library(self._driver).parent
+        source = self._library().parent
+        root = self._driver if source.is_relative_to(self._driver) else self._host.root
         links = self._host.path(f"{self.plan.root}/lib")
         files.remove(links)
         links.mkdir()
         for path in (*source.glob("libcuda.so*"), *source.glob("libnvidia-*.so*")):
-            if target := resolve_under(self._driver, str(path.relative_to(self._driver))):
+            if target := resolve_under(root, str(path.relative_to(root))):
                 (links / path.name).symlink_to(target)
         return links
 
     def _set_exclusive(self, exclusive: bool) -> None:
         """With the MPS server as a GPU's only process, no client can go round its limits."""
-        with nvml_session(self._driver) as nvml:
+        with nvml_session(self._library()) as nvml:
             mode = nvml.NVML_COMPUTEMODE_DEFAULT
             if exclusive:
                 mode = nvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
@@ -106,6 +116,20 @@ class _Daemon:
                     nvml.nvmlDeviceSetComputeMode(handle, mode)
                 except nvml.NVMLError as error:
                     log.warning("can't set the compute mode of %s: %s", uuid, error)
+
+
+def _label_for_containers(directory: Path) -> None:
+    """Let confined containers use the directory. What the daemon creates there inherits this."""
+    try:
+        for path in (directory, *directory.rglob("*")):
+            os.setxattr(path, "security.selinux", _CONTAINER_LABEL, follow_symlinks=False)
+    except OSError as error:
+        log.warning(
+            "can't label %s container_file_t (%s): where SELinux is enforced, clients can't reach "
+            "MPS until you run `chcon -R -t container_file_t` on it",
+            directory,
+            error.strerror,
+        )
 
 
 def follow_plan(path: Path, host: Host, stop: threading.Event) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from dra_driver.kinds.nvidia.caps import CAPS_DRIVER, capability_path, channel_path
 from dra_driver.kinds.nvidia.roots import Roots
+from dra_driver.kinds.nvidia_gpu.hardware import WSL, WSL_NODE
 from dra_driver.kinds.nvidia_gpu.options import Options
 from dra_driver.kinds.nvidia_gpu.units import Unit
 from dra_driver.model.edits import DeviceNode, Edits, Mount
@@ -62,12 +63,23 @@ class UnitNodes:
 
     def of(self, unit: Unit) -> tuple[DeviceNode, ...]:
         if unit.gpu.minor is None:
-            return ()
+            return self._roots.nodes(WSL_NODE) if unit.gpu in WSL.gpus else ()
         gpu = self._roots.node(f"/dev/nvidia{unit.gpu.minor}")
         if unit.mig is None:
             return (gpu,)
         instance = f"gpu{unit.gpu.minor}/gi{unit.mig.gpu_instance}"
         return gpu, *map(self._capability, (instance, f"{instance}/ci{unit.mig.compute_instance}"))
+
+    def require_on_host(self, unit: Unit) -> None:
+        """NVML answers through the agent's own /dev, so the host may still lack these."""
+        if unit.gpu.minor is None:
+            return
+        for path in (f"/dev/nvidia{unit.gpu.minor}", "/dev/nvidiactl"):
+            if not self._roots.nodes(path):
+                raise DriverError(
+                    f"the host has no {self._roots.node(path).on_host}: run nvidia-smi on the node "
+                    "to create it, or set devRoot to the directory that holds the driver's dev"
+                )
 
     def _capability(self, name: str) -> DeviceNode:
         if (minor := self._minors.get(name)) is None:

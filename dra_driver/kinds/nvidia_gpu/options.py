@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic.alias_generators import to_camel
 
+from dra_driver.kinds.nvidia.driver_location import locate_driver
 from dra_driver.kinds.nvidia.roots import Roots
 from dra_driver.kinds.nvidia.toolkit import USUAL_HOOK_PATH
 from dra_driver.kinds.nvidia_gpu import values
@@ -31,9 +32,9 @@ class Options(Schema):
     """Likewise, for devices to leave out. It wins."""
 
     driver_root: CleanedPath = "/"
-    """Where on the host the driver is."""
+    """Where on the host [the driver is](kinds/nvidia-gpu.md#finding-the-driver)."""
     dev_root: CleanedPath | None = None
-    """Where on the host its `dev` is. Without it, the driver root."""
+    """Where on the host its `dev` is. Without it, the driver root if that has one, or `/`."""
     sysfs_root: CleanedPath = "/sys"
     """Where sysfs is."""
     driver_root_ctr_path: CleanedPath = USUAL_DRIVER_MOUNT
@@ -95,13 +96,14 @@ class Options(Schema):
     def roots(self, host: Host) -> Roots:
         mount, sysfs = self.driver_root_ctr_path, self.sysfs_root
         mounted = mount != USUAL_DRIVER_MOUNT or os.path.isdir(mount)
-        return Roots(
+        given = Roots(
             host,
             driver=self.driver_root,
             dev=self.dev_root or self.driver_root,
             driver_seen=Path(mount) if mounted else host.path(self.driver_root),
             sysfs_seen=host.path(sysfs) if sysfs == "/sys" or host.exists(sysfs) else Path(sysfs),
         )
+        return locate_driver(given)
 
     def given(self) -> dict[str, object]:
         """The options that were set, by field name."""

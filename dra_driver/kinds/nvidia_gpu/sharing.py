@@ -5,12 +5,13 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from dra_driver.kinds.nvidia_gpu.values import not_empty
-from dra_driver.model.devices import MOST_SLOTS
 from dra_driver.model.names import is_object_name
 from dra_driver.parsing.go_schema import GoSchema
 from dra_driver.parsing.schema import Integer
 
 VENDOR = "nvidia.com/"
+MAX_LIST_BYTES = 4 * 2**20  # gRPC's default for a message, which the kubelet keeps
+_MAX_REPLICAS = 150_000  # about what fits with the shortest id; a scan checks the node's own
 
 
 def _resource_name(name: str) -> str:
@@ -26,8 +27,8 @@ ResourceName = Annotated[str, AfterValidator(_resource_name)]
 class SharedResource(GoSchema):
     name: ResourceName
     """The resource to share, such as `nvidia.com/gpu`."""
-    replicas: Annotated[Integer, Field(ge=2, le=MOST_SLOTS)]
-    """How many of each device are offered."""
+    replicas: Annotated[Integer, Field(ge=2, le=_MAX_REPLICAS)]
+    """How many of each device are offered. A node can list about 60,000 of a resource in all."""
     # NVIDIA's plugin reads these two and then ignores them.
     rename: ResourceName | None = None
     """Refused unless it is the name offered anyway: NVIDIA's plugin ignores it."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dra_driver.kinds.interface import Node
+from dra_driver.kinds.nvidia.readings import OptionalReadings
 from dra_driver.kinds.nvidia.roots import Roots
 from dra_driver.kinds.nvidia.toolkit import Toolkit, ToolkitError, ToolkitOptions
 from dra_driver.kinds.nvidia.toolkit_spec import ToolkitSpec
@@ -31,20 +32,22 @@ class Surveyor:
         self._node, self._for_claims = node, for_claims
         state = node.state
         self._faults = faults.Faults(state.root / "nvidia-gpu/xids", state.notes, node.host)
-        self._toolkit = Toolkit()
+        self._toolkit, self._readings = Toolkit(), OptionalReadings()
         self._hardware, self._options = Hardware(), Options()
 
     def survey(self, options: Options) -> tuple[Offer, Handout]:
         """Raises InputError, before it changes anything, if the config does not fit the node."""
         roots = options.roots(self._node.host)
-        self._hardware = hardware = discover(options, roots, self._hardware)
+        self._hardware = hardware = discover(options, roots, self._hardware, self._readings)
         wanted, common = lay_out(hardware, options), CommonNodes.find(options, roots)
         self._options = options
 
         held = held_devices(self._node.state.holds)
         placements = around_holders(wanted, hardware, held)
         by_name = {one.name: one for one in placements}
-        own_nodes, node_problems = _own_nodes(placements, roots)
+        # With a variable or a mount alone, NVIDIA's runtime creates the nodes that are missing.
+        names_nodes = self._for_claims or options.lists_by_cdi or options.pass_device_specs
+        own_nodes, node_problems = _own_nodes(placements, roots, required=names_nodes)
         unit_problems = node_problems | self._judge(hardware, placements, roots)
         toolkit, toolkit_problem = self._libraries(roots) if placements else (None, "")
         # A claim can be told at Prepare, but a pod that fails the classic Allocate fails for good.
@@ -83,8 +86,8 @@ class Surveyor:
         # A GPU with nothing left to lose is not listened to, so that it can be reset.
         well = (one.unit for one in placements if one.unit.uuid not in problems)
         gpus = {unit.gpu.uuid: unit.gpu for unit in well if unit.mig or not unit.gpu.migs}
-        wanted = faults.checks_health(self._options) and not hardware.tegra
-        unheard = self.listener.listen(roots.driver_seen, [*gpus.values()] if wanted else [])
+        wanted = faults.checks_health(self._options) and not hardware.platform
+        unheard = self.listener.listen(roots.library, [*gpus.values()] if wanted else [])
         units = (one.unit for one in placements if one.unit.gpu.uuid in unheard)
         return {unit.uuid: unheard[unit.gpu.uuid] for unit in units} | problems
 
@@ -104,12 +107,14 @@ class Surveyor:
 
 
 def _own_nodes(
-    placements: Sequence[Placement], roots: Roots
+    placements: Sequence[Placement], roots: Roots, *, required: bool
 ) -> tuple[dict[str, tuple[DeviceNode, ...]], dict[str, str]]:
     """Each unit's nodes, and why any has none. Both are by UUID."""
     nodes, found, problems = UnitNodes(roots), {}, {}
     for one in placements:
         try:
+            if required:
+                nodes.require_on_host(one.unit)
             found[one.unit.uuid] = nodes.of(one.unit)
         except DriverError as error:
             problems[one.unit.uuid] = str(error)
@@ -117,13 +122,17 @@ def _own_nodes(
 
 
 def _note(hardware: Hardware, wanted: Sequence[Placement], handout: Handout) -> str:
-    notes = ["Tegra, not probed" if hardware.tegra else f"driver {hardware.driver}"]
+    driver = f"driver {hardware.driver or 'of unknown version'}"
+    notes = [f"{hardware.platform}, not probed" if hardware.platform else driver]
     if not wanted:
         notes.append("include and exclude leave no GPU" if hardware.gpus else "no GPUs")
     toolkit = handout.toolkit
     notes.append(f"libraries from {toolkit.source}" if toolkit else handout.toolkit_problem)
     if waiting := [p.unit.index for p in wanted if p.claimable != handout.placed(p.name).claimable]:
         notes.append(f"claims from before sharing was changed still hold {', '.join(waiting)}")
+    unnamed = [p.unit.index for p in wanted if p.unit.mig and p.unit.mig.profile is None]
+    if unnamed and handout.options.mig_strategy == "mixed":
+        notes.append(f"no classic resource has {', '.join(unnamed)}, whose profile can't be read")
     if absent := {*map(str, handout.options.imex_channel_ids)} - handout.common.channels.keys():
         notes.append(f"IMEX channel {', '.join(absent)} is absent and left out")
     if replication := handout.options.sharing.replication:

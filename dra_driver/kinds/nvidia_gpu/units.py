@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from enum import StrEnum
 
-from dra_driver.kinds.nvidia_gpu.hardware import Gpu, Hardware, Mig
+from dra_driver.kinds.nvidia_gpu.hardware import WSL, Gpu, Hardware, Mig
 from dra_driver.kinds.pci import PCI_BUS_ID, PCIE_ROOT
 from dra_driver.model.devices import Attribute, Device, Shared, Version
 
@@ -26,6 +26,8 @@ class Unit:
 
     @property
     def index(self) -> str:
+        if self.gpu in WSL.gpus:
+            return self.uuid
         return f"{self.gpu.index}:{self.mig.index}" if self.mig else str(self.gpu.index)
 
     def name(self, form: Form = Form.WHOLE) -> str:
@@ -74,7 +76,7 @@ class Placement:
         attributes: dict[str, Attribute | None] = {
             "uuid": self.unit.uuid,
             "index": gpu.index,
-            "productName": gpu.product.encode()[:64].decode(errors="ignore"),
+            "productName": gpu.product and gpu.product.encode()[:64].decode(errors="ignore"),
             "architecture": gpu.architecture,
             "cudaComputeCapability": gpu.capability,
             "driverVersion": Version(*numbers[:3]) if numbers else None,

@@ -1,6 +1,6 @@
 """A program that prints the Xid events of some GPUs as JSON lines, until its input ends.
 
-Once it listens it names the GPUs that it can't listen to. Usage: DRIVER_ROOT INDEX=UUID...
+Once it listens it names the GPUs that it can't listen to. Usage: LIBRARY INDEX=UUID...
 """
 
 import ctypes
@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from dra_driver.kinds.nvidia.nvml import Handle, Nvml, nvml_session
+from dra_driver.kinds.nvidia.readings import UNSUPPORTED
 from dra_driver.model.errors import describe
 
 _WAIT_MS = 250
@@ -22,18 +23,17 @@ def _say(**fields: object) -> None:
 
 
 def _report(nvml: Nvml, gpus: Mapping[int, str]) -> None:
-    events, too_old, failed = nvml.nvmlEventSetCreate(), [], {}
+    events, errors = None, {}
     heard: dict[int | None, str] = {}  # by handle: a GPU that is lost can't be asked for its UUID
     for index, uuid in gpus.items():
         try:
+            events = events or nvml.nvmlEventSetCreate()
             # By index, because NVML opens every GPU that it passes in a search by UUID.
             handle = nvml.nvmlDeviceGetHandleByIndex(index)
             nvml.nvmlDeviceRegisterEvents(handle, nvml.nvmlEventTypeXidCriticalError, events)
             heard[_address(handle)] = uuid
-        except nvml.NVMLError_NotSupported:
-            too_old.append(uuid)
         except nvml.NVMLError as error:
-            failed[uuid] = str(error)
+            errors[uuid] = error
 
     def pass_on(milliseconds: int) -> bool:
         try:
@@ -51,9 +51,16 @@ def _report(nvml: Nvml, gpus: Mapping[int, str]) -> None:
         )
         return True
 
-    if heard:
-        pass_on(0)  # if waiting fails, say so before anyone relies on it
-    _say(too_old=too_old, failed=failed)
+    try:
+        if heard:
+            pass_on(0)  # if waiting fails, say so before anyone relies on it
+    except UNSUPPORTED as error:
+        errors |= dict.fromkeys(heard.values(), error)
+        heard.clear()
+    _say(
+        unheard={uuid: str(error) for uuid, error in errors.items()},
+        may_recover=not all(isinstance(error, UNSUPPORTED) for error in errors.values()),
+    )
     while not select.select([sys.stdin], [], [], 0 if heard else None)[0]:
         pass_on(_WAIT_MS)
     while heard and pass_on(0):
@@ -64,10 +71,10 @@ def _address(handle: Handle) -> int | None:
     return ctypes.cast(handle, ctypes.c_void_p).value
 
 
-def main(driver_root: str, *pairs: str) -> None:
+def main(library: str, *pairs: str) -> None:
     gpus = {int(index): uuid for index, uuid in (pair.split("=") for pair in pairs)}
     try:
-        with nvml_session(Path(driver_root), attach=False) as nvml:
+        with nvml_session(Path(library), attach=False) as nvml:
             _report(nvml, gpus)
     except Exception as error:
         _say(error=describe(error))

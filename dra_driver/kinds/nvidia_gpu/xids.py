@@ -15,7 +15,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dra_driver.kinds.nvidia.nvml import find_library
 from dra_driver.kinds.nvidia_gpu import xid_reporter
 from dra_driver.kinds.nvidia_gpu.hardware import Gpu
 
@@ -38,8 +37,8 @@ class _Child:
     def __init__(
         self, arguments: Sequence[str], heard: Callable[[Xid], None], died: Callable[[], None]
     ) -> None:
-        self.too_old: list[str] = []
-        self.failed: dict[str, str] = {}
+        self.unheard: dict[str, str] = {}  # why, by UUID
+        self.may_recover = False  # whether another child might hear any of those
         self.error: str | None = "NVML gave no answer"
         self._heard, self._died = heard, died
         self._settled, self._dismissed = threading.Event(), threading.Event()
@@ -68,8 +67,8 @@ class _Child:
                 match json.loads(line) if line.startswith(b'{"') else {}:  # NVML prints too
                     case {"xid": _} as fields:
                         self._heard(Xid(**fields))
-                    case {"too_old": too_old, "failed": failed}:
-                        self.too_old, self.failed, self.error = too_old, failed, None
+                    case {"unheard": unheard, "may_recover": may_recover}:
+                        self.unheard, self.may_recover, self.error = unheard, may_recover, None
                         self._settled.set()
                     case {"error": error}:
                         self.error = error
@@ -88,7 +87,8 @@ class XidListener:
         self._lock = threading.Lock()
         self._allowed = False
         self._child: _Child | None = None
-        self._started_for: object = None  # the child's arguments and NVML library
+        self._arguments: list[str] = []  # the child's
+        self._logged: set[str] = set()
 
     def allow(self, allowed: bool) -> None:
         """A scan may outlive its kind, and must not leave a child behind then."""
@@ -99,21 +99,26 @@ class XidListener:
     def stop(self) -> None:
         self._replace_child(None)
 
-    def listen(self, driver_root: Path, gpus: Sequence[Gpu]) -> dict[str, str]:
-        """To these GPUs and no others. Returns why any can't be heard, by UUID."""
-        if not (gpus and self._allowed):
+    def listen(self, library: Path | None, gpus: Sequence[Gpu]) -> dict[str, str]:
+        """Listen to these GPUs and no others. Return each one's problem, by UUID.
+
+        A GPU for which no events can be had is served without them. A wait for events that fails
+        is how NVML reports a broken GPU, so that is a problem, as it is for NVIDIA's plugin.
+        """
+        if not (library and gpus and self._allowed):
             self.stop()
             return {}
-        arguments = [str(driver_root), *(f"{gpu.index}={gpu.uuid}" for gpu in gpus)]
-        wanted, child = (arguments, find_library(driver_root)), self._child
-        if child is None or child.error or child.failed or wanted != self._started_for:
-            child = _Child(arguments, self._on_xid, self._wake)
-            self._started_for = wanted
+        arguments = [str(library), *(f"{gpu.index}={gpu.uuid}" for gpu in gpus)]
+        child = self._child
+        if child is None or child.error or child.may_recover or arguments != self._arguments:
+            child, self._arguments = _Child(arguments, self._on_xid, self._wake), arguments
             self._replace_child(child)
-            for uuid in child.too_old:
-                log.warning("%s reports no Xid events, so only probes judge its health", uuid)
-        errors = {gpu.uuid: child.error for gpu in gpus} if child.error else child.failed
-        return {uuid: f"can't listen for its Xid events: {error}" for uuid, error in errors.items()}
+        for uuid in child.unheard.keys() - self._logged:
+            self._logged.add(uuid)
+            reason = child.unheard[uuid]
+            log.warning("%s reports no Xid events (%s), so only probes judge it", uuid, reason)
+        problem = f"can't listen for its Xid events: {child.error}"
+        return {gpu.uuid: problem for gpu in gpus} if child.error else {}
 
     def _replace_child(self, child: _Child | None) -> None:
         with self._lock:

@@ -22,7 +22,7 @@ from dra_driver.migration.plugins.plugin import (
 )
 from dra_driver.migration.plugins.process import Process
 from dra_driver.migration.pods import Container
-from dra_driver.model.errors import InputError
+from dra_driver.model.errors import InputError, quoted
 from dra_driver.model.names import Json
 from dra_driver.parsing.schema import validate
 
@@ -124,6 +124,8 @@ def _for_the_agent(given: Given, process: Process) -> Json:
             f"driverRoot is taken from the mount of {mounted}: "
             "where the driver is installed on the host itself, remove it"
         )
+    if given.get("driver_root", "/") == "/":
+        _report_driver_search(process, mounted=bool(mounted))
     if sysfs := given.get("sysfs_root"):
         given["sysfs_root"] = process.on_host(sysfs) or sysfs
     for mps_mount in ("/mps", "/dev/shm"):  # which the chart makes from mpsRoot
@@ -139,6 +141,20 @@ def _for_the_agent(given: Given, process: Process) -> Json:
     if not (options.sharing.mps or options.config_file):
         given.pop("mps_root", None)  # NVIDIA's chart always sets it, and ours would start a daemon
     return options.model_dump(mode="json", by_alias=True, exclude_unset=True, include=set(given))
+
+
+def _report_driver_search(process: Process, *, mounted: bool) -> None:
+    """A manifest does not show where NVIDIA's runtime finds the libraries that it injects."""
+    search = (
+        "The agent looks for them on the host instead. If `dra-driver doctor` then finds no "
+        "libnvidia-ml.so.1, set kinds.nvidiaGpu.driverRoot to where the driver is installed"
+    )
+    if name := (process.pod.model_extra or {}).get("runtimeClassName"):
+        process.notes.warn(
+            f"it gets NVIDIA's libraries from the runtime class {quoted(name)}. {search}"
+        )
+    elif not mounted:
+        process.notes.note(f"it gets NVIDIA's libraries from the node's default runtime. {search}")
 
 
 NVIDIA_GPU = Plugin(

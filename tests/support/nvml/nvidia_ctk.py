@@ -18,6 +18,8 @@ parser.add_argument("--driver-root", type=Path, required=True)
 parser.add_argument("--dev-root", type=Path, required=True)
 parser.add_argument("--nvidia-cdi-hook-path", required=True)
 parser.add_argument("--feature-flag", action="append", default=[])
+parser.add_argument("--library-search-path", type=Path, action="append", default=[])
+parser.add_argument("--csv.file", action="append")
 given = parser.parse_args()
 root = given.driver_root
 description = (root / "usr/lib64/nvml.description").read_text()

@@ -10,6 +10,13 @@ from dra_driver.simulator.host import SimulatedHost
 from tests.support.nvml.library import FakeNvml
 
 CTK = "/usr/bin/nvidia-ctk"
+HOOKS = [
+    "create-symlinks",
+    "enable-cuda-compat",
+    "update-ldcache",
+    "disable-device-node-modification",
+    "update-application-profile",
+]
 CONTROL_NODES = {"/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools"}
 
 
@@ -19,21 +26,22 @@ def mig_minor(gpu, gi, ci=None):
 
 
 class FakeDriver(FakeNvml):
-    def __init__(self, host: SimulatedHost, gpus, root="/", **versions):
+    def __init__(self, host: SimulatedHost, gpus, root="/", dev_root=None, **keys):
         self.host, self.root = host, root.rstrip("/")
-        super().__init__(host.path(root), gpus, **versions)
-        host.write(f"{self.root}/usr/lib64/libcuda.so.{self.version}", "CUDA\n")
+        self.dev_root = (dev_root or root).rstrip("/")
+        super().__init__(host.path(root), gpus, **keys)
+        (self.directory / f"libcuda.so.{self.version}").write_text("CUDA\n")
         self._install("nvidia_ctk.py", CTK)
         self._install("mps_control.py", f"{self.root}/usr/bin/nvidia-cuda-mps-control")
         host.write("/proc/devices", "Character devices:\n195 nvidia\n238 nvidia-caps\n")
         host.write("/proc/sys/kernel/random/boot_id", "first\n")
         for path in CONTROL_NODES:
-            host.add_node(self.root + path)
+            host.add_node(self.dev_root + path)
 
     def describe(self):
         minors = ["config 1", "monitor 2"]
         for gpu in self.gpus:
-            if not self.host.exists(f"{self.root}/dev/nvidia{gpu.number}"):
+            if not self.host.exists(f"{self.dev_root}/dev/nvidia{gpu.number}"):
                 self._plug_in(gpu)
             for mig in gpu.migs or []:
                 instance = f"gpu{gpu.number}/gi{mig.gi}"
@@ -58,10 +66,15 @@ class FakeDriver(FakeNvml):
     def write_spec(self, path="/etc/cdi/nvidia.yaml"):
         """What an admin gets by running nvidia-ctk on the host."""
         root = self.host.path(self.root)
-        command = [self.host.path(CTK), "cdi", "generate", "--format=json", f"--dev-root={root}"]
+        command = [self.host.path(CTK), "cdi", "generate", "--format=json"]
+        command += [
+            f"--dev-root={self.host.path(self.dev_root)}",
+            f"--library-search-path={self.directory}",
+        ]
         command += [f"--driver-root={root}", f"--nvidia-cdi-hook-path={CTK}"]
         printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-        self.host.write(path, yaml.dump(json.loads(printed.replace(str(self.host.root), ""))))
+        spec = json.loads(printed.replace(str(self.host.root), ""))
+        self.host.write(path, json.dumps(spec) if path.endswith(".json") else yaml.dump(spec))
 
     def break_ctk(self):
         """Its hooks stay, but it can't generate where the agent runs."""
@@ -79,4 +92,4 @@ class FakeDriver(FakeNvml):
         link = self.host.path(f"/sys/bus/pci/devices/{address}")
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(f"../../../{place}")
-        self.host.add_node(f"{self.root}/dev/nvidia{gpu.number}")
+        self.host.add_node(f"{self.dev_root}/dev/nvidia{gpu.number}")

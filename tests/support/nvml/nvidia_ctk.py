@@ -1,5 +1,9 @@
 #!/usr/bin/env python3
-"""A stand-in for `nvidia-ctk cdi generate`, which describes what is under its --driver-root."""
+"""A stand-in for `nvidia-ctk cdi generate`, which describes what is under its --driver-root.
+
+Like release 1.20.0, it follows links in its own root, leaves out the nodes that it does not find,
+and fails if that leaves a GPU with none.
+"""
 
 import argparse
 import json
@@ -22,13 +26,22 @@ parser.add_argument("--library-search-path", type=Path, action="append", default
 parser.add_argument("--csv.file", action="append")
 given = parser.parse_args()
 root = given.driver_root
-description = (root / "usr/lib64/nvml.description").read_text()
+searched = given.library_search_path or [root / "usr/lib64", root / "lib64", root]
+if not (found := [path for path in searched if (path / "libnvidia-ml.so.1").exists()]):
+    sys.exit("failed to initialize NVML: ERROR_LIBRARY_NOT_FOUND")
+directory = (found[0] / "libnvidia-ml.so.1").resolve().parent
+folder = f"/{directory.relative_to(root)}"
+description = (directory / "nvml.description").read_text()
 if re.search(r"^gpu\d+\.fail=", description, re.MULTILINE):
     sys.exit("failed to generate CDI spec: GPU is lost")
 
 
-def node(path):
-    return {"path": path, "hostPath": f"{given.dev_root}{path}", "major": 195, "fileMode": 0o20666}
+def nodes(*paths):
+    return [
+        {"path": path, "hostPath": f"{given.dev_root}{path}", "major": 195, "fileMode": 0o20666}
+        for path in paths
+        if Path(f"{given.dev_root}{path}").exists()
+    ]
 
 
 def mount(path):
@@ -50,21 +63,24 @@ def hook(*arguments):
 
 
 def gpu(index, minor):
-    nodes = [f"/dev/nvidia{minor}", f"/dev/dri/card{minor}"]
-    present = [node(path) for path in nodes if Path(f"{given.dev_root}{path}").exists()]
+    if not (present := nodes(f"/dev/nvidia{minor}", f"/dev/dri/card{minor}")):
+        sys.exit(f'failed add device "{index}": invalid device, empty device edits')
     return {"name": index, "containerEdits": {"deviceNodes": present}}
 
 
-libraries = sorted(root.glob("usr/lib64/lib*.so.*.*"))
+libraries = sorted(directory.glob("lib*.so.*.*"))
 sockets = root.glob("run/nvidia-persistenced/socket")
 gpus = re.findall(r"^gpu(\d+)\.minor=(\d+)$", description, re.MULTILINE)
 common = {
     "env": ["NVIDIA_VISIBLE_DEVICES=void"],
-    "deviceNodes": [node("/dev/nvidiactl")],
+    "deviceNodes": nodes("/dev/nvidiactl"),
     "mounts": [mount(path) for path in (*libraries, *sockets)],
     "hooks": [
-        hook("create-symlinks", "--link", f"{libraries[0].name}::/usr/lib64/libcuda.so.1"),
-        hook("update-ldcache", "--folder", "/usr/lib64"),
+        hook("create-symlinks", "--link", f"{libraries[0].name}::{folder}/libcuda.so.1"),
+        hook("enable-cuda-compat"),
+        hook("update-ldcache", "--folder", folder),
+        hook("disable-device-node-modification"),
+        hook("update-application-profile"),
     ],
 }
 if "disable-ipc-discoverer" in given.feature_flag:

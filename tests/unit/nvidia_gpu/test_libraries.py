@@ -3,7 +3,7 @@
 import pytest
 
 from dra_driver.model.errors import ClaimError
-from tests.support.nvml.driver import CONTROL_NODES, CTK, mig_minor
+from tests.support.nvml.driver import CONTROL_NODES, CTK, HOOKS, mig_minor
 from tests.support.nvml.hardware import Gpu, Mig
 
 A, B = Gpu(0), Gpu(1)
@@ -36,10 +36,7 @@ def test_a_claim_gets_nodes_libraries_and_hooks_by_the_hosts_own_paths(bench, ro
     assert len(edits.nodes) == len(paths)
     assert sources(edits) == libraries(driver.version, root)
     assert {mount.container_path for mount in edits.mounts} == libraries(driver.version)
-    assert [(hook.path, hook.args[2]) for hook in edits.hooks] == [
-        (CTK, "create-symlinks"),
-        (CTK, "update-ldcache"),
-    ]
+    assert [(hook.path, hook.args[2]) for hook in edits.hooks] == [(CTK, name) for name in HOOKS]
     assert f"from {'/etc/cdi/nvidia.yaml' if written else 'nvidia-ctk'}" in offer.note
 
 
@@ -103,7 +100,7 @@ def test_a_daemons_socket_that_has_gone_is_left_out(bench):
     assert sources(bench.claim_edits(A.uuid)) == libraries(driver.version)
 
 
-@pytest.mark.parametrize(("off", "left"), [("all", []), ("update-ldcache", ["create-symlinks"])])
+@pytest.mark.parametrize(("off", "left"), [("all", []), ("create-symlinks", HOOKS[1:])])
 def test_hooks_can_be_dropped(bench, off, left):
     bench.install(A)
     bench.start(None, {"CDI_DISABLE_HOOKS": off}, serve="dra")
@@ -128,6 +125,7 @@ def test_the_gpu_operators_nvidia_ctk_is_found_beside_its_hook(bench):
     bench.install(A)
     toolkit = "/usr/local/nvidia/toolkit"
     bench.host.write(f"{toolkit}/nvidia-ctk", "a wrapper")
+    bench.host.write(f"{toolkit}/nvidia-cdi-hook", "a wrapper")
     bench.host.path(CTK).rename(bench.host.path(f"{toolkit}/nvidia-ctk.real"))
     bench.start(serve="dra", nvidiaCdiHookPath=f"{toolkit}/nvidia-cdi-hook")
     assert {hook.path for hook in bench.claim_edits(A.uuid).hooks} == {f"{toolkit}/nvidia-cdi-hook"}

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dra_driver.claims.cdi import render_spec, write_spec
@@ -11,7 +11,7 @@ from dra_driver.inventory.catalog import ClassicEntry
 from dra_driver.kinds.interface import Grant
 from dra_driver.kubelet.wire import classic_pb2 as wire
 from dra_driver.model.devices import CdiSpec
-from dra_driver.model.edits import ClassicAnswer, Edits, merged
+from dra_driver.model.edits import ClassicAnswer, Edits, Hook, merged
 from dra_driver.model.errors import ClaimError, quoted
 from dra_driver.model.names import shortened
 from dra_driver.model.wording import first_few
@@ -54,7 +54,7 @@ class ClassicAnswers:
             }
             if usable:
                 with _writing_shared:
-                    write_spec(path, spec.kind, usable)
+                    write_spec(path, spec.kind, *_split_hooks(usable))
 
     def allocate(self, entry: ClassicEntry, ids: list[str]) -> wire.ContainerAllocateResponse:
         grant = _grant(entry, ids)
@@ -72,6 +72,17 @@ def _specs(entry: ClassicEntry) -> Iterator[CdiSpec]:
         }
         yield CdiSpec(cdi.kind, cdi.file, devices)
     yield from entry.resource.specs
+
+
+def _split_hooks(devices: dict[str, Edits]) -> tuple[dict[str, Edits], tuple[Hook, ...]]:
+    """Take out the hooks that every device has, so that they run once for a container."""
+    first, *others = devices.values()
+    common = tuple(hook for hook in first.hooks if all(hook in other.hooks for other in others))
+    own = {
+        name: replace(edits, hooks=tuple(hook for hook in edits.hooks if hook not in common))
+        for name, edits in devices.items()
+    }
+    return own, common
 
 
 def _edits_through_cdi(entry: ClassicEntry, answer: ClassicAnswer) -> list[Edits]:

@@ -1,6 +1,7 @@
 """Many GPUs in one container, and many replicas on one node."""
 
 import pytest
+import yaml
 
 from dra_driver.kinds.nvidia_gpu.sharing import MAX_LIST_BYTES
 from dra_driver.kubelet.classic_answers import device_list
@@ -37,10 +38,8 @@ def test_case_35_each_hook_runs_once_for_a_claim_of_several_requests(rig):
 
 def test_case_36_a_replica_for_each_mib_of_a_card_reaches_the_kubelet(rig):
     FakeDriver(rig.host, EIGHT[:1])
-    rig.host.write(
-        "/nvidia.yaml",
-        "version: v1\nsharing:\n  timeSlicing:\n    resources: [{name: nvidia.com/gpu, replicas: 12288}]\n",
-    )
+    file = {"version": "v1", "sharing": sharing(replicas=12288)}
+    rig.host.write("/nvidia.yaml", yaml.dump(file))
     rig.run(kinds=gpus_only(configFile=str(rig.host.path("/nvidia.yaml"))))
     wait_for("every replica", lambda: len(rig.classic(GPU).healthy) == 12288)
     [reply] = rig.classic(GPU).allocate(rig.classic(GPU).healthy[-4096:])

@@ -11,8 +11,10 @@ from dra_driver.model.names import Json, is_uid
 from dra_driver.storage import files
 
 
-def write_spec(path: Path, kind: str, devices: Mapping[str, Edits]) -> None:
-    files.replace(path, render_spec(kind, devices))
+def write_spec(
+    path: Path, kind: str, devices: Mapping[str, Edits], common_hooks: tuple[Hook, ...] = ()
+) -> None:
+    files.replace(path, render_spec(kind, devices, common_hooks))
 
 
 def render_spec(

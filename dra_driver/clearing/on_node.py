@@ -14,7 +14,8 @@ from dra_driver.storage.sockets import is_listening
 from dra_driver.storage.state import DriverState
 
 _LARGEST_SPEC = 16 * 2**20
-_OUR_KEYS = ["cdiVersion", "devices", "kind"]  # in this order, since `write_spec` sorts them
+# In this order, since `write_spec` sorts them.
+_OUR_KEYS = (["cdiVersion", "devices", "kind"], ["cdiVersion", "containerEdits", "devices", "kind"])
 _REGISTRATION = re.compile(r"(?P<driver>.+)-[0-9]+-reg\.sock")
 _NOT_YET_IN_PLACE = re.compile(r"\.[0-9]+[0-9a-f]{8}")  # see ServedSocket
 
@@ -72,7 +73,7 @@ def _kind_if_ours(content: bytes) -> str | None:
         spec = json.loads(content)
     except (ValueError, RecursionError):
         return None
-    return str(spec["kind"]) if isinstance(spec, dict) and list(spec) == _OUR_KEYS else None
+    return str(spec["kind"]) if isinstance(spec, dict) and list(spec) in _OUR_KEYS else None
 
 
 def _is_our_registration(socket: Path) -> bool:

@@ -1,7 +1,7 @@
 """A classic resource's device list, CDI spec and Allocate replies, made from its kind's edits."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -45,7 +45,7 @@ class ClassicAnswers:
         """
         for spec in _specs(entry):
             path = self.cdi_dir / spec.file
-            if files.has_content(path, render_spec(spec.kind, spec.devices)):
+            if files.has_content(path, render_spec(spec.kind, *_split_hooks(spec.devices))):
                 continue
             usable = {
                 name: edits
@@ -74,10 +74,10 @@ def _specs(entry: ClassicEntry) -> Iterator[CdiSpec]:
     yield from entry.resource.specs
 
 
-def _split_hooks(devices: dict[str, Edits]) -> tuple[dict[str, Edits], tuple[Hook, ...]]:
+def _split_hooks(devices: Mapping[str, Edits]) -> tuple[dict[str, Edits], tuple[Hook, ...]]:
     """Take out the hooks that every device has, so that they run once for a container."""
-    first, *others = devices.values()
-    common = tuple(hook for hook in first.hooks if all(hook in other.hooks for other in others))
+    hooks = merged(devices.values()).hooks
+    common = tuple(hook for hook in hooks if all(hook in edits.hooks for edits in devices.values()))
     own = {
         name: replace(edits, hooks=tuple(hook for hook in edits.hooks if hook not in common))
         for name, edits in devices.items()

@@ -1,114 +1,133 @@
 """From an entry's paths and USB ids to the devices that the host has now."""
 
-import glob
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from dra_driver.kinds.filters import is_selected
-from dra_driver.kinds.host_devices.identity import DeviceFile, attribute, device_file
-from dra_driver.kinds.host_devices.settings import Group, HostDeviceSettings, NodePath, is_glob
-from dra_driver.model.edits import DeviceNode
+from dra_driver.kinds.host_devices.files import HostFile, expand, find, nodes_below, status
+from dra_driver.kinds.host_devices.groups import Group, NodePath, is_glob
+from dra_driver.kinds.host_devices.settings import HostDeviceSettings
+from dra_driver.kinds.host_devices.sysfs import Sysfs
+from dra_driver.kinds.host_devices.usb import USB_NODES, find_usb, usb_ids
 from dra_driver.model.host import Host
-
-_USB_NODES = "/dev/bus/usb/*/*"
 
 
 @dataclass(frozen=True)
 class Match:
-    leader: DeviceFile
-    nodes: tuple[DeviceNode, ...]
-    lacks: tuple[str, ...]  # required paths that are not there
-    usb: dict[str, str]  # as attributes
+    """The host files of one device."""
+
+    files: tuple[HostFile, ...]  # the leading one first, whose hardware gives the device its name
+    count: int | None
+    lacks: tuple[str, ...] = ()  # required paths that are not there
+    usb_group: str | None = None  # the ids, if it is all the matches of a group's `usb`
+
+    @property
+    def leader(self) -> HostFile:
+        return self.files[0]
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return tuple(file.path for file in self.files)
 
 
-def discover(host: Host, entry: HostDeviceSettings) -> list[Match]:
-    """A node that several groups or links lead to is one device."""
-    matches: dict[str, Match] = {}
-    for leader, rule, companions in _leaders(host, entry):
-        match = _complete(host, leader, rule, companions)
-        if _wanted(entry, match):
-            matches.setdefault(leader.real, match)
-    return list(matches.values())
+@dataclass(frozen=True)
+class Discovery:
+    host: Host
+    sysfs: Sysfs
+    entry: HostDeviceSettings
 
+    def matches(self) -> list[Match]:
+        """Return each device once, even if several groups or links lead to it."""
+        found: dict[object, Match] = {}
+        for match in filter(self._is_selected, self._candidates()):
+            if self.entry.pairing == "hardware" and not match.usb_group:
+                found.setdefault(match.leader.real, match)
+            elif (match.count or 0) >= (found.get(match.paths, match).count or 0):
+                found[match.paths] = match
+        return list(found.values())
 
-def patterns(entry: HostDeviceSettings) -> list[str]:
-    paths = [*entry.paths, *(one for group in entry.groups for one in group.paths)]
-    return [one.path for one in paths] + ([_USB_NODES] if entry.usb else [])
+    def patterns(self) -> list[str]:
+        has_usb = self.entry.usb or any(group.usb for group in self.entry.groups)
+        return [rule.path for rule in self.entry.all_paths] + ([USB_NODES] if has_usb else [])
 
-
-def inodes(host: Host, entry: HostDeviceSettings) -> dict[str, int]:
-    """Of the entry's paths. They change when a device is plugged in or out."""
-    found = {}
-    for pattern in patterns(entry):
-        for path in _expand(host, pattern):
+    def fingerprint(self) -> dict[str, object]:
+        """Return a value that changes when a file comes, goes, leads elsewhere or changes mode."""
+        paths = [path for pattern in self.patterns() for path in expand(self.host, pattern)]
+        for rule in self.entry.all_paths:
+            if rule.type == "device":
+                for path in expand(self.host, rule.path):
+                    paths += nodes_below(self.host, path)
+        found: dict[str, object] = {}
+        for path in paths:
+            target = status(self.host, path)
+            state = target and (target.st_ino, target.st_mode, target.st_uid, target.st_gid)
             with suppress(OSError):
-                found[path] = os.lstat(host.path(path)).st_ino
-    return found
+                found[path] = os.lstat(self.host.path(path)).st_ino, state
+        return found
 
+    def _candidates(self) -> Iterator[Match]:
+        entry, groups = self.entry, list(self.entry.groups)
+        if entry.usb:
+            for leader in find_usb(self.host, self.sysfs, entry.usb):
+                yield self._with_companions(leader, entry.paths, entry.count)
+        elif entry.paths:
+            groups.insert(0, Group(paths=entry.paths))
+        for group in groups:
+            # A required path leads rather than an optional one, and then a glob.
+            rules = sorted(group.paths, key=lambda rule: (rule.optional, not is_glob(rule.path)))
+            count = group.count or entry.count
+            if group.usb:
+                if files := tuple(find_usb(self.host, self.sysfs, group.usb)):
+                    yield Match(files, count, usb_group=",".join(map(str, group.usb)))
+            elif entry.pairing == "order":
+                yield from self._paired_by_order(rules, count)
+            else:
+                for leader in self._leaders(rules):
+                    others = [rule for rule in group.paths if rule is not leader.rule]
+                    yield self._with_companions(leader, others, count)
 
-def _expand(host: Host, pattern: str) -> list[str]:
-    return sorted(f"/{path}" for path in glob.glob(pattern.lstrip("/"), root_dir=host.root))
+    def _paired_by_order(self, rules: Sequence[NodePath], count: int | None) -> Iterator[Match]:
+        """The n-th device has the n-th match of each path. A short list starts over."""
+        found = [(rule, find(self.host, self.sysfs, rule)) for rule in rules]
+        found = [(rule, files) for rule, files in found if files or not rule.optional]
+        longest = max((len(files) for _, files in found), default=0)
+        total = min([longest, *(len(files) * rule.limit for rule, files in found)])
+        found.sort(key=lambda pair: len(pair[1]) < total)  # no two devices have the same leader
+        for index in range(total):
+            yield Match(tuple(files[index % len(files)] for _, files in found), count)
 
+    def _leaders(self, rules: Sequence[NodePath]) -> list[HostFile]:
+        """If every path is optional, the first that has a match leads."""
+        for rule in rules:
+            if (files := self._find(rule)) or not rule.optional:
+                return files
+        return []
 
-def _files(host: Host, pattern: str) -> list[DeviceFile]:
-    return [found for path in _expand(host, pattern) if (found := device_file(host, path))]
+    def _with_companions(
+        self, leader: HostFile, rules: Sequence[NodePath], count: int | None
+    ) -> Match:
+        files, lacks = [leader], []
+        for rule in rules:
+            found = self._find(rule)
+            if is_glob(rule.path) and (is_glob(leader.rule.path) or leader.sysfs):
+                found = [file for file in found if file.belongs_with(leader)]
+            files += found
+            if not (found or rule.optional):
+                lacks.append(rule.path)
+        return Match(tuple(files), count, tuple(lacks))
 
+    def _find(self, rule: NodePath) -> list[HostFile]:
+        """When pairing by hardware, a glob such as /dev/dri/* does not match directories."""
+        files = find(self.host, self.sysfs, rule)
+        return [file for file in files if not (file.is_directory and is_glob(rule.path))]
 
-def _leaders(
-    host: Host, entry: HostDeviceSettings
-) -> Iterator[tuple[DeviceFile, NodePath, Sequence[NodePath]]]:
-    """Each device's leading node, the path that matched it, and the rest of its group."""
-    groups = list(entry.groups)
-    if entry.usb:
-        yield from ((one, NodePath(path=one.path), entry.paths) for one in _usb_files(host, entry))
-    elif entry.paths:
-        groups.insert(0, Group(paths=entry.paths))
-    for group in groups:
-        others = [one for one in group.paths if one is not group.leader]
-        yield from ((one, group.leader, others) for one in _files(host, group.leader.path))
-
-
-def _usb_files(host: Host, entry: HostDeviceSettings) -> Iterator[DeviceFile]:
-    for path in _expand(host, "/sys/bus/usb/devices/*"):
-        directory = host.path(path).resolve()
-        vendor, product, serial = _usb_ids(directory).values()
-        bus, number = attribute(directory, "busnum"), attribute(directory, "devnum")
-        node = f"/dev/bus/usb/{bus:0>3}/{number:0>3}"
-        if host.character_device(node) and any(
-            one.vendor == vendor and one.product in (None, product) and one.serial in (None, serial)
-            for one in entry.usb
-        ):
-            yield DeviceFile(node, node, directory)
-
-
-def _usb_ids(directory: Path) -> dict[str, str]:
-    names = {"usbVendor": "idVendor", "usbProduct": "idProduct", "usbSerial": "serial"}
-    return {key: attribute(directory, name) for key, name in names.items()}
-
-
-def _complete(
-    host: Host, leader: DeviceFile, rule: NodePath, companions: Sequence[NodePath]
-) -> Match:
-    nodes, lacks = [_node(leader, rule)], []
-    for companion in companions:
-        found = _files(host, companion.path)
-        if is_glob(companion.path) and (is_glob(rule.path) or leader.sysfs):
-            found = [one for one in found if one.belongs_with(leader)]
-        nodes += [_node(one, companion) for one in found]
-        if not (found or companion.optional):
-            lacks.append(companion.path)
-    usb = next((ids for one in leader.lineage if (ids := _usb_ids(one))["usbVendor"]), {})
-    return Match(leader, tuple(nodes), tuple(lacks), usb)
-
-
-def _node(found: DeviceFile, rule: NodePath) -> DeviceNode:
-    path = rule.in_container(found.path)
-    return DeviceNode(path, None if found.real == path else found.real, rule.permissions)
-
-
-def _wanted(entry: HostDeviceSettings, match: Match) -> bool:
-    known_as = [match.leader.path, match.leader.real, *filter(None, [match.usb.get("usbSerial")])]
-    return is_selected(known_as, entry.include, entry.exclude)
+    def _is_selected(self, match: Match) -> bool:
+        entry, leader = self.entry, match.leader
+        serial = usb_ids(self.sysfs, leader).get("usbSerial", "")
+        unknown = serial is None or leader.sysfs_failed
+        if unknown and not all(pattern.startswith("/") for pattern in entry.exclude):
+            return False  # it may be the very device that a serial number excludes
+        known_as = [leader.path, leader.real, *filter(None, [serial])]
+        return is_selected(known_as, entry.include, entry.exclude)

@@ -1,18 +1,21 @@
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 
 from dra_driver.cluster.own_node import DEFAULT_PODS
 from dra_driver.concurrency.signals import ticks
 from dra_driver.concurrency.threads import on_disk
-from dra_driver.kinds.host_devices import identity
 from dra_driver.kinds.host_devices.description import DESCRIPTION
-from dra_driver.kinds.host_devices.discovery import Match, discover, inodes, patterns
-from dra_driver.kinds.host_devices.settings import HostDeviceSettings, HostMount, is_glob
+from dra_driver.kinds.host_devices.device import HostDevice, describe
+from dra_driver.kinds.host_devices.discovery import Discovery
+from dra_driver.kinds.host_devices.groups import is_glob
+from dra_driver.kinds.host_devices.naming import name_devices
+from dra_driver.kinds.host_devices.settings import HostDeviceSettings, HostMount
+from dra_driver.kinds.host_devices.sysfs import Sysfs
 from dra_driver.kinds.interface import Grant, Kind, Node
-from dra_driver.kinds.pci import pci_address_of, pci_attributes, pci_numa_node
-from dra_driver.kinds.roster import Roster, Seen, classic_ids
+from dra_driver.kinds.roster import Roster, classic_ids
 from dra_driver.model.devices import (
-    LONGEST_SHARED_NAME,
+    MOST_SLOTS,
     ClassicCdi,
     ClassicResource,
     Device,
@@ -20,28 +23,11 @@ from dra_driver.model.devices import (
     Shared,
     slot_names,
 )
-from dra_driver.model.edits import READ_ONLY, WRITABLE, DeviceNode, Edits, Mount
+from dra_driver.model.edits import READ_ONLY, WRITABLE, ClassicAnswer, Edits, Mount
 from dra_driver.model.errors import ClaimError
-from dra_driver.model.names import DRIVER, as_variable, label_for, shortened
+from dra_driver.model.names import DRIVER, as_variable, shortened
 
 _HOTPLUG_POLL = 1.0
-_LONGEST_SUFFIX = 22  # of a device's name, after the entry's
-
-
-class HostDevice(Seen):
-    place: str  # see `identity.place`
-    label: str | None  # see `identity.label`
-    nodes: tuple[DeviceNode, ...]  # the leading one first
-    attributes: dict[str, str | int]
-    numa_node: int | None = None
-    problem: str | None = None
-
-    @property
-    def host_path(self) -> str:
-        return self.nodes[0].on_host
-
-    def unhealthy(self, problem: str) -> "HostDevice":
-        return self.model_copy(update={"problem": problem})
 
 
 class HostDeviceKind(Kind):
@@ -54,32 +40,35 @@ class HostDeviceKind(Kind):
     def __init__(self, settings: HostDeviceSettings, node: Node) -> None:
         self._entry, self._host, self._rescan = settings, node.host, node.rescan
         self._roster = Roster(node, f"host.{settings.name}", HostDevice, settings.classic_name)
-        self._nodes: dict[str, tuple[DeviceNode, ...]] = {}
+        self._sysfs = Sysfs(node.host)
+        self._discovery = Discovery(node.host, self._sysfs, settings)
+        self._devices: dict[str, HostDevice] = {}
 
     def scan(self) -> Offer:
-        present = self._named([self._describe(one) for one in discover(self._host, self._entry)])
-        gone = {
-            name: seen.unhealthy(f"{seen.host_path} is gone")
-            for name, seen in self._roster.update(present).items()
-        }
-        every = dict(sorted((present | self._on_held_nodes(present, gone) | gone).items()))
-        self._nodes |= {name: seen.nodes for name, seen in every.items()}
+        present = self._present()
+        missing = self._roster.update(present)
+        gone = {name: seen.unplugged() for name, seen in missing.items()}
+        every = dict(sorted((present | self._on_held_nodes(present, missing) | gone).items()))
+        self._devices |= every
         return Offer(
             devices=tuple(self._device(name, seen) for name, seen in every.items()),
             classic=self._classic(every),
-            note="" if present else f"no device matches {', '.join(patterns(self._entry))}",
+            note="" if present else f"no device matches {', '.join(self._discovery.patterns())}",
+            revision=[(seen.nodes, seen.mounts) for seen in every.values()],
         )
 
     def edits(self, device: Device, grant: Grant) -> Edits:
-        nodes = self._nodes[device.name]
-        mounts = tuple(map(_mount, self._entry.mounts))
-        own = {f"DRA_DEVICE_{as_variable(device.name)}": ",".join(node.path for node in nodes)}
-        return Edits(nodes=nodes, mounts=mounts, env=self._entry.env | own)
+        seen = self._devices[device.name]
+        mounts = (*seen.mounts, *map(_mount, self._entry.mounts))
+        paths = ",".join(node.path for node in seen.nodes)
+        env = self._entry.env | {f"DRA_DEVICE_{as_variable(device.name)}": paths}
+        return Edits(nodes=seen.nodes, mounts=mounts, env=env)
 
     def variables(self, grant: Grant) -> Mapping[str, str]:
         """There are none, but both routes ask, so a grant is checked here as a whole."""
-        nodes = {node for device in grant.devices for node in self._nodes[device.name]}
-        for path, count in Counter(node.path for node in nodes).items():
+        nodes = [node for device in grant.devices for node in self._devices[device.name].nodes]
+        distinct = {(node.path, node.on_host) for node in nodes}
+        for path, count in Counter(path for path, _ in distinct).items():
             if count > 1:
                 raise ClaimError(
                     f"{count} {self._entry.name} devices would all be {path} in the container: "
@@ -87,50 +76,38 @@ class HostDeviceKind(Kind):
                 )
         return {}
 
+    def answer(self, grant: Grant, usual: ClassicAnswer) -> ClassicAnswer:
+        """Name links and directories, and not the nodes that they lead to today.
+
+        The kubelet keeps this answer for the pod's life. The runtime follows a link or lists a
+        directory each time that it starts the container.
+        """
+        devices = [self._devices[device.name] for device in grant.devices]
+        nodes = dict.fromkeys(node for device in devices for node in device.plain_nodes)
+        return replace(usual, edits=replace(usual.edits, nodes=tuple(nodes)))
+
     async def watch(self) -> None:
         """Comparing a few inodes is cheap, and uses none of the node's scarce inotify instances."""
         before = None
         async for _ in ticks(every=_HOTPLUG_POLL):
-            if (now := await on_disk(inodes, self._host, self._entry)) != before:
+            if (now := await on_disk(self._discovery.fingerprint)) != before:
                 before = now
                 self._rescan()
 
-    def _describe(self, match: Match) -> HostDevice:
-        leader = match.leader
-        texts = {"path": leader.path, **match.usb}
-        attributes: dict[str, str | int] = {key: _fitted(text) for key, text in texts.items()}
-        numa_node = None
-        if address := leader.sysfs and pci_address_of(leader.sysfs):
-            attributes |= pci_attributes(self._host, address)
-            if (numa_node := pci_numa_node(self._host, address)) is not None:
-                attributes["numaNode"] = numa_node
-        return HostDevice(
-            place=identity.place(leader),
-            label=identity.label(leader),
-            nodes=match.nodes,
-            attributes=attributes,
-            numa_node=numa_node,
-            problem=f"{leader.path} has no {', '.join(match.lacks)}" if match.lacks else None,
-        )
+    def _present(self) -> dict[str, HostDevice]:
+        entry, matches = self._entry, self._discovery.matches()
+        found = [describe(self._host, self._sysfs, match, entry.mode) for match in matches]
+        single = not (entry.groups or any(map(is_glob, self._discovery.patterns())))
+        named = name_devices(entry.name, found, self._roster.recall(), single=single)
+        return {
+            name: seen.model_copy(update={"ids": self._ids(name, seen.count)})
+            for name, seen in named.items()
+        }
 
-    def _named(self, found: list[HostDevice]) -> dict[str, HostDevice]:
-        """Cheap adapters share a serial number. The first keeps it, and the rest go by place."""
-        entry = self._entry
-        single = not (entry.groups or any(map(is_glob, patterns(entry))))
-        longest = min(len(entry.name) + _LONGEST_SUFFIX, LONGEST_SHARED_NAME)
-        earlier = {(seen.place, seen.label): name for name, seen in self._roster.recall().items()}
-        named: dict[str, HostDevice] = {}
-        for one in sorted(found, key=lambda one: (one.place, one.label) not in earlier):
-            texts = filter(None, [one.label, one.place, one.host_path])
-            choices = [
-                earlier.get((one.place, one.label)),
-                entry.name if single else None,
-                *(label_for(entry.name, text.removeprefix("/dev/"), longest) for text in texts),
-            ]
-            name = next(name for name in choices if name and name not in named)
-            ids = [name] if entry.one_route else slot_names(name, entry.count or DEFAULT_PODS)
-            named[name] = one.model_copy(update={"ids": tuple(ids)})
-        return named
+    def _ids(self, name: str, count: int | None) -> tuple[str, ...]:
+        if self._entry.is_exclusive(count):
+            return (name,)
+        return tuple(slot_names(name, count or DEFAULT_PODS))
 
     def _on_held_nodes(
         self, present: Mapping[str, HostDevice], gone: Mapping[str, HostDevice]
@@ -151,11 +128,13 @@ class HostDeviceKind(Kind):
         return {name: seen for name, seen in exposed.items() if name not in held}
 
     def _device(self, name: str, seen: HostDevice) -> Device:
+        count = seen.count or self._entry.count
+        shared = Shared(count and min(count, MOST_SLOTS))
         return Device(
             name=name,
             kind=self._entry.name,
             attributes=seen.attributes,
-            shared=None if self._entry.one_route else Shared(self._entry.count),
+            shared=None if self._entry.is_exclusive(count) else shared,
             problem=seen.problem,
             numa_node=seen.numa_node,
         )
@@ -172,8 +151,3 @@ class HostDeviceKind(Kind):
 def _mount(mount: HostMount) -> Mount:
     options = READ_ONLY if mount.read_only else WRITABLE
     return Mount(mount.path, mount.container_path or mount.path, options)
-
-
-def _fitted(text: str) -> str:
-    """An attribute holds 64 bytes. Paths and serial numbers differ at the end."""
-    return text.encode(errors="replace")[-64:].decode(errors="ignore")

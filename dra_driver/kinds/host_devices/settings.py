@@ -1,42 +1,20 @@
 """One entry of `hostDevices`."""
 
-import posixpath
 import re
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from dra_driver.kinds.settings import EntrySettings, Serve, Slots
+from dra_driver.kinds.host_devices.groups import Count, Group, NodePath, PlainPath, UsbMatch
+from dra_driver.kinds.settings import EntrySettings, Serve
 from dra_driver.model.names import is_object_name
-from dra_driver.parsing.schema import AbsolutePath, Schema, lowercase
+from dra_driver.parsing.schema import Schema, lowercase
 
 # An entry's name is its `kind` attribute and its DeviceClass, so these would pose as another kind.
 _TAKEN = (
     *("hypervisor", "kvm", "mshv", "domain", "nitro-enclave", "nitro-core", "dpu"),
     *("gpu", "mig", "shared-gpu", "shared-mig"),
 )
-
-
-def is_glob(path: str) -> bool:
-    return any(character in path for character in "*?[")
-
-
-def _plain(path: str) -> str:
-    if is_glob(path):
-        raise ValueError("can't be a glob: name one path")
-    return path
-
-
-def _permissions(letters: str) -> str:
-    if not letters or not set(letters) <= set("rwm"):
-        raise ValueError("should be some of r (read), w (write) and m (mknod)")
-    return "".join(letter for letter in "rwm" if letter in letters)
-
-
-def _usb_id(text: str) -> str:
-    if not re.fullmatch(r"(0x)?[0-9a-f]{4}", text):
-        raise ValueError('should be four hex digits as lsusb prints them, in quotes: "0403"')
-    return text.removeprefix("0x")
 
 
 def _resource_name(name: str) -> str:
@@ -54,52 +32,14 @@ def _variables(env: dict[str, str]) -> dict[str, str]:
     return env
 
 
-PlainPath = Annotated[AbsolutePath, AfterValidator(_plain)]
-UsbId = Annotated[str, BeforeValidator(lowercase), AfterValidator(_usb_id)]
+def _mode(text: str) -> str:
+    # Helm turns an unquoted 0660 into 432, so the leading zero is what shows that it is octal.
+    if not re.fullmatch("0[0-7]{3}|host", text):
+        raise ValueError('should be host, or four octal digits in quotes: "0666"')
+    return text
 
 
-class NodePath(Schema):
-    """A device node. A bare string stands for its `path`."""
-
-    path: AbsolutePath
-    """A character or block device, or a glob. With the chart it must be under `/dev`."""
-    container_path: PlainPath | None = None
-    """Without it, the path that matched. End it with `/`, for a directory, if a container may get
-    several of the entry's devices."""
-    permissions: Annotated[str, BeforeValidator(lowercase), AfterValidator(_permissions)] = "rw"
-    """Some of `r`, `w` and `m`."""
-    optional: bool = False
-    """The device is healthy without it."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_text(cls, given: object) -> object:
-        return {"path": given} if isinstance(given, str) else given
-
-    def in_container(self, matched: str) -> str:
-        path = self.container_path or matched
-        return path + posixpath.basename(matched) if path.endswith("/") else path
-
-
-class Group(Schema):
-    """Nodes that go together. Each match of the leading one is a device."""
-
-    paths: tuple[NodePath, ...] = Field(min_length=1)
-    """As `paths`."""
-
-    @property
-    def leader(self) -> NodePath:
-        """The first glob, or else the first path. A required one beats an optional one."""
-        return min(self.paths, key=lambda one: (one.optional, not is_glob(one.path)))
-
-
-class UsbMatch(Schema):
-    vendor: UsbId
-    """Four hex digits, in quotes."""
-    product: UsbId | None = None
-    """Likewise. Without it, any."""
-    serial: str | None = None
-    """Without it, any."""
+Mode = Annotated[str, BeforeValidator(lambda given: lowercase(str(given))), AfterValidator(_mode)]
 
 
 class HostMount(Schema):
@@ -123,6 +63,11 @@ class HostDeviceSettings(EntrySettings):
     """More groups, for alternatives such as `ttyUSB*` and `ttyACM*`."""
     usb: tuple[UsbMatch, ...] = ()
     """Each match is a device, with its node in `/dev/bus/usb` and its own share of `paths`."""
+    pairing: Annotated[Literal["hardware", "order"], BeforeValidator(lowercase)] = "hardware"
+    """How the matches of a group's paths [make up devices](kinds/host-devices.md#groups)."""
+    mode: Mode = "0660"
+    """The nodes' file mode in the container, in quotes. `host` copies each host node's mode and
+    group, and its owner unless that is root."""
     include: tuple[str, ...] = ()
     """Shell patterns, tried on the leading path and the USB serial number. Without any, all."""
     exclude: tuple[str, ...] = ()
@@ -131,9 +76,9 @@ class HostDeviceSettings(EntrySettings):
     """Host paths that the container also gets."""
     env: Annotated[dict[str, str], AfterValidator(_variables)] = Field(default_factory=dict)
     """Variables for the container."""
-    count: Slots | None = None
+    count: Count | None = None
     """How many pods may share each device, on each route. Without it, or at 1, a device is
-    exclusive."""
+    exclusive. At most 2,048 of them can be claims."""
     exclusive: bool | None = None
     """`false` with no count shares a device among as many claims as the node takes pods, and 110
     classic pods."""
@@ -142,7 +87,18 @@ class HostDeviceSettings(EntrySettings):
 
     @property
     def one_route(self) -> bool:
-        return self.count in (None, 1) if self.exclusive is None else self.exclusive
+        counts = [group.count or self.count for group in self.groups]
+        if self.paths or self.usb:
+            counts.append(self.count)
+        return any(map(self.is_exclusive, counts))
+
+    @property
+    def all_paths(self) -> list[NodePath]:
+        return [*self.paths, *(path for group in self.groups for path in group.paths)]
+
+    def is_exclusive(self, count: int | None) -> bool:
+        """Whether a device with this count, its group's or the entry's, has one user at a time."""
+        return count == 1 if count else self.exclusive is not False
 
     @field_validator("name")
     @classmethod
@@ -160,8 +116,11 @@ class HostDeviceSettings(EntrySettings):
     def _consistent(self) -> Self:
         if not (self.paths or self.groups or self.usb):
             raise ValueError("names no device: give it paths, groups or usb")
-        if self.count and self.one_route != (self.count == 1):
-            raise ValueError(f"count: {self.count} contradicts exclusive: remove one of them")
+        for count in filter(None, [self.count, *(group.count for group in self.groups)]):
+            if self.exclusive not in (None, count == 1):
+                raise ValueError(f"count: {count} contradicts exclusive: remove one of them")
+        if self.pairing != "order" and any(path.limit > 1 for path in self.all_paths):
+            raise ValueError("limit needs pairing: order. Add that, or remove the limit")
         if self.serve == "classic" and not self.classic_name:
             raise ValueError("serve: classic needs a classicName, such as example.com/fuse")
         if not (self.one_route and self.serve == "both"):

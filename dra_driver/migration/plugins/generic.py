@@ -2,7 +2,8 @@
 
 from typing import Any, Literal
 
-from dra_driver.kinds.host_devices.settings import HostDeviceSettings, is_glob
+from dra_driver.kinds.host_devices.groups import is_glob
+from dra_driver.kinds.host_devices.settings import HostDeviceSettings
 from dra_driver.migration.naming import LONGEST_STEM
 from dra_driver.migration.notes import Notes
 from dra_driver.migration.plugins.plugin import DEVICE_PLUGIN_DIR, Plugin, Replacement, Variant

@@ -1,0 +1,106 @@
+"""What the kind knows and remembers of one device."""
+
+import stat
+from collections.abc import Iterator
+from dataclasses import replace
+
+from dra_driver.kinds.host_devices import identity
+from dra_driver.kinds.host_devices.discovery import Match
+from dra_driver.kinds.host_devices.files import HostFile, nodes_below, status
+from dra_driver.kinds.host_devices.sysfs import Sysfs
+from dra_driver.kinds.host_devices.usb import usb_ids
+from dra_driver.kinds.pci import numa_number, pci_address_of, pci_attributes
+from dra_driver.kinds.roster import Seen
+from dra_driver.model.edits import DeviceNode, Mount
+from dra_driver.model.host import Host
+
+
+class HostDevice(Seen):
+    place: str  # see `identity.place`
+    label: str | None  # see `identity.label`
+    identity_failed: bool = False  # a reading that those two depend on has failed
+    paths: tuple[str, ...] = ()  # as they were matched, the leading one first
+    nodes: tuple[DeviceNode, ...]  # for CDI, which takes neither a link nor a directory
+    plain_nodes: tuple[DeviceNode, ...] = ()  # for Allocate: links and directories as they are
+    mounts: tuple[Mount, ...] = ()
+    count: int | None = None
+    attributes: dict[str, str | int]
+    numa_node: int | None = None
+    problem: str | None = None
+
+    @property
+    def host_path(self) -> str:
+        return self.nodes[0].on_host if self.nodes else self.paths[0]
+
+    def unhealthy(self, problem: str) -> "HostDevice":
+        return self.model_copy(update={"problem": problem})
+
+    def unplugged(self) -> "HostDevice":
+        """Forget where its links led, because the kernel gives those nodes to other hardware."""
+        links = {node.path: node.on_host for node in self.plain_nodes}
+        nodes = tuple(n for n in self.nodes if links.get(n.path, n.on_host) == n.on_host)
+        return self.model_copy(update={"nodes": nodes, "problem": f"{self.host_path} is gone"})
+
+
+def describe(host: Host, sysfs: Sysfs, match: Match, mode: str) -> HostDevice:
+    leader, failures = match.leader, sysfs.failures
+    place = match.usb_group or identity.place(sysfs, leader)
+    label = None if match.usb_group else identity.label(sysfs, leader)
+    identity_failed = leader.sysfs_failed or sysfs.failures > failures
+    texts = {"path": leader.path, **usb_ids(sysfs, leader)}
+    attributes: dict[str, str | int] = {
+        key: _fitted(text) for key, text in texts.items() if text is not None
+    }
+    numa_node = None
+    if address := leader.sysfs and pci_address_of(leader.sysfs):
+        attributes |= pci_attributes(host, address)
+        text = sysfs.read(host.path(f"/sys/bus/pci/devices/{address}"), "numa_node")
+        if (numa_node := numa_number(text or "")) is not None:
+            attributes["numaNode"] = numa_node
+    devices = [file for file in match.files if file.rule.type == "device"]
+    return HostDevice(
+        place=place,
+        label=label,
+        identity_failed=identity_failed,
+        paths=match.paths,
+        nodes=tuple(_with_mode(host, n, mode) for file in devices for n in _nodes(host, file)),
+        plain_nodes=tuple(_node(file, file.path) for file in devices),
+        mounts=tuple(_mount(file) for file in match.files if file.rule.type == "mount"),
+        count=match.count,
+        attributes=attributes,
+        numa_node=numa_node,
+        problem=f"{leader.path} has no {', '.join(match.lacks)}" if match.lacks else None,
+    )
+
+
+def _node(file: HostFile, host_path: str, below: str = "") -> DeviceNode:
+    path = file.rule.in_container(file.path) + below
+    return DeviceNode(path, None if host_path == path else host_path, file.rule.permissions)
+
+
+def _nodes(host: Host, file: HostFile) -> Iterator[DeviceNode]:
+    for path in nodes_below(host, file.real) if file.is_directory else [file.real]:
+        yield _node(file, path, below=path.removeprefix(file.real))
+
+
+def _with_mode(host: Host, node: DeviceNode, mode: str) -> DeviceNode:
+    if mode != "host":
+        return replace(node, mode=int(mode, 8))
+    if not (found := status(host, node.on_host)):  # it has just been unplugged
+        return node
+    # Root's nodes go to the container's user, as they do with a runtime that has
+    # device_ownership_from_security_context. So whoever could open one under either setting can.
+    return replace(
+        node, mode=stat.S_IMODE(found.st_mode), uid=found.st_uid or None, gid=found.st_gid
+    )
+
+
+def _mount(file: HostFile) -> Mount:
+    """These are the options that runtimes give a device plugin's mounts, so nodes in it work."""
+    options = ("ro" if file.rule.read_only else "rw", "rbind", "rprivate")
+    return Mount(file.path, file.rule.in_container(file.path), options)
+
+
+def _fitted(text: str) -> str:
+    """An attribute holds 64 bytes. Paths and serial numbers differ at the end."""
+    return text.encode(errors="replace")[-64:].decode(errors="ignore")

@@ -116,7 +116,7 @@ def test_text_stays_text_for_helm_and_no_taint_is_newly_tolerated(tmp_path: Path
     assert "tolerations" not in pod["spec"]
     kinds = loaded(pod, tmp_path).kinds
     assert kinds["hypervisor"].settings.classic_uid == 4_000_000_000
-    assert kinds["hostDevices.probe"].settings.usb[0].product == "1e10"
+    assert kinds["hostDevices.probe"].settings.groups[0].usb[0].product == "1e10"
 
 
 def test_pools_with_one_selector_need_terms_that_exclude_each_other() -> None:

@@ -228,6 +228,27 @@ def test_links_to_one_node_are_one_device_and_the_runtime_gets_the_node(bench):
     assert bench.edits(name).nodes == (DeviceNode("/dev/ports/a", "/dev/ttyUSB0"),)
 
 
+@pytest.mark.parametrize(("keys", "mode"), [({}, 0o660), ({"mode": "0604"}, 0o604)])
+def test_an_entry_can_set_the_mode(bench, keys, mode):
+    """Field case 43."""
+    bench.host.add_node("/dev/fuse")
+
+    bench.start(hostDevices=[FUSE | {"classicName": "example.com/fuse", **keys}])
+
+    assert bench.edits("fuse").nodes == (DeviceNode("/dev/fuse", mode=mode),)
+
+
+def test_a_plain_path_may_be_a_directory_and_a_glob_passes_over_directories(bench):
+    for name in ("card0", "sub/card1"):
+        bench.host.add_node(f"/dev/dri/{name}")
+
+    bench.start(hostDevices=[SERIAL | {"paths": [{"path": "/dev/dri/", "containerPath": "/d"}]}])
+    assert [node.path for node in bench.edits("serial").nodes] == ["/d/card0", "/d/sub/card1"]
+
+    bench.start(hostDevices=[SERIAL | {"paths": ["/dev/dri/*"]}])
+    assert nodes(bench) == [["/dev/dri/card0"]]
+
+
 def test_two_devices_are_never_given_one_container_path(bench):
     for number in (0, 1):
         bench.host.add_node(f"/dev/video{number}")
@@ -245,6 +266,7 @@ def test_two_devices_are_never_given_one_container_path(bench):
         ({"count": 1, "classicName": "a.io/b"}, "classic", True),
         ({"count": 2}, "both", False),
         ({"exclusive": False}, "both", False),
+        ({"count": 2, "groups": [{"count": 1, "paths": ["/dev/cuse"]}]}, "dra", True),
     ],
 )
 def test_an_entry_is_exclusive_unless_it_says_otherwise(keys, serve, exclusive):
@@ -271,6 +293,9 @@ def test_an_entry_is_exclusive_unless_it_says_otherwise(keys, serve, exclusive):
         ([FUSE | {"count": 2, "exclusive": True}], "count: 2 contradicts exclusive"),
         ([FUSE | {"classicName": "fuse"}], "should be like example.com/fuse"),
         ([FUSE | {"usb": [{"vendor": 259}]}], "four hex digits"),
+        ([FUSE | {"mode": 432}], 'four octal digits in quotes: "0666"'),
+        ([FUSE | {"paths": [{"path": "/dev/x", "limit": 2}]}], "limit needs pairing: order"),
+        ([FUSE | {"groups": [{"count": 2}]}], "needs either paths or usb"),
         ([FUSE | {"env": {"A=B": "c"}}], "'A=B' should be letters"),
     ],
 )

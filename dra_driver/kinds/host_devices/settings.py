@@ -98,7 +98,7 @@ class HostDeviceSettings(EntrySettings):
 
     def is_exclusive(self, count: int | None) -> bool:
         """Whether a device with this count, its group's or the entry's, has one user at a time."""
-        return count == 1 if count else self.exclusive is not False
+        return count in (None, 1) if self.exclusive is None else self.exclusive
 
     @field_validator("name")
     @classmethod

@@ -9,6 +9,7 @@ from dra_driver.migration.notes import Notes
 from dra_driver.migration.plugins import handover
 from dra_driver.migration.plugins.config_maps import ConfigMaps
 from dra_driver.migration.plugins.daemon_set import labels_of, settings_of
+from dra_driver.migration.plugins.host_entries import name_entries
 from dra_driver.migration.plugins.leftovers import report_leftovers
 from dra_driver.migration.plugins.plugin import Plugin
 from dra_driver.migration.plugins.pools import Assignment, pools_for
@@ -56,9 +57,8 @@ def convert(manifests: Sequence[Manifest], notes: Notes, *, by_label: bool = Fal
     elif others := Counter(one.kind for one in manifests if id(one) not in used):
         listed = ", ".join(f"{count} {kind}" for kind, count in others.items())
         notes.note(f"the values take nothing from the other objects: {listed}")
+    name_entries(reader.assignments)
     pools = pools_for(reader.assignments)
-    if reader.assignments and not pools:
-        notes.error("no node can meet the plugins' nodeSelector and affinity: correct them")
     return Conversion(values_for(pools) if pools else None, reader.plugins)
 
 
@@ -113,11 +113,20 @@ class _Reader:
             labels[label] = handover.TO_AGENT
             patch = _patch(daemon_set, plugin, terms, notes)
         self.plugins.append(FoundPlugin(plugin.name, str(daemon_set), label, patch))
+        assignments = []
         for variant in replacement.variants:
             if (selector := joined(labels, variant.labels)) is not None:
                 name = f"{plugin.name} {variant.name}"
-                assignment = Assignment(name, selector, terms, variant.kinds, settings, notes)
-                self.assignments.append(assignment)
+                assignments.append(
+                    Assignment(name, selector, terms, variant.kinds, settings, notes)
+                )
+        if not any(variant.kinds for variant in replacement.variants):
+            notes.error(f"nothing of the {plugin.name} plugin is carried over")
+        elif labels.get("kubernetes.io/os", "linux") != "linux":
+            notes.error("its nodeSelector has only nodes that don't run Linux: correct it")
+        elif not any(pools_for([assignment]) for assignment in assignments):
+            notes.error("no node can meet its nodeSelector and affinity: correct them")
+        self.assignments += assignments
         return replacement.covered
 
 

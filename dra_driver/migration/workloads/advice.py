@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from dra_driver.migration.entry_names import entry_name
 from dra_driver.migration.manifests import Manifest, dig
 from dra_driver.migration.notes import Notes
 from dra_driver.migration.pods import PodSpec
@@ -45,9 +46,16 @@ def on_a_workload(workload: Manifest, pod: PodSpec, needs: Sequence[Need], notes
 def on_what_stays(pod: PodSpec, targets: Targets, notes: Notes) -> None:
     for container in (*pod.init_containers, *pod.containers):
         for resource in resources_of(container):
-            if "/" in resource and not targets.get(resource):
-                how = "" if usual_target(resource) else f"=NAME.{DRIVER}"
-                notes.note(f"{resource} stays a classic limit: --resource {resource}{how} moves it")
+            if "/" not in resource or "kubernetes.io/" in resource or targets.get(resource):
+                continue
+            stays = f"{resource} stays a classic limit: --resource {resource}"
+            if usual_target(resource):
+                notes.note(f"{stays} moves it")
+            else:
+                name = entry_name(resource)
+                notes.note(
+                    f"{stays}={name}.{DRIVER} moves it, if the hostDevices entry {name} serves it"
+                )
 
 
 def on_another_object(keys: Iterable[str], targets: Targets, notes: Notes) -> None:

@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from dra_driver.migration.entry_names import entry_name
 from dra_driver.migration.naming import LONGEST_STEM
-from dra_driver.migration.plugins.generic import DEFAULT_DOMAIN, entry_name
+from dra_driver.migration.plugins.generic import NEW_DOMAIN, OLD_DOMAIN
 from dra_driver.model.errors import InputError, quoted
 from dra_driver.model.names import DRIVER, is_object_name
 
@@ -32,6 +33,8 @@ def _of_kind(
 _TARGETS = {
     "hyperlight.dev/hypervisor": Target("hypervisor", DRIVER, shared=True),
     "devices.kubevirt.io/kvm": _of_kind("kvm", shared=True),
+    "devices.kubevirt.io/mshv": _of_kind("mshv", shared=True),
+    "devices.kubevirt.io/vhost-vsock": _of_kind("vsock", shared=True),
     "devices.kubevirt.io/tun": _of_kind("tun", shared=True),
     "devices.kubevirt.io/vhost-net": _of_kind("vhost-net", shared=True),
     **{f"{DRIVER}/{name}": _of_kind(name, shared=True) for name in ("tun", "vhost-net", "vsock")},
@@ -58,8 +61,8 @@ _TARGETS = {
 def usual_target(resource: str) -> Target | None:
     if mig := re.fullmatch(r"nvidia\.com/mig-((?:\d+c\.)?\d+g\.\d+gb)([-.a-z]*)", resource):
         return _mig(size=mig[1], suffix=mig[2])
-    if device := re.fullmatch(rf"{re.escape(DEFAULT_DOMAIN)}/([a-z0-9-]*[a-z0-9])", resource):
-        return _of_kind(entry_name(device[1]), _HOST_DEVICE, shared=True)
+    if resource.startswith((f"{OLD_DOMAIN}/", f"{NEW_DOMAIN}/")):
+        return _of_kind(entry_name(resource), _HOST_DEVICE, shared=True)
     return _TARGETS.get(resource)
 
 

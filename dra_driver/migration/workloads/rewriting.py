@@ -11,6 +11,7 @@ from dra_driver.migration.text.tree import Node
 from dra_driver.migration.workloads import advice
 from dra_driver.migration.workloads.classic import Targets
 from dra_driver.migration.workloads.file_text import edited
+from dra_driver.migration.workloads.other_classes import note_other_classes
 from dra_driver.migration.workloads.pod_claims import PodClaims, needs_of
 from dra_driver.migration.workloads.templates import Templates, version_in
 from dra_driver.model.errors import InputError
@@ -56,6 +57,7 @@ class _Rewriter:
         workloads, templates = [], []
         for manifest in file.manifests:
             own_notes = notes.about(str(manifest))
+            note_other_classes(manifest, own_notes)
             try:
                 result = self._workload(manifest, own_notes)
             except InputError as error:

@@ -17,7 +17,6 @@ from tests.support.migration import (
     compute_domain_plugin,
     config_map,
     daemon_set,
-    generic_plugin,
     nvidia_with_configs,
     variables,
 )
@@ -334,68 +333,6 @@ def test_the_compute_domain_plugin_is_read_through_its_shell_script(tag, directo
     assert result.said("warning") == 'its script\'s other commands are not run: ["ulimit -n 4096"]'
 
 
-def test_generic_devices_become_host_devices_under_their_old_names():
-    paths = [
-        {"path": "/dev/kvm", "mountPath": "/dev/vm", "permissions": "wr"},
-        {"path": "/dev/sev", "optional": True},
-        {"path": "/opt/fw", "type": "Mount", "mountPath": "/lib/"},
-    ]
-    result = Converted(
-        generic_plugin(
-            {"name": "kvm", "groups": [{"count": 5, "paths": paths}]},
-            {"name": "probe", "groups": [{"usb": [{"vendor": "403", "product": "1e10"}]}]},
-            flags=["--domain", "example.com"],
-        )
-    )
-
-    assert result.kinds["hostDevices"] == [
-        {
-            "name": "host-kvm",
-            "classicName": "example.com/kvm",
-            "count": 5,
-            "paths": [
-                {"path": "/dev/kvm", "permissions": "rw", "containerPath": "/dev/vm"},
-                {"path": "/dev/sev", "permissions": "rwm", "optional": True},
-            ],
-            "mounts": [{"path": "/opt/fw", "containerPath": "/lib/fw", "readOnly": False}],
-        },
-        {
-            "name": "probe",
-            "classicName": "example.com/probe",
-            "usb": [{"vendor": "0403", "product": "1e10"}],
-        },
-    ]
-
-
-@pytest.mark.parametrize(
-    ("group", "words"),
-    [
-        ({"paths": [{"path": "/dev/snd"}]}, "is a directory"),
-        ({"paths": [{"path": "/run/x"}]}, "outside /dev"),
-        ({"paths": [{"path": "/opt", "type": "Mount"}]}, "names no device"),
-        ({"count": 5000, "paths": [{"path": "/dev/fuse"}]}, "2048"),
-    ],
-)
-def test_a_generic_device_that_has_no_equal_is_an_error_and_the_rest_go_on(group, words):
-    fuse = {"name": "fuse", "groups": [{"paths": [{"path": "/dev/fuse"}]}]}
-    file = yaml.safe_dump({"devices": [{"name": "odd", "groups": [group]}, fuse]})
-    mounts = {"/etc/generic-device-plugin": {"configMap": {"name": "devices"}}}
-    result = Converted(generic_plugin(mounts=mounts), config_map("devices", {"config.yaml": file}))
-
-    assert [entry["classicName"] for entry in result.kinds["hostDevices"]] == ["squat.ai/fuse"]
-    assert "squat.ai/odd is not carried over" in result.said("error")
-    assert words in result.said("error")
-
-
-def test_a_null_key_in_the_generic_plugins_file_is_passed_over_with_a_warning():
-    file = "null: 1\ndevices: [{name: fuse, groups: [{paths: [{path: /dev/fuse}]}]}]"
-    mounts = {"/etc/generic-device-plugin": {"configMap": {"name": "devices"}}}
-    result = Converted(generic_plugin(mounts=mounts), config_map("devices", {"config.yaml": file}))
-
-    assert [entry["name"] for entry in result.kinds["hostDevices"]] == ["fuse"]
-    assert "its config file's" in result.said("warning")
-
-
 def test_of_two_daemon_sets_of_one_plugin_the_first_has_the_nodes_that_both_select():
     result = Converted(
         daemon_set("hyperlight", name="a", env={"DEVICE_COUNT": "1"}, nodeSelector={"a": "1"}),
@@ -425,3 +362,26 @@ def test_the_patch_keeps_the_plugins_own_affinity_and_changes_no_later_result():
     )
     again = Converted(daemon_set("nitro", **patch), by_label=True)
     assert (again.values, again.plugins) == (first.values, first.plugins)
+
+
+@pytest.mark.parametrize(
+    "placement",
+    [
+        {"nodeSelector": {"a": "1"}, "affinity": affinity([("a", "DoesNotExist")])},
+        {"affinity": affinity([])},
+        {"nodeSelector": {"kubernetes.io/os": "windows"}},
+    ],
+)
+def test_a_plugin_that_no_node_would_get_is_an_error_even_beside_one_that_is_served(placement):
+    result = Converted(daemon_set("hyperlight"), daemon_set("nitro", **placement))
+
+    assert "its nodeSelector" in result.said("error")
+
+
+def test_a_plugin_with_nothing_to_carry_over_is_an_error():
+    plugin, _ = nvidia_with_configs({}, **GPUS)
+
+    result = Converted(plugin, config_map("gpu-configs", {"bad": "flags: {migStrategy: some}"}))
+
+    assert result.values is None
+    assert "nothing of the nvidia plugin is carried over" in result.said("error")

@@ -94,6 +94,7 @@ def test_each_kind_of_workload_gets_a_claim_and_its_template(kind, path):
         ("nvidia.com/mig-1g.5gb.shared", "shared-mig", "nvidiaGpu"),
         ("aws.ec2.nitro/nitro_enclaves", "nitro-enclave", "nitroEnclave"),
         ("openshift.io/dpu", "dpu", "dpu"),
+        ("devic.es/tun", "tun", "a hostDevices entry without a count"),
         ("squat.ai/kvm", "host-kvm", "a hostDevices entry without a count"),
     ],
 )
@@ -231,3 +232,45 @@ def test_objects_that_are_not_rewritten_are_named():
     assert "a ReplicaSet makes it" in result.said("note")
     assert "gpu.dra.hypervisor.deviceclass.resource.k8s.io/devices" in result.said("warning")
     assert f"though it names {GPU}" in result.said("warning")
+
+
+def test_a_resource_of_another_name_gets_a_flag_that_moves_it():
+    workload = pod(asking({"example.com/kvm": 1}))
+    flag = "example.com/kvm=host-kvm.dra.hypervisor"
+
+    assert f"--resource {flag} moves it" in Rewritten(workload).said("note")
+    (request,) = Rewritten(workload, resources=[flag]).devices()["requests"]
+    assert request["exactly"]["deviceClassName"] == "host-kvm.dra.hypervisor"
+
+
+def claim_template(request):
+    spec = {"spec": {"devices": {"requests": [{"name": "card", **request}]}}}
+    metadata = {"name": "one-card"}
+    return {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": TEMPLATE,
+        "metadata": metadata,
+        "spec": spec,
+    }
+
+
+@pytest.mark.parametrize(
+    ("manifest", "ours"),
+    [
+        (claim_template({"exactly": {"deviceClassName": "gpu.nvidia.com"}}), "gpu"),
+        (claim_template({"firstAvailable": [{"deviceClassName": "mig.nvidia.com"}]}), "mig"),
+        (pod(asking({"deviceclass.resource.kubernetes.io/gpu.nvidia.com": 1})), "gpu"),
+        (
+            pod()
+            | {"kind": "ResourceQuota"}
+            | {"spec": {"hard": {"mig.nvidia.com.deviceclass.resource.k8s.io/devices": "2"}}},
+            "mig",
+        ),
+    ],
+)
+def test_a_class_of_nvidias_dra_driver_gets_a_note_that_names_ours(manifest, ours):
+    """Field case 44."""
+    result = Rewritten(manifest)
+
+    assert f"name {ours}.dra.hypervisor" in result.said("note")
+    assert result.objects == [manifest]

@@ -19,7 +19,7 @@ class HostDevice(Seen):
     place: str  # see `identity.place`
     label: str | None  # see `identity.label`
     identity_failed: bool = False  # a reading that those two depend on has failed
-    paths: tuple[str, ...] = ()  # as they were matched, the leading one first
+    paths: tuple[str, ...] = ()  # as they were matched
     nodes: tuple[DeviceNode, ...]  # for CDI, which takes neither a link nor a directory
     plain_nodes: tuple[DeviceNode, ...] = ()  # for Allocate: links and directories as they are
     mounts: tuple[Mount, ...] = ()
@@ -57,7 +57,8 @@ def describe(host: Host, sysfs: Sysfs, match: Match, mode: str) -> HostDevice:
         text = sysfs.read(host.path(f"/sys/bus/pci/devices/{address}"), "numa_node")
         if (numa_node := numa_number(text or "")) is not None:
             attributes["numaNode"] = numa_node
-    devices = [file for file in match.files if file.rule.type == "device"]
+    files = dict.fromkeys([leader, *match.files])  # `host_path` relies on this order
+    devices = [file for file in files if file.rule.type == "device"]
     return HostDevice(
         place=place,
         label=label,
@@ -65,7 +66,7 @@ def describe(host: Host, sysfs: Sysfs, match: Match, mode: str) -> HostDevice:
         paths=match.paths,
         nodes=tuple(_with_mode(host, n, mode) for file in devices for n in _nodes(host, file)),
         plain_nodes=tuple(_node(file, file.path) for file in devices),
-        mounts=tuple(_mount(file) for file in match.files if file.rule.type == "mount"),
+        mounts=tuple(_mount(file) for file in files if file.rule.type == "mount"),
         count=match.count,
         attributes=attributes,
         numa_node=numa_node,

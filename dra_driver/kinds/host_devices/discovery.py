@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from dra_driver.kinds.filters import is_selected
 from dra_driver.kinds.host_devices.files import HostFile, expand, find, nodes_below, status
-from dra_driver.kinds.host_devices.groups import Group, NodePath, is_glob
+from dra_driver.kinds.host_devices.groups import Group, NodePath, UsbMatch, is_glob
 from dra_driver.kinds.host_devices.settings import HostDeviceSettings
 from dra_driver.kinds.host_devices.sysfs import Sysfs
 from dra_driver.kinds.host_devices.usb import USB_NODES, find_usb, usb_ids
@@ -18,14 +18,11 @@ from dra_driver.model.host import Host
 class Match:
     """The host files of one device."""
 
-    files: tuple[HostFile, ...]  # the leading one first, whose hardware gives the device its name
+    leader: HostFile  # the one whose hardware gives the device its name
+    files: tuple[HostFile, ...]
     count: int | None
     lacks: tuple[str, ...] = ()  # required paths that are not there
     usb_group: str | None = None  # the ids, if it is all the matches of a group's `usb`
-
-    @property
-    def leader(self) -> HostFile:
-        return self.files[0]
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -75,18 +72,20 @@ class Discovery:
         elif entry.paths:
             groups.insert(0, Group(paths=entry.paths))
         for group in groups:
-            # A required path leads rather than an optional one, and then a glob.
-            rules = sorted(group.paths, key=lambda rule: (rule.optional, not is_glob(rule.path)))
             count = group.count or entry.count
             if group.usb:
-                if files := tuple(find_usb(self.host, self.sysfs, group.usb)):
-                    yield Match(files, count, usb_group=",".join(map(str, group.usb)))
+                yield from self._all_usb_matches(group.usb, count)
             elif entry.pairing == "order":
-                yield from self._paired_by_order(rules, count)
+                yield from self._paired_by_order(group.paths, count)
             else:
-                for leader in self._leaders(rules):
+                for leader in self._leaders(group.paths):
                     others = [rule for rule in group.paths if rule is not leader.rule]
                     yield self._with_companions(leader, others, count)
+
+    def _all_usb_matches(self, wanted: Sequence[UsbMatch], count: int | None) -> Iterator[Match]:
+        files = [file for usb in wanted for file in find_usb(self.host, self.sysfs, [usb])]
+        if files:
+            yield Match(files[0], tuple(files), count, usb_group=",".join(map(str, wanted)))
 
     def _paired_by_order(self, rules: Sequence[NodePath], count: int | None) -> Iterator[Match]:
         """The n-th device has the n-th match of each path. A short list starts over."""
@@ -94,13 +93,15 @@ class Discovery:
         found = [(rule, files) for rule, files in found if files or not rule.optional]
         longest = max((len(files) for _, files in found), default=0)
         total = min([longest, *(len(files) * rule.limit for rule, files in found)])
-        found.sort(key=lambda pair: len(pair[1]) < total)  # no two devices have the same leader
+        # A path that does not start over leads, so that each device has a leader of its own.
+        ranked = sorted(found, key=lambda pair: (len(pair[1]) < total, _rank(pair[0])))
         for index in range(total):
-            yield Match(tuple(files[index % len(files)] for _, files in found), count)
+            members = tuple(files[index % len(files)] for _, files in found)
+            yield Match(ranked[0][1][index], members, count)
 
     def _leaders(self, rules: Sequence[NodePath]) -> list[HostFile]:
         """If every path is optional, the first that has a match leads."""
-        for rule in rules:
+        for rule in sorted(rules, key=_rank):
             if (files := self._find(rule)) or not rule.optional:
                 return files
         return []
@@ -116,7 +117,7 @@ class Discovery:
             files += found
             if not (found or rule.optional):
                 lacks.append(rule.path)
-        return Match(tuple(files), count, tuple(lacks))
+        return Match(leader, tuple(files), count, tuple(lacks))
 
     def _find(self, rule: NodePath) -> list[HostFile]:
         """When pairing by hardware, a glob such as /dev/dri/* does not match directories."""
@@ -131,3 +132,8 @@ class Discovery:
             return False  # it may be the very device that a serial number excludes
         known_as = [leader.path, leader.real, *filter(None, [serial])]
         return is_selected(known_as, entry.include, entry.exclude)
+
+
+def _rank(rule: NodePath) -> tuple[bool, bool]:
+    """A required path leads rather than an optional one, and then a glob."""
+    return rule.optional, not is_glob(rule.path)

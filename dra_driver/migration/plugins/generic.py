@@ -47,9 +47,9 @@ def _read(process: Process) -> Replacement:
 def _default_domain(process: Process) -> str:
     if release := release_of(process):
         return OLD_DOMAIN if release < (0, 2) else NEW_DOMAIN
-    # The plugin had no releases for years, so an image pinned by commit or digest is likely old.
-    is_latest = re.fullmatch(r"[^:@]*(:latest)?", process.container.image.rpartition("/")[2])
-    domain, other = (NEW_DOMAIN, OLD_DOMAIN) if is_latest else (OLD_DOMAIN, NEW_DOMAIN)
+    # The plugin had no releases for years, and its images were tagged only with commits.
+    is_commit = re.search(r"[:-][0-9a-f]{7,40}$", process.container.image.partition("@")[0])
+    domain, other = (OLD_DOMAIN, NEW_DOMAIN) if is_commit else (NEW_DOMAIN, OLD_DOMAIN)
     process.notes.warn(
         f"its image's tag names no release, so its resources are taken to be {domain}/*. "
         f"The default domain is {OLD_DOMAIN} before 0.2.0 and {NEW_DOMAIN} since: if "

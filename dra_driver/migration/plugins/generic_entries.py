@@ -33,6 +33,12 @@ def entry_for(device: DeviceDefinition, resource: str, notes: Notes) -> Json:
     validate(HostDeviceSettings, entry)
     if unknown := dict.fromkeys(device.unknown_keys()):
         warnings.append(f"the plugin ignores {quoted(list(unknown))}, and so do the values")
+    listed = [tuple(rule.path for rule in group.paths) for group in device.groups if group.paths]
+    if len(set(listed)) < len(listed):
+        warnings.append(
+            "several groups have the same paths. The number of ids stays the same, but all now "
+            "have the settings of the group with the highest count"
+        )
     if path := _contested_path(groups):
         warnings.append(
             f"several of its devices can be {path} in a container. One that is given two of them "

@@ -65,7 +65,7 @@ def test_devices_become_host_devices_under_their_old_names():
         ("", "devic.es", True),
         (":latest", "devic.es", True),
         (":amd64-36bfc606", "squat.ai", True),
-        ("@sha256:66c8", "squat.ai", True),
+        ("@sha256:66c8d5c270eb", "devic.es", True),
     ],
 )
 def test_the_default_domain_is_that_of_the_images_release(tag, domain, warned):
@@ -165,6 +165,12 @@ def test_a_difference_is_a_warning_that_says_what_changes(group, words):
     assert resources(result) == ["devic.es/odd"]
     assert words in result.said("warning")
     assert result.said("error") == ""
+
+
+def test_groups_with_the_same_paths_are_warned_of():
+    result = Converted(generic_plugin(FUSE | {"groups": FUSE["groups"] * 2}))
+
+    assert "several groups have the same paths" in result.said("warning")
 
 
 def test_a_null_key_in_the_file_is_passed_over_with_a_warning():

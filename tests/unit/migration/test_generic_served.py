@@ -58,6 +58,7 @@ def in_dev(text):
         ([group("/dev/c", count=2), group("/dev/a0")], "a0, c, c"),
         ([group("/dev/c", count=3), group("/dev/c", count=2)], "c, c, c"),
         ([group("/dev/c", f"/dev/a{n}") for n in range(3)], "a0 c, a1 c, a2 c"),
+        ([group("/dev/c", "/dev/a[0]"), group("/dev/a[0]", "/dev/c")], "a0 c, a0 c"),
         ([group("/dev/c"), group("/dev/link")], "c, link"),
         ([group("/dev/a[^1]")], "a0, a2"),
         ([group(r"/dev/\c")], "c"),

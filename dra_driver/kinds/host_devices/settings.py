@@ -62,7 +62,8 @@ class HostDeviceSettings(EntrySettings):
     groups: tuple[Group, ...] = ()
     """More groups, for alternatives such as `ttyUSB*` and `ttyACM*`."""
     usb: tuple[UsbMatch, ...] = ()
-    """Each match is a device, with its node in `/dev/bus/usb` and its own share of `paths`."""
+    """Each match is a device, with its node in `/dev/bus/usb` and its own share of `paths`. Its
+    keys are those of `groups[].usb`."""
     pairing: Annotated[Literal["hardware", "order"], BeforeValidator(lowercase)] = "hardware"
     """How the matches of a group's paths [make up devices](kinds/host-devices.md#groups)."""
     mode: Mode = "0660"

@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from dra_driver.migration.plugins.process import Process
 from dra_driver.model.errors import InputError
@@ -19,6 +19,8 @@ _CONFIG_NAMES = ("config.json", "config.toml", "config.yaml", "config.yml", "con
 _DECIMAL_USB_ID = re.compile(r"""\b((?:vendor|product)["']?\s*[:=]\s*)([1-9][0-9]{0,4})\b""", re.I)
 
 Unsigned = Annotated[Integer, Field(ge=0)]
+# Only TOML gives numbers. YAML's scalars are all read as text.
+UsbId = Annotated[str, BeforeValidator(lambda given: f"{given:x}" if type(given) is int else given)]
 
 
 class Definition(GoSchema):
@@ -38,8 +40,8 @@ class PathDefinition(Definition):
 
 
 class UsbDefinition(Definition):
-    vendor: str = "0"
-    product: str = "0"
+    vendor: UsbId = "0"
+    product: UsbId = "0"
     serial: str = ""
 
 

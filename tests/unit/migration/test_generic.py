@@ -126,9 +126,11 @@ def test_an_unquoted_usb_id_is_hex_digits_in_a_flag_and_a_number_in_the_file():
     device = "{name: serial, groups: [{usb: [{vendor: 0x1a86, product: 7523}]}]}"
     flagged = daemon_set("generic", container={"args": ["--device", device]})
     filed = generic_plugin(mounts={"/etc/generic-device-plugin": CONFIG})
-    file = config_map("devices", {"config.yaml": f"devices: [{device}]"})
+    in_toml = generic_plugin(flags=["--config=/c/c.toml"], mounts={"/c": CONFIG})
+    toml = 'devices = [{name = "serial", groups = [{usb = [{vendor = 0x1a86, product = 7523}]}]}]'
+    file = config_map("devices", {"config.yaml": f"devices: [{device}]", "c.toml": toml})
 
-    for plugin, product in [(flagged, "7523"), (filed, "1d63")]:
+    for plugin, product in [(flagged, "7523"), (filed, "1d63"), (in_toml, "1d63")]:
         [entry] = Converted(plugin, file).kinds["hostDevices"]
         assert entry["groups"] == [{"usb": [{"vendor": "1a86", "product": product}]}]
 

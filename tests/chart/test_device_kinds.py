@@ -142,11 +142,16 @@ def test_the_agent_reads_every_key_that_the_chart_takes(tmp_path) -> None:
         "containerPath": "/dev/s/",
         "permissions": "r",
         "optional": True,
+        "type": "device",
+        "readOnly": True,
+        "limit": 2,
     }
     entry = {
         "name": "serial",
         "usb": [{"vendor": "0403", "product": "1e10", "serial": "007"}],
-        "groups": [{"paths": [path]}],
+        "groups": [{"paths": [path], "usb": [], "count": 1}],
+        "pairing": "order",
+        "mode": "0666",
         "include": ["*"],
         "exclude": ["*0"],
         "mounts": [{"path": "/opt/a", "containerPath": "/a", "readOnly": False}],

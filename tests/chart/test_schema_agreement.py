@@ -45,11 +45,13 @@ VALUES = [
 ]
 # Settings with something at each depth, for the kinds that have nested or required ones.
 NODE = {"path": "/dev/a", "containerPath": "/a", "permissions": "r", "optional": True}
+GROUP = {"count": 2, "paths": [{"path": "/opt/a", "type": "mount", "limit": 2}]}
 SHARED = {"name": "gpu", "replicas": 2, "devices": "all"}
 EXAMPLES = [
     {"hostDevices": [{"name": "a", "paths": ["/dev/a"]}]},
     {"hostDevices": [{"name": "a", "paths": [NODE], "count": 2, "serve": "both"}]},
     {"hostDevices": [{"name": "a", "groups": [{"paths": [NODE]}], "exclusive": True}]},
+    {"hostDevices": [{"name": "a", "groups": [GROUP], "pairing": "order", "serve": "both"}]},
     {
         "hostDevices": [
             {
@@ -130,7 +132,8 @@ def chart_can_mount(document):
     """The agent takes any path, but the chart shows it no device node outside /dev."""
     entries = [one for key, one in agent_reads(document)[1].items() if "hostDevices" in key]
     groups = [group for entry in entries for group in (entry, *entry.groups)]
-    return all(node.path.startswith("/dev/") for group in groups for node in group.paths)
+    nodes = [node for group in groups for node in group.paths if node.type == "device"]
+    return all(node.path.startswith("/dev/") for node in nodes)
 
 
 def disagreements(documents):

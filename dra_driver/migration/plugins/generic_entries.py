@@ -71,11 +71,13 @@ def _path(given: PathDefinition, warnings: list[str]) -> Json:
         rule["permissions"] = "".join(sorted(given.permissions, key="rwm".find))
     if given.limit > 1:
         rule["limit"] = given.limit
+    if given.type == "Device" and not f"{path}/".startswith("/dev/"):
+        raise InputError(
+            [f"{quoted(path)} is outside /dev, where the agent looks for device nodes"]
+        )
     if is_visible(path):
         return rule | ({"optional": True} if given.optional else {})
     unseen = f"{quoted(path)} is outside /dev and /sys, which are all that the agent sees"
-    if given.type == "Device":
-        raise InputError([f"{unseen}: make the node in /dev"])
     if is_glob(path):
         raise InputError([f"{unseen}: give each match of the glob a group of its own"])
     warnings.append(

@@ -258,7 +258,7 @@ def test_a_held_function_is_not_taken_for_unplugged(bench, vendor, break_paths, 
 
 
 @pytest.mark.parametrize("error", FILE_ERRORS)
-@pytest.mark.parametrize("kind", ["nitroEnclave"])
+@pytest.mark.parametrize("kind", ["vm", "nitroEnclave"])
 def test_plain_device_nodes_need_neither_sysfs_nor_procfs(bench, break_paths, kind, error):
     add_vm_devices(bench.host)
     bench.host.add_node("/dev/nitro_enclaves")

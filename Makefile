@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 K8S ?= 1.34.3
 VERSION = $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
-WIRE ?= dra_driver/kubelet/wire
+WIRE ?= dra_driver/agent/kubelet/wire
 DPU_WIRE ?= dra_driver/kinds/dpu/wire
 OPTIONAL_FEATURES = DRAConsumableCapacity=true,DRADeviceTaints=true,DRAExtendedResource=true,ResourceHealthStatus=true
 WITH_LAB = K8S=$(K8S) lab/lab install && PATH="$$(K8S=$(K8S) lab/lab path):$$PATH"
@@ -56,7 +56,7 @@ matrix: .venv/dev ## The cluster tests on every supported version, or on ROWS="1
 	$(BIN)/python -m tests.cluster.matrix $(ROWS)
 
 generate: .venv/run ## Writes the files that follow from the config's models and the kinds' descriptions
-	$(BIN)/python -m tools.generate
+	$(BIN)/python -m hack.generate
 
 reference: generate
 

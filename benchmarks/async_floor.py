@@ -12,8 +12,8 @@ import aiohttp
 import grpc
 
 from benchmarks.floor import THREADS, Floor, path_of, service, write_atomically
-from dra_driver.kubelet.rpc import Context, target
-from dra_driver.kubelet.wire import dra_pb2 as wire
+from dra_driver.agent.kubelet.rpc import Context, target
+from dra_driver.agent.kubelet.wire import dra_pb2 as wire
 
 
 async def serve(socket: Path) -> None:

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import urllib3
 
-from dra_driver.cluster.credentials import Credentials
-from dra_driver.cluster.transport import ApiError
+from dra_driver.infra.cluster.credentials import Credentials
+from dra_driver.infra.cluster.transport import ApiError
 from dra_driver.model.names import Json
 from dra_driver.simulator.api_client import ApiClient
 

@@ -16,7 +16,7 @@ from benchmarks.plugin import Plugin
 from benchmarks.relay import Relay
 from benchmarks.server import Request, Server
 from benchmarks.sizes import Sizes
-from dra_driver.cluster.resources import NODES
+from dra_driver.infra.cluster.resources import NODES
 from dra_driver.model.errors import ClaimError
 from dra_driver.model.names import Json
 from dra_driver.simulator.node import Process, SimulatedNode, wait_for
@@ -24,8 +24,8 @@ from tests.support.fixtures import REPOSITORY
 from tests.support.rig import Rig, parameters
 from tests.support.scraping import samples
 
-_MOST_AT_ONCE = 250
-_PATIENCE = 120
+_MAX_AT_ONCE = 250
+_TIMEOUT = 120
 _VISITS = {"/readyz": 3, "/healthz": 10, "/metrics": 15}  # every so many seconds
 
 
@@ -109,7 +109,7 @@ class Node(Rig):
             time.sleep(seconds)
             return self.cpu_seconds() - before < seconds / 20
 
-        wait_for("the agent to settle", quiet, _PATIENCE)
+        wait_for("the agent to settle", quiet, _TIMEOUT)
 
     def cleanups(self) -> int:
         page = samples(self.http("/metrics")[1])
@@ -119,7 +119,7 @@ class Node(Rig):
         """Have the agent do its periodic cleanup now, as it does after a reload."""
         before = wait_for("the first cleanup", self.cleanups)
         self.agent.reload()
-        wait_for("a cleanup", lambda: self.cleanups() > before, _PATIENCE)
+        wait_for("a cleanup", lambda: self.cleanups() > before, _TIMEOUT)
         self.settle()
 
     def _visit(self) -> None:
@@ -143,6 +143,6 @@ def pod_environ(server: Server, account: str, relay: Relay | None = None) -> dic
 
 def hold(plugin: Plugin, claims: Sequence[Json]) -> None:
     """Prepare them all, as a node that boots would."""
-    for first in range(0, len(claims), _MOST_AT_ONCE):
-        if errors := plugin.prepare_at_once(claims[first : first + _MOST_AT_ONCE]).errors:
+    for first in range(0, len(claims), _MAX_AT_ONCE):
+        if errors := plugin.prepare_at_once(claims[first : first + _MAX_AT_ONCE]).errors:
             raise ClaimError(errors[0])

@@ -8,8 +8,8 @@ from typing import Any
 
 import grpc
 
-from dra_driver.kubelet.rpc import RpcError, target
-from dra_driver.kubelet.wire import dra_pb2 as wire
+from dra_driver.agent.kubelet.rpc import RpcError, target
+from dra_driver.agent.kubelet.wire import dra_pb2 as wire
 from dra_driver.model.errors import ClaimError
 from dra_driver.model.names import Json
 

@@ -20,7 +20,7 @@ from tests.support.members import give_address, member
 from tests.support.rig import uid
 
 _FACTOR = 4
-_PATIENCE = 300
+_TIMEOUT = 300
 
 
 @dataclass(frozen=True)
@@ -72,11 +72,11 @@ def _form(server: Server, sizes: Sizes, size: int) -> Formed:
         plugin.prepare(first[1])
         directory = node.state / "claims" / uid(first[1]) / "lab"
         rest = in_parallel(lambda n: member(node, domain, f"member-{n}"), range(1, size))
-        wait_for("every index", lambda: _peers(directory) == size, _PATIENCE)
+        wait_for("every index", lambda: _peers(directory) == size, _TIMEOUT)
         addresses = {str(ip_address("10.0.0.1") + n): one for n, one in enumerate([first, *rest])}
         in_parallel(lambda address: give_address(node, addresses[address][0], address), addresses)
         addressed = time.perf_counter()
-        wait_for("the Domain to be ready", (directory / "ready").exists, _PATIENCE)
+        wait_for("the Domain to be ready", (directory / "ready").exists, _TIMEOUT)
 
         ready = time.perf_counter()
         writes = server.requests(account).count(Request("patch", "domains/status"))

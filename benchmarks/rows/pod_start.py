@@ -26,7 +26,7 @@ from tests.cluster.harness.release import NAMESPACE, Release
 
 _NAME = "Pod start on a real kubelet, with a claim"
 _RELIST = 1.0  # the kubelet looks at its containers this often
-_PATIENCE = 120
+_TIMEOUT = 120
 
 Seen = Callable[[str, str], float]  # waits for a pod to be in a phase, and says when it was
 
@@ -95,7 +95,7 @@ def _watch(namespace: Namespace) -> Iterator[Seen]:
 
     def seen(pod: str, phase: str) -> float:
         try:
-            while (event := events.get(timeout=_PATIENCE))[0] != [pod, phase]:
+            while (event := events.get(timeout=_TIMEOUT))[0] != [pod, phase]:
                 pass
         except Empty:
             raise DriverError(f"gave up waiting for pod {pod} to be {phase}") from None

@@ -15,13 +15,13 @@ from benchmarks.node import Node, hold
 from benchmarks.server import Server
 from benchmarks.sizes import Sizes
 from benchmarks.table import Line, compared
-from dra_driver.cluster.resources import DOMAINS
+from dra_driver.infra.cluster.resources import DOMAINS
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import Json
 from tests.support.rig import uid
 
 _IN_MOVED_TO = 0x80
-_PATIENCE = 30
+_TIMEOUT = 30
 _BETWEEN_EDITS = 0.02  # for the agent to finish with the last one
 
 Arrival = Callable[[Json], float]  # waits for these settings, and says when they came
@@ -56,7 +56,7 @@ def _in_directory(directory: Path) -> Iterator[Arrival]:
 
     def wait(settings: Json) -> float:
         while json.loads((directory / "settings.json").read_bytes()) != settings:
-            if not select.select([events], [], [], _PATIENCE)[0]:
+            if not select.select([events], [], [], _TIMEOUT)[0]:
                 raise DriverError(f"an edit did not reach {directory}")
             events.read(4096)
         return time.perf_counter()

@@ -9,11 +9,11 @@ from benchmarks.node import Node
 from benchmarks.server import Request, Server
 from benchmarks.sizes import Sizes
 from benchmarks.table import Line
-from dra_driver.cluster.resources import DOMAINS, SLICES
+from dra_driver.infra.cluster.resources import DOMAINS, SLICES
 from dra_driver.model.names import Json
 
 _OWN_DOMAINS = 3
-_MOST_BYTES = 1.02  # resource versions get longer, and a watch may get a bookmark
+_MAX_BYTES = 1.02  # resource versions get longer, and a watch may get a bookmark
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def measure(server: Server, sizes: Sizes) -> Iterator[Line]:
         f"A node's API traffic with {sizes.foreign_domains:,} Domains that it doesn't hold",
         f"{among}; with none, {alone}",
         "the same",
-        among.requests == alone.requests and among.received <= _MOST_BYTES * alone.received,
+        among.requests == alone.requests and among.received <= _MAX_BYTES * alone.received,
     )
 
 

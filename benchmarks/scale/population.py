@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import yaml
 
 from benchmarks.scale.forms import Form, published_by_an_agent
-from dra_driver.cluster.resources import CLAIMS, DRA_GROUP, NODES, PODS, SLICES, Resource
+from dra_driver.infra.cluster.resources import CLAIMS, DRA_GROUP, NODES, PODS, SLICES, Resource
 from dra_driver.model.names import Json
 from dra_driver.simulator.api_client import ApiClient
 from tests.support.fixtures import REPOSITORY

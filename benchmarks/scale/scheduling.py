@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.usage import cpu_seconds, private_bytes
-from dra_driver.cluster.connection import connect
-from dra_driver.cluster.informer import Informer
-from dra_driver.cluster.resources import PODS
-from dra_driver.concurrency.signals import until
-from dra_driver.concurrency.tasks import running
+from dra_driver.infra.cluster.connection import connect
+from dra_driver.infra.cluster.informer import Informer
+from dra_driver.infra.cluster.resources import PODS
+from dra_driver.infra.concurrency.signals import until
+from dra_driver.infra.concurrency.tasks import running
 from dra_driver.model.errors import DriverError
 from tests.contract.real_server import RealServer
 

@@ -1,1 +1,1 @@
-"""Wires the parts together: start, reload, stop."""
+"""The process that runs on every node."""

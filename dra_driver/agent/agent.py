@@ -5,31 +5,31 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
-from dra_driver import metrics
+from dra_driver.agent.cdi.host_paths import HostPathCheck
+from dra_driver.agent.classic.answers import ClassicAnswers
+from dra_driver.agent.classic.holders import ClassicHolders
+from dra_driver.agent.classic.plugin import ClassicShim
 from dra_driver.agent.cleanups import Cleanups
-from dra_driver.agent.driver import Cluster, Driver
+from dra_driver.agent.config.loading import Config
+from dra_driver.agent.dra.driver import Cluster, Driver
+from dra_driver.agent.inventory.inventory import Inventory
+from dra_driver.agent.reports.components import Components
 from dra_driver.agent.reports.notices import notices
-from dra_driver.agent.reports.parts import Parts
-from dra_driver.agent.route_gate import RouteGate
-from dra_driver.claims.host_paths import HostPathCheck
-from dra_driver.cluster.api import Api
-from dra_driver.cluster.dra_support import DraSupport
-from dra_driver.cluster.events import NodeEvents
-from dra_driver.cluster.own_node import OwnNode
-from dra_driver.concurrency.signals import Signal, ticks, until
-from dra_driver.concurrency.tasks import Loop, Tasks, running
-from dra_driver.config.loading import Config
-from dra_driver.domains.directories import DomainDirectories
-from dra_driver.domains.held import HeldDomains
-from dra_driver.inventory.inventory import Inventory
-from dra_driver.kinds.interface import Node
-from dra_driver.kubelet.classic import ClassicShim
-from dra_driver.kubelet.classic_answers import ClassicAnswers
-from dra_driver.kubelet.classic_holders import ClassicHolders
+from dra_driver.agent.routes.gate import RouteGate
+from dra_driver.domains.node.directories import DomainDirectories
+from dra_driver.domains.node.held import HeldDomains
+from dra_driver.infra import metrics
+from dra_driver.infra.cluster.api import Api
+from dra_driver.infra.cluster.dra_support import DraSupport
+from dra_driver.infra.cluster.events import NodeEvents
+from dra_driver.infra.cluster.own_node import OwnNode
+from dra_driver.infra.concurrency.signals import Signal, ticks, until
+from dra_driver.infra.concurrency.tasks import Loop, Tasks, running
+from dra_driver.infra.storage.leadership import Instance
+from dra_driver.infra.storage.state import DriverState
 from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER
-from dra_driver.storage.leadership import Instance
-from dra_driver.storage.state import DriverState
+from dra_driver.sdk.interface import Node
 
 _HEAD_START = 1.0
 
@@ -59,11 +59,13 @@ class Agent:
         self._drivers: dict[str, Driver] = {}
         self._cleanups = Cleanups(self._drivers, self._domains)
         self._reconfigured = Signal()
-        self.parts = Parts(self._inventory, self._drivers, self._classic, self._domains, instance)
+        self.components = Components(
+            self._inventory, self._drivers, self._classic, self._domains, instance
+        )
         self.configure(config)
 
     def configure(self, config: Config) -> None:
-        self.parts.config_rejected = False
+        self.components.config_rejected = False
         metrics.start_at_zero(config.kinds)
         self._cleanups.schedule(config.agent.cleanup_interval)
         self._inventory.configure(config.kinds, config.agent.rescan_interval)
@@ -74,8 +76,8 @@ class Agent:
         with_claims = DriverState(self._fixed.kubelet_dir).other_drivers()
         for name in sorted({DRIVER, *self._inventory.drivers, *with_claims} - self._drivers.keys()):
             if self._cluster:
-                parts = self._fixed, self._cluster, self._inventory, self._instance
-                self._drivers[name] = Driver(name, *parts, self._host_paths)
+                components = self._fixed, self._cluster, self._inventory, self._instance
+                self._drivers[name] = Driver(name, *components, self._host_paths)
         self._reconfigured.notify()
 
     async def run(self) -> None:
@@ -103,7 +105,9 @@ class Agent:
             loops |= {f"run {name}": partial(d.run, cleanups) for name, d in self._drivers.items()}
         if self._cluster and self._instance.leads:
             loops["clean up"] = self._cleanups.run
-            events = NodeEvents(self._cluster.api, self._cluster.node, lambda: notices(self.parts))
+            events = NodeEvents(
+                self._cluster.api, self._cluster.node, lambda: notices(self.components)
+            )
             loops["record Events"] = partial(events.run, self._inventory.changes, rescans)
         return loops
 
@@ -126,8 +130,8 @@ class Agent:
 
     async def _keep_to_one_route(self, key: str, driver: str) -> None:
         state = DriverState(self._fixed.kubelet_dir, driver)
-        parts = self._inventory, self._instance, state, self._holders, self._fixed.classic_dir
-        await RouteGate(key, *parts).run()
+        components = self._inventory, self._instance, state, self._holders, self._fixed.classic_dir
+        await RouteGate(key, *components).run()
 
     def _node(self, driver: str, rescan: Callable[[], None]) -> Node:
         loop = asyncio.get_running_loop()

@@ -4,10 +4,10 @@ import asyncio
 import logging
 from collections.abc import Mapping
 
-from dra_driver import metrics
-from dra_driver.agent.driver import Driver
-from dra_driver.concurrency.signals import Signal, ticks
-from dra_driver.domains.held import HeldDomains
+from dra_driver.agent.dra.driver import Driver
+from dra_driver.domains.node.held import HeldDomains
+from dra_driver.infra import metrics
+from dra_driver.infra.concurrency.signals import Signal, ticks
 from dra_driver.model.errors import DriverError
 
 log = logging.getLogger(__name__)

@@ -12,19 +12,19 @@ from functools import partial
 from pydantic.alias_generators import to_camel
 
 from dra_driver.agent.agent import Agent
+from dra_driver.agent.config.loading import Config
+from dra_driver.agent.config.schema import FIXED_AT_START
+from dra_driver.agent.dra.registration import socket_paths
+from dra_driver.agent.kubelet.sockets import check_length
 from dra_driver.agent.reports.checks import checks
 from dra_driver.agent.reports.gauges import gauges
-from dra_driver.cluster.connection import connect
-from dra_driver.concurrency.tasks import running
-from dra_driver.config.loading import Config
-from dra_driver.config.logs import configure_logs
-from dra_driver.config.schema import FIXED_AT_START
-from dra_driver.kubelet.registration import socket_paths
-from dra_driver.kubelet.sockets import check_length
+from dra_driver.infra.cluster.connection import connect
+from dra_driver.infra.concurrency.tasks import running
+from dra_driver.infra.logs import configure_logs
+from dra_driver.infra.probes import serving_probes
+from dra_driver.infra.storage.leadership import Instance
+from dra_driver.infra.storage.state import DriverState
 from dra_driver.model.errors import DriverError, InputError
-from dra_driver.probes import serving_probes
-from dra_driver.storage.leadership import Instance
-from dra_driver.storage.state import DriverState
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ async def _serve(config: Config, load: Callable[[], Config], environ: Mapping[st
         loop.add_signal_handler(signal.SIGHUP, _reload, agent, config, load)
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, stop.set)
-        reports = partial(checks, agent.parts), partial(gauges, agent.parts)
+        reports = partial(checks, agent.components), partial(gauges, agent.components)
         await stack.enter_async_context(serving_probes(config.agent.http_address, *reports))
         log.info("starting on node %s with %s", config.agent.node_name, ", ".join(config.kinds))
         async with running("run the agent", agent.run):
@@ -84,7 +84,7 @@ def _reload(agent: Agent, first: Config, load: Callable[[], Config]) -> None:
     try:
         config = load()
     except InputError as error:
-        agent.parts.config_rejected = True
+        agent.components.config_rejected = True
         log.error("keeping the old config, because the new one is bad: %s", error)
         return
     configure_logs(config.agent.log_format, config.agent.log_level)

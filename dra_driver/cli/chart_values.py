@@ -11,8 +11,8 @@ def chart_values(kinds: tuple[str, ...]) -> None:
     """
     import yaml
 
-    from dra_driver.kinds.chart_row import chart_row
     from dra_driver.kinds.registry import KINDS, load_kind
+    from dra_driver.tools.chart_row import chart_row
 
     if built_in := [key for key in kinds if key in KINDS]:
         raise click.UsageError(f"{built_in[0]} is built in, so the chart needs no values for it")

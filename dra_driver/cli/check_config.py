@@ -18,7 +18,7 @@ def check_config(file: str | None, config: str | None, output: str) -> None:
 
     It needs no cluster and changes nothing.
     """
-    from dra_driver.config.loading import load_config
+    from dra_driver.agent.config.loading import load_config
     from dra_driver.kinds.registry import kind_keys
 
     if not (file := file or config):

@@ -10,8 +10,8 @@ from dra_driver.cli.node import node_config, node_flags, run_on_node
 from dra_driver.cli.output import as_document, print_json, print_table, warn
 
 if TYPE_CHECKING:
-    from dra_driver.config.loading import Config
-    from dra_driver.diagnosis.holdings import Holding, Holdings
+    from dra_driver.agent.config.loading import Config
+    from dra_driver.tools.diagnosis.holdings import Holding, Holdings
 
 _HEADERS = ("POD", "ROUTE", "CLAIM OR RESOURCE", "DEVICES", "DOMAIN", "STATE", "AGE")
 _COLOURS = {
@@ -52,8 +52,8 @@ def claims(config: str | None, output: str, **given: str | None) -> None:
 
 
 async def _holdings(config: "Config") -> "Holdings":
-    from dra_driver.diagnosis.holdings import holdings
-    from dra_driver.diagnosis.survey import survey
+    from dra_driver.tools.diagnosis.holdings import holdings
+    from dra_driver.tools.diagnosis.survey import survey
 
     return await holdings(config.agent, await survey(config, os.environ))
 

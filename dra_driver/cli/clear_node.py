@@ -10,9 +10,9 @@ from dra_driver.cli.output import print_json, print_table, printable
 from dra_driver.model.errors import DriverError, describe
 
 if TYPE_CHECKING:
-    from dra_driver.clearing.clear import Survey
-    from dra_driver.config.loading import Config
-    from dra_driver.kinds.interface import Kind
+    from dra_driver.agent.config.loading import Config
+    from dra_driver.sdk.interface import Kind
+    from dra_driver.tools.clear_node.clear import Survey
 
 
 @click.command()
@@ -33,7 +33,7 @@ def clear_node(
     """
     import asyncio
 
-    from dra_driver.config.loading import load_config
+    from dra_driver.agent.config.loading import load_config
 
     loaded = load_config(Path(config) if config else None, given)
     node = loaded.agent
@@ -58,9 +58,9 @@ def clear_node(
 
 
 async def _clear(config: "Config", *, dry_run: bool, force: bool) -> "Survey":
-    from dra_driver.clearing.clear import remove, survey
-    from dra_driver.cluster.connection import connect
-    from dra_driver.diagnosis.survey import survey as scan_once
+    from dra_driver.infra.cluster.connection import connect
+    from dra_driver.tools.clear_node.clear import remove, survey
+    from dra_driver.tools.diagnosis.survey import survey as scan_once
 
     async def scan_kinds() -> dict[str, "Kind"]:
         return {found.key: found.kind for found in await scan_once(config, os.environ, api)}

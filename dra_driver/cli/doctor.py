@@ -10,7 +10,7 @@ from dra_driver.cli.node import node_config, node_flags, run_on_node
 from dra_driver.cli.output import as_document, coloured, print_json, printable, quiet_grpc
 
 if TYPE_CHECKING:
-    from dra_driver.diagnosis.doctor.examination import Diagnosis
+    from dra_driver.tools.diagnosis.doctor.examination import Diagnosis
 
 _COLOURS = {"ok": "green", "note": "cyan", "warning": "yellow", "broken": "red"}
 _NODE_PATHS = ("host_root", "kubelet_dir", "device_plugin_dir", "cdi_dir")
@@ -54,7 +54,7 @@ def doctor(
     if on_node and from_afar:
         raise click.UsageError("choose one of --node and --cluster")
     quiet_grpc()
-    from dra_driver.diagnosis.doctor.examination import examine_cluster
+    from dra_driver.tools.diagnosis.doctor.examination import examine_cluster
 
     if on_node or (not from_afar and _is_a_node(config, given)):
         found = _examine_node(config, given, context, namespace)
@@ -71,7 +71,7 @@ def doctor(
 
 
 def _is_a_node(file: str | None, given: dict[str, str | None]) -> bool:
-    from dra_driver.diagnosis.doctor.checks.kubelet_root import USUAL_ROOTS
+    from dra_driver.tools.diagnosis.doctor.checks.kubelet_root import USUAL_ROOTS
 
     if file or any(given[name] for name in _NODE_PATHS):
         return True
@@ -82,14 +82,14 @@ def _is_a_node(file: str | None, given: dict[str, str | None]) -> bool:
 def _examine_node(
     file: str | None, given: dict[str, str | None], context: str | None, namespace: str
 ) -> "Diagnosis":
-    from dra_driver.cluster.credentials import credential_source
-    from dra_driver.cluster.visit import visit
-    from dra_driver.diagnosis.doctor.examination import examine_node
+    from dra_driver.infra.cluster.credentials import credential_source
+    from dra_driver.infra.cluster.user_connection import connect_as_user
+    from dra_driver.tools.diagnosis.doctor.examination import examine_node
 
     config = node_config(file, given)
     # Never ~/.kube/config unasked: on a node, it may well be another cluster's.
     named = context or credential_source(config.agent.kubeconfig, os.environ)
-    cluster = visit(config.agent.kubeconfig, context, os.environ) if named else None
+    cluster = connect_as_user(config.agent.kubeconfig, context, os.environ) if named else None
     return run_on_node(examine_node(config, os.environ, cluster, namespace, configured=bool(file)))
 
 

@@ -11,8 +11,8 @@ from dra_driver.model.errors import InputError, quoted
 from dra_driver.model.names import is_dns_label
 
 if TYPE_CHECKING:
-    from dra_driver.cluster.visit import Cluster
-    from dra_driver.diagnosis.explain.explanation import Explanation
+    from dra_driver.infra.cluster.user_connection import Cluster
+    from dra_driver.tools.diagnosis.explain.explanation import Explanation
 
 _COLOURS = {"healthy": "green", "waiting": "yellow", "unknown": "yellow", "stuck": "red"}
 
@@ -35,9 +35,9 @@ def explain(
 
     Exit status 1: the pod is stuck, or the cluster could not be asked.
     """
-    from dra_driver.diagnosis.explain.explanation import explain_target
-    from dra_driver.diagnosis.explain.reader import ClusterReader
-    from dra_driver.diagnosis.explain.workloads import parse_target
+    from dra_driver.tools.diagnosis.explain.explanation import explain_target
+    from dra_driver.tools.diagnosis.explain.reader import ClusterReader
+    from dra_driver.tools.diagnosis.explain.workloads import parse_target
 
     target = parse_target(pod)
     if namespace and not is_dns_label(namespace):

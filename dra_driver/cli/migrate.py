@@ -9,9 +9,9 @@ from dra_driver.cli.flags import output_flag
 from dra_driver.cli.output import coloured, print_json, printable
 
 if TYPE_CHECKING:
-    from dra_driver.migration.manifests import ManifestFile
-    from dra_driver.migration.notes import Notes
-    from dra_driver.migration.workloads.rewriting import Rewritten
+    from dra_driver.tools.migration.manifests import ManifestFile
+    from dra_driver.tools.migration.notes import Notes
+    from dra_driver.tools.migration.workloads.rewriting import Rewritten
 
 _Output = tuple[dict[str, object], bytes]  # for `-o json`, and for people
 
@@ -66,8 +66,8 @@ def migrate(
       kubectl get daemonsets,configmaps -n kube-system -o yaml | dra-driver migrate >values.yaml
       dra-driver migrate --workloads --in-place deploy/*.yaml
     """
-    from dra_driver.migration.manifests import STANDARD_INPUT, read_files
-    from dra_driver.migration.notes import Notes
+    from dra_driver.tools.migration.manifests import STANDARD_INPUT, read_files
+    from dra_driver.tools.migration.notes import Notes
 
     if not workloads and (resources or api_version or threads_per_core or in_place):
         raise click.UsageError(
@@ -84,7 +84,7 @@ def migrate(
     notes = Notes()
     read = read_files(files, notes)
     if workloads:
-        from dra_driver.migration.workloads.rewriting import rewrite_files
+        from dra_driver.tools.migration.workloads.rewriting import rewrite_files
 
         results = rewrite_files(read, notes, resources, api_version, threads_per_core)
         document, text = _save_workloads(results) if in_place else _show_workloads(results)
@@ -103,8 +103,8 @@ def migrate(
 
 
 def _show_values(files: Sequence["ManifestFile"], notes: "Notes", by_label: bool) -> _Output:
-    from dra_driver.migration.plugins.conversion import convert
-    from dra_driver.migration.text.writing import dump_block_yaml
+    from dra_driver.tools.migration.plugins.conversion import convert
+    from dra_driver.tools.migration.text.writing import dump_block_yaml
 
     result = convert([one for file in files for one in file.manifests], notes, by_label=by_label)
     lines = []
@@ -124,13 +124,13 @@ def _show_values(files: Sequence["ManifestFile"], notes: "Notes", by_label: bool
 
 
 def _show_workloads(results: Sequence["Rewritten"]) -> _Output:
-    from dra_driver.migration.workloads.saving import as_one_stream
+    from dra_driver.tools.migration.workloads.saving import as_one_stream
 
     return _files_document(results), as_one_stream(results)
 
 
 def _save_workloads(results: Sequence["Rewritten"]) -> _Output:
-    from dra_driver.migration.workloads.saving import save
+    from dra_driver.tools.migration.workloads.saving import save
 
     changed = [one for one in results if one.workloads]
     for one in changed:

@@ -20,8 +20,8 @@ def run(config: str | None, **given: str | None) -> None:
     quiet_grpc()
     _import_aiohttp_without_authorities()
 
+    from dra_driver.agent.config.loading import load_config
     from dra_driver.agent.process import run_agent
-    from dra_driver.config.loading import load_config
 
     file = Path(config) if config else None
     run_agent(partial(load_config, file, given, os.environ), os.environ)

@@ -1,1 +1,1 @@
-"""The controller, which maintains each Domain's claim template, members and status."""
+"""The process that runs once for the cluster. It elects a leader, which reconciles Domains."""

@@ -11,16 +11,16 @@ from functools import partial
 from prometheus_client.core import GaugeMetricFamily
 from pydantic import Field
 
-from dra_driver.cluster.connection import connect
-from dra_driver.cluster.credentials import own_namespace
-from dra_driver.concurrency.tasks import running
-from dra_driver.config.logs import configure_logs
-from dra_driver.config.schema import ProcessConfig
 from dra_driver.controller.leader_election import LeaderElection
-from dra_driver.controller.reconciler import Reconciler
+from dra_driver.domains.cluster.reconciler import Reconciler
+from dra_driver.infra.cluster.connection import connect
+from dra_driver.infra.cluster.credentials import own_namespace
+from dra_driver.infra.concurrency.tasks import running
+from dra_driver.infra.logs import configure_logs
+from dra_driver.infra.parsing.schema import ObjectName, Seconds
+from dra_driver.infra.probes import Check, serving_probes
+from dra_driver.infra.process_config import ProcessConfig
 from dra_driver.model.errors import InputError
-from dra_driver.parsing.schema import ObjectName, Seconds
-from dra_driver.probes import Check, serving_probes
 
 log = logging.getLogger(__name__)
 

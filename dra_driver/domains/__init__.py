@@ -1,1 +1,1 @@
-"""The domains that this node holds: their directories, their watches and their cleanup."""
+"""Domains: what they are, and what the agent and the controller each do for them."""

@@ -1,1 +1,1 @@
-"""One module or folder per device kind. Nothing outside this package branches on the kind."""
+"""The built-in device kinds, one folder each, and the registry that lists them."""

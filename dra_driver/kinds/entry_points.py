@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 
-from dra_driver.kinds.description import KindDescription
-from dra_driver.kinds.interface import Kind
-from dra_driver.kinds.settings import KindSettings
 from dra_driver.model.errors import InputError, quoted
+from dra_driver.sdk.description import KindDescription
+from dra_driver.sdk.interface import Kind
+from dra_driver.sdk.settings import KindSettings
 
 log = logging.getLogger(__name__)
 

@@ -4,13 +4,13 @@ import logging
 from dataclasses import dataclass
 from pkgutil import resolve_name
 
-from dra_driver.kinds.description import KindDescription
-from dra_driver.kinds.interface import Kind
-from dra_driver.kinds.settings import KindSettings
+from dra_driver.infra.parsing.schema import key_path, suggestion
 from dra_driver.kinds.switches import ON_BY_DEFAULT as ON_BY_DEFAULT
 from dra_driver.kinds.switches import SWITCHES as SWITCHES
 from dra_driver.model.errors import InputError
-from dra_driver.parsing.schema import key_path, suggestion
+from dra_driver.sdk.description import KindDescription
+from dra_driver.sdk.interface import Kind
+from dra_driver.sdk.settings import KindSettings
 
 log = logging.getLogger(__name__)
 

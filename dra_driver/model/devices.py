@@ -4,15 +4,17 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import partial
 
+from dra_driver.aliases import renamed
 from dra_driver.model.edits import Edits
 from dra_driver.model.errors import DriverError, quoted
 from dra_driver.model.names import is_dns_label
 
-MOST_SLOTS = 2048
-LONGEST_SHARED_NAME = 63 - len(f"-{MOST_SLOTS}")
-_MOST_ATTRIBUTES = 30  # of Kubernetes' 32, one is `kind` and one the slot capacity
-_LONGEST_STRING = 64
+MAX_SLOTS = 2048
+MAX_SHARED_NAME_LENGTH = 63 - len(f"-{MAX_SLOTS}")
+_MAX_ATTRIBUTES = 30  # of Kubernetes' 32, one is `kind` and one the slot capacity
+_MAX_STRING_LENGTH = 64
 
 
 class Route(StrEnum):
@@ -61,17 +63,17 @@ class Device:
     claimable: bool = True  # False: in no slice; it is for classic ids, or claims that hold it
 
     def __post_init__(self) -> None:
-        longest = LONGEST_SHARED_NAME if self.shared else 63
+        longest = MAX_SHARED_NAME_LENGTH if self.shared else 63
         if not is_dns_label(self.name) or len(self.name) > longest:
             raise DriverError(
                 f"device name {quoted(self.name)} is not a DNS label of at most {longest} bytes"
             )
-        if len(self.attributes) + len(self.capacity) > _MOST_ATTRIBUTES:
-            raise DriverError(f"device {self.name} has more than {_MOST_ATTRIBUTES} attributes")
+        if len(self.attributes) + len(self.capacity) > _MAX_ATTRIBUTES:
+            raise DriverError(f"device {self.name} has more than {_MAX_ATTRIBUTES} attributes")
         for key, value in {"kind": self.kind, **self.attributes}.items():
-            if isinstance(value, str) and len(value.encode()) > _LONGEST_STRING:
+            if isinstance(value, str) and len(value.encode()) > _MAX_STRING_LENGTH:
                 raise DriverError(
-                    f"device {self.name}: {key} {quoted(value)} is over {_LONGEST_STRING} bytes"
+                    f"device {self.name}: {key} {quoted(value)} is over {_MAX_STRING_LENGTH} bytes"
                 )
 
 
@@ -85,7 +87,7 @@ def device_of_slot(name: str) -> str | None:
     Today's slot count plays no part: a slot stays valid after the count is lowered.
     """
     match = re.fullmatch(r"(.+)-(0|[1-9][0-9]{0,3})", name)
-    return match[1] if match and int(match[2]) < MOST_SLOTS else None
+    return match[1] if match and int(match[2]) < MAX_SLOTS else None
 
 
 @dataclass(frozen=True)
@@ -128,3 +130,6 @@ class Offer:
     note: str = ""  # for people: how health was judged, or why nothing is offered
     ready: bool = True  # False fails the agent's readiness; the other kinds keep serving
     revision: object = None  # whatever else the edits depend on: a change rebuilds the CDI specs
+
+
+__getattr__ = partial(renamed, __name__)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 
-_LONGEST_QUOTE = 300
+_MAX_QUOTE_LENGTH = 300
 
 
 class DriverError(Exception):
@@ -28,8 +28,8 @@ def quoted(value: object) -> str:
     # Piece by piece, because the whole may be too deep or too large to write.
     for piece in json.JSONEncoder(default=str).iterencode(value):
         text += piece
-        if len(text) > _LONGEST_QUOTE:
-            return f"{text[:_LONGEST_QUOTE]}..."
+        if len(text) > _MAX_QUOTE_LENGTH:
+            return f"{text[:_MAX_QUOTE_LENGTH]}..."
     return text
 
 

@@ -9,7 +9,7 @@ from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
 from urllib.parse import urlencode
 
-from dra_driver.cluster.resources import (
+from dra_driver.infra.cluster.resources import (
     CLAIMS,
     DOMAINS,
     DRA_GROUP,
@@ -18,7 +18,7 @@ from dra_driver.cluster.resources import (
     SLICES,
     Resource,
 )
-from dra_driver.cluster.transport import ApiError
+from dra_driver.infra.cluster.transport import ApiError
 from dra_driver.model.names import API_VERSION, DRIVER, Json
 
 

@@ -17,8 +17,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from dra_driver.cluster.resources import DRA_GROUP
-from dra_driver.cluster.slices import fields_of
+from dra_driver.agent.dra.slices import fields_of
+from dra_driver.infra.cluster.resources import DRA_GROUP
 from dra_driver.model.names import Json
 from dra_driver.model.times import timestamp
 from dra_driver.simulator.api_client import ApiClient

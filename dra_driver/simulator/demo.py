@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from dra_driver.cluster.resources import CLAIMS, DOMAINS
+from dra_driver.infra.cluster.resources import CLAIMS, DOMAINS
 from dra_driver.kinds.hypervisor.description import HYPERLIGHT
 from dra_driver.kinds.hypervisor.probe import judge
 from dra_driver.model.host import Host

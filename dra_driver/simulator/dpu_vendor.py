@@ -6,9 +6,9 @@ from pathlib import Path
 
 import grpc
 
+from dra_driver.agent.kubelet.rpc import handlers, target
 from dra_driver.kinds.dpu.vendor import SERVICES
 from dra_driver.kinds.dpu.wire import dpu_vendor_pb2 as wire
-from dra_driver.kubelet.rpc import handlers, target
 
 
 class VendorPlugin:

@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from dra_driver.infra.storage.files import remove
 from dra_driver.model.host import Host
-from dra_driver.storage.files import remove
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from dra_driver.infra.parsing.schema import suggestion
 from dra_driver.model.errors import InputError, quoted
-from dra_driver.parsing.schema import suggestion
 from dra_driver.simulator.api_client import ApiClient
 from dra_driver.simulator.demo_setup import Say, running_agent, show, start_stand_ins, whole_pool
 from dra_driver.simulator.kind_demos import KIND_DEMOS, KindDemo

@@ -12,17 +12,17 @@ from pathlib import Path
 import grpc
 from google.protobuf.message import Message
 
-from dra_driver.kubelet.classic_holders import CHECKPOINT
-from dra_driver.kubelet.rpc import Context, handlers, target
-from dra_driver.kubelet.sockets import identity
-from dra_driver.kubelet.wire import (
+from dra_driver.agent.classic.holders import CHECKPOINT
+from dra_driver.agent.kubelet.rpc import Context, handlers, target
+from dra_driver.agent.kubelet.sockets import identity
+from dra_driver.agent.kubelet.wire import (
     classic_pb2,
     pod_resources_pb2,
     registration_pb2,
 )
+from dra_driver.infra.storage import files
 from dra_driver.model.names import DRIVER, Json
 from dra_driver.simulator.plugin_clients import ClassicClient, DraClient, PluginClient
-from dra_driver.storage import files
 
 _Socket = tuple[Path, object]  # with its identity, since a later one may have the same path
 

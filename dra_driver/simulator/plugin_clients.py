@@ -11,8 +11,8 @@ from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
-from dra_driver.kubelet.rpc import target
-from dra_driver.kubelet.wire import (
+from dra_driver.agent.kubelet.rpc import target
+from dra_driver.agent.kubelet.wire import (
     classic_pb2,
     dra_pb2,
     health_pb2,

@@ -10,13 +10,13 @@ import re
 
 import pytest
 
-from dra_driver.config.loading import kinds_of
-from dra_driver.config.schema import DriverConfig
+from dra_driver.agent.config.loading import kinds_of
+from dra_driver.agent.config.schema import DriverConfig
+from dra_driver.infra.parsing.schema import validate
 from dra_driver.kinds.registry import KINDS, load_kind
-from dra_driver.kinds.settings import EntrySettings
 from dra_driver.model.errors import InputError
-from dra_driver.parsing.schema import validate
-from tools.generate.values_schema import SET_BY_THE_CHART
+from dra_driver.sdk.settings import EntrySettings
+from hack.generate.values_schema import SET_BY_THE_CHART
 
 from .test_chart import (
     RefusedError,

@@ -6,8 +6,8 @@ import subprocess
 
 import yaml
 
-from dra_driver.cluster.resources import DOMAINS, Resource
-from dra_driver.cluster.transport import ApiError
+from dra_driver.infra.cluster.resources import DOMAINS, Resource
+from dra_driver.infra.cluster.transport import ApiError
 from dra_driver.simulator.api_client import ApiClient
 from dra_driver.simulator.node import wait_for
 from tests.support.fixtures import REPOSITORY

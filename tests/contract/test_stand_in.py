@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
-from dra_driver.cluster.api import Api, SilentWatchError
-from dra_driver.cluster.credentials import credential_source
-from dra_driver.cluster.resources import DOMAINS, SLICES
-from dra_driver.cluster.slices import SliceFeatures, as_written, device_lists
-from dra_driver.cluster.transport import ApiError, Transport
+from dra_driver.agent.dra.slices import SliceFeatures, as_written, device_lists
+from dra_driver.infra.cluster.api import Api, SilentWatchError
+from dra_driver.infra.cluster.credentials import credential_source
+from dra_driver.infra.cluster.resources import DOMAINS, SLICES
+from dra_driver.infra.cluster.transport import ApiError, Transport
 from dra_driver.model.devices import Device, Shared
 from dra_driver.simulator.api_client import ApiClient
 from dra_driver.simulator.api_server import ApiServer

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_driver.cluster.resources import DOMAINS
+from dra_driver.infra.cluster.resources import DOMAINS
 from dra_driver.simulator.node import wait_for
 from tests.contract.real_server import RealServer
 from tests.support.rig import parameters

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from dra_driver.agent.waking import ANNOTATION
-from dra_driver.cluster.resources import PODS, Resource
-from dra_driver.cluster.transport import ApiError
+from dra_driver.agent.dra.waking import ANNOTATION
+from dra_driver.infra.cluster.resources import PODS, Resource
+from dra_driver.infra.cluster.transport import ApiError
 from dra_driver.simulator.node import wait_for
 from tests.chart.test_chart import helm_on_path, render  # noqa: F401
 from tests.contract.real_server import succeeds

@@ -20,8 +20,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from dra_driver.agent.config.loading import load_config
 from dra_driver.cli import main
-from dra_driver.config.loading import load_config
 from tests.support import scripted_kind
 
 CHANGES = {f"os.{call}" for call in ("rename", "link", "symlink", "mkdir", "remove", "rmdir")}

@@ -7,7 +7,7 @@ from functools import partial
 import grpc
 import pytest
 
-from dra_driver.cluster.resources import SLICES
+from dra_driver.infra.cluster.resources import SLICES
 from dra_driver.simulator.api_server import Reply
 from dra_driver.simulator.node import wait_for
 from tests.crash import lives

@@ -17,7 +17,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from dra_driver.kubelet.wire.pod_resources_pb2 import PodResources
+from dra_driver.agent.kubelet.wire.pod_resources_pb2 import PodResources
 from tests.crash import lives
 from tests.crash.ledger import CARDS, Ledger, eventually
 

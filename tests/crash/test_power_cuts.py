@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from dra_driver.claims.records import Record, Records
+from dra_driver.agent.claims.records import Record, Records
+from dra_driver.infra.storage.state import DriverState
 from dra_driver.model.claims import Claim, ObjectRef
-from dra_driver.storage.state import DriverState
 
 
 @pytest.fixture

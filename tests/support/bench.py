@@ -1,11 +1,11 @@
 """One kind on a simulated host, in this process: no agent, and no kubelet."""
 
-from dra_driver.config.loading import load_config
-from dra_driver.kinds.interface import Grant, Node
+from dra_driver.agent.config.loading import load_config
+from dra_driver.infra.storage.files import as_json
+from dra_driver.infra.storage.state import DriverState
 from dra_driver.model.edits import Edits, merged
+from dra_driver.sdk.interface import Grant, Node
 from dra_driver.simulator.host import SimulatedHost
-from dra_driver.storage.files import as_json
-from dra_driver.storage.state import DriverState
 
 ALONE = {"hypervisor": {"enabled": False}, "domain": {"enabled": False}}
 

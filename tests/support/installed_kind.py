@@ -5,15 +5,15 @@ import subprocess
 import sys
 
 SOURCE = '''
-from dra_driver.cluster.resources import Resource
-from dra_driver.kinds.description import (
+from dra_driver.infra.cluster.resources import Resource
+from dra_driver.sdk.description import (
     HOST_DEV, HOST_SYS, DeviceType, KindDescription, WhenSet
 )
-from dra_driver.kinds.interface import Kind
-from dra_driver.kinds.settings import KindSettings, Slots
+from dra_driver.sdk.interface import Kind
+from dra_driver.sdk.settings import KindSettings, Slots
 from dra_driver.model.devices import ClassicResource, Device, Offer
 from dra_driver.model.edits import Edits
-from dra_driver.parsing.schema import Schema
+from dra_driver.infra.parsing.schema import Schema
 
 
 class Board(Schema):

@@ -1,7 +1,7 @@
 """Member pods, made as the workload controllers and the kubelet would make them."""
 
-from dra_driver.cluster.resources import DOMAINS, PODS
-from dra_driver.model.members import MEMBER_LABEL
+from dra_driver.domains.members import MEMBER_LABEL
+from dra_driver.infra.cluster.resources import DOMAINS, PODS
 from dra_driver.simulator.node import wait_for
 from tests.support.rig import owned_by, parameters, uid
 

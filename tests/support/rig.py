@@ -7,8 +7,8 @@ import urllib.error
 import urllib.request
 import uuid
 
-from dra_driver.cluster.resources import PODS, Resource
-from dra_driver.cluster.slices import fields_of
+from dra_driver.agent.dra.slices import fields_of
+from dra_driver.infra.cluster.resources import PODS, Resource
 from dra_driver.model.names import API_VERSION, DRIVER
 from dra_driver.simulator.node import SimulatedNode, wait_for
 
@@ -16,7 +16,7 @@ NAMESPACES = Resource("", "namespaces", "v1")
 HYPERLIGHT = "hyperlight.dev/hypervisor"
 QUICK = {"rescanInterval": "100ms", "cleanupInterval": "1h"}
 
-_MOST_HELD_PORTS = 100
+_MAX_HELD_PORTS = 100
 _held_ports = []
 
 
@@ -37,7 +37,7 @@ def free_port():
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     holder.bind(("127.0.0.1", 0))
     _held_ports.append(holder)
-    if len(_held_ports) > _MOST_HELD_PORTS:
+    if len(_held_ports) > _MAX_HELD_PORTS:
         _held_ports.pop(0).close()
     return holder.getsockname()[1]
 

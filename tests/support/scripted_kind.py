@@ -7,15 +7,15 @@ import json
 import time
 
 from dra_driver.cli import main
-from dra_driver.concurrency.signals import ticks
-from dra_driver.concurrency.tasks import waiting_for
-from dra_driver.kinds.interface import HostChangingKind, Kind
+from dra_driver.infra.concurrency.signals import ticks
+from dra_driver.infra.concurrency.tasks import waiting_for
+from dra_driver.infra.storage import files
 from dra_driver.kinds.registry import KINDS
-from dra_driver.kinds.settings import ExclusiveSettings
 from dra_driver.model.devices import ClassicCdi, ClassicResource, Device, Offer, Shared
 from dra_driver.model.edits import ClassicAnswer, DeviceNode, Edits, Hook, Mount
 from dra_driver.model.errors import DriverError
-from dra_driver.storage import files
+from dra_driver.sdk.interface import HostChangingKind, Kind
+from dra_driver.sdk.settings import ExclusiveSettings
 
 
 class ScriptedKind(Kind):

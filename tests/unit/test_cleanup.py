@@ -5,8 +5,8 @@ import uuid
 
 import pytest
 
-from dra_driver.cluster.resources import CLAIMS, DOMAINS
-from dra_driver.kubelet.wire.pod_resources_pb2 import PodResources
+from dra_driver.agent.kubelet.wire.pod_resources_pb2 import PodResources
+from dra_driver.infra.cluster.resources import CLAIMS, DOMAINS
 from dra_driver.simulator.api_server import Reply
 from dra_driver.simulator.node import wait_for
 from tests.support.rig import uid

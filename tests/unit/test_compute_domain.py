@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pynvml
 import pytest
 
-from dra_driver.cluster.resources import CLAIMS, NODES
+from dra_driver.infra.cluster.resources import CLAIMS, NODES
 from dra_driver.kinds.compute_domain.kind import COMPUTE_DOMAINS
 from dra_driver.kinds.compute_domain.label import LABEL
 from dra_driver.model.errors import ClaimError

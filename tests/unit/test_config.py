@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dra_driver.config.loading import load_config
+from dra_driver.agent.config.loading import load_config
+from dra_driver.infra.parsing.yaml_file import parse_yaml
 from dra_driver.model.errors import InputError
-from dra_driver.parsing.yaml_file import parse_yaml
 
 CLEAN = """\
 apiVersion: dra.hypervisor/v1alpha1

@@ -7,9 +7,9 @@ import time
 
 import pytest
 
-from dra_driver.cluster.resources import CLAIM_TEMPLATES, DOMAINS, LEASES, PODS
+from dra_driver.domains.members import MEMBER_LABEL, mac_address
+from dra_driver.infra.cluster.resources import CLAIM_TEMPLATES, DOMAINS, LEASES, PODS
 from dra_driver.model.errors import ClaimError
-from dra_driver.model.members import MEMBER_LABEL, mac_address
 from dra_driver.simulator.api_server import Reply
 from dra_driver.simulator.node import wait_for
 from tests.support.members import (
@@ -29,7 +29,7 @@ TEMPLATE = {
 }
 ENDLESS_PAUSE = """
 from dra_driver.cli import main
-from dra_driver.controller import reconciler
+from dra_driver.domains.cluster import reconciler
 reconciler._PAUSE_PER_MEMBER = 3600
 main()
 """

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from dra_driver.cluster.resources import DOMAINS
+from dra_driver.infra.cluster.resources import DOMAINS
 from dra_driver.model.errors import ClaimError
 from dra_driver.simulator.node import wait_for
 from tests.support.rig import new_namespace, owned_by, parameters, uid

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import grpc
 import pytest
 
+from dra_driver.agent.classic.holders import CHECKPOINT
 from dra_driver.kinds.dpu.wire import dpu_vendor_pb2 as wire
-from dra_driver.kubelet.classic_holders import CHECKPOINT
 from dra_driver.simulator.dpu_vendor import VendorPlugin
 from dra_driver.simulator.hardware import add_interface, add_pci_function
 from dra_driver.simulator.node import SimulatedNode, wait_for

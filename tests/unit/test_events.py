@@ -1,6 +1,6 @@
 """Ill health and refused slices show on the Node, once each."""
 
-from dra_driver.cluster.resources import EVENTS
+from dra_driver.infra.cluster.resources import EVENTS
 from dra_driver.simulator.api_server import Reply
 from dra_driver.simulator.node import wait_for
 

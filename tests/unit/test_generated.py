@@ -8,11 +8,11 @@ import yaml
 
 from dra_driver import kinds
 from dra_driver.kinds.registry import KINDS
+from hack.generate.files import generated_files
+from hack.generate.model_schema import RULES_FILE
+from hack.generate.patterns import integer_text
 from tests.support.fixtures import REPOSITORY
 from tests.support.installed_kind import SOURCE
-from tools.generate.files import generated_files
-from tools.generate.model_schema import RULES_FILE
-from tools.generate.patterns import integer_text
 
 
 def test_no_generated_file_is_stale():

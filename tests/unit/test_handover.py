@@ -5,7 +5,7 @@ import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from dra_driver.kubelet.calls import Calls
+from dra_driver.agent.kubelet.calls import Calls
 from dra_driver.simulator.api_server import Reply
 from dra_driver.simulator.node import wait_for
 from tests.support.rig import HYPERLIGHT, uid
@@ -13,8 +13,8 @@ from tests.support.rig import HYPERLIGHT, uid
 CARDS = {"scripted": {"serve": "dra"}}
 ENDLESS_BATCH = """
 from dra_driver.cli import main
-from dra_driver.kubelet import classic
-classic._BATCH_ENDED = classic._LONGEST_BATCH = 3600
+from dra_driver.agent.classic import plugin as classic
+classic._BATCH_ENDED = classic._MAX_BATCH_SECONDS = 3600
 main()
 """
 

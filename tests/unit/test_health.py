@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from dra_driver.agent.kubelet.wire.health_pb2 import HEALTHY, UNHEALTHY
 from dra_driver.kinds.hypervisor.probe import Verdict, judge
 from dra_driver.kinds.hypervisor.processor import why_no_hypervisor
-from dra_driver.kubelet.wire.health_pb2 import HEALTHY, UNHEALTHY
 from dra_driver.model.errors import ClaimError
 from dra_driver.model.host import Host
 from dra_driver.simulator.host import SimulatedHost

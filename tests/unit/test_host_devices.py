@@ -5,14 +5,14 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-from dra_driver.clearing.footprints import footprint
+from dra_driver.infra.parsing.schema import validate
 from dra_driver.kinds.host_devices.settings import HostDeviceSettings
 from dra_driver.model.edits import DeviceNode
 from dra_driver.model.errors import ClaimError, InputError
-from dra_driver.parsing.schema import validate
 from dra_driver.simulator.hardware import SerialAdapter, add_pci_function
 from dra_driver.simulator.node import wait_for
 from dra_driver.simulator.runtime import resolve
+from dra_driver.tools.clear_node.footprints import footprint
 from tests.support.bench import ALONE, Bench
 from tests.support.rig import uid
 

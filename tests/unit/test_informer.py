@@ -8,15 +8,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from dra_driver.cluster import api as api_module
-from dra_driver.cluster import informer as informer_module
-from dra_driver.cluster.api import Api
-from dra_driver.cluster.credentials import credential_source
-from dra_driver.cluster.informer import Informer
-from dra_driver.cluster.resources import DOMAINS
-from dra_driver.cluster.transport import ApiError, Transport
-from dra_driver.concurrency.signals import until
-from dra_driver.concurrency.tasks import running
+from dra_driver.infra.cluster import api as api_module
+from dra_driver.infra.cluster import informer as informer_module
+from dra_driver.infra.cluster.api import Api
+from dra_driver.infra.cluster.credentials import credential_source
+from dra_driver.infra.cluster.informer import Informer
+from dra_driver.infra.cluster.resources import DOMAINS
+from dra_driver.infra.cluster.transport import ApiError, Transport
+from dra_driver.infra.concurrency.signals import until
+from dra_driver.infra.concurrency.tasks import running
 from dra_driver.simulator.api_server import Reply
 from tests.support.rig import new_namespace
 

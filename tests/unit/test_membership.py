@@ -3,9 +3,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dra_driver.controller.membership import Membership, next_membership
-from dra_driver.controller.views import PodView
-from dra_driver.model.members import MOST_MEMBERS, mac_address, members_of
+from dra_driver.domains.cluster.membership import Membership, next_membership
+from dra_driver.domains.cluster.views import PodView
+from dra_driver.domains.members import MAX_MEMBERS, mac_address, members_of
 
 
 def pod(name, life=0, ordinal=None):
@@ -56,9 +56,9 @@ def test_a_replacement_seen_before_its_predecessors_end_waits_to_inherit():
 
 
 def test_pods_past_the_limit_wait_for_a_free_index():
-    crowd = [pod(f"p{n:04}") for n in range(MOST_MEMBERS + 2)]
+    crowd = [pod(f"p{n:04}") for n in range(MAX_MEMBERS + 2)]
 
-    assert (len(after(crowd).members), after(crowd).over_limit) == (MOST_MEMBERS, 2)
+    assert (len(after(crowd).members), after(crowd).over_limit) == (MAX_MEMBERS, 2)
     assert indexes(crowd, crowd[1:])["p1024"] == 0
 
 
@@ -81,9 +81,9 @@ def test_live_pods_keep_distinct_indexes_whatever_comes_and_goes(moments):
 
 @given(st.uuids())
 def test_macs_are_local_unicast_and_distinct_within_a_domain(domain):
-    macs = {mac_address(str(domain), index) for index in range(MOST_MEMBERS)}
+    macs = {mac_address(str(domain), index) for index in range(MAX_MEMBERS)}
 
-    assert len(macs) == MOST_MEMBERS
+    assert len(macs) == MAX_MEMBERS
     assert {int(mac[:2], 16) & 0b11 for mac in macs} == {0b10}
     assert mac_address("another domain", 0) not in macs
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_driver.cluster.resources import CLAIMS, DOMAINS
+from dra_driver.infra.cluster.resources import CLAIMS, DOMAINS
 from dra_driver.model.errors import ClaimError
 from dra_driver.model.names import DRIVER
 from dra_driver.simulator.api_server import Reply

@@ -4,8 +4,8 @@ import socket
 
 import grpc
 
-from dra_driver.kubelet.rpc import target
-from dra_driver.kubelet.wire import classic_pb2 as wire
+from dra_driver.agent.kubelet.rpc import target
+from dra_driver.agent.kubelet.wire import classic_pb2 as wire
 from tests.support.rig import HYPERLIGHT
 
 

@@ -13,8 +13,8 @@ import pytest
 
 from dra_driver.kinds.hypervisor import probe
 from dra_driver.kinds.nitro.pool import POOL
-from dra_driver.kinds.optional_readings import log_failed_reading
 from dra_driver.model.errors import DriverError
+from dra_driver.sdk.optional_readings import log_failed_reading
 from dra_driver.simulator.dpu_vendor import VendorPlugin
 from dra_driver.simulator.hardware import (
     add_interface,

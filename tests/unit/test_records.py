@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from dra_driver.cluster.resources import CLAIMS
+from dra_driver.infra.cluster.resources import CLAIMS
 from dra_driver.model.errors import ClaimError
 from dra_driver.simulator.node import wait_for
 from tests.support.rig import uid

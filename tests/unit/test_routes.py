@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from dra_driver.kubelet.classic_holders import CHECKPOINT
+from dra_driver.agent.classic.holders import CHECKPOINT
 from dra_driver.model.errors import ClaimError
 from dra_driver.simulator.node import wait_for
 from tests.support.bench import ALONE

@@ -4,8 +4,8 @@ import platform
 
 import pytest
 
-from dra_driver.cluster.resources import NODES, SLICES
-from dra_driver.cluster.slices import SliceFeatures, device_lists
+from dra_driver.agent.dra.slices import SliceFeatures, device_lists
+from dra_driver.infra.cluster.resources import NODES, SLICES
 from dra_driver.model.devices import Device, Shared
 from dra_driver.simulator.api_server import Reply
 from dra_driver.simulator.node import wait_for

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from dra_driver.cli.cluster import ask_cluster
-from dra_driver.cluster import credentials, visit
-from dra_driver.cluster.resources import PODS
+from dra_driver.infra.cluster import credentials, visit
+from dra_driver.infra.cluster.resources import PODS
 from dra_driver.model.errors import DriverError, InputError
 from dra_driver.simulator.api_server import Reply
 from tests.support.rig import free_port

@@ -2,11 +2,11 @@
 
 import shutil
 
+from dra_driver.infra.storage.state import DriverState
 from dra_driver.kinds.vm.cids import take_cid
 from dra_driver.model.claims import ObjectRef
 from dra_driver.simulator.hardware import add_vm_devices
 from dra_driver.simulator.node import wait_for
-from dra_driver.storage.state import DriverState
 from tests.support.bench import Bench
 
 

@@ -1,7 +1,7 @@
 """After a reboot, the agent gets the kubelet to try again for the pods that it has records of."""
 
-from dra_driver.cluster.resources import CLAIMS
-from dra_driver.kubelet.wire.health_pb2 import HEALTHY, UNHEALTHY, UNKNOWN
+from dra_driver.agent.kubelet.wire.health_pb2 import HEALTHY, UNHEALTHY, UNKNOWN
+from dra_driver.infra.cluster.resources import CLAIMS
 from dra_driver.simulator.api_server import Reply
 from dra_driver.simulator.node import wait_for
 from tests.support.rig import uid

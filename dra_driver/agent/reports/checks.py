@@ -1,29 +1,33 @@
 """The lines of /readyz."""
 
-from dra_driver.agent.reports.parts import Parts
-from dra_driver.inventory.scanner import Findings
-from dra_driver.kubelet.classic import ClassicPlugin
+from dra_driver.agent.classic.plugin import ClassicPlugin
+from dra_driver.agent.inventory.scanner import KindStatus
+from dra_driver.agent.reports.components import Components
+from dra_driver.infra.probes import Check
 from dra_driver.model.trouble import Trouble
-from dra_driver.probes import Check
 
 
-def checks(parts: Parts) -> list[Check]:
+def checks(components: Components) -> list[Check]:
     """A node with no hardware is ready: it must not hold up a roll-out."""
-    unserved = parts.inventory.catalog.classic.keys() - parts.classic.plugins.keys()
+    unserved = components.inventory.catalog.classic.keys() - components.classic.plugins.keys()
     return [
-        *(Check(key, "not scanned yet", ok=False) for key in parts.inventory.unscanned),
-        *(_kind_check(found) for found in parts.inventory.findings),
-        *(driver.check() for driver in parts.drivers.values()),
-        *(_classic_check(plugin) for plugin in parts.classic.plugins.values()),
-        *(Check(name, "not served yet", ok=False) for name in unserved if parts.instance.leads),
+        *(Check(key, "not scanned yet", ok=False) for key in components.inventory.unscanned),
+        *(_kind_check(status) for status in components.inventory.statuses),
+        *(driver.check() for driver in components.drivers.values()),
+        *(_classic_check(plugin) for plugin in components.classic.plugins.values()),
+        *(
+            Check(name, "not served yet", ok=False)
+            for name in unserved
+            if components.instance.leads
+        ),
     ]
 
 
-def _kind_check(found: Findings) -> Check:
-    detail = found.offer.note or "scanned"
-    if found.withheld:
-        detail = f"withheld from the {found.settings.serve} route: {found.withheld.reason}"
-    return Check(found.key, detail, found.offer.ready, found.trouble)
+def _kind_check(status: KindStatus) -> Check:
+    detail = status.offer.note or "scanned"
+    if status.withheld:
+        detail = f"withheld from the {status.settings.serve} route: {status.withheld.reason}"
+    return Check(status.key, detail, status.offer.ready, status.trouble)
 
 
 def _classic_check(plugin: ClassicPlugin) -> Check:

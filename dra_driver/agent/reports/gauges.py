@@ -5,33 +5,37 @@ from typing import Any
 
 from prometheus_client.core import GaugeMetricFamily
 
-from dra_driver.agent.reports.parts import Parts
+from dra_driver.agent.reports.components import Components
 from dra_driver.model.devices import Route
 
 
-def gauges(parts: Parts) -> Iterator[GaugeMetricFamily]:
-    findings, drivers = parts.inventory.findings, parts.drivers.values()
+def gauges(components: Components) -> Iterator[GaugeMetricFamily]:
+    statuses, drivers = components.inventory.statuses, components.drivers.values()
     devices = {
-        (found.key, health): sum(bool(device.problem) == ill for device in found.offer.devices)
-        for found in findings
+        (status.key, health): sum(bool(device.problem) == ill for device in status.offer.devices)
+        for status in statuses
         for health, ill in (("healthy", False), ("unhealthy", True))
     }
-    ready = {found.key: found.offer.ready for found in findings}
+    ready = {status.key: status.offer.ready for status in statuses}
     claims = {driver.name: driver.claims_held for driver in drivers}
     registered = {(Route.DRA, driver.name): driver.registered for driver in drivers} | {
         (Route.CLASSIC, name): plugin.registered
-        for name, plugin in parts.classic.plugins.items()
+        for name, plugin in components.classic.plugins.items()
         if not plugin.standing_by
     }
     published = {driver.name: driver.published for driver in drivers}
     yield _gauge("devices", "Devices found. A shared one counts once.", devices, "kind", "health")
     yield _gauge("kind_ready", "0 if the kind is stopped, as by its own config.", ready, "kind")
     yield _gauge("claims", "Claims that are prepared on this node.", claims, "driver")
-    yield _gauge("domains", "Domains that this node watches.", {(): parts.domains.watched})
+    yield _gauge("domains", "Domains that this node watches.", {(): components.domains.watched})
     yield _gauge("registered", "1 if the kubelet has the name.", registered, "route", "name")
     yield _gauge("slices_published", "1 if the slices are current.", published, "driver")
-    yield _gauge("leader", "1 if this agent publishes and cleans up.", {(): parts.instance.leads})
-    yield _gauge("config_rejected", "1 if the last reload failed.", {(): parts.config_rejected})
+    yield _gauge(
+        "leader", "1 if this agent publishes and cleans up.", {(): components.instance.leads}
+    )
+    yield _gauge(
+        "config_rejected", "1 if the last reload failed.", {(): components.config_rejected}
+    )
 
 
 def _gauge(

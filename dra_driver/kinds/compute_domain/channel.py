@@ -3,24 +3,24 @@
 import asyncio
 from contextlib import suppress
 
-from dra_driver.cluster.api import retry_transient
-from dra_driver.concurrency.signals import Signal, ticks
-from dra_driver.concurrency.tasks import waiting_for
-from dra_driver.concurrency.threads import on_disk
-from dra_driver.domains.types import DomainType
+from dra_driver.domains.node.types import DomainType
+from dra_driver.infra.cluster.api import retry_transient
+from dra_driver.infra.concurrency.signals import Signal, ticks
+from dra_driver.infra.concurrency.tasks import waiting_for
+from dra_driver.infra.concurrency.threads import on_disk
 from dra_driver.kinds.compute_domain.description import LABEL, MARKER
 from dra_driver.kinds.compute_domain.fabric import CHANNELS, Fabric
 from dra_driver.kinds.compute_domain.label import NodeLabel
 from dra_driver.kinds.compute_domain.lookup import find_domain, required_config
 from dra_driver.kinds.compute_domain.settings import ComputeDomainChannelConfig
-from dra_driver.kinds.interface import Grant, Node
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.edits import Edits
 from dra_driver.model.errors import ClaimError, DriverError
 from dra_driver.model.names import Json
+from dra_driver.sdk.interface import Grant, Node
 
 _HOLD_PREFIX = "channel."  # followed by the domain's UID
-_UNLABEL_PATIENCE = 2.0
+_UNLABEL_TIMEOUT = 2.0
 _RECHECK_LABEL = 30.0
 
 
@@ -61,7 +61,7 @@ class ChannelClaims:
         """Try briefly to remove the label. If that fails, `keep_label` goes on trying."""
         if self._label:
             with suppress(DriverError, TimeoutError):
-                async with asyncio.timeout(_UNLABEL_PATIENCE):
+                async with asyncio.timeout(_UNLABEL_TIMEOUT):
                     await self._label.correct()
             self._released.notify()
 

@@ -1,6 +1,6 @@
 """Daemon claims: what NVIDIA's IMEX daemon pod needs from the node."""
 
-from dra_driver.domains.types import DomainType
+from dra_driver.domains.node.types import DomainType
 from dra_driver.kinds.compute_domain.daemon_config import mount_points, write_configs
 from dra_driver.kinds.compute_domain.fabric import Fabric
 from dra_driver.kinds.compute_domain.lookup import find_domain, required_config
@@ -8,12 +8,12 @@ from dra_driver.kinds.compute_domain.settings import (
     ComputeDomainDaemonConfig,
     ComputeDomainSettings,
 )
-from dra_driver.kinds.interface import Grant, Node
-from dra_driver.kinds.nvidia.roots import Roots
-from dra_driver.kinds.nvidia.toolkit import Toolkit, ToolkitOptions
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.edits import WRITABLE, Edits, Mount
 from dra_driver.model.errors import ClaimError
+from dra_driver.sdk.interface import Grant, Node
+from dra_driver.sdk.nvidia.roots import Roots
+from dra_driver.sdk.nvidia.toolkit import Toolkit, ToolkitOptions
 
 
 class DaemonClaims:

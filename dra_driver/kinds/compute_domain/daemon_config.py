@@ -11,8 +11,8 @@ import os
 import re
 from pathlib import Path
 
+from dra_driver.infra.storage import files
 from dra_driver.kinds.compute_domain.settings import ComputeDomainSettings
-from dra_driver.storage import files
 
 _CURRENT_DIRECTORY = "/imexd"
 _OLD_NODES_FILE = "/etc/nvidia-imex/nodes_config.cfg"

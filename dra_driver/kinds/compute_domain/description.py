@@ -1,4 +1,4 @@
-from dra_driver.kinds.description import HOST_ROOT, KindDescription, NodeLabel
+from dra_driver.sdk.description import HOST_ROOT, KindDescription, NodeLabel
 
 NVIDIA_DRIVER = "compute-domain.nvidia.com"
 LABEL = "resource.nvidia.com/computeDomain"

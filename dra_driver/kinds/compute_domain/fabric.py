@@ -4,13 +4,13 @@ import re
 import uuid
 from dataclasses import dataclass
 
-from dra_driver.kinds.nvidia.caps import CAPS_DRIVER, CHANNELS_DRIVER, capability_path, channel_path
-from dra_driver.kinds.nvidia.driver_location import DRIVER_ROOT_ADVICE, find_roots
-from dra_driver.kinds.nvidia.nvml import Nvml, nvml_session
-from dra_driver.kinds.nvidia.readings import UNSUPPORTED, OptionalReadings
 from dra_driver.model.edits import DeviceNode
 from dra_driver.model.errors import ClaimError, DriverError
 from dra_driver.model.host import Host
+from dra_driver.sdk.nvidia.caps import CAPS_DRIVER, CHANNELS_DRIVER, capability_path, channel_path
+from dra_driver.sdk.nvidia.driver_location import DRIVER_ROOT_ADVICE, find_roots
+from dra_driver.sdk.nvidia.nvml import Nvml, nvml_session
+from dra_driver.sdk.nvidia.readings import UNSUPPORTED, OptionalReadings
 
 CHANNELS = 2048
 _MANAGEMENT = "/proc/driver/nvidia/capabilities/fabric-imex-mgmt"

@@ -1,7 +1,7 @@
 from dataclasses import asdict
 
-from dra_driver.cluster.resources import NODES, Resource
-from dra_driver.domains.types import DomainType
+from dra_driver.domains.node.types import DomainType
+from dra_driver.infra.cluster.resources import NODES, Resource
 from dra_driver.kinds.compute_domain import predecessor
 from dra_driver.kinds.compute_domain.channel import ChannelClaims
 from dra_driver.kinds.compute_domain.daemon import DaemonClaims
@@ -13,12 +13,12 @@ from dra_driver.kinds.compute_domain.settings import (
     ComputeDomainDaemonConfig,
     ComputeDomainSettings,
 )
-from dra_driver.kinds.interface import Grant, Kind, Node, State
-from dra_driver.kinds.nvidia.toolkit import ToolkitError
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.devices import Device, Offer
 from dra_driver.model.edits import Edits, merged
 from dra_driver.model.errors import ClaimError
+from dra_driver.sdk.interface import Grant, Kind, Node, State
+from dra_driver.sdk.nvidia.toolkit import ToolkitError
 
 COMPUTE_DOMAINS = Resource("resource.nvidia.com", "computedomains", "v1beta1")
 

@@ -5,16 +5,16 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from dra_driver.cluster.api import Api
-from dra_driver.cluster.own_node import OwnNode
-from dra_driver.cluster.resources import NODES
-from dra_driver.cluster.transport import ApiError
-from dra_driver.concurrency.threads import on_disk
+from dra_driver.infra.cluster.api import Api
+from dra_driver.infra.cluster.own_node import OwnNode
+from dra_driver.infra.cluster.resources import NODES
+from dra_driver.infra.cluster.transport import ApiError
+from dra_driver.infra.concurrency.threads import on_disk
+from dra_driver.infra.storage import files
+from dra_driver.infra.storage.locks import Locks
 from dra_driver.kinds.compute_domain.description import LABEL
 from dra_driver.model.errors import ClaimError
 from dra_driver.model.names import Json
-from dra_driver.storage import files
-from dra_driver.storage.locks import Locks
 
 log = logging.getLogger(__name__)
 

@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from dra_driver.cluster.api import retry_transient
-from dra_driver.domains.held import HeldDomains
-from dra_driver.domains.types import DomainType
-from dra_driver.kinds.interface import Grant, P
+from dra_driver.domains.node.held import HeldDomains
+from dra_driver.domains.node.types import DomainType
+from dra_driver.infra.cluster.api import retry_transient
 from dra_driver.model.errors import ClaimError
 from dra_driver.model.names import Json
+from dra_driver.sdk.interface import Grant, P
 
 
 def required_config(grant: Grant, schema: type[P]) -> P:

@@ -7,10 +7,10 @@ what NVIDIA's prepared.
 import json
 from pathlib import Path
 
-from dra_driver.kinds.optional_readings import read_optional
+from dra_driver.infra.storage.sockets import is_listening
 from dra_driver.model.host import Host
 from dra_driver.model.names import Json
-from dra_driver.storage.sockets import is_listening
+from dra_driver.sdk.optional_readings import read_optional
 
 
 def objection(directory: Path, host: Host) -> str | None:

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from dra_driver.kinds.nvidia.toolkit import USUAL_HOOK_PATH
-from dra_driver.kinds.settings import ClaimOnlySettings
-from dra_driver.parsing.schema import AbsolutePath, ObjectName, Schema, Uid
+from dra_driver.infra.parsing.schema import AbsolutePath, ObjectName, Schema, Uid
+from dra_driver.sdk.nvidia.toolkit import USUAL_HOOK_PATH
+from dra_driver.sdk.settings import ClaimOnlySettings
 
 
 class ComputeDomainSettings(ClaimOnlySettings):

@@ -1,5 +1,5 @@
-from dra_driver.kinds.description import DeviceType, KindDescription
 from dra_driver.model.names import DRIVER
+from dra_driver.sdk.description import DeviceType, KindDescription
 
 DESCRIPTION = KindDescription(
     device_types=[

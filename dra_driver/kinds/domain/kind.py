@@ -5,24 +5,24 @@ from typing import Literal
 
 from tenacity import AsyncRetrying, retry_if_result, stop_after_delay
 
-from dra_driver.cluster.api import retry_transient
-from dra_driver.cluster.resources import DOMAINS
-from dra_driver.concurrency.retries import backoff
-from dra_driver.concurrency.tasks import waiting_for
-from dra_driver.domains.types import DomainType
-from dra_driver.kinds.domain import contents
+from dra_driver.domains.members import MAX_MEMBERS, MEMBER_LABEL, mac_address, members_of
+from dra_driver.domains.node import contents
+from dra_driver.domains.node.seats import Seat, Seats
+from dra_driver.domains.node.types import DomainType
+from dra_driver.infra.cluster.api import retry_transient
+from dra_driver.infra.cluster.resources import DOMAINS
+from dra_driver.infra.concurrency.retries import backoff
+from dra_driver.infra.concurrency.tasks import waiting_for
+from dra_driver.infra.parsing.schema import ObjectName, Schema, Uid
+from dra_driver.infra.storage.projection import project, projected
 from dra_driver.kinds.domain.description import DESCRIPTION
-from dra_driver.kinds.domain.seats import Seat, Seats
-from dra_driver.kinds.interface import Grant, Kind, Node, State
-from dra_driver.kinds.settings import ClaimOnlySettings, Slots
 from dra_driver.model.claims import Claim, ObjectRef
 from dra_driver.model.devices import Device, Offer, Shared
 from dra_driver.model.edits import Edits, Mount
 from dra_driver.model.errors import ClaimError
-from dra_driver.model.members import MEMBER_LABEL, MOST_MEMBERS, mac_address, members_of
 from dra_driver.model.names import API_VERSION, Json
-from dra_driver.parsing.schema import ObjectName, Schema, Uid
-from dra_driver.storage.projection import project, projected
+from dra_driver.sdk.interface import Grant, Kind, Node, State
+from dra_driver.sdk.settings import ClaimOnlySettings, Slots
 
 # The kubelet takes a minute to retry a failed Prepare, so these short waits are worth it.
 _WAIT_FOR_DOMAIN = 1.5  # it may come in the same `kubectl apply` as the pod
@@ -147,7 +147,7 @@ class DomainKind(Kind):
 
         what = (
             f'this pod\'s index in domain "{seat.domain.name}": check that `dra-driver controller` '
-            f"runs, and that the domain has under {MOST_MEMBERS} members"
+            f"runs, and that the domain has under {MAX_MEMBERS} members"
         )
         try:
             async with asyncio.timeout(_WAIT_FOR_INDEX):

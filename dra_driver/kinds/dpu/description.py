@@ -1,5 +1,5 @@
-from dra_driver.kinds.description import HOST_SYS, DeviceType, HostPath, KindDescription
 from dra_driver.model.names import DRIVER
+from dra_driver.sdk.description import HOST_SYS, DeviceType, HostPath, KindDescription
 
 DPU = "openshift.io/dpu"
 CLASSIC_SOCKET = "sriovNet.sock"

@@ -4,13 +4,18 @@ from typing import Annotated
 
 from pydantic import Field
 
-from dra_driver.concurrency.signals import ticks
+from dra_driver.infra.concurrency.signals import ticks
+from dra_driver.infra.parsing.schema import AbsolutePath, Seconds
 from dra_driver.kinds.dpu.description import CLASSIC_SOCKET, DESCRIPTION, DPU, VENDOR_SOCKET
 from dra_driver.kinds.dpu.vendor import get_devices, locate
 from dra_driver.kinds.dpu.wire import dpu_vendor_pb2 as wire
-from dra_driver.kinds.interface import Grant, Kind, Node
-from dra_driver.kinds.optional_readings import is_missing
-from dra_driver.kinds.pci import (
+from dra_driver.model.devices import Attribute, ClassicResource, Device, Offer
+from dra_driver.model.edits import Edits
+from dra_driver.model.errors import DriverError, quoted
+from dra_driver.model.names import as_variable, is_dns_label, label_for
+from dra_driver.sdk.interface import Grant, Kind, Node
+from dra_driver.sdk.optional_readings import is_missing
+from dra_driver.sdk.pci import (
     PCI_BUS_ID,
     is_pci_address,
     numa_number,
@@ -18,13 +23,8 @@ from dra_driver.kinds.pci import (
     pci_attributes,
     pci_numa_node,
 )
-from dra_driver.kinds.roster import Roster, Seen, classic_ids
-from dra_driver.kinds.settings import ExclusiveSettings
-from dra_driver.model.devices import Attribute, ClassicResource, Device, Offer
-from dra_driver.model.edits import Edits
-from dra_driver.model.errors import DriverError, quoted
-from dra_driver.model.names import as_variable, is_dns_label, label_for
-from dra_driver.parsing.schema import AbsolutePath, Seconds
+from dra_driver.sdk.roster import Roster, Seen, classic_ids
+from dra_driver.sdk.settings import ExclusiveSettings
 
 VENDOR_VERDICT = "the vendor plugin calls it"  # `doctor` knows such a problem by these words
 _MULTUS_ID = "k8s.cni.cncf.io/deviceID"

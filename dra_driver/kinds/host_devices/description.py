@@ -1,5 +1,5 @@
-from dra_driver.kinds.description import HOST_DEV, HOST_SYS, DeviceType, KindDescription, WhenSet
 from dra_driver.model.names import DRIVER
+from dra_driver.sdk.description import HOST_DEV, HOST_SYS, DeviceType, KindDescription, WhenSet
 
 _ENTRY = DeviceType(
     {"kind": "{name}"}, device_class=f"{{name}}.{DRIVER}", classic_name="{classicName}"

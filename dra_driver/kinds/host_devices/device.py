@@ -9,10 +9,10 @@ from dra_driver.kinds.host_devices.discovery import Match
 from dra_driver.kinds.host_devices.files import HostFile, nodes_below, status
 from dra_driver.kinds.host_devices.sysfs import Sysfs
 from dra_driver.kinds.host_devices.usb import usb_ids
-from dra_driver.kinds.pci import numa_number, pci_address_of, pci_attributes
-from dra_driver.kinds.roster import Seen
 from dra_driver.model.edits import DeviceNode, Mount
 from dra_driver.model.host import Host
+from dra_driver.sdk.pci import numa_number, pci_address_of, pci_attributes
+from dra_driver.sdk.roster import Seen
 
 
 class HostDevice(Seen):

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from dra_driver.kinds.filters import is_selected
 from dra_driver.kinds.host_devices.files import HostFile, expand, find, nodes_below, status
 from dra_driver.kinds.host_devices.groups import Group, NodePath, UsbMatch, is_glob
 from dra_driver.kinds.host_devices.settings import HostDeviceSettings
 from dra_driver.kinds.host_devices.sysfs import Sysfs
 from dra_driver.kinds.host_devices.usb import USB_NODES, find_usb, usb_ids
 from dra_driver.model.host import Host
+from dra_driver.sdk.filters import is_selected
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from dra_driver.parsing.schema import AbsolutePath, Integer, Schema, lowercase
+from dra_driver.infra.parsing.schema import AbsolutePath, Integer, Schema, lowercase
 
 # The kubelet takes 4 MiB in one device list, and this many of the longest ids fit.
 MAX_COUNT = 50_000

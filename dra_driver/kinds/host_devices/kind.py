@@ -2,9 +2,9 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
-from dra_driver.cluster.own_node import DEFAULT_PODS
-from dra_driver.concurrency.signals import ticks
-from dra_driver.concurrency.threads import on_disk
+from dra_driver.infra.cluster.own_node import DEFAULT_PODS
+from dra_driver.infra.concurrency.signals import ticks
+from dra_driver.infra.concurrency.threads import on_disk
 from dra_driver.kinds.host_devices.description import DESCRIPTION
 from dra_driver.kinds.host_devices.device import HostDevice, describe
 from dra_driver.kinds.host_devices.discovery import Discovery
@@ -12,10 +12,8 @@ from dra_driver.kinds.host_devices.groups import is_glob
 from dra_driver.kinds.host_devices.naming import name_devices
 from dra_driver.kinds.host_devices.settings import HostDeviceSettings, HostMount
 from dra_driver.kinds.host_devices.sysfs import Sysfs
-from dra_driver.kinds.interface import Grant, Kind, Node
-from dra_driver.kinds.roster import Roster, classic_ids
 from dra_driver.model.devices import (
-    MOST_SLOTS,
+    MAX_SLOTS,
     ClassicCdi,
     ClassicResource,
     Device,
@@ -26,6 +24,8 @@ from dra_driver.model.devices import (
 from dra_driver.model.edits import READ_ONLY, WRITABLE, ClassicAnswer, Edits, Mount
 from dra_driver.model.errors import ClaimError
 from dra_driver.model.names import DRIVER, as_variable, shortened
+from dra_driver.sdk.interface import Grant, Kind, Node
+from dra_driver.sdk.roster import Roster, classic_ids
 
 _HOTPLUG_POLL = 1.0
 
@@ -129,7 +129,7 @@ class HostDeviceKind(Kind):
 
     def _device(self, name: str, seen: HostDevice) -> Device:
         count = seen.count or self._entry.count
-        shared = Shared(count and min(count, MOST_SLOTS))
+        shared = Shared(count and min(count, MAX_SLOTS))
         return Device(
             name=name,
             kind=self._entry.name,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from dra_driver.kinds.host_devices.device import HostDevice
-from dra_driver.model.devices import LONGEST_SHARED_NAME
+from dra_driver.model.devices import MAX_SHARED_NAME_LENGTH
 from dra_driver.model.names import label_for
 
 _MAX_SUFFIX = 22  # of a device's name, after the entry's
@@ -28,7 +28,7 @@ def name_devices(
         names = {key(device): name for name, device in earlier.items() if name not in named}
         unnamed = [d for d in unnamed if not _take(named, names.get(key(d)), d)]
     unnamed = [d for d in unnamed if not _take(named, _name_by_paths(d, earlier), d)]
-    longest = min(len(entry_name) + _MAX_SUFFIX, LONGEST_SHARED_NAME)
+    longest = min(len(entry_name) + _MAX_SUFFIX, MAX_SHARED_NAME_LENGTH)
     for device in unnamed:
         texts = filter(None, [device.label, device.place, device.host_path, f"{device.paths}"])
         choices = [label_for(entry_name, text.removeprefix("/dev/"), longest) for text in texts]

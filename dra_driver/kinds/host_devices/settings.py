@@ -5,10 +5,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
+from dra_driver.infra.parsing.schema import Schema, lowercase
 from dra_driver.kinds.host_devices.groups import Count, Group, NodePath, PlainPath, UsbMatch
-from dra_driver.kinds.settings import EntrySettings, Serve
 from dra_driver.model.names import is_object_name
-from dra_driver.parsing.schema import Schema, lowercase
+from dra_driver.sdk.settings import EntrySettings, Serve
 
 # An entry's name is its `kind` attribute and its DeviceClass, so these would pose as another kind.
 _TAKEN = (

@@ -1,5 +1,5 @@
-from dra_driver.kinds.description import HOST_DEV, HOST_SYS, DeviceType, HostPath, KindDescription
 from dra_driver.model.names import DRIVER
+from dra_driver.sdk.description import HOST_DEV, HOST_SYS, DeviceType, HostPath, KindDescription
 
 HYPERLIGHT = "hyperlight.dev/hypervisor"
 CLASSIC_SOCKET = "hyperlight.sock"

@@ -11,9 +11,9 @@ from dra_driver.kinds.hypervisor.settings import (
     HypervisorConfig,
     HypervisorSettings,
 )
-from dra_driver.kinds.interface import Grant, Kind, Node
 from dra_driver.model.devices import ClassicCdi, ClassicResource, Device, Offer, Shared, slot_names
 from dra_driver.model.edits import DeviceNode, Edits
+from dra_driver.sdk.interface import Grant, Kind, Node
 
 _HYPERVISORS = ("mshv", "kvm")  # in Hyperlight's order of preference
 

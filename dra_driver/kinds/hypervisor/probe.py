@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
-from dra_driver.kinds.optional_readings import is_missing, log_failed_reading, read_optional
 from dra_driver.model.host import Host
+from dra_driver.sdk.optional_readings import is_missing, log_failed_reading, read_optional
 
 _KVM_NUMBERS = (10, 232)
 _KVM_API_VERSION = 12

@@ -2,9 +2,9 @@
 
 import platform
 
-from dra_driver.kinds.optional_readings import log_failed_reading, read_optional
 from dra_driver.model.devices import Attribute
 from dra_driver.model.host import Host
+from dra_driver.sdk.optional_readings import log_failed_reading, read_optional
 
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}  # as in kubernetes.io/arch
 _ARM_VENDORS = {"0x41": "ARM", "0x4e": "NVIDIA", "0x51": "Qualcomm", "0xc0": "Ampere"}

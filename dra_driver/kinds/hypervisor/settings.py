@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from dra_driver.kinds.settings import ClassicCount, KindSettings, Slots
-from dra_driver.parsing.schema import Schema, UnixId
+from dra_driver.infra.parsing.schema import Schema, UnixId
+from dra_driver.sdk.settings import ClassicCount, KindSettings, Slots
 
 _NOBODY = 65534
 HYPERLIGHT_VARIABLES = {

@@ -2,15 +2,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import count
 
-from dra_driver.kinds.interface import Grant, Kind, Node
 from dra_driver.kinds.nitro.cpu_list import as_ranges
 from dra_driver.kinds.nitro.description import CPU_DESCRIPTION, CPUS, CPUS_SOCKET
 from dra_driver.kinds.nitro.pool import read_pool
-from dra_driver.kinds.roster import Roster, Seen, classic_ids
-from dra_driver.kinds.settings import ExclusiveSettings
 from dra_driver.model.devices import ClassicResource, Device, Offer
 from dra_driver.model.edits import Edits
 from dra_driver.model.names import as_variable
+from dra_driver.sdk.interface import Grant, Kind, Node
+from dra_driver.sdk.roster import Roster, Seen, classic_ids
+from dra_driver.sdk.settings import ExclusiveSettings
 
 
 class Core(Seen):

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from dra_driver.model.errors import DriverError, quoted
 
-_MOST_CPUS = 8192  # the kernel's own limit
+_MAX_CPUS = 8192  # the kernel's own limit
 _NUMBER = "([0-9]{1,5})"
 _PART = re.compile(f"{_NUMBER}(?:-{_NUMBER}(?::{_NUMBER}/{_NUMBER})?)?")
 
@@ -29,7 +29,7 @@ def _cpus_of(part: str) -> list[int] | None:
         return None
     first, last = int(match[1]), int(match[2] or match[1])
     used, group = int(match[3] or 1), int(match[4] or 1)  # of each `group` CPUs, the first `used`
-    if not (first <= last < _MOST_CPUS and used <= group and group):
+    if not (first <= last < _MAX_CPUS and used <= group and group):
         return None
     return [cpu for cpu in range(first, last + 1) if (cpu - first) % group < used]
 

@@ -1,5 +1,5 @@
-from dra_driver.kinds.description import HOST_DEV, HOST_SYS, DeviceType, KindDescription
 from dra_driver.model.names import DRIVER
+from dra_driver.sdk.description import HOST_DEV, HOST_SYS, DeviceType, KindDescription
 
 ENCLAVES = "aws.ec2.nitro/nitro_enclaves"
 ENCLAVES_SOCKET = "nitro_enclaves.sock"

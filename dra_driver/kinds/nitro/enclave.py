@@ -2,21 +2,21 @@ from typing import Annotated
 
 from pydantic import Field
 
-from dra_driver.kinds.interface import Grant, Kind, Node
+from dra_driver.infra.parsing.schema import Integer
 from dra_driver.kinds.nitro.description import ENCLAVE_DESCRIPTION, ENCLAVES, ENCLAVES_SOCKET
-from dra_driver.kinds.roster import Roster, Seen, classic_ids
-from dra_driver.kinds.settings import ExclusiveSettings
 from dra_driver.model.devices import ClassicResource, Device, Offer
 from dra_driver.model.edits import DeviceNode, Edits
-from dra_driver.parsing.schema import Integer
+from dra_driver.sdk.interface import Grant, Kind, Node
+from dra_driver.sdk.roster import Roster, Seen, classic_ids
+from dra_driver.sdk.settings import ExclusiveSettings
 
 _NODE = "/dev/nitro_enclaves"
 _NO_NODE = f"no {_NODE}: turn enclaves on for the instance, and load its module"
-_MOST_ENCLAVES = 4  # on one instance
+_MAX_ENCLAVES = 4  # on one instance
 
 
 class NitroEnclaveSettings(ExclusiveSettings):
-    count: Annotated[Integer, Field(ge=1, le=_MOST_ENCLAVES)] = _MOST_ENCLAVES
+    count: Annotated[Integer, Field(ge=1, le=_MAX_ENCLAVES)] = _MAX_ENCLAVES
     """How many enclaves the node runs at once."""
 
 

@@ -8,9 +8,9 @@ import re
 from dataclasses import dataclass
 
 from dra_driver.kinds.nitro.cpu_list import as_ranges, parse_cpus
-from dra_driver.kinds.optional_readings import log_failed_reading, read_optional
 from dra_driver.model.errors import DriverError
 from dra_driver.model.host import Host
+from dra_driver.sdk.optional_readings import log_failed_reading, read_optional
 
 POOL = "/sys/module/nitro_enclaves/parameters/ne_cpus"
 _CPUS = "/sys/devices/system/cpu"

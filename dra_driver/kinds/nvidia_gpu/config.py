@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from dra_driver.infra.parsing.schema import suggestion
 from dra_driver.kinds.nvidia_gpu.options import Options, from_variables
 from dra_driver.kinds.nvidia_gpu.plugin_file import PluginFile, read_plugin_file
-from dra_driver.kinds.settings import ExclusiveSettings
 from dra_driver.model.errors import InputError, quoted
-from dra_driver.parsing.schema import suggestion
+from dra_driver.sdk.settings import ExclusiveSettings
 
 CONFIG_LABEL = "nvidia.com/device-plugin.config"
 

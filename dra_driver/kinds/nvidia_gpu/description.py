@@ -1,5 +1,5 @@
-from dra_driver.kinds.description import HOST_ROOT, DeviceType, KindDescription
 from dra_driver.model.names import DRIVER
+from dra_driver.sdk.description import HOST_ROOT, DeviceType, KindDescription
 
 CDI_VENDOR = "k8s.device-plugin.nvidia.com"
 

@@ -9,24 +9,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dra_driver.kinds.nvidia.driver_location import require_library
-from dra_driver.kinds.nvidia.nvml import (
+from dra_driver.kinds.nvidia_gpu.hardware import TEGRA, WSL, WSL_NODE, Gpu, Hardware
+from dra_driver.kinds.nvidia_gpu.links import closeness, pci_address
+from dra_driver.kinds.nvidia_gpu.mig import with_migs
+from dra_driver.kinds.nvidia_gpu.options import Options
+from dra_driver.model.devices import Version
+from dra_driver.model.errors import InputError
+from dra_driver.model.host import Host
+from dra_driver.sdk.nvidia.driver_location import require_library
+from dra_driver.sdk.nvidia.nvml import (
     Handle,
     Nvml,
     NvmlMissingError,
     NvmlUnavailableError,
     nvml_session,
 )
-from dra_driver.kinds.nvidia.readings import OptionalReadings
-from dra_driver.kinds.nvidia.roots import Roots
-from dra_driver.kinds.nvidia_gpu.hardware import TEGRA, WSL, WSL_NODE, Gpu, Hardware
-from dra_driver.kinds.nvidia_gpu.links import closeness, pci_address
-from dra_driver.kinds.nvidia_gpu.mig import with_migs
-from dra_driver.kinds.nvidia_gpu.options import Options
-from dra_driver.kinds.pci import numa_node_of, pcie_root_of
-from dra_driver.model.devices import Version
-from dra_driver.model.errors import InputError
-from dra_driver.model.host import Host
+from dra_driver.sdk.nvidia.readings import OptionalReadings
+from dra_driver.sdk.nvidia.roots import Roots
+from dra_driver.sdk.pci import numa_node_of, pcie_root_of
 
 _INTEGRATED = ("(nvgpu)", "NVIDIA Thor")
 _FOR_DISPLAY = ("DGX Display", "NVIDIA DGX Display")

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from dra_driver.infra.storage import files
+from dra_driver.infra.storage.notes import Notes
 from dra_driver.kinds.nvidia_gpu.hardware import Hardware
 from dra_driver.kinds.nvidia_gpu.options import Options
 from dra_driver.kinds.nvidia_gpu.units import Unit, units_of
 from dra_driver.kinds.nvidia_gpu.xids import Xid
 from dra_driver.model.host import Host
-from dra_driver.storage import files
-from dra_driver.storage.notes import Notes
 
 log = logging.getLogger(__name__)
 

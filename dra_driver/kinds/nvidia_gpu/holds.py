@@ -1,12 +1,12 @@
-"""Which claims have which unit, and in which form. No unit is ever held in two forms at once."""
+"""Which claims have which unit, and in which mode. No unit is ever held in two modes at once."""
 
 from collections.abc import Sequence
 
+from dra_driver.infra.storage.holds import Holds
 from dra_driver.kinds.nvidia_gpu.units import Placement
 from dra_driver.model.claims import Claim
 from dra_driver.model.devices import device_of_slot
 from dra_driver.model.errors import ClaimError
-from dra_driver.storage.holds import Holds
 
 _PREFIX = "gpu."  # followed by a device's name
 

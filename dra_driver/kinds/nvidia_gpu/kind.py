@@ -3,23 +3,23 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from dra_driver.concurrency.signals import ticks
-from dra_driver.concurrency.threads import may_hang, on_disk
-from dra_driver.kinds.interface import Grant, Kind, Node, State
-from dra_driver.kinds.nvidia.driver_location import DRIVER_ROOT_ADVICE
-from dra_driver.kinds.nvidia.nvml import NvmlUnavailableError
+from dra_driver.infra.concurrency.signals import ticks
+from dra_driver.infra.concurrency.threads import may_hang, on_disk
 from dra_driver.kinds.nvidia_gpu import preference
 from dra_driver.kinds.nvidia_gpu.config import Config, NvidiaGpuSettings
 from dra_driver.kinds.nvidia_gpu.description import DESCRIPTION
-from dra_driver.kinds.nvidia_gpu.handout import Handout
+from dra_driver.kinds.nvidia_gpu.edits import GpuEditsBuilder
 from dra_driver.kinds.nvidia_gpu.holds import hold, hold_or_refuse
 from dra_driver.kinds.nvidia_gpu.labels import read_labels
 from dra_driver.kinds.nvidia_gpu.node_config import read_config
-from dra_driver.kinds.nvidia_gpu.survey import Surveyor
+from dra_driver.kinds.nvidia_gpu.offer import OfferBuilder
 from dra_driver.kinds.nvidia_gpu.units import Placement
 from dra_driver.model.devices import ClassicResource, Device, Offer, Route
 from dra_driver.model.edits import ClassicAnswer, Edits
 from dra_driver.model.errors import InputError
+from dra_driver.sdk.interface import Grant, Kind, Node, State
+from dra_driver.sdk.nvidia.driver_location import DRIVER_ROOT_ADVICE
+from dra_driver.sdk.nvidia.nvml import NvmlUnavailableError
 
 log = logging.getLogger(__name__)
 
@@ -32,17 +32,17 @@ class NvidiaGpuKind(Kind):
 
     def __init__(self, settings: NvidiaGpuSettings, node: Node) -> None:
         self._settings, self._node = settings, node
-        self._surveyor = Surveyor(node, for_claims=settings.serves(Route.DRA))
+        self._offers = OfferBuilder(node, for_claims=settings.serves(Route.DRA))
         self._config: Config | None = None  # the last that was good
         self._logged: Config | None = None
         self._refusal = ""  # why the newest config is bad, as last logged
         self._offer = Offer()
-        self._last_handout: Handout | None = None
+        self._last_builder: GpuEditsBuilder | None = None
 
     def scan(self) -> Offer:
         labels = read_labels(self._node.own)
         if labels.pause:
-            self._surveyor.let_go()
+            self._offers.let_go()
             return self._stopped(f"paused by the label {labels.pause}", ready=True)
         try:
             config = read_config(self._settings, self._node, labels.config, self._config)
@@ -53,33 +53,33 @@ class NvidiaGpuKind(Kind):
 
     def remedy(self) -> str | None:
         """Once NVML has answered, the note says why there is no device."""
-        return None if self._last_handout else DRIVER_ROOT_ADVICE
+        return None if self._last_builder else DRIVER_ROOT_ADVICE
 
     async def watch(self) -> None:
         own, labels = self._node.own, None
-        self._surveyor.listener.allow(True)
+        self._offers.listener.allow(True)
         try:
             async for _ in ticks(*([own.changes] if own else []), every=_MPS_POLL):
                 before, labels = labels, read_labels(own)
                 if labels != before or await self._mps_has_come_up():
                     self._node.rescan()
         finally:
-            self._surveyor.listener.allow(False)
+            self._offers.listener.allow(False)
 
     # The DRA route
 
     def edits(self, device: Device, grant: Grant) -> Edits:
-        handout = self._handout
-        return handout.claim_edits(handout.placed(device.name)) if grant.claim else Edits()
+        builder = self._edits_builder
+        return builder.claim_edits(builder.placed(device.name)) if grant.claim else Edits()
 
     def variables(self, grant: Grant) -> Mapping[str, str]:
-        return self._handout.claim_variables(self._placements(grant))
+        return self._edits_builder.claim_variables(self._placements(grant))
 
     async def prepare(self, grant: Grant) -> State:
         assert grant.claim
         if not grant.state:
             placements = self._placements(grant)
-            self._handout.check_count(placements, len(grant.devices))
+            self._edits_builder.check_count(placements, len(grant.devices))
             await on_disk(hold_or_refuse, self._node.state.holds, grant.claim, placements)
         return {"admitted": "true"}
 
@@ -88,15 +88,15 @@ class NvidiaGpuKind(Kind):
         hold(self._node.state.holds, grant.claim, self._placements(grant))
 
     async def unprepare(self, claim_uid: str) -> None:
-        """A unit may have waited for this claim, to be offered in its new form."""
+        """A unit may have waited for this claim, to be offered in its new mode."""
         if not all(device.claimable for device in self._offer.devices):
             self._node.rescan()
 
     # The classic route
 
     def answer(self, grant: Grant, usual: ClassicAnswer) -> ClassicAnswer:
-        self._handout.check_count(self._placements(grant), len(grant.ids))
-        return self._handout.answer(self._placements(grant))
+        self._edits_builder.check_count(self._placements(grant), len(grant.ids))
+        return self._edits_builder.answer(self._placements(grant))
 
     def prefer(
         self,
@@ -105,34 +105,34 @@ class NvidiaGpuKind(Kind):
         required: Sequence[str],
         size: int,
     ) -> Sequence[str]:
-        handout = self._handout
+        builder = self._edits_builder
         placements = {
-            one: handout.placements[name]
+            one: builder.placements[name]
             for one, name in resource.ids.items()
-            if name in handout.placements
+            if name in builder.placements
         }
-        packed = handout.options.shared_devices_allocation_policy == "packed"
+        packed = builder.options.shared_devices_allocation_policy == "packed"
         return preference.choose(placements, available, required, size, packed=packed)
 
     @property
-    def _handout(self) -> Handout:
-        assert self._last_handout, "only a scan that made one offers devices"
-        return self._last_handout
+    def _edits_builder(self) -> GpuEditsBuilder:
+        assert self._last_builder, "only a scan that made one offers devices"
+        return self._last_builder
 
     def _placements(self, grant: Grant) -> list[Placement]:
-        return [self._handout.placed(device.name) for device in grant.devices]
+        return [self._edits_builder.placed(device.name) for device in grant.devices]
 
     async def _mps_has_come_up(self) -> bool:
-        awaited = self._surveyor.mps.awaited
+        awaited = self._offers.mps.awaited
         return awaited is not None and not await may_hang(awaited.problem)
 
     def _scan_with(self, config: Config) -> Offer:
         options = config.options
         try:
-            self._offer, self._last_handout = self._surveyor.survey(options)
+            self._offer, self._last_builder = self._offers.build(options)
             offer, self._config = self._offer, config
         except NvmlUnavailableError as error:
-            self._surveyor.listener.stop()
+            self._offers.listener.stop()
             reason = str(error)
             if options.lists_by_cdi:
                 reason = f"deviceListStrategy: a CDI strategy needs NVML: {reason}"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dra_driver.cluster.own_node import OwnNode
+from dra_driver.infra.cluster.own_node import OwnNode
 from dra_driver.kinds.nvidia_gpu.config import CONFIG_LABEL
 
 _DEPLOY = "nvidia.com/gpu.deploy.device-plugin"

@@ -1,19 +1,19 @@
-"""Which units are offered, under which resource and in which form. It touches nothing."""
+"""Which units are offered, under which resource and in which mode. It touches nothing."""
 
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from dra_driver.kinds.filters import is_selected
 from dra_driver.kinds.nvidia_gpu.hardware import Hardware
 from dra_driver.kinds.nvidia_gpu.options import Options
 from dra_driver.kinds.nvidia_gpu.sharing import MAX_LIST_BYTES, VENDOR
-from dra_driver.kinds.nvidia_gpu.units import Form, Placement, Unit, units_of
+from dra_driver.kinds.nvidia_gpu.units import Placement, SharingMode, Unit, units_of
 from dra_driver.model.errors import InputError
+from dra_driver.sdk.filters import is_selected
 
-_MOST_MPS_CLIENTS = 48
-_MOST_MPS_CLIENTS_BEFORE_VOLTA = 16
+_MAX_MPS_CLIENTS = 48
+_MAX_MPS_CLIENTS_BEFORE_VOLTA = 16
 _INDEX_OR_UUID = re.compile(r"[0-9]+(:[0-9]+)?|(gpu|mig)-.*")
 
 
@@ -32,12 +32,12 @@ def lay_out(hardware: Hardware, options: Options) -> list[Placement]:
 def around_holders(
     placements: Sequence[Placement], hardware: Hardware, held: Collection[str]
 ) -> list[Placement]:
-    """Claims keep what they got under an earlier config, and the new form waits until they end."""
+    """Claims keep what they got under an earlier config, and the new mode waits until they end."""
     result = {one.name: one for one in placements}
     for unit in units_of(hardware):
-        for form in Form:
-            if unit.name(form) in held:
-                result.setdefault(unit.name(form), Placement(unit, form))
+        for mode in SharingMode:
+            if unit.name(mode) in held:
+                result.setdefault(unit.name(mode), Placement(unit, mode))
     return [
         replace(one, claimable=False) if any(name in held for name in one.other_forms) else one
         for one in result.values()
@@ -75,14 +75,14 @@ def _place(unit: Unit, options: Options) -> Placement:
     resource = f"{VENDOR}gpu" if options.mig_strategy == "single" else _own_resource(unit)
     usable = unit.mig is not None or unit.gpu.migs is None
     listed = unit.mig is None if options.mig_strategy == "none" else usable
-    form, replicas = Form.WHOLE, 1
+    mode, replicas = SharingMode.WHOLE, 1
     if replication := options.sharing.replication:
         for shared in replication.resources:
             if resource and shared.name == resource:
-                form = Form.MPS if options.sharing.mps else Form.TIME_SLICED
+                mode = SharingMode.MPS if options.sharing.mps else SharingMode.TIME_SLICED
                 replicas, resource = shared.replicas, replication.offered_as(resource)
                 break
-    return Placement(unit, form, replicas, resource if listed else None, claimable=usable)
+    return Placement(unit, mode, replicas, resource if listed else None, claimable=usable)
 
 
 def _single_faults(units: Sequence[Unit]) -> list[str]:
@@ -130,7 +130,7 @@ def _mps_fault(placement: Placement) -> str | None:
     if gpu.minor is None:
         return f"sharing.mps can't be used on {gpu.product}: use timeSlicing"
     old = gpu.capability is not None and gpu.capability.major < 7
-    most = _MOST_MPS_CLIENTS_BEFORE_VOLTA if old else _MOST_MPS_CLIENTS
+    most = _MAX_MPS_CLIENTS_BEFORE_VOLTA if old else _MAX_MPS_CLIENTS
     if placement.replicas > most:
         return (
             f"sharing.mps: {placement.replicas} replicas are more than the {most} clients that MPS "

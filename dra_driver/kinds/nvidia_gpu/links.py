@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from dra_driver.kinds.nvidia.nvml import Handle, Nvml
-from dra_driver.kinds.nvidia.readings import OptionalReadings
 from dra_driver.kinds.nvidia_gpu.hardware import Gpu
+from dra_driver.sdk.nvidia.nvml import Handle, Nvml
+from dra_driver.sdk.nvidia.readings import OptionalReadings
 
 _PER_LINK = 100
 _SAME_BOARD = 60  # NVML's levels go from 0 for one board to 50 for different CPUs

@@ -4,9 +4,9 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from dra_driver.kinds.nvidia.nvml import Handle, Nvml
-from dra_driver.kinds.nvidia.readings import UNSUPPORTED, OptionalReadings
 from dra_driver.kinds.nvidia_gpu.hardware import Gpu, Mig
+from dra_driver.sdk.nvidia.nvml import Handle, Nvml
+from dra_driver.sdk.nvidia.readings import UNSUPPORTED, OptionalReadings
 
 _MAX_INSTANCES = 7  # on every GPU so far
 

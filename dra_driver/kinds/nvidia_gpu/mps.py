@@ -5,13 +5,13 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from dra_driver.kinds.nvidia.programs import run_program
-from dra_driver.kinds.nvidia.roots import Roots, resolve_under
-from dra_driver.kinds.nvidia_gpu.units import Form, Placement
+from dra_driver.infra.storage.state import DriverState
+from dra_driver.kinds.nvidia_gpu.units import Placement, SharingMode
 from dra_driver.model.edits import WRITABLE, Edits, Mount
 from dra_driver.model.errors import DriverError
 from dra_driver.model.host import Host
-from dra_driver.storage.state import DriverState
+from dra_driver.sdk.nvidia.programs import run_program
+from dra_driver.sdk.nvidia.roots import Roots, resolve_under
 
 _CONTROL = "nvidia-cuda-mps-control"
 _DIRECTORIES = (
@@ -19,7 +19,7 @@ _DIRECTORIES = (
     "run/current-system/sw/bin",  # NixOS
     "usr/libexec/nvidia/tesla/bin",  # Bottlerocket
 )
-_PATIENCE = 5.0
+_TIMEOUT = 5.0
 
 
 def plan_path(state: DriverState) -> Path:
@@ -42,7 +42,7 @@ class MpsPlan(BaseModel, frozen=True):
     def of(
         cls, placements: Sequence[Placement], root: str | None, roots: Roots
     ) -> "MpsPlan | None":
-        shared = [one for one in placements if one.form is Form.MPS]
+        shared = [one for one in placements if one.mode is SharingMode.MPS]
         if not (shared and root and shared[0].resource):
             return None
         return cls(
@@ -93,7 +93,7 @@ class MpsControl:
 
     def send(self, command: str) -> str:
         program = str(self.program())
-        return run_program([program], seconds=_PATIENCE, text=f"{command}\n", env=self.env).strip()
+        return run_program([program], seconds=_TIMEOUT, text=f"{command}\n", env=self.env).strip()
 
     def problem(self) -> str | None:
         """The share of threads is set last, so it also tells that the other limits are in place."""

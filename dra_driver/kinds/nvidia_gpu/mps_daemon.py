@@ -12,18 +12,18 @@ from pathlib import Path
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
-from dra_driver.kinds.nvidia.driver_location import find_roots, require_library
-from dra_driver.kinds.nvidia.nvml import nvml_session
-from dra_driver.kinds.nvidia.roots import resolve_under
+from dra_driver.infra.storage import files
 from dra_driver.kinds.nvidia_gpu.mps import MpsControl, MpsPlan
 from dra_driver.model.errors import DriverError, describe
 from dra_driver.model.host import Host
-from dra_driver.storage import files
+from dra_driver.sdk.nvidia.driver_location import find_roots, require_library
+from dra_driver.sdk.nvidia.nvml import nvml_session
+from dra_driver.sdk.nvidia.roots import resolve_under
 
 log = logging.getLogger(__name__)
 
 _POLL = 0.5
-_PATIENCE = 10.0
+_TIMEOUT = 10.0
 _CONTAINER_LABEL = b"system_u:object_r:container_file_t:s0"
 
 
@@ -67,7 +67,7 @@ class _Daemon:
         send = Retrying(
             retry=retry_if_exception_type(DriverError),  # it may not be listening yet
             wait=wait_fixed(0.1),
-            stop=stop_after_delay(_PATIENCE),
+            stop=stop_after_delay(_TIMEOUT),
             reraise=True,
         ).wraps(self._control.send)
         for uuid, memory in plan.memory.items():
@@ -81,7 +81,7 @@ class _Daemon:
         with suppress(DriverError, subprocess.TimeoutExpired):
             if self._process.poll() is None:
                 self._control.send("quit")
-                self._process.wait(_PATIENCE)
+                self._process.wait(_TIMEOUT)
         self._process.kill()
         self._process.wait()
         with suppress(DriverError):  # the driver is gone, and its modes with it

@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Collection
 
-from dra_driver.kinds.interface import Node
-from dra_driver.kinds.nvidia.roots import Roots
 from dra_driver.kinds.nvidia_gpu.mps import MpsControl, MpsPlan, plan_path
-from dra_driver.kinds.nvidia_gpu.units import Form, Placement
+from dra_driver.kinds.nvidia_gpu.units import Placement, SharingMode
 from dra_driver.model.errors import DriverError
+from dra_driver.sdk.interface import Node
+from dra_driver.sdk.nvidia.roots import Roots
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class MpsPlanner:
         for one in placements:
             if one.claimable and not self._fits(one, plan):
                 problems[one.name] = _KEPT_DAEMON
-            elif not_serving and one.form is Form.MPS:
+            elif not_serving and one.mode is SharingMode.MPS:
                 problems[one.name] = not_serving
         return problems
 
@@ -68,7 +68,7 @@ class MpsPlanner:
 
     def _has_clients(self, plan: MpsPlan, held: Collection[str]) -> bool:
         """On doubt, it has."""
-        if any(name.endswith(f"-{Form.MPS}") for name in held):
+        if any(name.endswith(f"-{SharingMode.MPS}") for name in held):
             return True
         try:
             ids = self._node.classic_ids_held(plan.resource)
@@ -79,6 +79,6 @@ class MpsPlanner:
     def _fits(self, placement: Placement, plan: MpsPlan) -> bool:
         """A daemon that is kept serves no other GPU or name, and shuts others out of its GPUs."""
         served = placement.unit.uuid in plan.memory
-        if placement.form is not Form.MPS:
+        if placement.mode is not SharingMode.MPS:
             return not served
         return served and (self._for_claims or placement.resource == plan.resource)

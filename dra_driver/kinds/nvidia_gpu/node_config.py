@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from dra_driver.kinds.interface import Node
 from dra_driver.kinds.nvidia_gpu.config import (
     CONFIG_LABEL,
     Config,
@@ -11,6 +10,7 @@ from dra_driver.kinds.nvidia_gpu.config import (
     effective_config,
 )
 from dra_driver.model.errors import InputError
+from dra_driver.sdk.interface import Node
 
 
 def read_config(

@@ -3,13 +3,13 @@
 import re
 from dataclasses import dataclass
 
-from dra_driver.kinds.nvidia.caps import CAPS_DRIVER, capability_path, channel_path
-from dra_driver.kinds.nvidia.roots import Roots
 from dra_driver.kinds.nvidia_gpu.hardware import WSL, WSL_NODE
 from dra_driver.kinds.nvidia_gpu.options import Options
 from dra_driver.kinds.nvidia_gpu.units import Unit
 from dra_driver.model.edits import DeviceNode, Edits, Mount
 from dra_driver.model.errors import DriverError, InputError
+from dra_driver.sdk.nvidia.caps import CAPS_DRIVER, capability_path, channel_path
+from dra_driver.sdk.nvidia.roots import Roots
 
 _CONTROL = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", "/dev/nvidia-modeset")
 _MIG_MINORS = "/proc/driver/nvidia-caps/mig-minors"

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from pydantic.alias_generators import to_camel
 
-from dra_driver.kinds.nvidia.driver_location import locate_driver
-from dra_driver.kinds.nvidia.roots import Roots
-from dra_driver.kinds.nvidia.toolkit import USUAL_HOOK_PATH
+from dra_driver.infra.parsing.schema import Schema, validate
 from dra_driver.kinds.nvidia_gpu import values
 from dra_driver.kinds.nvidia_gpu.sharing import Sharing
 from dra_driver.kinds.nvidia_gpu.values import CleanedPath, Words
 from dra_driver.model.errors import InputError
 from dra_driver.model.host import Host
-from dra_driver.parsing.schema import Schema, validate
+from dra_driver.sdk.nvidia.driver_location import locate_driver
+from dra_driver.sdk.nvidia.roots import Roots
+from dra_driver.sdk.nvidia.toolkit import USUAL_HOOK_PATH
 
 USUAL_DRIVER_MOUNT = "/driver-root"
 

@@ -5,14 +5,14 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from dra_driver.infra.parsing.go_schema import GoSchema
+from dra_driver.infra.parsing.schema import validate
+from dra_driver.infra.parsing.yaml_file import read_yaml
 from dra_driver.kinds.nvidia_gpu import values
 from dra_driver.kinds.nvidia_gpu.options import Options
 from dra_driver.kinds.nvidia_gpu.sharing import Sharing
 from dra_driver.kinds.nvidia_gpu.values import CleanedPath
 from dra_driver.model.errors import InputError
-from dra_driver.parsing.go_schema import GoSchema
-from dra_driver.parsing.schema import validate
-from dra_driver.parsing.yaml_file import read_yaml
 
 
 def _key(name: str) -> Any:

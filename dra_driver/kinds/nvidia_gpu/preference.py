@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
 
 from dra_driver.kinds.nvidia_gpu.hardware import Gpu
-from dra_driver.kinds.nvidia_gpu.units import Form, Placement
+from dra_driver.kinds.nvidia_gpu.units import Placement, SharingMode
 
-_MOST_SETS = 2000  # tried one by one, on the event loop
+_MAX_SETS = 2000  # tried one by one, on the event loop
 
 
 def choose(
@@ -26,7 +26,7 @@ def choose(
     missing = size - len(required)
     if not (0 < missing <= len(free) and all(one in placements for one in required)):
         return required  # the kubelet chooses the rest, if it can
-    if all(one.form is Form.WHOLE and not one.unit.mig for one in placements.values()):
+    if all(one.mode is SharingMode.WHOLE and not one.unit.mig for one in placements.values()):
         gpus = {one: placement.unit.gpu for one, placement in placements.items()}
         return closest(gpus, free, required, size)
     owners = {one: placement.unit.uuid for one, placement in placements.items()}
@@ -48,7 +48,7 @@ def closest(
         return sum(between(*pair) for pair in pairs), -sum(ties[one] for one in chosen)
 
     missing = size - len(required)
-    if math.comb(len(free), missing) <= _MOST_SETS:
+    if math.comb(len(free), missing) <= _MAX_SETS:
         return max(([*required, *rest] for rest in combinations(free, missing)), key=merit)
     return max((_grown([*required, first], free, size, between) for first in free), key=merit)
 

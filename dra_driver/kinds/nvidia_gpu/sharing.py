@@ -4,10 +4,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from dra_driver.infra.parsing.go_schema import GoSchema
+from dra_driver.infra.parsing.schema import Integer
 from dra_driver.kinds.nvidia_gpu.values import not_empty
 from dra_driver.model.names import is_object_name
-from dra_driver.parsing.go_schema import GoSchema
-from dra_driver.parsing.schema import Integer
 
 VENDOR = "nvidia.com/"
 MAX_LIST_BYTES = 4 * 2**20  # gRPC's default for a message, which the kubelet keeps

@@ -1,15 +1,15 @@
-"""What can be handed out, which is a GPU or one of its MIG instances, and in what form."""
+"""What can be handed out, which is a GPU or one of its MIG instances, and in what mode."""
 
 import re
 from dataclasses import dataclass
 from enum import StrEnum
 
 from dra_driver.kinds.nvidia_gpu.hardware import WSL, Gpu, Hardware, Mig
-from dra_driver.kinds.pci import PCI_BUS_ID, PCIE_ROOT
 from dra_driver.model.devices import Attribute, Device, Shared, Version
+from dra_driver.sdk.pci import PCI_BUS_ID, PCIE_ROOT
 
 
-class Form(StrEnum):
+class SharingMode(StrEnum):
     WHOLE = "whole"
     TIME_SLICED = "shared"
     MPS = "mps"
@@ -30,10 +30,10 @@ class Unit:
             return self.uuid
         return f"{self.gpu.index}:{self.mig.index}" if self.mig else str(self.gpu.index)
 
-    def name(self, form: Form = Form.WHOLE) -> str:
+    def name(self, mode: SharingMode = SharingMode.WHOLE) -> str:
         """From the UUID, since an index passes to another GPU when one drops off the bus."""
         name = re.sub(r"[^a-z0-9]+", "-", self.uuid.lower())
-        return name if form is Form.WHOLE else f"{name}-{form}"
+        return name if mode is SharingMode.WHOLE else f"{name}-{mode}"
 
 
 def units_of(hardware: Hardware) -> list[Unit]:
@@ -42,36 +42,44 @@ def units_of(hardware: Hardware) -> list[Unit]:
 
 @dataclass(frozen=True)
 class Placement:
-    """One unit in one form."""
+    """One unit in one mode."""
 
     unit: Unit
-    form: Form = Form.WHOLE
+    mode: SharingMode = SharingMode.WHOLE
     replicas: int = 1
     resource: str | None = None  # None: it is not on the classic route
     claimable: bool = False
 
     @property
     def name(self) -> str:
-        return self.unit.name(self.form)
+        return self.unit.name(self.mode)
 
     @property
     def other_forms(self) -> list[str]:
-        """The device names of the same unit in the other forms."""
-        return [self.unit.name(form) for form in Form if form is not self.form]
+        """The device names of the same unit in the other modes."""
+        return [self.unit.name(mode) for mode in SharingMode if mode is not self.mode]
 
     @property
     def ids(self) -> list[str]:
         uuid = self.unit.uuid
-        return [uuid] if self.form is Form.WHOLE else [f"{uuid}::{n}" for n in range(self.replicas)]
+        return (
+            [uuid]
+            if self.mode is SharingMode.WHOLE
+            else [f"{uuid}::{n}" for n in range(self.replicas)]
+        )
 
     @property
     def memory(self) -> int | None:
         """What a container may use. MPS alone divides it, in whole MiB."""
         whole = (self.unit.mig or self.unit.gpu).memory
-        return whole // self.replicas // 2**20 * 2**20 if whole and self.form is Form.MPS else whole
+        return (
+            whole // self.replicas // 2**20 * 2**20
+            if whole and self.mode is SharingMode.MPS
+            else whole
+        )
 
     def device(self, hardware: Hardware, problem: str | None) -> Device:
-        gpu, mig, whole = self.unit.gpu, self.unit.mig, self.form is Form.WHOLE
+        gpu, mig, whole = self.unit.gpu, self.unit.mig, self.mode is SharingMode.WHOLE
         numbers = [int(number) for number in re.findall(r"[0-9]+", hardware.driver or "")]
         attributes: dict[str, Attribute | None] = {
             "uuid": self.unit.uuid,
@@ -88,7 +96,7 @@ class Placement:
         if mig:
             attributes |= {"profile": mig.profile, "parentUUID": gpu.uuid}
         if not whole:
-            attributes["sharing"] = "mps" if self.form is Form.MPS else "time-slicing"
+            attributes["sharing"] = "mps" if self.mode is SharingMode.MPS else "time-slicing"
         return Device(
             name=self.name,
             # A kind of its own keeps a replica from every claim for a whole GPU.

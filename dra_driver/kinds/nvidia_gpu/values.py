@@ -6,8 +6,8 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator
 
+from dra_driver.infra.parsing.schema import Integer, lowercase
 from dra_driver.model.names import is_object_name
-from dra_driver.parsing.schema import Integer, lowercase
 
 T = TypeVar("T")
 

@@ -10,9 +10,9 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from dra_driver.kinds.nvidia.nvml import Handle, Nvml, nvml_session
-from dra_driver.kinds.nvidia.readings import UNSUPPORTED
 from dra_driver.model.errors import describe
+from dra_driver.sdk.nvidia.nvml import Handle, Nvml, nvml_session
+from dra_driver.sdk.nvidia.readings import UNSUPPORTED
 
 _WAIT_MS = 250
 _NO_INSTANCE = 0xFFFFFFFF

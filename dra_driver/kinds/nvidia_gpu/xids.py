@@ -20,8 +20,8 @@ from dra_driver.kinds.nvidia_gpu.hardware import Gpu
 
 log = logging.getLogger(__name__)
 
-_START_PATIENCE = 60.0
-_EXIT_PATIENCE = 2.0
+_START_TIMEOUT = 60.0
+_EXIT_TIMEOUT = 2.0
 _RETRY_DELAY = 1.0
 
 
@@ -49,14 +49,14 @@ class _Child:
             start_new_session=True,  # a signal for the agent's group is not for it
         )
         threading.Thread(target=self._read, daemon=True).start()
-        self._settled.wait(_START_PATIENCE)
+        self._settled.wait(_START_TIMEOUT)
 
     def dismiss(self) -> None:
         """Does not wait. The child reports what it has heard, and ends."""
         self._dismissed.set()
         assert self._process.stdin
         self._process.stdin.close()
-        deadline = threading.Timer(_EXIT_PATIENCE, self._process.kill)
+        deadline = threading.Timer(_EXIT_TIMEOUT, self._process.kill)
         deadline.daemon = True
         deadline.start()
 

@@ -3,8 +3,8 @@
 import zlib
 from itertools import chain, count
 
+from dra_driver.infra.storage.holds import Holds
 from dra_driver.model.claims import ObjectRef
-from dra_driver.storage.holds import Holds
 
 _FIRST = 3  # 0 to 2 are the hypervisor's, the loopback and the host's
 _FIRST_CLASSIC = 2**30  # claims stay below, so the two routes never meet

@@ -1,9 +1,9 @@
 from dataclasses import replace
 
-from dra_driver.kinds.description import HOST_DEV, DeviceType, KindDescription, WhenSet
 from dra_driver.kinds.host_devices.description import DESCRIPTION as HOST_DEVICES
 from dra_driver.kinds.hypervisor.description import KVM, MSHV
 from dra_driver.model.names import DRIVER
+from dra_driver.sdk.description import HOST_DEV, DeviceType, KindDescription, WhenSet
 
 DEVICE_NODES = {"tun": "/dev/net/tun", "vhost-net": "/dev/vhost-net", "vsock": "/dev/vhost-vsock"}
 

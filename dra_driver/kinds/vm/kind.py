@@ -2,11 +2,10 @@ import asyncio
 from collections.abc import Mapping
 from dataclasses import replace
 
-from dra_driver.concurrency.threads import on_disk
+from dra_driver.infra.concurrency.threads import on_disk
+from dra_driver.infra.parsing.schema import validate
 from dra_driver.kinds.host_devices.kind import HostDeviceKind
 from dra_driver.kinds.host_devices.settings import HostDeviceSettings
-from dra_driver.kinds.interface import Grant, Kind, Node, State
-from dra_driver.kinds.settings import ClassicCount, KindSettings, Slots
 from dra_driver.kinds.vm import kubevirt
 from dra_driver.kinds.vm.cids import classic_cid, hold_cid, take_cid
 from dra_driver.kinds.vm.description import DESCRIPTION, DEVICE_NODES
@@ -14,7 +13,8 @@ from dra_driver.model.devices import Device, Offer
 from dra_driver.model.edits import Edits
 from dra_driver.model.errors import ClaimError
 from dra_driver.model.names import DRIVER
-from dra_driver.parsing.schema import validate
+from dra_driver.sdk.interface import Grant, Kind, Node, State
+from dra_driver.sdk.settings import ClassicCount, KindSettings, Slots
 
 
 class VmSettings(KindSettings):

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from dra_driver.kinds.interface import Grant
 from dra_driver.model.devices import ClassicResource
+from dra_driver.sdk.interface import Grant
 
 # For these resources alone: claims get a hypervisor from the hypervisor kind.
 HYPERVISORS = {"kubevirt-kvm": "/dev/kvm", "kubevirt-mshv": "/dev/mshv"}

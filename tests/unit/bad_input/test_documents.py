@@ -10,18 +10,18 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dra_driver.claims.records import NewerRecordError, Records
-from dra_driver.config.loading import load_config
-from dra_driver.config.schema import DriverConfig
+from dra_driver.agent.claims.records import NewerRecordError, Records
+from dra_driver.agent.classic.holders import CHECKPOINT, ClassicHolders
+from dra_driver.agent.config.loading import load_config
+from dra_driver.agent.config.schema import DriverConfig
+from dra_driver.infra.parsing.schema import validate
+from dra_driver.infra.parsing.yaml_file import parse_yaml
 from dra_driver.kinds.compute_domain.predecessor import objection
-from dra_driver.kinds.nvidia.toolkit_spec import parse_spec
 from dra_driver.kinds.nvidia_gpu.config import effective_config
 from dra_driver.kinds.nvidia_gpu.options import Options
 from dra_driver.kinds.registry import KINDS, load_kind
-from dra_driver.kubelet.classic_holders import CHECKPOINT, ClassicHolders
 from dra_driver.model.errors import DriverError, InputError
-from dra_driver.parsing.schema import validate
-from dra_driver.parsing.yaml_file import parse_yaml
+from dra_driver.sdk.nvidia.toolkit_spec import parse_spec
 from tests.unit.bad_input.strategies import SCALARS, damaged, damaged_text
 from tests.unit.nvidia_gpu.test_config import EVERY_KEY
 

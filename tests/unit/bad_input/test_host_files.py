@@ -13,10 +13,10 @@ from dra_driver.kinds.hypervisor.probe import judge
 from dra_driver.kinds.hypervisor.processor import attributes, why_no_hypervisor
 from dra_driver.kinds.nitro.cpu_list import as_ranges, parse_cpus
 from dra_driver.kinds.nitro.pool import POOL, read_pool
-from dra_driver.kinds.nvidia.roots import Roots
 from dra_driver.kinds.nvidia_gpu.nodes import UnitNodes
-from dra_driver.kinds.pci import pci_numa_node
 from dra_driver.model.errors import DriverError
+from dra_driver.sdk.nvidia.roots import Roots
+from dra_driver.sdk.pci import pci_numa_node
 from dra_driver.simulator.host import SimulatedHost
 from tests.unit.bad_input.strategies import damaged_text
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from dra_driver.cluster.resources import CLAIMS, DOMAINS
+from dra_driver.infra.cluster.resources import CLAIMS, DOMAINS
 from dra_driver.model.errors import ClaimError
 from dra_driver.simulator.api_server import Reply
 from dra_driver.simulator.node import wait_for

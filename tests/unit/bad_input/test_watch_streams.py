@@ -8,16 +8,16 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from dra_driver.cluster.api import Api
-from dra_driver.cluster.credentials import credential_source
-from dra_driver.cluster.informer import Informer
-from dra_driver.cluster.resources import DOMAINS
-from dra_driver.cluster.transport import Transport
-from dra_driver.concurrency import retries
-from dra_driver.concurrency.signals import until
-from dra_driver.concurrency.tasks import running
-from dra_driver.controller.views import DomainView
-from dra_driver.parsing.json_text import parse_json
+from dra_driver.domains.cluster.views import DomainView
+from dra_driver.infra.cluster.api import Api
+from dra_driver.infra.cluster.credentials import credential_source
+from dra_driver.infra.cluster.informer import Informer
+from dra_driver.infra.cluster.resources import DOMAINS
+from dra_driver.infra.cluster.transport import Transport
+from dra_driver.infra.concurrency import retries
+from dra_driver.infra.concurrency.signals import until
+from dra_driver.infra.concurrency.tasks import running
+from dra_driver.infra.parsing.json_text import parse_json
 from dra_driver.simulator.api_server import Reply
 from tests.unit.bad_input.strategies import damaged
 

@@ -2,7 +2,7 @@
 
 import json
 
-from dra_driver.cluster.resources import CLASSES, DAEMON_SETS, NODES, PODS
+from dra_driver.infra.cluster.resources import CLASSES, DAEMON_SETS, NODES, PODS
 from dra_driver.model.names import DRIVER
 from dra_driver.simulator.api_server import Reply
 from tests.support.commands import command

@@ -1,7 +1,7 @@
 import os
 from datetime import UTC, datetime, timedelta
 
-from dra_driver.kubelet.wire.pod_resources_pb2 import PodResources
+from dra_driver.agent.kubelet.wire.pod_resources_pb2 import PodResources
 from tests.support.commands import command, every_file, report
 from tests.support.rig import HYPERLIGHT, owned_by, uid
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_driver.cluster.resources import CLASSES, EVENTS, PODS, SLICES
+from dra_driver.infra.cluster.resources import CLASSES, EVENTS, PODS, SLICES
 from dra_driver.model.names import DRIVER
 from dra_driver.simulator.api_server import Reply
 from tests.support.commands import command
@@ -203,7 +203,7 @@ def test_bad_usage_has_status_2(clinic, rig, arguments, words):
 
 
 def test_only_a_machine_with_a_kubelet_is_taken_for_a_node(clinic, rig, monkeypatch):
-    roots = "dra_driver.diagnosis.doctor.checks.kubelet_root.USUAL_ROOTS"
+    roots = "dra_driver.tools.diagnosis.doctor.checks.kubelet_root.USUAL_ROOTS"
     monkeypatch.setattr(roots, [str(rig.root / "absent")])
     assert clinic.examine(flags=False)["scope"] == "cluster"
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from dra_driver.storage.locks import Locks
+from dra_driver.infra.storage.locks import Locks
 from tests.unit.diagnosis.test_doctor_cluster import publish
 
 
@@ -51,7 +51,7 @@ def test_a_user_who_is_not_root_is_told_to_be(clinic, rig, monkeypatch, check):
 
     monkeypatch.setattr(Locks, "any_held", refuse)
     monkeypatch.setattr(os, "access", lambda *_: False)
-    listening = "dra_driver.diagnosis.doctor.checks.kubelet_root.is_listening"
+    listening = "dra_driver.tools.diagnosis.doctor.checks.kubelet_root.is_listening"
     monkeypatch.setattr(listening, lambda _: False)
 
     clinic.expect(check, "skipped", "run doctor as root")

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from dra_driver.cluster.resources import CLASSES
+from dra_driver.infra.cluster.resources import CLASSES
 from dra_driver.simulator import object_store
 from tests.support.rig import HYPERLIGHT
 

@@ -9,16 +9,16 @@ from contextlib import closing, contextmanager
 import grpc
 import pytest
 
-from dra_driver.cluster.resources import SLICES
-from dra_driver.kubelet.classic_holders import CHECKPOINT
-from dra_driver.kubelet.rpc import handlers, target
-from dra_driver.kubelet.wire import cri_pb2, registration_pb2
+from dra_driver.agent.classic.holders import CHECKPOINT
+from dra_driver.agent.kubelet.rpc import handlers, target
+from dra_driver.agent.kubelet.wire import cri_pb2, registration_pb2
+from dra_driver.infra.cluster.resources import SLICES
+from dra_driver.infra.storage.state import DriverState
 from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER
 from dra_driver.simulator.hardware import set_nitro_pool
 from dra_driver.simulator.kubelet import Kubelet
 from dra_driver.simulator.node import wait_for
-from dra_driver.storage.state import DriverState
 from tests.support.commands import command, every_file
 from tests.support.rig import HYPERLIGHT
 

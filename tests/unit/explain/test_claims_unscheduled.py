@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_driver.cluster.resources import (
+from dra_driver.infra.cluster.resources import (
     CLAIM_TEMPLATES,
     CLASSES,
     DAEMON_SETS,

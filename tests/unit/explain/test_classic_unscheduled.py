@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_driver.cluster.resources import CLASSES
+from dra_driver.infra.cluster.resources import CLASSES
 from dra_driver.model.devices import Device
 from tests.support.rig import HYPERLIGHT
 from tests.unit.explain.world import assert_names, in_state, kvm, refused, wish

@@ -9,10 +9,10 @@ import pytest
 import yaml
 
 from dra_driver.cli import kubectl
-from dra_driver.cluster.resources import Resource
-from dra_driver.diagnosis.explain.findings import Cause
-from dra_driver.diagnosis.explain.kind_matching import is_in_class
-from dra_driver.diagnosis.explain.known_kinds import known_kinds
+from dra_driver.infra.cluster.resources import Resource
+from dra_driver.tools.diagnosis.explain.findings import Cause
+from dra_driver.tools.diagnosis.explain.kind_matching import is_in_class
+from dra_driver.tools.diagnosis.explain.known_kinds import known_kinds
 from tests.support.fixtures import REPOSITORY
 from tests.support.rig import HYPERLIGHT
 from tests.unit.explain.world import assert_names, in_state, kvm, refused

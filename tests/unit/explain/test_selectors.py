@@ -1,7 +1,7 @@
 import pytest
 
-from dra_driver.diagnosis.explain.cel.evaluator import CannotEvaluateError, MissingKeyError
-from dra_driver.diagnosis.explain.cel.selectors import matches_selector, selector_input
+from dra_driver.tools.diagnosis.explain.cel.evaluator import CannotEvaluateError, MissingKeyError
+from dra_driver.tools.diagnosis.explain.cel.selectors import matches_selector, selector_input
 from tests.support.selectors import ANSWERS, DEVICE, DRIVER, spelled_out
 
 INPUT = selector_input(DRIVER, DEVICE)

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import yaml
 from click.testing import CliRunner
 
+from dra_driver.agent.dra.slices import SliceFeatures, device_lists
 from dra_driver.cli import commands
-from dra_driver.cluster import resources
-from dra_driver.cluster.slices import SliceFeatures, device_lists
+from dra_driver.infra.cluster import resources
 from dra_driver.model.devices import Device, Shared
 from dra_driver.model.names import DRIVER
 from dra_driver.simulator.api_server import Reply

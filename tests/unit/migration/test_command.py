@@ -8,12 +8,12 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dra_driver.migration.manifests import MAX_BYTES, parse_file, read_files
-from dra_driver.migration.notes import Notes
-from dra_driver.migration.plugins.conversion import convert
-from dra_driver.migration.text.writing import dump_block_yaml
-from dra_driver.migration.workloads.rewriting import rewrite_files
 from dra_driver.model.errors import DriverError, InputError
+from dra_driver.tools.migration.manifests import MAX_BYTES, parse_file, read_files
+from dra_driver.tools.migration.notes import Notes
+from dra_driver.tools.migration.plugins.conversion import convert
+from dra_driver.tools.migration.text.writing import dump_block_yaml
+from dra_driver.tools.migration.workloads.rewriting import rewrite_files
 from tests.support.migration import (
     affinity,
     compute_domain_plugin,

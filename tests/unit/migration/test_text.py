@@ -8,12 +8,12 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dra_driver.migration.manifests import parse_file
-from dra_driver.migration.notes import Notes
-from dra_driver.migration.text.editing import apply_edits, compute_edits
-from dra_driver.migration.text.tree import parse_documents
-from dra_driver.migration.workloads.rewriting import rewrite_files
-from dra_driver.migration.workloads.saving import as_one_stream
+from dra_driver.tools.migration.manifests import parse_file
+from dra_driver.tools.migration.notes import Notes
+from dra_driver.tools.migration.text.editing import apply_edits, compute_edits
+from dra_driver.tools.migration.text.tree import parse_documents
+from dra_driver.tools.migration.workloads.rewriting import rewrite_files
+from dra_driver.tools.migration.workloads.saving import as_one_stream
 
 HEAD = "apiVersion: v1\nkind: Pod\nmetadata: {name: app}\n"
 

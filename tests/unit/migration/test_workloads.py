@@ -3,11 +3,11 @@
 import pytest
 import yaml
 
-from dra_driver.migration.manifests import dig, parse_file
-from dra_driver.migration.notes import Notes
-from dra_driver.migration.workloads.rewriting import rewrite_files
 from dra_driver.model.errors import InputError
 from dra_driver.model.names import is_object_name
+from dra_driver.tools.migration.manifests import dig, parse_file
+from dra_driver.tools.migration.notes import Notes
+from dra_driver.tools.migration.workloads.rewriting import rewrite_files
 
 VM, GPU = "hyperlight.dev/hypervisor", "nvidia.com/gpu"
 CPUS = "aws.ec2.nitro/nitro_enclaves_cpus"

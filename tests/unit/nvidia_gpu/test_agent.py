@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from dra_driver.cluster.resources import NODES
-from dra_driver.kinds.interface import Grant
+from dra_driver.infra.cluster.resources import NODES
 from dra_driver.model.claims import Claim, ObjectRef, Result
 from dra_driver.model.errors import ClaimError
+from dra_driver.sdk.interface import Grant
 from dra_driver.simulator.node import wait_for
 from dra_driver.simulator.runtime import resolve
 from tests.support.nvml.bench import GPU, sharing

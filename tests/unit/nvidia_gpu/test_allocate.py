@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dra_driver.agent.classic.answers import device_list
 from dra_driver.kinds.nvidia_gpu import hardware, preference
-from dra_driver.kubelet.classic_answers import device_list
 from dra_driver.model.errors import ClaimError
 from dra_driver.simulator.runtime import resolve
 from tests.support.nvml.bench import GPU, sharing

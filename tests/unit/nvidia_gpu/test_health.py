@@ -5,7 +5,7 @@ import asyncio
 import pynvml
 import pytest
 
-from dra_driver.concurrency.tasks import running
+from dra_driver.infra.concurrency.tasks import running
 from dra_driver.kinds.nvidia_gpu.faults import is_fault
 from dra_driver.kinds.nvidia_gpu.options import Options, from_variables
 from dra_driver.model.errors import ClaimError

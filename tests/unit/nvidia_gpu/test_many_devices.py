@@ -3,8 +3,8 @@
 import pytest
 import yaml
 
+from dra_driver.agent.classic.answers import device_list
 from dra_driver.kinds.nvidia_gpu.sharing import MAX_LIST_BYTES
-from dra_driver.kubelet.classic_answers import device_list
 from dra_driver.simulator.node import wait_for
 from dra_driver.simulator.runtime import resolve
 from tests.support.nvml.bench import GPU, sharing

@@ -80,7 +80,7 @@ def test_case_32_an_energy_counter_that_is_not_ready_leaves_the_gpu_healthy(benc
 def test_a_failed_optional_reading_is_left_out_and_logged_once(bench, caplog, function):
     driver = bench.install(A, B, DIVIDED)
     complete = facts(bench.start())
-    caplog.set_level(logging.INFO, "dra_driver.kinds.nvidia.readings")
+    caplog.set_level(logging.INFO, "dra_driver.sdk.nvidia.readings")
     for error in ERRORS:
         fail(driver, function, error)
         caplog.clear()

@@ -1,0 +1,1 @@
+"""Turns a kind's edits into CDI specs, for both routes."""

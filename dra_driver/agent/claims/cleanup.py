@@ -1,0 +1,99 @@
+"""Removes what the kubelet never unprepared, and only on proof.
+
+Proof is a live read which shows that the claim is gone, replaced or no longer allocated here, and
+a kubelet that lists no container with it. An error is never proof.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable, Collection, Iterable
+
+from dra_driver.agent.claims.plan import Planner
+from dra_driver.agent.claims.store import ClaimSnapshot, ClaimStore
+from dra_driver.agent.claims.unprepare import Unpreparer
+from dra_driver.infra import metrics
+from dra_driver.infra.cluster.api import Api
+from dra_driver.infra.cluster.claims import results_of
+from dra_driver.infra.cluster.resources import CLAIMS
+from dra_driver.infra.cluster.skipping import skip_on_error
+from dra_driver.infra.concurrency.threads import on_disk
+from dra_driver.model.claims import ObjectRef
+from dra_driver.model.errors import DriverError
+from dra_driver.model.names import Json
+
+log = logging.getLogger(__name__)
+
+
+class Cleanup:
+    def __init__(
+        self,
+        api: Api,
+        planner: Planner,
+        store: ClaimStore,
+        unpreparer: Unpreparer,
+        cdi_ids_in_use: Callable[[], Awaitable[Collection[str]]],
+    ) -> None:
+        self._api, self._planner, self._store, self._unpreparer = api, planner, store, unpreparer
+        self._cdi_ids_in_use = cdi_ids_in_use
+        self._names: dict[str, ObjectRef] = {}  # of live claims that have no record
+
+    async def sweep(self) -> None:
+        uids = await on_disk(self._store.claim_uids)
+        self._names = {uid: ref for uid, ref in self._names.items() if uid in uids}
+        await self._remove_orphans(sorted(uids))
+
+    async def remove_if_orphaned(self, uid: str) -> bool:
+        """For a claim that blocks an exclusive device. On any doubt, no."""
+        try:
+            return bool(await self._remove_orphans([uid]))
+        except DriverError as doubt:
+            log.warning("can't tell whether claim %s still exists: %s", uid, doubt)
+            return False
+
+    async def _remove_orphans(self, uids: Iterable[str]) -> list[str]:
+        orphans, nameless, removed = [], {}, []
+        for uid in uids:
+            with skip_on_error(f"claim {uid}"):
+                snapshot = await on_disk(self._store.snapshot, uid)
+                if snapshot.unpreparing:
+                    continue  # the unpreparer is retrying it
+                ref = snapshot.record.claim.ref if snapshot.record else self._names.get(uid)
+                if ref is None:
+                    nameless[uid] = snapshot
+                elif not self._is_ours(await self._api.get(CLAIMS, ref.namespace, ref.name), uid):
+                    orphans.append(snapshot)
+        with skip_on_error("the claims that have no record"):
+            orphans += await self._unlisted(nameless)
+        in_use = await self._cdi_ids_in_use() if orphans else ()
+        for orphan in orphans:
+            with skip_on_error(f"claim {orphan.uid}"):
+                removed += [orphan.uid] if await self._remove(orphan, in_use) else []
+        return removed
+
+    def _is_ours(self, claim: Json | None, uid: str) -> bool:
+        if claim is None or claim["metadata"]["uid"] != uid:
+            return False
+        return any(r.pool == self._planner.pool for r in results_of(claim, self._planner.driver))
+
+    async def _unlisted(self, nameless: dict[str, ClaimSnapshot]) -> list[ClaimSnapshot]:
+        """With no record there is no name to ask for, so the proof is one list of all claims."""
+        present = await on_disk(self._store.claim_uids) if nameless else set()
+        nameless = {uid: snapshot for uid, snapshot in nameless.items() if uid in present}
+        if nameless:
+            async for claim in self._api.items(CLAIMS):
+                ref = ObjectRef.of(claim)
+                if ref.uid in nameless and self._is_ours(claim, ref.uid):
+                    self._names[ref.uid] = ref
+                    del nameless[ref.uid]
+        return list(nameless.values())
+
+    async def _remove(self, orphan: ClaimSnapshot, in_use: Collection[str]) -> bool:
+        stem = self._store.specs.device_id(orphan.uid, 0).removesuffix("0")
+        if any(cdi_id.startswith(stem) for cdi_id in in_use):
+            return False
+        removed = await self._unpreparer.release(
+            orphan.uid, lambda now: now.modified_at == orphan.modified_at
+        )
+        if removed:
+            metrics.REMOVALS.labels("claim").inc()
+            log.info("cleaned up claim %s, which is no longer allocated here", orphan.uid)
+        return removed is not None

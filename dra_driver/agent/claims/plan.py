@@ -1,0 +1,174 @@
+"""From a claim to the grants that its kinds will be given. This validates, and touches nothing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from dra_driver.agent.cdi.host_paths import HostPathCheck
+from dra_driver.agent.inventory.catalog import Catalog, Entry
+from dra_driver.infra.parsing.schema import Schema, suggestion, validate
+from dra_driver.model.claims import Claim, OpaqueConfig, Result
+from dra_driver.model.edits import Edits, merged
+from dra_driver.model.errors import ClaimError, InputError, quoted
+from dra_driver.sdk.interface import Grant, HostChangingKind, Kind, State
+
+
+@dataclass(frozen=True)
+class Step:
+    """One kind's part of one request."""
+
+    request: str
+    entries: Mapping[int, Entry]  # by position among the claim's results
+    claim: Claim
+    parameters: tuple[Schema, ...]
+
+    @property
+    def _first(self) -> Entry:
+        return next(iter(self.entries.values()))
+
+    @property
+    def kind(self) -> Kind:
+        return self._first.kind
+
+    @property
+    def kind_key(self) -> str:
+        return self._first.key
+
+    @property
+    def name(self) -> str:
+        return f"{self.request} {self.kind_key}"
+
+    @property
+    def admin_access(self) -> bool:
+        return any(self.claim.results[position].admin_access for position in self.entries)
+
+    def grant(self, states: Mapping[str, State]) -> Grant:
+        devices = tuple(entry.device for entry in self.entries.values())
+        return Grant(devices, self.claim, self.parameters, states.get(self.name, {}))
+
+    def edits(self, grant: Grant) -> dict[int, Edits]:
+        whole = Edits(env=self.kind.variables(grant))
+        return {
+            position: merged([self.kind.edits(entry.device, grant), whole])
+            for position, entry in self.entries.items()
+        }
+
+
+@dataclass(frozen=True)
+class Plan:
+    claim: Claim
+    steps: tuple[Step, ...]
+    host_paths: HostPathCheck
+
+    def edits(self, states: Mapping[str, State]) -> dict[int, Edits]:
+        """Return the edits by position in the results, or raise if they name a missing path."""
+        edits: dict[int, Edits] = {}
+        for step in self.steps:
+            edits |= step.edits(step.grant(states))
+        for position, device_edits in edits.items():
+            self.host_paths.require(self.claim.results[position].device, device_edits)
+        return edits
+
+    @property
+    def exclusive(self) -> list[str]:
+        """The devices that this claim must hold alone."""
+        devices = [entry.device for entry in self._without_admin_access()]
+        return [device.name for device in devices if device.held_alone and not device.shared]
+
+    @property
+    def one_route_kinds(self) -> set[str]:
+        """The kinds that this claim keeps off the classic route, even if it shares the device."""
+        return {entry.key for entry in self._without_admin_access() if entry.one_route}
+
+    @property
+    def only_edits(self) -> bool:
+        """Whether there is nothing to hold, wait for or do between the intent and the result."""
+        has_holds = self.exclusive or self.one_route_kinds
+        return not has_holds and all(step.kind.edits_only for step in self.steps)
+
+    @property
+    def host_changes(self) -> list[tuple[Step, HostChangingKind]]:
+        return [
+            (step, step.kind)
+            for step in self.steps
+            if isinstance(step.kind, HostChangingKind) and not step.admin_access
+        ]
+
+    @property
+    def kind_keys(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(step.kind_key for step in self.steps))
+
+    @property
+    def refusal(self) -> str | None:
+        """Why a claim that is not yet prepared can't be. Admin access may look at anything."""
+        for entry in self._without_admin_access():
+            if entry.device.problem:
+                return f"device {entry.device.name} is unhealthy: {entry.device.problem}"
+            if not entry.published:
+                return (
+                    f"device {entry.device.name} is no longer offered to claims on this node: "
+                    "delete the pod so that it is scheduled again"
+                )
+        return None
+
+    def _without_admin_access(self) -> list[Entry]:
+        steps = (step for step in self.steps if not step.admin_access)
+        return [entry for step in steps for entry in step.entries.values()]
+
+
+@dataclass(frozen=True)
+class Planner:
+    driver: str
+    pool: str
+    host_paths: HostPathCheck
+
+    def plan(self, claim: Claim, catalog: Catalog) -> Plan:
+        groups: dict[tuple[str, str], dict[int, Entry]] = {}
+        for position, result in enumerate(claim.results):
+            entry = self._find(result, catalog)
+            groups.setdefault((result.request, entry.key), {})[position] = entry
+        steps = [Step(request, entries, claim, ()) for (request, _), entries in groups.items()]
+        configs = [(config, _parse(config, catalog.kinds(self.driver))) for config in claim.configs]
+        for config, parameters in configs:
+            _check_fit(config, parameters, steps)
+        return Plan(claim, tuple(_configured(step, configs) for step in steps), self.host_paths)
+
+    def _find(self, result: Result, catalog: Catalog) -> Entry:
+        if result.pool != self.pool:
+            raise ClaimError(
+                f"device {quoted(result.device)} is in pool {quoted(result.pool)}, not on this "
+                f'node "{self.pool}": let the scheduler place the pod'
+            )
+        if entry := catalog.find(self.driver, result.device):
+            return entry
+        raise ClaimError(
+            f'device {quoted(result.device)} is not on node "{self.pool}": '
+            "see the agent's log for why, or delete the pod so that it is scheduled again"
+        )
+
+
+def _parse(config: OpaqueConfig, kinds: Mapping[str, Kind]) -> Schema:
+    schemas = {
+        schema.__name__: schema for kind in kinds.values() for schema in kind.parameter_schemas
+    }
+    name = config.parameters.get("kind")
+    if not isinstance(name, str) or name not in schemas:
+        hint = suggestion(str(name), schemas)
+        raise ClaimError(f"bad opaque parameters: kind {quoted(name)} is unknown: {hint}")
+    try:
+        return validate(schemas[name], config.parameters)
+    except InputError as error:
+        raise ClaimError(f"bad opaque parameters in {name}: {error}") from None
+
+
+def _check_fit(config: OpaqueConfig, parameters: Schema, steps: list[Step]) -> None:
+    named = [step for step in steps if config.names(step.request)]
+    if named and not any(type(parameters) in step.kind.parameter_schemas for step in named):
+        raise ClaimError(
+            f"{type(parameters).__name__} does not apply to request {quoted(named[0].request)}, "
+            f"which got a {named[0].kind_key} device: correct the config's `requests`"
+        )
+
+
+def _configured(step: Step, configs: list[tuple[OpaqueConfig, Schema]]) -> Step:
+    applying = (parameters for config, parameters in configs if config.applies_to(step.request))
+    return replace(step, parameters=tuple(applying))

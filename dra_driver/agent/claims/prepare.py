@@ -1,0 +1,163 @@
+"""Prepare: validate, record the intent, act, record the result."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+from functools import partial
+
+from dra_driver.agent.claims.cleanup import Cleanup
+from dra_driver.agent.claims.host_changes import apply_change
+from dra_driver.agent.claims.plan import Plan, Planner
+from dra_driver.agent.claims.records import Record
+from dra_driver.agent.claims.store import ClaimConflictError, ClaimSnapshot, ClaimStore
+from dra_driver.agent.claims.unprepare import Preparation, Unpreparer
+from dra_driver.agent.inventory.catalog import Entry
+from dra_driver.agent.inventory.inventory import Inventory
+from dra_driver.infra import metrics
+from dra_driver.infra.cluster.api import Api, retry_transient
+from dra_driver.infra.cluster.claims import claim_of
+from dra_driver.infra.cluster.resources import CLAIMS
+from dra_driver.infra.concurrency.signals import until
+from dra_driver.infra.concurrency.tasks import waited_for, waiting_for
+from dra_driver.infra.concurrency.threads import may_hang, on_disk
+from dra_driver.model.claims import Claim, ObjectRef, Result
+from dra_driver.model.devices import Route
+from dra_driver.model.errors import ClaimError, describe, quoted
+from dra_driver.model.names import is_dns_label, is_object_name, is_uid
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class PreparedDevice:
+    result: Result
+    cdi_id: str
+
+
+@dataclass(frozen=True)
+class Preparer:
+    api: Api
+    inventory: Inventory
+    planner: Planner
+    store: ClaimStore
+    unpreparer: Unpreparer
+    cleanup: Cleanup
+
+    async def prepare(self, ref: ObjectRef, seconds: float) -> list[PreparedDevice]:
+        """Idempotent, and safe beside any other call, in this agent or another.
+
+        A refusal leaves nothing behind. Running out of time keeps the intent and what was done
+        for it, because the kubelet will either ask again or unprepare. The exception is a claim
+        that changes the host, which is undone.
+        """
+        deadline = asyncio.timeout(seconds)
+        preparation = Preparation(deadline)
+        try:
+            with (
+                metrics.preparing(Route.DRA) as kinds,
+                self.unpreparer.may_interrupt(ref.uid, preparation),
+            ):
+                async with deadline:
+                    claim = await self._read(ref)
+                    kinds.update(entry.key for entry in await self._scanned(claim))
+                    return await self._prepare(self.planner.plan(claim, self.inventory.catalog))
+        except TimeoutError as timeout:
+            if preparation.interrupted:
+                raise ClaimError("the claim was unprepared while it was being prepared") from None
+            what = waited_for(timeout) or "the node"
+            raise ClaimError(f"still waiting after {seconds:.0f} s for {what}") from None
+
+    async def _prepare(self, plan: Plan) -> list[PreparedDevice]:
+        claim, ref = plan.claim, plan.claim.ref
+        if not (plan.only_edits and await on_disk(self.store.begin_and_finish, plan)):
+            await self._act(plan)
+        devices = ", ".join(result.device for result in claim.results)
+        log.info("prepared claim %s (%s): %s", ref, ref.uid, devices)
+        return [
+            PreparedDevice(result, self.store.specs.device_id(ref.uid, position))
+            for position, result in enumerate(claim.results)
+        ]
+
+    async def _act(self, plan: Plan) -> None:
+        uid = plan.claim.ref.uid
+        try:
+            record = await self._begin(plan)
+            states = {
+                step.name: await step.kind.prepare(step.grant(record.states)) for step in plan.steps
+            }
+            for step, kind in plan.host_changes:
+                with waiting_for(partial("{} to change the host".format, step.kind_key)):
+                    await may_hang(
+                        partial(apply_change, self.store, step, kind, step.grant(states))
+                    )
+            await on_disk(self.store.finish, plan, states)
+        except asyncio.CancelledError:
+            if plan.host_changes:
+                await self.unpreparer.release_later(uid, _never_prepared)
+            raise
+        except Exception as error:
+            try:
+                await self.unpreparer.release(uid, _never_prepared)
+            except ClaimError as undo_error:
+                raise ClaimError(f"{describe(error)}; {undo_error}") from error
+            raise
+
+    async def _read(self, ref: ObjectRef) -> Claim:
+        if not (is_uid(ref.uid) and is_dns_label(ref.namespace) and is_object_name(ref.name)):
+            raise ClaimError(
+                f"claim {quoted(str(ref))} with UID {quoted(ref.uid)} is not one that Kubernetes "
+                "could have made"
+            )
+        found = await retry_transient(lambda: self.api.get(CLAIMS, ref.namespace, ref.name))
+        if found is None:
+            raise ClaimError(f"claim {ref} not found: it was deleted, so delete its pod too")
+        if (uid := found["metadata"]["uid"]) != ref.uid:
+            raise ClaimError(
+                f"claim {ref} has UID {uid}, not {ref.uid}: it was replaced, so replace its pod too"
+            )
+        claim = claim_of(found, self.planner.driver)
+        if not claim.results:
+            raise ClaimError(
+                f"claim {ref} is not allocated any device of {self.planner.driver}: "
+                "let the scheduler place its pod"
+            )
+        return claim
+
+    async def _scanned(self, claim: Claim) -> list[Entry]:
+        """Those of its devices that are here, once no first scan could find the others."""
+        inventory, driver = self.inventory, self.planner.driver
+
+        def entries() -> list[Entry | None]:
+            return [inventory.catalog.find(driver, result.device) for result in claim.results]
+
+        if inventory.unscanned:
+            with waiting_for(lambda: f"the first scan of {', '.join(inventory.unscanned)}"):
+                await until(lambda: not inventory.unscanned or all(entries()), inventory.changes)
+        return [entry for entry in entries() if entry]
+
+    async def _begin(self, plan: Plan) -> Record:
+        """Record the intent, after removing any claim that is in the way and is on its way out."""
+        while True:
+            try:
+                return await on_disk(self.store.begin, plan)
+            except ClaimConflictError as conflict:
+                uid = conflict.claim_uid
+                if uid == plan.claim.ref.uid:
+                    await self.unpreparer.release(uid, partial(_is_outdated, plan.claim))
+                elif not (
+                    await self.unpreparer.finish_pending(uid)
+                    or await self.cleanup.remove_if_orphaned(uid)
+                ):
+                    raise
+
+
+def _is_outdated(claim: Claim, snapshot: ClaimSnapshot) -> bool:
+    record = snapshot.record
+    return snapshot.unpreparing or not (record and record.claim.same_allocation(claim))
+
+
+def _never_prepared(snapshot: ClaimSnapshot) -> bool:
+    """A record that can't be read, or is of a newer format, may belong to a running pod."""
+    if snapshot.set_aside or snapshot.unpreparing:
+        return False
+    return not snapshot.record.prepared if snapshot.record else snapshot.modified_at is None

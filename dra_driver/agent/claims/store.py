@@ -1,0 +1,236 @@
+"""Each change to a claim's files, made whole under the claim's lock. Every method blocks."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dra_driver.agent.cdi.specs import ClaimSpecs
+from dra_driver.agent.claims.plan import Plan
+from dra_driver.agent.claims.records import NewerRecordError, Record, RecordedChange, Records
+from dra_driver.agent.routes.records import RouteRecords
+from dra_driver.infra.storage import files
+from dra_driver.infra.storage.state import DriverState
+from dra_driver.model.claims import Claim
+from dra_driver.model.errors import ClaimError
+from dra_driver.sdk.interface import State
+
+
+class ClaimConflictError(ClaimError):
+    """Another claim, or an older allocation of this one, has to be unprepared first."""
+
+    def __init__(self, message: str, claim_uid: str) -> None:
+        super().__init__(message)
+        self.claim_uid = claim_uid
+
+
+@dataclass(frozen=True)
+class ClaimSnapshot:
+    """A claim's files at one moment. It has no record if that was lost or set aside."""
+
+    uid: str
+    record: Record | None
+    modified_at: int | None
+    set_aside: bool
+    unpreparing: bool
+
+
+class ClaimStore:
+    def __init__(self, state: DriverState, cdi_dir: Path, driver: str) -> None:
+        self.specs = ClaimSpecs(cdi_dir, driver)
+        self.records = Records(state.claims)
+        self.allocated: dict[str, tuple[str, ...]] = {}  # device names by claim, for health alone
+        self._state = state
+
+    def claim_uids(self) -> set[str]:
+        """Return every claim that has left anything on this node."""
+        return self.records.claim_uids() | self.specs.claim_uids() | {*self._state.holds.claims()}
+
+    def snapshot(self, uid: str) -> ClaimSnapshot:
+        with self._locked(uid):
+            return self._snapshot(uid)
+
+    def changing_host(self, uid: str) -> AbstractContextManager[None]:
+        """The lock that keeps a change to the host and its undo apart, in any agent."""
+        return self._state.locks.holding(self._state.host_change_lock(uid))
+
+    # Prepare
+
+    def begin(self, plan: Plan) -> Record:
+        """Record the intent and take the exclusive devices. An earlier record is kept as it is."""
+        uid = plan.claim.ref.uid
+        with self._locked(uid):
+            record = self.records.load(uid)
+            if record is None and self.records.is_unpreparing(uid):
+                raise ClaimConflictError("the claim is still being unprepared", uid)
+            if record and not record.claim.same_allocation(plan.claim):
+                raise ClaimConflictError("the claim has been allocated anew", uid)
+            if not (record and record.prepared) and (refusal := plan.refusal):
+                raise ClaimError(refusal)
+            if record:
+                self.records.touch(uid)
+            else:
+                record = Record(claim=plan.claim, kinds=plan.kind_keys)
+                self.records.save(record)
+            self._hold_devices(plan)
+            if not record.prepared:
+                self._check_routes(plan)
+            return record
+
+    def recorded_changes(self, claim: Claim) -> tuple[RecordedChange, ...]:
+        with self._locked(claim.ref.uid):
+            return self._record_of(claim).changes
+
+    def record_change(self, claim: Claim, change: RecordedChange) -> None:
+        with self._locked(claim.ref.uid):
+            record = self._record_of(claim)
+            self.records.save(record.model_copy(update={"changes": (*record.changes, change)}))
+
+    def finish(self, plan: Plan, states: Mapping[str, State]) -> None:
+        """Write the claim's files, and then record the result."""
+        with self._locked(plan.claim.ref.uid):
+            record = self._record_of(plan.claim)
+            # If another Prepare of this claim finished first, its pod may be running by now.
+            decided = {name: dict(state) for name, state in states.items()} | record.states
+            self._write_claim_files(plan, decided)
+            update = {"claim": plan.claim, "prepared": True, "states": decided}
+            self.records.save(record.model_copy(update=update))
+
+    def begin_and_finish(self, plan: Plan) -> bool:
+        """For a plan of only edits the intent is the result, so one write records both.
+
+        Do nothing, and return False, unless the claim is new here and can be prepared.
+        """
+        uid, records = plan.claim.ref.uid, self.records
+        with self._locked(uid):
+            has_record = records.modified_at(uid) is not None or records.is_set_aside(uid)
+            if has_record or records.is_unpreparing(uid) or plan.refusal:
+                return False
+            states: dict[str, dict[str, str]] = {step.name: {} for step in plan.steps}
+            record = Record(claim=plan.claim, prepared=True, kinds=plan.kind_keys, states=states)
+            try:
+                records.save(record)
+                self._write_claim_files(plan, states)
+            except Exception:
+                self._erase(uid)  # now: once the lock is free, a pod may depend on the record
+                raise
+            return True
+
+    def rebuild(self, uid: str, make_plan: Callable[[Claim], Plan]) -> None:
+        """Put back whatever follows from the record and today's hardware."""
+        with self._locked(uid):
+            record = self.records.load(uid)
+            if record is None:
+                self.allocated.pop(uid, None)  # another agent unprepared it
+            elif record.prepared:
+                self._note_allocation(record.claim)
+                plan = make_plan(record.claim)
+                self._hold_devices(plan)
+                self._write_claim_files(plan, record.states)
+
+    # Unprepare
+
+    def remove(
+        self,
+        uid: str,
+        only_if: Callable[[ClaimSnapshot], bool],
+        needs_unprepare: Callable[[str], bool],
+    ) -> ClaimSnapshot | None:
+        """Remove as much of the claim as can go before its kinds have done their part.
+
+        If they have a part, the snapshot is `unpreparing`, and its record says what is left to do.
+        The claim keeps its devices for as long as it has changes to undo.
+        """
+        with self._locked(uid):
+            try:
+                snapshot = self._snapshot(uid)
+            except NewerRecordError:
+                snapshot = ClaimSnapshot(uid, None, self.records.modified_at(uid), False, False)
+            if not only_if(snapshot):
+                return None
+            record = snapshot.record
+            has_work = record and (record.changes or any(map(needs_unprepare, record.kinds)))
+            if has_work and not snapshot.unpreparing:
+                self.records.mark_unpreparing(uid)
+                snapshot = replace(snapshot, unpreparing=True)
+            if record and record.changes:
+                self.specs.remove(uid)
+            else:
+                self._erase(uid)
+            return snapshot
+
+    def changes_to_undo(self, uid: str) -> tuple[RecordedChange, ...]:
+        with self._locked(uid):
+            record = self.records.load(uid, unpreparing=True)
+            return record.changes if record else ()
+
+    def update_unpreparing(self, uid: str, **fields: object) -> None:
+        """Record progress or a failure, unless another agent has finished the work."""
+        with self._locked(uid):
+            if record := self.records.load(uid, unpreparing=True):
+                self.records.save(record.model_copy(update=fields), unpreparing=True)
+
+    def finish_unpreparing(self, uid: str) -> None:
+        with self._locked(uid):
+            self.records.remove_unpreparing(uid)
+
+    def _erase(self, uid: str) -> None:
+        """Remove the record last, so that a crash leaves a reason to come back."""
+        self.specs.remove(uid)
+        files.remove(self._state.claim_directory(uid))
+        self._state.holds.release(uid)
+        self.records.remove(uid)
+        self.allocated.pop(uid, None)
+
+    def _locked(self, uid: str) -> AbstractContextManager[None]:
+        return self._state.locks.holding(self._state.claim_lock(uid))
+
+    def _snapshot(self, uid: str) -> ClaimSnapshot:
+        records = self.records
+        record = records.load(uid)
+        unpreparing = None if record else records.load(uid, unpreparing=True)
+        return ClaimSnapshot(
+            uid,
+            record or unpreparing,
+            records.modified_at(uid),
+            set_aside=records.is_set_aside(uid),
+            unpreparing=unpreparing is not None,
+        )
+
+    def _record_of(self, claim: Claim) -> Record:
+        record = self.records.load(claim.ref.uid)
+        if record is None or not record.claim.same_allocation(claim):
+            raise ClaimError("the claim was unprepared while it was being prepared")
+        return record
+
+    def _hold_devices(self, plan: Plan) -> None:
+        ref, holds = plan.claim.ref, self._state.holds
+        for kind in plan.one_route_kinds:
+            holds.share(self._state.kind_key(kind), ref.uid, note=str(ref), durable=True)
+        for device in sorted(plan.exclusive):
+            key = self._state.device_key(device)
+            if holder := holds.take(key, ref.uid, note=str(ref)):
+                raise ClaimConflictError(
+                    f"device {device} is held by claim {holds.note(key, holder)} (UID {holder}) "
+                    "and can't be shared: it is free once that claim's pod is gone",
+                    holder,
+                )
+
+    def _check_routes(self, plan: Plan) -> None:
+        """The plan may be older than a change of route, or this agent's config may be."""
+        for kind in plan.one_route_kinds:
+            if not RouteRecords(self._state).load(kind).open_to_claims:
+                raise ClaimError(
+                    f"{kind} is no longer offered to claims on this node: "
+                    "delete the pod so that it is scheduled again"
+                )
+
+    def _write_claim_files(self, plan: Plan, states: Mapping[str, State]) -> None:
+        files.make_directory(self._state.claim_directory(plan.claim.ref.uid))
+        for step in plan.steps:
+            step.kind.restore(step.grant(states))
+        self.specs.write(plan.claim, plan.edits(states))
+        self._note_allocation(plan.claim)
+
+    def _note_allocation(self, claim: Claim) -> None:
+        self.allocated[claim.ref.uid] = tuple(result.device for result in claim.results)

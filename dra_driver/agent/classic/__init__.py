@@ -1,0 +1,1 @@
+"""The classic route: one device plugin for each extended resource."""

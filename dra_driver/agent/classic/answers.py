@@ -1,0 +1,139 @@
+"""A classic resource's device list, CDI spec and Allocate replies, made from its kind's edits."""
+
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dra_driver.agent.cdi.host_paths import HostPathCheck
+from dra_driver.agent.cdi.specs import render_spec, write_spec
+from dra_driver.agent.inventory.catalog import ClassicEntry
+from dra_driver.agent.kubelet.wire import classic_pb2 as wire
+from dra_driver.infra.storage import files
+from dra_driver.model.devices import CdiSpec
+from dra_driver.model.edits import ClassicAnswer, Edits, Hook, merged
+from dra_driver.model.errors import ClaimError, quoted
+from dra_driver.model.names import shortened
+from dra_driver.model.wording import first_few
+from dra_driver.sdk.interface import Grant
+
+_writing_shared = threading.Lock()  # several resources may write one `CdiSpec`, each in a thread
+
+
+def device_list(entry: ClassicEntry) -> wire.ListAndWatchResponse:
+    response = wire.ListAndWatchResponse()
+    for device_id, name in entry.resource.ids.items():
+        device = entry.devices[name]
+        listed = response.devices.add(ID=device_id)
+        listed.health = "Unhealthy" if device.problem else "Healthy"
+        if device.numa_node is not None:
+            listed.topology.nodes.add(ID=device.numa_node)
+    return response
+
+
+@dataclass(frozen=True)
+class ClassicAnswers:
+    """Writes a resource's CDI specs and answers Allocate. Both methods block."""
+
+    cdi_dir: Path
+    host_paths: HostPathCheck
+
+    def write_specs(self, entry: ClassicEntry) -> None:
+        """A device whose paths are missing is left out of any spec that has to be written.
+
+        The loss of a device alone is no reason to write one: a pod may still have its name.
+        """
+        for spec in _specs(entry):
+            path = self.cdi_dir / spec.file
+            if files.has_content(path, render_spec(spec.kind, *_split_hooks(spec.devices))):
+                continue
+            usable = {
+                name: edits
+                for name, edits in spec.devices.items()
+                if not self.host_paths.missing(edits)
+            }
+            if usable:
+                with _writing_shared:
+                    write_spec(path, spec.kind, *_split_hooks(usable))
+
+    def allocate(self, entry: ClassicEntry, ids: list[str]) -> wire.ContainerAllocateResponse:
+        grant = _grant(entry, ids)
+        answer = entry.kind.answer(grant, _usual_answer(entry, grant))
+        edits = merged([answer.edits, *_edits_through_cdi(entry, answer)])
+        self.host_paths.require(first_few(ids), edits)
+        return _reply(answer)
+
+
+def _specs(entry: ClassicEntry) -> Iterator[CdiSpec]:
+    if cdi := entry.resource.cdi:
+        devices = {
+            name: entry.kind.edits(device, Grant((device,), resource=entry.resource.name))
+            for name, device in entry.devices.items()
+        }
+        yield CdiSpec(cdi.kind, cdi.file, devices)
+    yield from entry.resource.specs
+
+
+def _split_hooks(devices: Mapping[str, Edits]) -> tuple[dict[str, Edits], tuple[Hook, ...]]:
+    """Take out the hooks that every device has, so that they run once for a container."""
+    hooks = merged(devices.values()).hooks
+    common = tuple(hook for hook in hooks if all(hook in edits.hooks for edits in devices.values()))
+    own = {
+        name: replace(edits, hooks=tuple(hook for hook in edits.hooks if hook not in common))
+        for name, edits in devices.items()
+    }
+    return own, common
+
+
+def _edits_through_cdi(entry: ClassicEntry, answer: ClassicAnswer) -> list[Edits]:
+    """Return the edits of the CDI devices that the answer names, directly or in annotations."""
+    names = {*answer.cdi_devices, *",".join(answer.annotations.values()).split(",")}
+    return [
+        edits
+        for spec in _specs(entry)
+        for name, edits in spec.devices.items()
+        if f"{spec.kind}={name}" in names
+    ]
+
+
+def _grant(entry: ClassicEntry, ids: list[str]) -> Grant:
+    resource = entry.resource
+    for device_id in ids:
+        if device_id not in resource.ids:
+            raise ClaimError(f"{resource.name} has no device {quoted(device_id)} on this node")
+        if problem := entry.devices[resource.ids[device_id]].problem:
+            raise ClaimError(f"{resource.name} device {device_id} is unhealthy: {problem}")
+    names = dict.fromkeys(resource.ids[device_id] for device_id in ids)
+    devices = tuple(entry.devices[name] for name in names)
+    return Grant(devices, resource=resource.name, ids=tuple(ids))
+
+
+def _usual_answer(entry: ClassicEntry, grant: Grant) -> ClassicAnswer:
+    """Both CDI names and plain edits. A runtime with CDI applies the spec's owner and mode. One
+    without it ignores the names silently, and still gives the device from the plain edits.
+    """
+    each = [entry.kind.edits(device, grant) for device in grant.devices]
+    edits = merged([*each, Edits(env=entry.kind.variables(grant))])
+    if entry.resource.cdi is None or not grant.devices:
+        return ClassicAnswer(edits)
+    names = tuple(f"{entry.resource.cdi.kind}={device.name}" for device in grant.devices)
+    # Kubelets before 1.29 drop CDI names, but pass annotations on.
+    key = shortened(entry.resource.name.replace("/", "_"), 63)
+    return ClassicAnswer(edits, names, {f"cdi.k8s.io/{key}": ",".join(names)})
+
+
+def _reply(answer: ClassicAnswer) -> wire.ContainerAllocateResponse:
+    reply = wire.ContainerAllocateResponse(envs=answer.edits.env, annotations=answer.annotations)
+    for node in answer.edits.nodes:
+        reply.devices.add(
+            container_path=node.path, host_path=node.on_host, permissions=node.permissions
+        )
+    for mount in answer.edits.mounts:
+        reply.mounts.add(
+            container_path=mount.container_path,
+            host_path=mount.host_path,
+            read_only="ro" in mount.options,
+        )
+    for name in answer.cdi_devices:
+        reply.cdi_devices.add(name=name)
+    return reply

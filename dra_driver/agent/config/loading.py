@@ -1,0 +1,142 @@
+"""Reads the configuration, and reports all of its faults at once."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ConfigDict
+from pydantic.alias_generators import to_camel, to_snake
+
+from dra_driver.agent.config.schema import DriverConfig
+from dra_driver.infra.parsing.schema import MAX_FAULTS, M, Schema, key_path, validate
+from dra_driver.infra.parsing.yaml_file import read_yaml
+from dra_driver.kinds.registry import ON_BY_DEFAULT, SWITCHES, KindConfig, check_key, load_kind
+from dra_driver.model.errors import InputError, quoted
+from dra_driver.sdk.settings import EntrySettings
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Config:
+    agent: DriverConfig
+    kinds: Mapping[str, KindConfig]  # those that are on
+
+
+class _Switch(Schema):
+    """All that is read of a kind that is off."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    enabled: bool = True
+
+
+@contextmanager
+def _collecting(faults: list[str], source: object = None) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        faults += [f"{source}: {fault}" if source else fault for fault in error.faults]
+
+
+def _given(flags: Mapping[str, str | None]) -> dict[str, str]:
+    return {to_camel(name): value for name, value in flags.items() if value is not None}
+
+
+def from_flags(schema: type[M], flags: Mapping[str, str | None]) -> M:
+    """`flags` holds what the command line and the variables gave, by field name."""
+    try:
+        return validate(schema, _given(flags))
+    except InputError as error:
+        faults = (fault.partition(":") for fault in error.faults)
+        raise InputError(
+            f"--{to_snake(key).replace('_', '-')}:{rest}" for key, _, rest in faults
+        ) from None
+
+
+def load_config(
+    file: Path | None, flags: Mapping[str, str | None], environ: Mapping[str, str] | None = None
+) -> Config:
+    faults: list[str] = []
+    with _collecting(faults):
+        from_flags(DriverConfig, flags)
+    document: Any = {}
+    kinds: dict[str, KindConfig] = {}
+    with _collecting(faults, file):
+        document = read_yaml(file) if file else {}
+        validate(DriverConfig, document)
+    with _collecting(faults, file):
+        kinds = kinds_of(document, environ or {})
+    if faults:
+        raise InputError(faults)
+    return Config(validate(DriverConfig, document | _given(flags)), kinds)
+
+
+def kinds_of(document: object, environ: Mapping[str, str]) -> dict[str, KindConfig]:
+    """The kinds that are on, by a config file's content."""
+    faults: list[str] = []
+    kinds: dict[str, KindConfig] = {}
+    named = document.get("kinds") if isinstance(document, dict) else None
+    wanted = dict.fromkeys(ON_BY_DEFAULT) | (named if isinstance(named, dict) else {})
+    for key, settings in _switched(wanted, environ).items():
+        with _collecting(faults):
+            kinds |= _kind_configs(key, {} if settings is None else settings)
+    if faults:
+        raise InputError(faults)
+    return kinds
+
+
+def _switched(wanted: dict[str, Any], environ: Mapping[str, str]) -> dict[str, Any]:
+    for key, variable in SWITCHES.items():
+        settings = wanted.get(key) or {}
+        if (value := environ.get(variable)) and isinstance(settings, dict):
+            try:
+                on = validate(_Switch, {"enabled": value}).enabled
+                wanted = wanted | {key: settings | {"enabled": on}}
+            except InputError:
+                log.warning("ignoring %s: %s should be true or false", variable, quoted(value))
+    return wanted
+
+
+def _kind_configs(key: str, settings: object) -> dict[str, KindConfig]:
+    at = ("kinds", key)
+    check_key(key)
+    if _is_off(settings):
+        return {}
+    kind = load_kind(key)
+    if issubclass(kind.settings_schema, EntrySettings):
+        entries = _entries(kind.settings_schema, [] if settings == {} else settings, at)
+        return {f"{key}.{entry.name}": KindConfig(kind, entry) for entry in entries}
+    return {key: KindConfig(kind, validate(kind.settings_schema, settings, at))}
+
+
+def _entries(schema: type[EntrySettings], listed: object, at: Sequence[str]) -> list[EntrySettings]:
+    if not isinstance(listed, list):
+        raise InputError([f"{key_path(at)}: should be a list: start each entry with a dash"])
+    faults: list[str] = []
+    entries: dict[int, EntrySettings] = {}
+    for index, given in enumerate(listed):
+        if len(faults) >= MAX_FAULTS:
+            raise InputError([*faults, f"{key_path(at)}: entries from {index} on were not checked"])
+        with _collecting(faults):
+            if not _is_off(given):
+                entries[index] = validate(schema, given, (*at, index))
+    for field in schema.distinct:
+        first: dict[object, int] = {}
+        for index, entry in entries.items():
+            if (value := getattr(entry, field)) and first.setdefault(value, index) != index:
+                where = key_path([*at, index, to_camel(field)])
+                faults.append(f"{where}: {quoted(value)} is entry {first[value]}'s too: change one")
+    if faults:
+        raise InputError(faults)
+    return list(entries.values())
+
+
+def _is_off(settings: object) -> bool:
+    try:
+        return not validate(_Switch, settings).enabled
+    except InputError:
+        return False  # the kind's own schema will say what is wrong, along with the rest

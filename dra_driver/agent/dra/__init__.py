@@ -1,0 +1,1 @@
+"""The DRA route: the kubelet plugin, its health stream and its ResourceSlices."""

@@ -1,0 +1,205 @@
+"""The DRA route for one driver name: its plugin, its slices and the upkeep of its claims."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+
+from dra_driver.agent.cdi.host_paths import HostPathCheck
+from dra_driver.agent.claims.cleanup import Cleanup
+from dra_driver.agent.claims.plan import Plan, Planner
+from dra_driver.agent.claims.prepare import Preparer
+from dra_driver.agent.claims.store import ClaimStore
+from dra_driver.agent.claims.unprepare import Unpreparer
+from dra_driver.agent.config.schema import DriverConfig
+from dra_driver.agent.dra.health import HealthService
+from dra_driver.agent.dra.publisher import Publisher
+from dra_driver.agent.dra.registration import DraPlugin
+from dra_driver.agent.dra.service import DraService
+from dra_driver.agent.dra.waking import Waker
+from dra_driver.agent.inventory.inventory import Inventory
+from dra_driver.agent.kubelet.pod_resources import PodResources
+from dra_driver.infra.cluster.api import Api
+from dra_driver.infra.cluster.dra_support import DraSupport
+from dra_driver.infra.cluster.events import Notice
+from dra_driver.infra.cluster.own_node import OwnNode
+from dra_driver.infra.concurrency.signals import Signal, ticks, until
+from dra_driver.infra.concurrency.tasks import Loop, Tasks
+from dra_driver.infra.concurrency.threads import on_disk
+from dra_driver.infra.probes import Check
+from dra_driver.infra.storage.leadership import Instance
+from dra_driver.infra.storage.state import DriverState
+from dra_driver.model.claims import Claim
+from dra_driver.model.errors import describe
+from dra_driver.model.names import DRIVER
+
+log = logging.getLogger(__name__)
+
+_FIRST_SCANS = 1.0  # how long the first publication waits for a slow kind
+_LAST_CALLS = 20.0  # a pod has 30 s to stop
+
+
+@dataclass(frozen=True)
+class Cluster:
+    api: Api
+    node: OwnNode
+    dra: DraSupport
+
+
+class Driver:
+    def __init__(
+        self,
+        name: str,
+        config: DriverConfig,
+        cluster: Cluster,
+        inventory: Inventory,
+        instance: Instance,
+        host_paths: HostPathCheck,
+    ) -> None:
+        self.name = name
+        self._cluster, self._inventory, self._instance = cluster, inventory, instance
+        api, kubelet_dir = cluster.api, config.kubelet_dir
+        self._has_leftover_claims = False  # if so, it is served though it offers nothing
+        self._planner = planner = Planner(name, config.node_name, host_paths)
+        self._store = store = ClaimStore(DriverState(kubelet_dir, name), config.cdi_dir, name)
+        self._unpreparer = unpreparer = Unpreparer(store, inventory)
+        pods = PodResources(kubelet_dir)
+        self.cleanup = Cleanup(api, planner, store, unpreparer, pods.cdi_ids_in_use)
+        self._waker = Waker(api, store, pods.socket)
+        self._after_gap = instance.leads  # no pod has waited for an agent that overlaps another
+        self._annotates = config.wake_pods and self._after_gap
+        preparer = Preparer(api, inventory, planner, store, unpreparer, self.cleanup)
+        self._publisher = Publisher(
+            api,
+            cluster.node,
+            name,
+            lambda: inventory.catalog.published(name),
+            keep_slots=config.keep_slots,
+        )
+        changes = inventory.changes, self._publisher.changes
+        health = HealthService(config.node_name, self._problems, changes, self._devices_to_wake)
+        self._claims = DraService(preparer, unpreparer)
+        self._plugin = DraPlugin(kubelet_dir, name, instance, self._claims, health)
+
+    async def run(self, recheck: Signal) -> None:
+        async with Tasks() as tasks:
+            wakers = self._instance.settled, self._plugin.changes, self._cluster.dra.changes
+            async for _ in ticks(*wakers, self._inventory.changes, self._inventory.rescans):
+                loops: dict[str, Loop] = {
+                    f"retry the Unprepares of {self.name}": self._unpreparer.retry_pending
+                }
+                if await self._is_needed():
+                    loops[f"serve {self.name}"] = self._plugin.run
+                if self._instance.leads:
+                    loops[f"rebuild the claims of {self.name}"] = lambda: self._rebuild(recheck)
+                if self._publishes:
+                    loops[f"publish the slices of {self.name}"] = self._publish
+                elif self._plugin.registered:
+                    loops[f"check the slices of {self.name} by a dry run"] = self._dry_run
+                if self._annotates and self._plugin.registered:
+                    loops[f"wake the pods of {self.name}"] = self._waker.annotate_pods
+                await tasks.keep_only(loops)
+
+    async def finish_calls(self) -> None:
+        """The kubelet hangs up on a plugin that has left, and retries a minute or more later."""
+        await self._claims.calls.pause(at_most=_LAST_CALLS)
+
+    @property
+    def claims_held(self) -> int:
+        return len(self._store.allocated)
+
+    @property
+    def registered(self) -> bool | None:
+        """None where there is no reason that it should be."""
+        served = self._cluster.dra.likely and self._has_work
+        return self._plugin.registered if served and not self._plugin.kubelet_lacks_dra else None
+
+    @property
+    def published(self) -> bool | None:
+        """None while that is not this agent's job."""
+        return self._publisher.problem is None if self._publishes else None
+
+    @property
+    def _publishes(self) -> bool:
+        return self._instance.leads and self._plugin.registered
+
+    def notices(self) -> list[Notice]:
+        refusal = self._publisher.refusal if self._publishes else None
+        message = f"the devices of {self.name} can't be published: {refusal}"
+        return [Notice("ResourceSlicesRefused", message)] if refusal else []
+
+    def check(self) -> Check:
+        plugin, problem = self._plugin, self._publisher.problem
+        if self._cluster.dra.absent:
+            return Check(self.name, "the cluster has no DRA")
+        if not self._has_work:
+            return Check(self.name, "not served while it has no devices")
+        if self.name not in (DRIVER, *self._inventory.drivers):
+            return Check(self.name, "its kind is off: served only to unprepare its claims")
+        if plugin.kubelet_lacks_dra:
+            return Check(self.name, "this node's kubelet has no DRA")
+        if not plugin.registered:
+            reason = plugin.refusal or "is it running, and is --kubelet-dir its root?"
+            return Check(self.name, f"the kubelet has not registered it: {reason}", ok=False)
+        slices = " and published" if self._publishes else "; another agent publishes"
+        return Check(self.name, problem or f"registered{slices}", ok=problem is None)
+
+    @property
+    def _has_work(self) -> bool:
+        return self._offers_devices or self._has_leftover_claims
+
+    @property
+    def _offers_devices(self) -> bool:
+        """Another driver's name is taken only when needed, since its own plugin may still run."""
+        return self.name == DRIVER or bool(self._inventory.catalog.published(self.name))
+
+    async def _is_needed(self) -> bool:
+        """A proxy's 404 looks like a cluster without DRA, and must not stop an Unprepare."""
+        wanted = self._cluster.dra.likely and self._offers_devices
+        self._has_leftover_claims = not wanted and bool(await on_disk(self._store.claim_uids))
+        return wanted or self._has_leftover_claims
+
+    async def _publish(self) -> None:
+        # Without this wait, a restart would take devices out of the slices and put them back.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_FIRST_SCANS):
+                await until(lambda: not self._inventory.unscanned, self._inventory.changes)
+        await self._publisher.run(self._inventory.changes)
+
+    async def _dry_run(self) -> None:
+        """A roll-out moves on once this agent is ready, so its slices must be known to be good."""
+        await until(lambda: not self._inventory.unscanned, self._inventory.changes)
+        await self._publisher.dry_run(self._inventory.changes)
+
+    async def _devices_to_wake(self) -> set[str]:
+        return await self._waker.devices() if self._after_gap else set()
+
+    async def _rebuild(self, recheck: Signal) -> None:
+        async for _ in ticks(self._inventory.changes, recheck):
+            self._unpreparer.retry_later(await on_disk(self._store.records.unpreparing_uids))
+            uids = await on_disk(self._store.claim_uids)
+            for uid in uids | self._store.allocated.keys():
+                scanned = not self._inventory.unscanned
+                try:
+                    await on_disk(self._store.rebuild, uid, self._plan)
+                except Exception as error:
+                    if scanned:
+                        log.warning("can't rebuild claim %s: %s", uid, describe(error))
+
+    def _plan(self, claim: Claim) -> Plan:
+        return self._planner.plan(claim, self._inventory.catalog)
+
+    def _problems(self) -> dict[str, str | None]:
+        """For each published name, and each allocated one: that may be in the other form."""
+        catalog, features = self._inventory.catalog, self._publisher.features
+        problems = {
+            name: device.problem
+            for device in catalog.published(self.name)
+            for name in features.names(device)
+        }
+        for name in {name for names in [*self._store.allocated.values()] for name in names}:
+            if entry := catalog.find(self.name, name):
+                problems[name] = entry.device.problem
+            elif not self._inventory.unscanned:
+                problems[name] = "the device is gone"
+        return problems

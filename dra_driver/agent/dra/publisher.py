@@ -1,0 +1,193 @@
+"""Keeps one driver's ResourceSlices for this node equal to its devices."""
+
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from cachetools import TTLCache
+
+from dra_driver.agent.dra.slices import SliceFeatures, as_written, device_lists, fields_of
+from dra_driver.infra.cluster.api import Api
+from dra_driver.infra.cluster.informer import Informer
+from dra_driver.infra.cluster.own_node import NodeFacts, OwnNode
+from dra_driver.infra.cluster.resources import DRA_GROUP, SLICES
+from dra_driver.infra.cluster.transport import ApiError
+from dra_driver.infra.concurrency.retries import keep_trying
+from dra_driver.infra.concurrency.signals import Signal, ticks
+from dra_driver.infra.concurrency.tasks import running
+from dra_driver.model.devices import Device, Shared
+from dra_driver.model.errors import DriverError, describe
+from dra_driver.model.names import Json, shortened
+
+log = logging.getLogger(__name__)
+
+_NOT_PUBLISHED = "not published yet"
+_RECHECK_INTERVAL = 30.0
+_PROBE_TTL = 3600.0
+_REFUSAL_STATUSES = (400, 403, 413, 422)
+
+
+@dataclass(frozen=True)
+class _Slice:
+    """The fields that decide whether a slice must be written again."""
+
+    name: str
+    owners: tuple[str, ...]
+    pool: Json
+    devices: list[Json]
+
+    @classmethod
+    def of(cls, stored: Json) -> "_Slice":
+        metadata = stored["metadata"]
+        owners = tuple(owner["uid"] for owner in metadata.get("ownerReferences", []))
+        return cls(metadata["name"], owners, stored["spec"]["pool"], as_written(stored))
+
+
+class Publisher:
+    def __init__(
+        self,
+        api: Api,
+        node: OwnNode,
+        driver: str,
+        devices: Callable[[], Sequence[Device]],
+        *,
+        keep_slots: bool = False,
+    ) -> None:
+        self.features = SliceFeatures()
+        self.changes = Signal()  # Notified when `features` changes.
+        self.problem: str | None = _NOT_PUBLISHED
+        self.refusal: str | None = None  # Set if the problem is one that retries won't fix.
+        self._api, self._node, self._driver, self._devices = api, node, driver, devices
+        self._keep_slots = keep_slots
+        self._selector = f"spec.nodeName={node.name},spec.driver={driver}"
+        self._probes: TTLCache[object, SliceFeatures] = TTLCache(1, _PROBE_TTL)
+        self._generation = 0
+        # For each slice that the server altered, this holds what was sent and what was stored.
+        self._altered: dict[str, tuple[_Slice, _Slice]] = {}
+
+    async def run(self, *device_changes: Signal) -> None:
+        slices = Informer(self._api, SLICES, _Slice.of, fields=self._selector)
+        self._probes.clear()
+        self.problem = _NOT_PUBLISHED
+        async with running("watch this node's slices", slices.run):
+            signals = slices.changes, self._node.changes, *device_changes
+            async for _ in ticks(*signals, every=_RECHECK_INTERVAL):
+                if slices.synced and self._node.synced:
+                    attempt = partial(self._attempt, lambda: self._reconcile(slices))
+                    await keep_trying(f"publish {self._driver}", attempt)
+
+    async def dry_run(self, *device_changes: Signal) -> None:
+        """Check by a dry run that the slices would be accepted, while another agent publishes."""
+        async for _ in ticks(self._node.changes, *device_changes):
+            if self._node.synced:
+                attempt = partial(self._attempt, self._create_as_dry_run)
+                await keep_trying(f"check the slices of {self._driver} by a dry run", attempt)
+
+    async def _attempt(self, work: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await work()
+        except DriverError as error:
+            self.problem = describe(error)
+            if isinstance(error, ApiError) and error.status in _REFUSAL_STATUSES:
+                self.refusal = self.problem
+            raise
+        self.problem = self.refusal = None
+
+    async def _plan(self, interruptions: int) -> tuple[list[list[Json]], NodeFacts]:
+        node = self._node.facts
+        if node is None:
+            raise DriverError(f'there is no Node "{self._node.name}": check --node-name')
+        features = await self._detect_features(node, interruptions)
+        if features != self.features:
+            self.features = features
+            self.changes.notify()
+        return device_lists(self._devices(), features), node
+
+    async def _create_as_dry_run(self) -> None:
+        lists, node = await self._plan(interruptions=0)
+        for wanted in self._wanted(lists, node, 1):
+            trial = replace(wanted, name=self._slice_name("probe"))
+            await self._api.create(SLICES, self._body(trial, self.features.version), dry_run=True)
+
+    async def _reconcile(self, slices: Informer[_Slice]) -> None:
+        lists, node = await self._plan(slices.interruptions)
+        if self._matches(list(slices.objects.values()), lists, node):
+            return
+        # The informer may not have seen our own last write yet, so only a live list leads to one.
+        query = {"fieldSelector": self._selector}
+        live = [item async for item in self._api.items(SLICES, query=query)]
+        if not self._matches([_Slice.of(item) for item in live], lists, node):
+            await self._write({item["metadata"]["name"]: item for item in live}, lists, node)
+
+    def _matches(self, existing: list[_Slice], lists: list[list[Json]], node: NodeFacts) -> bool:
+        generation = max((item.pool["generation"] for item in existing), default=0)
+        self._generation = max(self._generation, generation)
+        found = {item.name: item for item in existing}
+        wanted = self._wanted(lists, node, generation)
+        return len(found) == len(wanted) and all(
+            found.get(item.name) == item
+            or self._altered.get(item.name) == (item, found.get(item.name))
+            for item in wanted
+        )
+
+    async def _write(self, live: dict[str, Json], lists: list[list[Json]], node: NodeFacts) -> None:
+        self._generation += 1
+        for wanted in self._wanted(lists, node, self._generation):
+            body = self._body(wanted, self.features.version)
+            if old := live.pop(wanted.name, None):
+                body["metadata"] = old["metadata"] | body["metadata"]
+            write = self._api.update if old else self._api.create
+            stored = _Slice.of(await write(SLICES, body))
+            if stored != wanted:
+                log.warning("the API server changed slice %s as it stored it", wanted.name)
+                self._altered[wanted.name] = wanted, stored
+                self._probes.clear()
+        for obsolete in live.values():
+            await self._api.delete(SLICES, obsolete)
+        count = sum(map(len, lists))
+        log.info("published %d devices of %s in %d slices", count, self._driver, len(lists))
+
+    async def _detect_features(self, node: NodeFacts, interruptions: int) -> SliceFeatures:
+        """Use a dry run, because the server silently drops a field whose feature gate is off."""
+        version = await self._api.dra_version()
+        features = self._probes.get((version, interruptions))
+        if features is None:
+            sample = Device("probe", "probe", shared=Shared(1), problem="probe")
+            lists = device_lists([sample], SliceFeatures(version, shares=True, taints=True))
+            probe = replace(self._wanted(lists, node, 1)[0], name=self._slice_name("probe"))
+            stored = await self._api.create(SLICES, self._body(probe, version), dry_run=True)
+            kept = fields_of(as_written(stored)[0])
+            features = SliceFeatures(
+                version, bool(kept.get("allowMultipleAllocations")), "taints" in kept
+            )
+            self._probes[version, interruptions] = features
+        return replace(features, shares=features.shares and not self._keep_slots, pods=node.pods)
+
+    def _slice_name(self, suffix: object) -> str:
+        return f"{shortened(self._node.name, 180)}-{self._driver}-{suffix}"
+
+    def _wanted(self, lists: list[list[Json]], node: NodeFacts, generation: int) -> list[_Slice]:
+        pool = {"name": self._node.name, "generation": generation, "resourceSliceCount": len(lists)}
+        return [
+            _Slice(self._slice_name(number), (node.uid,), pool, devices)
+            for number, devices in enumerate(lists)
+        ]
+
+    def _body(self, wanted: _Slice, version: str) -> Json:
+        node = self._node.name
+        owner = {"apiVersion": "v1", "kind": "Node", "name": node, "controller": True}
+        return {
+            "apiVersion": f"{DRA_GROUP}/{version}",
+            "kind": "ResourceSlice",
+            "metadata": {
+                "name": wanted.name,
+                "ownerReferences": [{**owner, "uid": uid} for uid in wanted.owners],
+            },
+            "spec": {
+                "driver": self._driver,
+                "nodeName": node,
+                "pool": wanted.pool,
+                "devices": wanted.devices,
+            },
+        }

@@ -1,0 +1,92 @@
+"""The DRA service: one answer for each claim, whatever happens to the others."""
+
+import logging
+
+import grpc
+
+from dra_driver.agent.claims.prepare import PreparedDevice, Preparer
+from dra_driver.agent.claims.unprepare import Unpreparer
+from dra_driver.agent.kubelet.calls import Calls
+from dra_driver.agent.kubelet.rpc import Context, handlers
+from dra_driver.agent.kubelet.wire import dra_pb2 as wire
+from dra_driver.infra import metrics
+from dra_driver.infra.concurrency.tasks import together
+from dra_driver.model.claims import ObjectRef
+from dra_driver.model.errors import DriverError, describe
+
+log = logging.getLogger(__name__)
+
+VERSIONS = ("v1.DRAPlugin", "v1beta1.DRAPlugin")  # best first
+_KUBELET_DEADLINE = 45.0
+_SHARE_OF_DEADLINE = 0.9  # the rest is for telling the kubelet what we were waiting for
+
+
+class DraService:
+    def __init__(self, preparer: Preparer, unpreparer: Unpreparer) -> None:
+        self.calls = Calls()
+        self._preparer, self._unpreparer = preparer, unpreparer
+
+    def handlers(self) -> list[grpc.GenericRpcHandler]:
+        return [
+            handlers(
+                wire.DESCRIPTOR.services_by_name["DRAPlugin"],
+                alias=f"k8s.io.kubelet.pkg.apis.dra.{version}",
+                NodePrepareResources=self._prepare_all,
+                NodeUnprepareResources=self._unprepare_all,
+            )
+            for version in VERSIONS
+        ]
+
+    async def _prepare_all(
+        self, request: wire.NodePrepareResourcesRequest, context: Context
+    ) -> wire.NodePrepareResourcesResponse:
+        allowed = min(context.time_remaining() or _KUBELET_DEADLINE, _KUBELET_DEADLINE)
+        seconds = allowed * _SHARE_OF_DEADLINE
+        claims = {claim.uid: claim for claim in request.claims}
+        with self.calls.answering():
+            answers = await together([self._prepare(claim, seconds) for claim in claims.values()])
+        return wire.NodePrepareResourcesResponse(claims=dict(zip(claims, answers, strict=True)))
+
+    async def _unprepare_all(
+        self, request: wire.NodeUnprepareResourcesRequest, context: Context
+    ) -> wire.NodeUnprepareResourcesResponse:
+        claims = {claim.uid: claim for claim in request.claims}
+        with self.calls.answering():
+            answers = await together([self._unprepare(claim) for claim in claims.values()])
+        return wire.NodeUnprepareResourcesResponse(claims=dict(zip(claims, answers, strict=True)))
+
+    async def _prepare(self, claim: wire.Claim, seconds: float) -> wire.NodePrepareResourceResponse:
+        ref = ObjectRef(claim.namespace, claim.name, claim.uid)
+        try:
+            devices = await self._preparer.prepare(ref, seconds)
+        except Exception as error:
+            return wire.NodePrepareResourceResponse(error=_failure("prepare", claim, error))
+        return wire.NodePrepareResourceResponse(devices=map(_device, devices))
+
+    async def _unprepare(self, claim: wire.Claim) -> wire.NodeUnprepareResourceResponse:
+        try:
+            await self._unpreparer.unprepare(claim.uid)
+        except Exception as error:
+            metrics.UNPREPARE_ERRORS.inc()
+            return wire.NodeUnprepareResourceResponse(error=_failure("unprepare", claim, error))
+        return wire.NodeUnprepareResourceResponse()
+
+
+def _device(prepared: PreparedDevice) -> wire.Device:
+    result = prepared.result
+    return wire.Device(
+        request_names=[result.main_request],  # the kubelet compares it with a container's, exactly
+        pool_name=result.pool,
+        device_name=result.device,
+        cdi_device_ids=[prepared.cdi_id],
+        share_id=result.share_id,
+    )
+
+
+def _failure(verb: str, claim: wire.Claim, error: Exception) -> str:
+    bug = None if isinstance(error, DriverError | OSError) else error
+    message = describe(error)
+    log.warning(
+        "can't %s claim %s/%s: %s", verb, claim.namespace, claim.name, message, exc_info=bug
+    )
+    return message

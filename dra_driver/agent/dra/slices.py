@@ -1,0 +1,115 @@
+"""Devices as ResourceSlices. Nothing here talks to the API server."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from operator import itemgetter
+
+from dra_driver.infra.cluster.own_node import DEFAULT_PODS
+from dra_driver.model.devices import MAX_SLOTS, Attribute, Device, Shared, Version, slot_names
+from dra_driver.model.names import DRIVER, Json
+
+UNHEALTHY_TAINT = {"key": f"{DRIVER}/unhealthy", "effect": "NoSchedule"}
+# Kubernetes' own name, so that one claim can align the devices of several drivers.
+NUMA_NODE = "resource.kubernetes.io/numaNode"
+_MAX_ATTRIBUTES_AND_CAPACITIES = 32
+_MAX_DEVICES = 128
+_MAX_DEVICES_WITH_TAINTS = 64
+
+
+@dataclass(frozen=True)
+class SliceFeatures:
+    """How devices are written for one cluster and node."""
+
+    version: str = "v1"
+    shares: bool = False  # the cluster keeps allowMultipleAllocations and capacity policies
+    taints: bool = False  # the cluster keeps device taints
+    pods: int = DEFAULT_PODS
+
+    def slots(self, shared: Shared) -> int:
+        return min(shared.slots or self.pods, MAX_SLOTS)
+
+    def names(self, device: Device) -> list[str]:
+        """The names under which the scheduler sees the device."""
+        if device.shared is None or self.shares:
+            return [device.name]
+        return slot_names(device.name, self.slots(device.shared))
+
+
+def device_lists(devices: Iterable[Device], form: SliceFeatures) -> list[list[Json]]:
+    """The `devices` of each slice in the pool. An unhealthy one is tainted, or else left out."""
+    offered = [device for device in devices if form.taints or not device.problem]
+    tainted = any(device.problem for device in offered)
+    size = _MAX_DEVICES_WITH_TAINTS if tainted else _MAX_DEVICES
+    entries = _spread([list(_entries(device, form)) for device in offered])
+    return [entries[start : start + size] for start in range(0, len(entries), size)]
+
+
+def _spread(groups: list[list[Json]]) -> list[Json]:
+    """Each device's slots, spaced evenly through the pool.
+
+    For every pod and node, the scheduler takes the slices in no set order and runs CEL on each free
+    device until one matches. A long run of another kind's slots would be most of its work.
+    """
+    placed = [(n / len(group), entry) for group in groups for n, entry in enumerate(group)]
+    return [entry for _, entry in sorted(placed, key=itemgetter(0))]
+
+
+def fields_of(entry: Json) -> Json:
+    """A device's fields, which v1beta1 alone nests under `basic`."""
+    fields: Json = entry.get("basic", entry)
+    return fields
+
+
+def as_written(stored: Json) -> list[Json]:
+    """A stored slice's devices, less the time that the API server adds to each taint."""
+    entries: list[Json] = stored["spec"].get("devices") or []
+    for entry in entries:
+        for taint in fields_of(entry).get("taints", []):
+            taint.pop("timeAdded", None)
+    return entries
+
+
+def _entries(device: Device, form: SliceFeatures) -> Iterator[Json]:
+    attributes = {"kind": device.kind, **device.attributes}
+    fields: Json = {"attributes": {key: _typed(value) for key, value in attributes.items()}}
+    capacity: Json = {key: {"value": quantity(value)} for key, value in device.capacity.items()}
+    if device.shared and form.shares:
+        fields["allowMultipleAllocations"] = True
+        # A request that names no amount takes all of a capacity, unless a default says otherwise.
+        for entry in capacity.values():
+            entry["requestPolicy"] = {"default": "0", "validValues": ["0"]}
+        capacity["slots"] = {
+            "value": quantity(form.slots(device.shared)),
+            "requestPolicy": {"default": "1", "validValues": ["1"]},
+        }
+    has_room = len(attributes) + len(capacity) < _MAX_ATTRIBUTES_AND_CAPACITIES
+    if device.numa_node is not None and has_room:
+        fields["attributes"][NUMA_NODE] = _typed(device.numa_node)
+    if capacity:
+        fields["capacity"] = capacity
+    if device.problem:
+        fields["taints"] = [UNHEALTHY_TAINT]
+    for name in form.names(device):
+        yield {"name": name, **({"basic": fields} if form.version == "v1beta1" else fields)}
+
+
+def _typed(value: Attribute) -> Json:
+    match value:
+        case bool():
+            return {"bool": value}
+        case int():
+            return {"int": value}
+        case Version():
+            return {"version": str(value)}
+        case str():
+            return {"string": value}
+
+
+def quantity(amount: int) -> str:
+    """Spelled as the API server spells it back, or every comparison would see a change."""
+    binary = amount >= 2**20 and amount % 1024 == 0
+    base, suffixes = (1024, ["Ki", "Mi", "Gi", "Ti"]) if binary else (1000, ["k", "M", "G", "T"])
+    suffix = ""
+    while amount and amount % base == 0 and suffixes:
+        amount, suffix = amount // base, suffixes.pop(0)
+    return f"{amount}{suffix}"

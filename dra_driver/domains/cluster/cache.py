@@ -1,0 +1,121 @@
+"""The controller's informer cache, which also works out which Domains each change affects."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
+
+from dra_driver.domains.cluster.status import membership_from_status
+from dra_driver.domains.cluster.views import ClaimView, DomainView, ObjectKey, PodView, TemplateView
+from dra_driver.domains.members import MEMBER_LABEL
+from dra_driver.infra.cluster.api import Api
+from dra_driver.infra.cluster.informer import Informer
+from dra_driver.infra.cluster.resources import CLAIM_TEMPLATES, CLAIMS, DOMAINS, PODS
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V", bound=Hashable)
+
+
+class _Index(Generic[K, V]):
+    def __init__(self) -> None:
+        self._sets: dict[K, set[V]] = {}
+
+    def __getitem__(self, key: K) -> set[V]:
+        return self._sets.get(key, set())
+
+    def add(self, key: K, value: V) -> None:
+        self._sets.setdefault(key, set()).add(value)
+
+    def discard(self, key: K, value: V) -> None:
+        self[key].discard(value)
+        if not self[key]:
+            self._sets.pop(key, None)
+
+
+class InformerCache:
+    def __init__(self, api: Api, enqueue: Callable[[ObjectKey], None]) -> None:
+        self.domains: dict[ObjectKey, DomainView] = {}
+        self._enqueue = enqueue
+        self._templates: dict[ObjectKey, TemplateView] = {}
+        self._claims_by_domain = _Index[ObjectKey, ClaimView]()
+        self._claims_by_pod = _Index[str, ClaimView]()
+        self._domains_by_member = _Index[str, ObjectKey]()
+        self._domains_by_template = _Index[ObjectKey, ObjectKey]()
+        self._pods = Informer(api, PODS, PodView.of, on_change=self._pod_changed)
+        self.informers: dict[str, Informer[Any]] = {
+            "pods": self._pods,
+            "domains": Informer(api, DOMAINS, DomainView.of, on_change=self._domain_changed),
+            "claims": Informer(
+                api, CLAIMS, ClaimView.of, labels=MEMBER_LABEL, on_change=self._claim_changed
+            ),
+            "templates": Informer(
+                api, CLAIM_TEMPLATES, TemplateView.of, on_change=self._template_changed
+            ),
+        }
+
+    def template_of(self, domain: DomainView) -> TemplateView | None:
+        return self._templates.get(_template_key(domain))
+
+    def live_pod(self, uid: str | None) -> PodView | None:
+        pod = self._pods.objects.get(uid or "")
+        return pod if pod and not pod.finished else None
+
+    def candidate_pods(self, domain: DomainView) -> list[PodView]:
+        """Return the live pods that have a claim for membership of this Domain."""
+        return [
+            pod
+            for claim in self._claims_by_domain[domain.key]
+            if (pod := self.live_pod(claim.pod_uid))
+            and pod.namespace == domain.ref.namespace
+            and _is_claim_for_domain(claim, pod, domain)
+        ]
+
+    def _domain_changed(self, old: DomainView | None, new: DomainView | None) -> None:
+        if old:
+            del self.domains[old.key]
+            self._domains_by_template.discard(_template_key(old), old.key)
+            for member in membership_from_status(old.status).members:
+                self._domains_by_member.discard(member.pod_uid, old.key)
+        if new:
+            self.domains[new.key] = new
+            self._domains_by_template.add(_template_key(new), new.key)
+            for member in membership_from_status(new.status).members:
+                self._domains_by_member.add(member.pod_uid, new.key)
+            self._enqueue(new.key)
+
+    def _claim_changed(self, old: ClaimView | None, new: ClaimView | None) -> None:
+        if old:
+            self._claims_by_domain.discard(old.domain, old)
+            self._claims_by_pod.discard(old.pod_uid or "", old)
+            self._enqueue(old.domain)
+        if new:
+            self._claims_by_domain.add(new.domain, new)
+            self._claims_by_pod.add(new.pod_uid or "", new)
+            self._enqueue(new.domain)
+
+    def _pod_changed(self, old: PodView | None, new: PodView | None) -> None:
+        for uid in {pod.uid for pod in (old, new) if pod}:
+            for key in self._domains_by_member[uid] | {
+                claim.domain for claim in self._claims_by_pod[uid]
+            }:
+                self._enqueue(key)
+
+    def _template_changed(self, old: TemplateView | None, new: TemplateView | None) -> None:
+        if old:
+            del self._templates[old.key]
+        if new:
+            self._templates[new.key] = new
+        for key in {template.key for template in (old, new) if template}:
+            for domain in self._domains_by_template[key]:
+                self._enqueue(domain)
+
+
+def _template_key(domain: DomainView) -> ObjectKey:
+    return domain.ref.namespace, (domain.claim_template or {}).get("name", "")
+
+
+def _is_claim_for_domain(claim: ClaimView, pod: PodView, domain: DomainView) -> bool:
+    """Return whether the claim is for this Domain, and not for an earlier one of the same name."""
+    if claim.domain_uid:
+        return claim.domain_uid == domain.ref.uid
+    # A member gets its index before it starts. So if the claim is older than the Domain and its pod
+    # has already started, it was prepared for an earlier Domain.
+    return not (claim.created < domain.created and pod.started)

@@ -1,0 +1,59 @@
+"""Builds a Domain's status, and reads the membership back from it."""
+
+from dataclasses import dataclass
+
+from dra_driver.domains.cluster.membership import Membership
+from dra_driver.domains.cluster.views import DomainView
+from dra_driver.domains.members import MAX_MEMBERS, count_with_address, is_size_met, members_of
+from dra_driver.model.names import Json
+from dra_driver.model.times import timestamp
+
+
+@dataclass(frozen=True)
+class Condition:
+    type: str
+    status: bool
+    reason: str
+    message: str
+
+
+def membership_from_status(status: Json) -> Membership:
+    domain = {"status": status}
+    return Membership(tuple(members_of(domain)), tuple(members_of(domain, "departed")))
+
+
+def build_status(
+    domain: DomainView, membership: Membership, template_condition: Condition | None
+) -> Json:
+    conditions = filter(None, [_ready_condition(domain, membership), template_condition])
+    return {
+        "observedGeneration": domain.generation,
+        "memberCount": len(membership.members),
+        "members": [member.as_json(domain.ref.uid) for member in membership.members],
+        "departed": [{"index": member.index, "pod": member.pod} for member in membership.departed],
+        "conditions": [_condition_json(condition, domain) for condition in conditions],
+    }
+
+
+def _ready_condition(domain: DomainView, membership: Membership) -> Condition:
+    with_address, size = count_with_address(membership.members), domain.size
+    message = f"{with_address} of {size or len(membership.members)} members have an address"
+    if membership.over_limit:
+        message += f"; {membership.over_limit} more pods wait, as the limit is {MAX_MEMBERS}"
+    ready = is_size_met(size, membership.members)
+    return Condition("Ready", ready, "SizeMet" if ready else "WaitingForMembers", message)
+
+
+def _condition_json(condition: Condition, domain: DomainView) -> Json:
+    """Return the condition as JSON. Its transition time changes only when its status does."""
+    fields = {"type": condition.type, "status": str(condition.status)}
+    transition_time = timestamp()
+    for old in domain.status.get("conditions") or []:
+        if fields.items() <= old.items():
+            transition_time = old["lastTransitionTime"]
+    return fields | {
+        "reason": condition.reason,
+        "message": condition.message,
+        "observedGeneration": domain.generation,
+        "lastTransitionTime": transition_time,
+    }

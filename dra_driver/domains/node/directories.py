@@ -1,0 +1,91 @@
+"""`domains/<uid>/`: one directory for each domain on the node, whatever its type.
+
+`origins/<uid>.json` names its object. That is kept apart, as a pod may write to the directory.
+Every method blocks.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from dra_driver.domains.node.types import DomainType
+from dra_driver.infra.storage import files
+from dra_driver.infra.storage.state import DriverState
+from dra_driver.model.claims import ObjectRef
+from dra_driver.model.names import Json, is_dns_label, is_object_name, is_uid
+
+
+class Origin(BaseModel):
+    """Which API object a directory stands for, so that cleanup can ask about it by name."""
+
+    format: int = 1
+    resource: str
+    ref: ObjectRef
+    version: str = ""  # the resourceVersion that the files show
+
+    def is_older_than(self, other: "Origin") -> bool:
+        comparable = self.version.isdecimal() and other.version.isdecimal()
+        return comparable and int(self.version) < int(other.version)
+
+
+class DomainDirectories:
+    def __init__(self, state: DriverState) -> None:
+        self._root = state.root / "domains"
+        self._origins = state.root / "origins"
+        self._locks = state.locks
+
+    def path(self, uid: str) -> Path:
+        if not is_uid(uid):
+            raise ValueError(f"{uid!r} is not a UID")
+        return self._root / uid
+
+    def locked(self, uid: str) -> AbstractContextManager[None]:
+        return self._locks.holding(f"domain {uid}")
+
+    def survey(self) -> dict[str, Origin | None]:
+        """Each directory and its origin. Symlinks and others' files are not ours to list."""
+        names = filter(is_uid, files.names_in(self._root))
+        uids = {uid for uid in names if files.is_real_directory(self.path(uid))}
+        uids |= {*filter(is_uid, (n.partition(".")[0] for n in files.names_in(self._origins)))}
+        return {uid: self.origin(uid) for uid in sorted(uids)}
+
+    def origin(self, uid: str) -> Origin | None:
+        stored = files.read_regular(self._origin_path(uid), 4096) or b""
+        try:
+            origin = Origin.model_validate_json(stored)
+        except ValidationError:
+            return None
+        ref = origin.ref
+        sound = ref.uid == uid and is_dns_label(ref.namespace) and is_object_name(ref.name)
+        return origin if sound else None
+
+    def write(self, domain_type: DomainType, domain: Json, *, force: bool = False) -> bool:
+        """Render the directory, unless it shows a later version.
+
+        A Prepare, the watch and a second agent may each bring their own view of the object.
+        """
+        ref, version = ObjectRef.of(domain), domain["metadata"]["resourceVersion"]
+        uid, origin = ref.uid, Origin(resource=str(domain_type.resource), ref=ref, version=version)
+        with self.locked(uid):
+            stored = self.origin(uid)
+            if stored and origin.is_older_than(stored) and not force:
+                return False
+            files.replace(self._origin_path(uid), origin.model_dump_json().encode(), durable=True)
+            if self.path(uid).is_symlink():
+                self.path(uid).unlink()
+            domain_type.render(domain, self.path(uid))
+            return True
+
+    def remove(self, uid: str, unless: Callable[[], object]) -> bool:
+        with self.locked(uid):
+            if unless():
+                return False
+            files.remove(self.path(uid))
+            files.remove(self._origins / f"{uid}.json{files.TEMPORARY}")
+            files.remove(self._origin_path(uid))
+            return True
+
+    def _origin_path(self, uid: str) -> Path:
+        return self._origins / f"{self.path(uid).name}.json"

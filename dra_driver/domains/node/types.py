@@ -1,0 +1,30 @@
+"""What a kind tells the node about its type of domain."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from dra_driver.infra.cluster.resources import Resource
+from dra_driver.infra.storage.holds import Holds
+from dra_driver.model.names import Json
+
+HOLD_PREFIX = "domain."
+
+
+def hold_key(uid: str) -> str:
+    return HOLD_PREFIX + uid
+
+
+@dataclass(frozen=True)
+class DomainType:
+    """Both callbacks block, and run in a thread."""
+
+    resource: Resource
+    holds: Holds  # those of the driver whose claims join this type
+    # Writes the object's files into its directory, under the domain's lock.
+    render: Callable[[Json, Path], None]
+    # Told the domain's UID after each update, with no lock held.
+    updated: Callable[[str], None] = lambda uid: None
+
+    def holders(self, uid: str) -> list[str]:
+        return self.holds.holders(hold_key(uid))

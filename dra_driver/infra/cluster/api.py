@@ -1,0 +1,218 @@
+"""The Kubernetes API's verbs, on top of the HTTP transport."""
+
+import asyncio
+import random
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import aclosing
+from typing import TypeVar
+from urllib.parse import quote
+
+from cachetools import TTLCache
+from tenacity import AsyncRetrying, retry_if_exception
+
+from dra_driver.infra.cluster.resources import DRA_GROUP, DRA_VERSIONS, Resource
+from dra_driver.infra.cluster.transport import ApiError, TooLargeError, Transport
+from dra_driver.infra.concurrency.retries import backoff
+from dra_driver.infra.concurrency.tasks import waiting_for
+from dra_driver.model.errors import quoted
+from dra_driver.model.names import Json
+
+T = TypeVar("T")
+
+_DISCOVERY_TTL = 600.0
+_WATCH_LIFETIME = (300, 600)  # A range of seconds, so that nodes don't reconnect together.
+_MAX_EARLY_END, _MAX_LATE_END = 0.25, 5.0  # These allow for clock drift, and for connecting.
+
+
+class NoDraError(ApiError):
+    def __init__(self) -> None:
+        super().__init__(f"the cluster serves none of {DRA_GROUP} {', '.join(DRA_VERSIONS)}", 404)
+
+
+class SilentWatchError(ApiError):
+    """A watch sent nothing for so long that its connection may be dead."""
+
+
+class Api:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._discovery: TTLCache[str, str] = TTLCache(1, _DISCOVERY_TTL)
+
+    async def dra_version(self) -> str:
+        """Return the best version of the DRA API that the cluster serves, or raise NoDraError."""
+        if known := self._discovery.get(DRA_GROUP):
+            return known
+        try:
+            group = await self._transport.request("GET", f"/apis/{DRA_GROUP}")
+        except ApiError as error:
+            raise NoDraError() if error.status == 404 else error from None
+        served = {entry["version"] for entry in group.get("versions", [])}
+        for version in DRA_VERSIONS:
+            if version in served:
+                self._discovery[DRA_GROUP] = version
+                return version
+        raise NoDraError
+
+    async def get(self, resource: Resource, namespace: str, name: str) -> Json | None:
+        """Read an object. Return None only if the server says that this object does not exist.
+
+        A bare 404, as for a version that is not served, proves nothing and is an error.
+        """
+        try:
+            return _checked(await self._call("GET", resource, namespace, name))
+        except ApiError as error:
+            if error.status == 404 and error.about == name:
+                return None
+            raise
+
+    async def read(self, path: str) -> Json:
+        """Return the JSON at a path that does not name an object, such as /version."""
+        return await self._transport.request("GET", path)
+
+    async def text(self, path: str, query: Mapping[str, str]) -> str:
+        """Return the plain text at a path, such as a pod's log."""
+        return await self._transport.text(path, query)
+
+    async def pages(
+        self, resource: Resource, namespace: str = "", query: Mapping[str, str] | None = None
+    ) -> AsyncIterator[Json]:
+        """List objects page by page. All the pages show the same moment."""
+        paging, limit = dict(query or {}), resource.page
+        while True:
+            paging["limit"] = str(limit)
+            try:
+                page = await self._call("GET", resource, namespace, query=paging)
+            except TooLargeError:
+                if limit := limit // 4:
+                    continue
+                raise
+            yield _checked_page(page)
+            if not page["metadata"].get("continue"):
+                return
+            paging["continue"] = page["metadata"]["continue"]
+
+    async def items(
+        self, resource: Resource, namespace: str = "", query: Mapping[str, str] | None = None
+    ) -> AsyncIterator[Json]:
+        async for page in self.pages(resource, namespace, query):
+            for item in page["items"]:
+                yield item
+
+    async def watch(
+        self,
+        resource: Resource,
+        namespace: str,
+        query: Mapping[str, str],
+        on_event: Callable[[Json], None],
+        *,
+        silence: float,
+    ) -> None:
+        """Pass each event to `on_event`, and return when the server ends the watch on time.
+
+        Any other end is an ApiError, even a clean one: a proxy ends the stream cleanly when the
+        server behind it goes away. No event for `silence` seconds is a SilentWatchError.
+        """
+        lifetime = random.randint(*_WATCH_LIFETIME)
+        options = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(lifetime)}
+        path = await self._path(resource, namespace)
+        stream = self._transport.stream(path, {**query, **options}, silence=2 * silence)
+        clock = asyncio.get_running_loop().time
+        started = clock()
+        try:
+            async with asyncio.timeout(silence) as timeout, aclosing(stream):  # type: ignore[type-var]
+                async for event in stream:
+                    on_event(event)
+                    del event  # Otherwise it stays in memory until the next one comes.
+                    timeout.reschedule(clock() + silence)
+        except TimeoutError:
+            raise SilentWatchError(f"the watch was silent for {silence:.0f} s") from None
+        if not lifetime - _MAX_EARLY_END < clock() - started < lifetime + _MAX_LATE_END:
+            raise ApiError("the API server, or a proxy in front of it, ended the watch")
+
+    async def create(self, resource: Resource, body: Json, *, dry_run: bool = False) -> Json:
+        namespace = body["metadata"].get("namespace", "")
+        query = {"dryRun": "All"} if dry_run else {}
+        return await self._call("POST", resource, namespace, query=query, body=body)
+
+    async def update(self, resource: Resource, body: Json) -> Json:
+        """Replace an object. This fails with status 409 if its resourceVersion has changed."""
+        metadata = body["metadata"]
+        names = metadata.get("namespace", ""), metadata["name"]
+        return await self._call("PUT", resource, *names, body=body)
+
+    async def patch(
+        self, resource: Resource, namespace: str, name: str, changes: Json, subresource: str = ""
+    ) -> Json:
+        return await self._call("PATCH", resource, namespace, name, subresource, body=changes)
+
+    async def delete(self, resource: Resource, api_object: Json) -> None:
+        """Delete this object if it still exists, and never a later one of the same name."""
+        metadata = api_object["metadata"]
+        names = metadata.get("namespace", ""), metadata["name"]
+        only_this = {"preconditions": {"uid": metadata["uid"]}}
+        try:
+            await self._call("DELETE", resource, *names, body=only_this)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+    async def _call(
+        self,
+        method: str,
+        resource: Resource,
+        *names: str,
+        query: Mapping[str, str] | None = None,
+        body: Json | None = None,
+    ) -> Json:
+        path = await self._path(resource, *names)
+        try:
+            return await self._transport.request(method, path, query, body)
+        except ApiError as error:
+            if error.status != 404 or error.about:
+                raise
+            if resource.version:
+                message = f"the cluster does not serve {resource}: install its CRD (HTTP 404)"
+                raise ApiError(message, 404) from None
+            self._discovery.clear()  # An upgrade has removed this version.
+            raise ApiError(f"the cluster no longer serves {path}") from None
+
+    async def _path(self, resource: Resource, namespace: str, *names: str) -> str:
+        version = resource.version or await self.dra_version()
+        parts = ["apis", resource.group, version] if resource.group else ["api", version]
+        parts += ["namespaces", namespace] if namespace else []
+        parts += [resource.plural, *filter(None, names)]
+        return "/" + "/".join(quote(part, safe="") for part in parts)
+
+
+def _checked(api_object: object) -> Json:
+    """Check that this is an API object, because a proxy may answer 200 with anything."""
+    match api_object:
+        case dict({"metadata": {"name": str(), "uid": str()}}):
+            return api_object
+    raise ApiError(f"the API server sent {quoted(api_object)} in place of an object")
+
+
+def _checked_page(page: Json) -> Json:
+    match page:
+        case {"metadata": {"resourceVersion": str()}, "items": list() | None as items}:
+            return {**page, "items": [_checked(item) for item in items or []]}
+    raise ApiError(f"the API server sent {quoted(page)} in place of a list")
+
+
+async def retry_transient(call: Callable[[], Awaitable[T]]) -> T:
+    """Retry the call after each transient API error, until the caller's own deadline."""
+    last = "the API server"
+
+    def worth_retrying(error: BaseException) -> bool:
+        nonlocal last
+        if isinstance(error, ApiError) and error.transient:
+            last = f"the API server: {error}"
+            return True
+        return False
+
+    retry = retry_if_exception(worth_retrying)
+    with waiting_for(lambda: last):
+        async for attempt in AsyncRetrying(retry=retry, wait=backoff(2), reraise=True):
+            with attempt:
+                result = await call()
+    return result

@@ -1,0 +1,42 @@
+"""This agent's own Node object."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from dra_driver.infra.cluster.api import Api
+from dra_driver.infra.cluster.informer import Informer
+from dra_driver.infra.cluster.resources import NODES
+from dra_driver.model.names import Json
+
+DEFAULT_PODS = 110  # This is the kubelet's default, used until the Node reports its limit.
+
+
+@dataclass(frozen=True)
+class NodeFacts:
+    uid: str
+    pods: int
+    labels: Mapping[str, str]
+
+
+def _facts(node: Json) -> NodeFacts:
+    # The API server writes the quantity 1000 as "1k".
+    pods = str(node.get("status", {}).get("allocatable", {}).get("pods", "")).replace("k", "000")
+    return NodeFacts(
+        uid=node["metadata"]["uid"],
+        pods=int(pods) if pods.isdecimal() and int(pods) else DEFAULT_PODS,
+        labels=node["metadata"].get("labels") or {},
+    )
+
+
+class OwnNode(Informer[NodeFacts]):
+    def __init__(self, api: Api, name: str) -> None:
+        super().__init__(api, NODES, _facts, fields=f"metadata.name={name}")
+        self.name = name
+
+    async def read_once(self) -> None:
+        """Read the Node without watching it, for a command that exits afterwards."""
+        await self._list()
+
+    @property
+    def facts(self) -> NodeFacts | None:
+        return next(iter(self.objects.values()), None)

@@ -1,0 +1,205 @@
+"""HTTP to the API server: raw JSON, a timeout on everything, and no retries of its own."""
+
+import asyncio
+from asyncio.sslproto import SSLProtocol
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+
+import aiohttp
+from cachetools import TTLCache
+from yarl import URL
+
+from dra_driver.infra import metrics
+from dra_driver.infra.cluster.credentials import Credentials, CredentialSource
+from dra_driver.infra.concurrency.threads import may_hang
+from dra_driver.infra.parsing.json_text import parse_json
+from dra_driver.model.errors import DriverError, describe, quoted
+from dra_driver.model.names import Json
+
+_TIMEOUT = aiohttp.ClientTimeout(total=10)
+_CREDENTIALS_LAST = 60.0
+_MAX_REQUESTS = 16  # at once, watches aside: a burst of claims reuses connections
+_MAX_EVENT_BYTES = 8 * 1024 * 1024
+_MAX_RESPONSE_BYTES = 16 * 1024 * 1024
+
+# asyncio gives each TLS connection a 256 KiB buffer, and each watch is a connection. One TLS record
+# is 16 KiB.
+SSLProtocol.max_size = 16 * 1024
+
+
+class ApiError(DriverError):
+    """The API server refused (`status`), or gave no usable answer (`status` 0)."""
+
+    def __init__(
+        self, message: str, status: int = 0, *, about: str = "", retry_after: float = 0
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.about = about  # the name of the object that the refusal is about
+        self.retry_after = retry_after
+
+    @property
+    def transient(self) -> bool:
+        return self.status in (0, 401, 408, 429) or self.status >= 500
+
+    @classmethod
+    def from_status(cls, body: object, code: int, retry_after: str = "") -> "ApiError":
+        status = body if isinstance(body, dict) else {}
+        message, details = status.get("message"), status.get("details")
+        if not (message and isinstance(message, str)):
+            message = "the API server gave no reason"
+        return cls(
+            f"{message} (HTTP {code})",
+            code,
+            about=details.get("name", "") if isinstance(details, dict) else "",
+            retry_after=float(retry_after) if retry_after.isdecimal() else 0,
+        )
+
+
+class TooLargeError(ApiError):
+    def __init__(self) -> None:
+        super().__init__(f"the API server's answer is over {_MAX_RESPONSE_BYTES} bytes")
+
+
+class Transport:
+    def __init__(self, source: CredentialSource) -> None:
+        self._source = source
+        self._credentials: TTLCache[None, Credentials] = TTLCache(1, _CREDENTIALS_LAST)
+        self._loading = asyncio.Lock()
+        self._turns = asyncio.Semaphore(_MAX_REQUESTS)
+        self._sessions: dict[URL | None, aiohttp.ClientSession] = {None: _new_session(None)}
+
+    async def close(self) -> None:
+        for session in self._sessions.values():
+            await session.close()
+
+    async def request(
+        self, method: str, path: str, query: Mapping[str, str] | None = None, body: object = None
+    ) -> Json:
+        async with self._turns, self._open(method, path, query, body, _TIMEOUT) as response:
+            return _object(await _body(response))
+
+    async def text(self, path: str, query: Mapping[str, str]) -> str:
+        async with self._turns, self._open("GET", path, query, None, _TIMEOUT) as response:
+            return (await _body(response)).decode(errors="replace")
+
+    async def stream(
+        self, path: str, query: Mapping[str, str], *, silence: float
+    ) -> AsyncIterator[Json]:
+        """One object a line. Ends when the server ends it, or says nothing for `silence`."""
+        timeout = aiohttp.ClientTimeout(connect=_TIMEOUT.total, sock_read=silence)
+        async with self._open("GET", path, query, None, timeout) as response:
+            rest = b""
+            try:
+                async for chunk in response.content.iter_any():
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    if len(rest) > _MAX_EVENT_BYTES:
+                        raise ApiError(f"a watch event is over {_MAX_EVENT_BYTES} bytes")
+                    for line in filter(bytes.strip, lines):
+                        yield _object(line)
+            except aiohttp.SocketTimeoutError:
+                return
+
+    @asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None,
+        body: object,
+        limits: aiohttp.ClientTimeout,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        credentials = await self._current_credentials()
+        headers = [("Accept", "application/json"), *credentials.headers]
+        if credentials.authorization:
+            headers.append(("Authorization", credentials.authorization))
+        if method == "PATCH":
+            headers.append(("Content-Type", "application/merge-patch+json"))
+        if credentials.proxy not in self._sessions:
+            self._sessions[credentials.proxy] = _new_session(credentials.proxy)
+        try:
+            async with self._sessions[credentials.proxy].request(
+                method,
+                credentials.server + path,
+                params=query,
+                json=body,
+                headers=headers,
+                timeout=limits,
+                ssl=credentials.tls,
+                allow_redirects=False,
+            ) as response:
+                if response.status == 401:
+                    self._credentials.clear()
+                if response.status >= 300:
+                    if response.status != 404:  # an answer, more often than not
+                        metrics.API_ERRORS.labels(response.status).inc()
+                    raise await _refusal(response)
+                yield response
+        except (aiohttp.ClientError, OSError) as error:
+            metrics.API_ERRORS.labels(0).inc()
+            raise ApiError(
+                f"no answer from the API server {credentials.description}: {_why(error)}"
+            ) from None
+
+    async def _current_credentials(self) -> Credentials:
+        async with self._loading:
+            if known := self._credentials.get(None):
+                return known
+            try:
+                fresh = self._credentials[None] = await may_hang(self._source)
+            except (DriverError, OSError) as error:
+                raise ApiError(f"no credentials for the API server: {error}") from None
+            return fresh
+
+
+def _new_session(proxy: URL | None) -> aiohttp.ClientSession:
+    headers = {"User-Agent": "dra-driver"}
+    if proxy and proxy.scheme.startswith("socks"):
+        # Imported here: an agent in a pod has no use for it.
+        from dra_driver.infra.cluster.socks import SocksConnector
+
+        return aiohttp.ClientSession(connector=SocksConnector(proxy), headers=headers)
+    connector = aiohttp.TCPConnector(limit=0)
+    return aiohttp.ClientSession(connector=connector, headers=headers, proxy=proxy)
+
+
+def _why(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered {error.status} {error.message}"
+    who = "the proxy" if isinstance(error, aiohttp.ClientProxyConnectionError) else "it"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        error = error.os_error  # aiohttp's own words hold the address of an SSLContext object
+    if isinstance(error, ConnectionRefusedError):
+        return f"{who} refused the connection"
+    return "it timed out" if isinstance(error, TimeoutError) else describe(error)
+
+
+async def _body(response: aiohttp.ClientResponse) -> bytes:
+    data = bytearray()
+    async for chunk in response.content.iter_any():
+        data += chunk
+        if len(data) > _MAX_RESPONSE_BYTES:
+            raise TooLargeError
+    return bytes(data)
+
+
+def _object(data: bytes) -> Json:
+    try:
+        value = parse_json(data)
+    except ValueError:
+        value = None
+    if not isinstance(value, dict):
+        raise ApiError(f"the API server sent something other than a JSON object: {data[:80]!r}")
+    return value
+
+
+async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
+    if response.status < 400 and (location := response.headers.get("Location")):
+        message = f"the server redirects to {quoted(location)}: name that server in the kubeconfig"
+        return ApiError.from_status({"message": message}, response.status)
+    data = await _body(response)
+    try:
+        body = _object(data)
+    except ApiError:
+        body = {"message": data[:200].decode(errors="replace").strip()}
+    return ApiError.from_status(body, response.status, response.headers.get("Retry-After", ""))

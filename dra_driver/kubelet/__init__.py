@@ -1,1 +1,0 @@
-"""gRPC with the kubelet: registration, DRA, health and the classic shim."""

@@ -1,0 +1,1 @@
+"""One check in each file. A check returns its verdicts, or raises CannotTellError."""

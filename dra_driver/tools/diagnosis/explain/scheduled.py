@@ -1,0 +1,187 @@
+"""Explains the state of a pod that has been scheduled to a node."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from dra_driver.infra.cluster.resources import NODES, SLICES
+from dra_driver.model.names import DRIVER, Json
+from dra_driver.model.wording import excerpt, first_few
+from dra_driver.tools.diagnosis.api_objects import (
+    condition,
+    container_statuses,
+    full_name,
+    has_condition,
+    is_being_deleted,
+    node_info,
+    status_of,
+)
+from dra_driver.tools.diagnosis.explain.agents import Agents
+from dra_driver.tools.diagnosis.explain.claims import PodClaim
+from dra_driver.tools.diagnosis.explain.containers import (
+    STARTING_REASONS,
+    check_containers,
+    check_unused_claims,
+)
+from dra_driver.tools.diagnosis.explain.context import PodContext
+from dra_driver.tools.diagnosis.explain.devices import PublishedDevices
+from dra_driver.tools.diagnosis.explain.domains import check_domains
+from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
+from dra_driver.tools.diagnosis.explain.health import check_device_health
+from dra_driver.tools.diagnosis.explain.reader import ForbiddenError
+from dra_driver.tools.diagnosis.explain.requests import classic_requests
+
+_RETRY_HINT = "the kubelet tries again within 90 s"
+
+
+async def explain_scheduled(context: PodContext, claims: Sequence[PodClaim]) -> Finding:
+    agents = await Agents.find(context.reader, context.node)
+    for claim in claims:
+        if claim.results:
+            devices = first_few(
+                f"{result['device']} ({result['driver']})" for result in claim.results
+            )
+            context.add_step("allocation", f"{claim.pod_claim_name} has {devices}")
+    if agent := agents.pod_on(context.node):
+        context.add_step(
+            "agent", f"{full_name(agent)} is {'' if has_condition(agent, 'Ready') else 'not '}ready"
+        )
+    if context.ended:
+        return (
+            _check_admission(context)
+            or await check_containers(context, claims, agents)
+            or _explain_failure(context)
+        )
+    slices = await context.reader.items(SLICES, fields=f"spec.nodeName={context.node}")
+    node_devices = None if slices is None else PublishedDevices(slices)
+    if is_being_deleted(context.pod):
+        return _explain_deletion(context, claims, agents, node_devices)
+    if not _is_prepared(context):
+        return await _explain_unprepared(context, claims, agents, node_devices)
+    node = await _get_node(context)
+    runtime = node_info(node, "containerRuntimeVersion")
+    if claims and runtime.startswith("containerd://1."):
+        warning = f"{runtime} gives a claim's devices only with enable_cdi: see `doctor`"
+        context.add_step("runtime", warning)
+    return (
+        await check_device_health(context, claims, agents, node_devices, node)
+        or await check_containers(context, claims, agents)
+        or check_unused_claims(context, claims)
+        or await check_domains(context, claims, prepared=True)
+        or _explain_no_problem(context, claims)
+    )
+
+
+async def _get_node(context: PodContext) -> Json:
+    with suppress(ForbiddenError):
+        return await context.reader.get(NODES, "", context.node) or {}
+    return {}
+
+
+def _is_prepared(context: PodContext) -> bool:
+    """Return whether the pod's claims are prepared.
+
+    The kubelet does that before it creates the pod's sandbox.
+    """
+    if sandbox := condition(context.pod, "PodReadyToStartContainers"):
+        return bool(sandbox["status"] == "True")
+    return any(
+        (status.get("state") or {}).get("waiting", {}).get("reason") not in STARTING_REASONS
+        for status in container_statuses(context.pod)
+    )
+
+
+def _check_agent(
+    context: PodContext,
+    claims: Sequence[PodClaim],
+    agents: Agents,
+    devices: PublishedDevices | None,
+) -> Finding | None:
+    if not any(claim.has_our_devices for claim in claims):
+        return None
+    has_published = devices is None or bool(devices.driver_devices_on(context.node))
+    return agents.check_agent(context.node, has_published=has_published)
+
+
+async def _explain_unprepared(
+    context: PodContext,
+    claims: Sequence[PodClaim],
+    agents: Agents,
+    devices: PublishedDevices | None,
+) -> Finding:
+    for claim in claims:
+        consumers = status_of(claim.claim or {}).get("reservedFor") or []
+        if claim.allocation is None or all(
+            consumer["uid"] != context.pod["metadata"]["uid"] for consumer in consumers
+        ):
+            return Finding(
+                Cause.SCHEDULER_SKIPPED,
+                f"it is bound to {context.node}, but no scheduler has given it "
+                f'claim "{claim.pod_claim_name}"',
+                "choose the node with a nodeSelector: nodeName skips the scheduler",
+            )
+    # The pod's status does not change while an image is pulled. A later Pulling Event shows that
+    # Prepare has succeeded since the failure.
+    error = excerpt(
+        await context.reader.latest_event_message(
+            context.pod, "FailedPrepareDynamicResources", "Pulling"
+        )
+    )
+    unregistered = DRIVER in error and "not registered" in error
+    finding = _check_agent(
+        context, claims, agents, PublishedDevices([]) if unregistered else devices
+    )
+    if finding := finding or await check_domains(context, claims, prepared=False):
+        return finding
+    if unregistered and not agents.pod_on(context.node):
+        problem = f"the kubelet on {context.node} found no agent to prepare its claims: {error}"
+        return Finding(Cause.NO_AGENT, problem, f"have the agent there checked; {_RETRY_HINT}")
+    if error:
+        doctor = f"if that lasts, run {agents.command_on(context.node, 'doctor')}"
+        fix = doctor if unregistered else "do as that says"
+        problem = f"the last try to prepare its claims on {context.node} failed: {error}"
+        return Finding(Cause.PREPARE_FAILED, problem, f"{fix}; {_RETRY_HINT}")
+    problem = f"the kubelet on {context.node} is setting it up"
+    return Finding(Cause.WAITING, problem, "if that lasts, see `kubectl describe pod`")
+
+
+def _check_admission(context: PodContext) -> Finding | None:
+    reason = context.status.get("reason", "")
+    if reason != "UnexpectedAdmissionError" and not reason.startswith("OutOf"):
+        return None
+    detail = excerpt(context.status.get("message") or reason)
+    return Finding(
+        Cause.ADMISSION,
+        f"the kubelet on {context.node} turned it away: {detail}",
+        "that is final, so delete the pod; after a reboot it means that the agent started too late",
+    )
+
+
+def _explain_failure(context: PodContext) -> Finding:
+    detail = excerpt(
+        context.status.get("message") or context.status.get("reason") or "no reason is given"
+    )
+    return Finding(Cause.CONTAINER, f"it has failed: {detail}", "see `kubectl describe pod`")
+
+
+def _explain_deletion(
+    context: PodContext,
+    claims: Sequence[PodClaim],
+    agents: Agents,
+    devices: PublishedDevices | None,
+) -> Finding:
+    if finding := _check_agent(context, claims, agents, devices):
+        problem = f"it can't be deleted until its claims are unprepared, and {finding.problem}"
+        return Finding(finding.cause, problem, finding.fix)
+    return Finding(Cause.WAITING, "it is being deleted")
+
+
+def _explain_no_problem(context: PodContext, claims: Sequence[PodClaim]) -> Finding:
+    if context.status.get("phase") != "Running":
+        return Finding(Cause.WAITING, f"its containers are starting on {context.node}")
+    allocated = [result["device"] for claim in claims for result in claim.results]
+    allocated += [f"{amount} {name}" for name, amount in classic_requests(context.pod).items()]
+    if allocated:
+        return Finding(Cause.HEALTHY, f"it runs on {context.node} with {first_few(allocated)}")
+    if context.pod["spec"].get("resourceClaims"):
+        return Finding(Cause.HEALTHY, f"it runs on {context.node}, so its claims were prepared")
+    return Finding(Cause.HEALTHY, f"it runs on {context.node}, and asks for no device")

@@ -1,0 +1,75 @@
+"""Interprets the scheduler's message on a pod, which may be all that a tenant can read."""
+
+import re
+
+from dra_driver.model.wording import excerpt
+from dra_driver.tools.diagnosis.api_objects import condition
+from dra_driver.tools.diagnosis.explain.context import PodContext
+from dra_driver.tools.diagnosis.explain.findings import Cause, Finding, creation_refused_finding
+from dra_driver.tools.diagnosis.explain.nodes import describe_node_selection
+from dra_driver.tools.diagnosis.explain.requests import classic_requests
+
+_NO_NODE_PATTERN = re.compile(
+    r"no nodes available|0/(\d+) nodes are available: \1 node\(s\) didn't match Pod's node affinity"
+)
+# This must not match "persistentvolumeclaim".
+_DEVICES_PATTERN = re.compile(r"\b(?:resource)?claim|\bdevices\b")
+CEL_ERROR = "CEL runtime error"
+SCALE_FIX = "add a node to that pool: an autoscaler may not grow an empty one for a pod's devices"
+
+
+def scheduler_message(context: PodContext) -> str:
+    message: str = condition(context.pod, "PodScheduled").get("message", "")
+    return excerpt(
+        re.split("no new claims|still not schedulable|preemption:", message)[0].rstrip(", ")
+    )
+
+
+def missing_class_finding(name: str) -> Finding:
+    return Finding(
+        Cause.MISSING_CLASS,
+        f'DeviceClass "{name}" does not exist',
+        "correct the name (`kubectl get deviceclasses` lists them), "
+        "or turn its kind on in the chart",
+    )
+
+
+def empty_pool_finding(context: PodContext) -> Finding:
+    if selection := describe_node_selection(context.pod):
+        problem = f"no node matches the pod's {selection}"
+        return Finding(Cause.EMPTY_POOL, problem, f"correct the selector, or {SCALE_FIX}")
+    return Finding(Cause.EMPTY_POOL, "the cluster has no nodes", SCALE_FIX)
+
+
+def explain_from_scheduler_message(context: PodContext, caveat: str) -> Finding:
+    """Explain the pod from the scheduler's message, when our own checks found no cause.
+
+    `caveat` says what those checks could not establish.
+    """
+    message = scheduler_message(context)
+    if not message:
+        name = context.pod["spec"].get("schedulerName", "default-scheduler")
+        problem = f'scheduler "{name}" has not looked at it yet'
+        return Finding(Cause.WAITING, problem, "if that lasts, check that the scheduler runs")
+    if "exceeded quota" in message:
+        return creation_refused_finding(
+            "the claim that the scheduler makes for its classic resources", message
+        )
+    if match := re.search(r"device class (\S+) does not exist", message):
+        return missing_class_finding(match[1])
+    if CEL_ERROR in message:
+        problem = f"a selector fails in the scheduler: {message}"
+        return Finding(Cause.SELECTOR_ERROR, problem, "correct it, or guard it with has()")
+    if _NO_NODE_PATTERN.match(message):
+        return empty_pool_finding(context)
+    insufficient = [f"Insufficient {name}" for name in classic_requests(context.pod)]
+    if _DEVICES_PATTERN.search(message) or any(phrase in message for phrase in insufficient):
+        return Finding(
+            Cause.UNKNOWN,
+            f'the scheduler finds no devices for it ("{message}"), and {caveat}',
+            "ask someone who can see more to run this command"
+            if context.reader.forbidden
+            else "compare its requests with `kubectl get resourceslices -o yaml`",
+        )
+    problem = f"the scheduler refuses it for something other than devices: {message}"
+    return Finding(Cause.UNSCHEDULABLE, problem, "see `kubectl describe pod`")

@@ -1,0 +1,37 @@
+"""The ConfigMaps that came with a DaemonSet."""
+
+from collections.abc import Iterable
+
+from dra_driver.model.errors import InputError, quoted
+from dra_driver.tools.migration.manifests import Manifest
+from dra_driver.tools.migration.notes import Notes
+from dra_driver.tools.migration.pods import Reference
+
+
+class ConfigMaps:
+    def __init__(self, manifests: Iterable[Manifest], namespace: str, notes: Notes) -> None:
+        """A manifest without a namespace goes wherever the others are applied."""
+        visible = [
+            one
+            for one in manifests
+            if one.kind == "ConfigMap" and (not namespace or one.namespace in (namespace, ""))
+        ]
+        visible.sort(key=lambda one: one.namespace == namespace)  # of one name, the last counts
+        self._by_name = {one.name: one for one in visible}
+        self._notes = notes
+        self.namespace = namespace
+        self.used: list[Manifest] = []
+
+    def data(self, reference: Reference) -> dict[str, str] | None:
+        if not (found := self._by_name.get(reference.name)):
+            say = self._notes.warn if reference.optional else self._notes.error
+            say(
+                f"the ConfigMap {quoted(reference.name)} is not in the input, so its settings are "
+                "not carried over: add its manifest"
+            )
+            return None
+        self.used.append(found)
+        data = found.body.get("data") or {}
+        if not isinstance(data, dict) or any(isinstance(v, dict | list) for v in data.values()):
+            raise InputError([f"{found}: data should map each key to text"])
+        return {str(key): str(value or "") for key, value in data.items()}

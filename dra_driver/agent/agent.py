@@ -76,8 +76,8 @@ class Agent:
         with_claims = DriverState(self._fixed.kubelet_dir).other_drivers()
         for name in sorted({DRIVER, *self._inventory.drivers, *with_claims} - self._drivers.keys()):
             if self._cluster:
-                components = self._fixed, self._cluster, self._inventory, self._instance
-                self._drivers[name] = Driver(name, *components, self._host_paths)
+                arguments = self._fixed, self._cluster, self._inventory, self._instance
+                self._drivers[name] = Driver(name, *arguments, self._host_paths)
         self._reconfigured.notify()
 
     async def run(self) -> None:
@@ -130,8 +130,8 @@ class Agent:
 
     async def _keep_to_one_route(self, key: str, driver: str) -> None:
         state = DriverState(self._fixed.kubelet_dir, driver)
-        components = self._inventory, self._instance, state, self._holders, self._fixed.classic_dir
-        await RouteGate(key, *components).run()
+        arguments = self._inventory, self._instance, state, self._holders, self._fixed.classic_dir
+        await RouteGate(key, *arguments).run()
 
     def _node(self, driver: str, rescan: Callable[[], None]) -> Node:
         loop = asyncio.get_running_loop()

@@ -66,7 +66,7 @@ async def _serve(config: Config, load: Callable[[], Config], environ: Mapping[st
 def _claim_instance(config: Config, *, with_dra: bool) -> Instance:
     kubelet_dir = config.agent.kubelet_dir
     try:
-        for driver in {one.kind.driver for one in config.kinds.values() if with_dra}:
+        for driver in {kind.kind.driver for kind in config.kinds.values() if with_dra}:
             for path in socket_paths(kubelet_dir, driver, 0):
                 check_length(path)
     except DriverError as error:

@@ -58,15 +58,15 @@ async def _holdings(config: "Config") -> "Holdings":
     return await holdings(config.agent, await survey(config, os.environ))
 
 
-def _row(one: "Holding") -> list[str]:
+def _row(holding: "Holding") -> list[str]:
     cells = [
-        ",".join(one.pods),
-        one.route,
-        one.claim or one.resource or one.claim_uid,
-        ",".join(one.devices),
-        ",".join(one.domains),
-        one.state,
-        _age(one.since) if one.since else None,
+        ",".join(holding.pods),
+        holding.route,
+        holding.claim or holding.resource or holding.claim_uid,
+        ",".join(holding.devices),
+        ",".join(holding.domains),
+        holding.state,
+        _age(holding.since) if holding.since else None,
     ]
     return [cell or "-" for cell in cells]
 

@@ -96,20 +96,20 @@ def _examine_node(
 def _print(found: "Diagnosis") -> None:
     from dra_driver.model.wording import first_few
 
-    width = max(len(one.check) for one in found.checks)
-    for one in found.checks:
-        status = coloured(f"{one.status:<7}", _COLOURS.get(one.status))
-        where = f"{first_few(one.nodes)}: " if one.nodes and found.scope == "cluster" else ""
-        click.echo(f"{status}  {one.check:<{width}}  {printable(where + one.message)}")
-        if one.fix:
-            click.echo(f"{'':<7}  {'':<{width}}  fix: {printable(one.fix)}")
+    width = max(len(check.check) for check in found.checks)
+    for check in found.checks:
+        status = coloured(f"{check.status:<7}", _COLOURS.get(check.status))
+        where = f"{first_few(check.nodes)}: " if check.nodes and found.scope == "cluster" else ""
+        click.echo(f"{status}  {check.check:<{width}}  {printable(where + check.message)}")
+        if check.fix:
+            click.echo(f"{'':<7}  {'':<{width}}  fix: {printable(check.fix)}")
     click.echo(f"\n{_summary(found)}.")
 
 
 def _summary(found: "Diagnosis") -> str:
     from dra_driver.model.wording import counted
 
-    statuses = [one.status.value for one in found.checks]
+    statuses = [check.status.value for check in found.checks]
     broken, warnings, skipped = map(statuses.count, ("broken", "warning", "skipped"))
     tally = f"{broken} broken, {counted(warnings, 'warning')}" if found.findings else "No findings"
     return f"{tally}; {skipped} not checked from here" if skipped else tally

@@ -8,7 +8,7 @@ _AWAY_FROM_A_NODE = ("doctor", "explain", "migrate")
 
 
 @click.group(
-    commands=[one for name, one in commands.commands.items() if name in _AWAY_FROM_A_NODE],
+    commands=[command for name, command in commands.commands.items() if name in _AWAY_FROM_A_NODE],
     context_settings=commands.context_settings,
 )
 @click.version_option(package_name="dra-driver", prog_name="kubectl-dra")

@@ -106,7 +106,9 @@ def _show_values(files: Sequence["ManifestFile"], notes: "Notes", by_label: bool
     from dra_driver.tools.migration.plugins.conversion import convert
     from dra_driver.tools.migration.text.writing import dump_block_yaml
 
-    result = convert([one for file in files for one in file.manifests], notes, by_label=by_label)
+    result = convert(
+        [manifest for file in files for manifest in file.manifests], notes, by_label=by_label
+    )
     lines = []
     for found in result.plugins:
         lines.append(f"In place of the {found.plugin} plugin of {found.daemon_set}.")
@@ -116,8 +118,13 @@ def _show_values(files: Sequence["ManifestFile"], notes: "Notes", by_label: bool
             lines += ["  To keep the plugin off nodes that have the label:", f"    {found.patch}"]
     header = "".join(f"# {printable(line)}\n" for line in lines)
     plugins = [
-        {"plugin": one.plugin, "daemonSet": one.daemon_set, "label": one.label, "patch": one.patch}
-        for one in result.plugins
+        {
+            "plugin": plugin.plugin,
+            "daemonSet": plugin.daemon_set,
+            "label": plugin.label,
+            "patch": plugin.patch,
+        }
+        for plugin in result.plugins
     ]
     text = header + dump_block_yaml(result.values) if result.values else ""
     return {"values": result.values, "plugins": plugins}, text.encode()
@@ -132,21 +139,24 @@ def _show_workloads(results: Sequence["Rewritten"]) -> _Output:
 def _save_workloads(results: Sequence["Rewritten"]) -> _Output:
     from dra_driver.tools.migration.workloads.saving import save
 
-    changed = [one for one in results if one.workloads]
-    for one in changed:
-        save(one)
-    lines = (printable(f"{one.file.name}: {', '.join(one.workloads)}") for one in changed)
+    changed = [rewritten for rewritten in results if rewritten.workloads]
+    for rewritten in changed:
+        save(rewritten)
+    lines = (
+        printable(f"{rewritten.file.name}: {', '.join(rewritten.workloads)}")
+        for rewritten in changed
+    )
     return _files_document(results), "".join(f"{line}\n" for line in lines).encode()
 
 
 def _files_document(results: Sequence["Rewritten"]) -> dict[str, object]:
     files = [
         {
-            "file": one.file.name,
-            "workloads": one.workloads,
-            "templates": one.templates,
-            "text": one.text,
+            "file": rewritten.file.name,
+            "workloads": rewritten.workloads,
+            "templates": rewritten.templates,
+            "text": rewritten.text,
         }
-        for one in results
+        for rewritten in results
     ]
     return {"files": files}

@@ -60,7 +60,9 @@ class Grant:
 
     def config(self, schema: type[P]) -> P | None:
         """The strongest opaque config of this type."""
-        return next((one for one in reversed(self.parameters) if isinstance(one, schema)), None)
+        return next(
+            (config for config in reversed(self.parameters) if isinstance(config, schema)), None
+        )
 
 
 class Kind(Protocol):

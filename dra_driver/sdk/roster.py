@@ -28,7 +28,7 @@ S = TypeVar("S", bound=Seen)
 
 def classic_ids(records: Mapping[str, Seen]) -> dict[str, str]:
     """For `ClassicResource.ids`: each id, to the name of its device."""
-    return {one: name for name, seen in records.items() for one in seen.ids}
+    return {device_id: name for name, seen in records.items() for device_id in seen.ids}
 
 
 class Roster(Generic[S]):
@@ -57,7 +57,8 @@ class Roster(Generic[S]):
         return {
             name: seen
             for name, seen in records.items()
-            if state.holds.holders(state.device_key(name)) or any(one in ids for one in seen.ids)
+            if state.holds.holders(state.device_key(name))
+            or any(device_id in ids for device_id in seen.ids)
         }
 
     def update(self, present: Mapping[str, S]) -> dict[str, S]:

@@ -113,7 +113,12 @@ class ApiClient:
         if self.dra_version != "v1beta1":
             wanted = {"exactly": wanted}
         named = [{"name": name} | wanted for name in requests]
-        spec = {"devices": {"requests": named, "config": [{"opaque": one} for one in opaque]}}
+        spec = {
+            "devices": {
+                "requests": named,
+                "config": [{"opaque": parameters} for parameters in opaque],
+            }
+        }
         return self.create(CLAIMS, {"metadata": metadata, "spec": spec})
 
     def allocate(

@@ -53,7 +53,9 @@ class Demo:
 
     def _publish(self) -> str:
         slices = wait_for("the slices", lambda: whole_pool(self.api, self.node.name))
-        devices = [device for one in slices for device in one["spec"]["devices"]]
+        devices = [
+            device for resource_slice in slices for device in resource_slice["spec"]["devices"]
+        ]
         kinds = Counter(device["attributes"]["kind"]["string"] for device in devices)
         counts = " and ".join(f"{count} {kind} slots" for kind, count in kinds.items())
         show(

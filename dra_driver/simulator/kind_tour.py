@@ -71,11 +71,15 @@ class Tour:
 
     def _prepare(self) -> None:
         slices = wait_for("the slices", lambda: whole_pool(self.api, self.node.name))
-        devices = [device for one in slices for device in one["spec"]["devices"]]
+        devices = [
+            device for resource_slice in slices for device in resource_slice["spec"]["devices"]
+        ]
         title = f"The pod has ended, and {len(devices)} devices are published. The first"
         show(self.say, title, devices[0])
         # One request for each kind of device, which gets the first of them.
-        requests = {one["attributes"]["kind"]["string"]: one["name"] for one in reversed(devices)}
+        requests = {
+            device["attributes"]["kind"]["string"]: device["name"] for device in reversed(devices)
+        }
         claim = self.api.create_claim({"namespace": "ci", "name": "demo"}, list(requests))
         self.api.allocate(claim, self.node.name, requests)
         container = self.node.container(self.node.prepare(claim))

@@ -24,7 +24,10 @@ def render_spec(
     spec: Json = {
         "cdiVersion": _lowest_version(kind, devices),
         "kind": kind,
-        "devices": [{"name": name, "containerEdits": _edits(one)} for name, one in devices.items()],
+        "devices": [
+            {"name": name, "containerEdits": _edits(device_edits)}
+            for name, device_edits in devices.items()
+        ],
     }
     if common_hooks:
         spec["containerEdits"] = _edits(Edits(hooks=common_hooks))

@@ -124,7 +124,7 @@ class Preparer:
         return claim
 
     async def _scanned(self, claim: Claim) -> list[Entry]:
-        """Those of its devices that are here, once no first scan could find the others."""
+        """Return the claim's devices on this node, after any first scan that may find one."""
         inventory, driver = self.inventory, self.planner.driver
 
         def entries() -> list[Entry | None]:

@@ -29,7 +29,9 @@ class _Entry(BaseModel):
 
     def holder(self) -> Holder:
         lists = self.ids.values() if isinstance(self.ids, dict) else [self.ids or []]
-        return Holder(self.pod, self.resource, tuple(one for ids in lists for one in ids))
+        return Holder(
+            self.pod, self.resource, tuple(device_id for ids in lists for device_id in ids)
+        )
 
 
 class _Data(BaseModel):
@@ -85,7 +87,7 @@ class ClassicHolders:
     async def ids(self, resource: str) -> set[str]:
         """Every id that a pod may hold."""
         holders = await self.listed([resource]) + await self.checkpointed([resource])
-        return {one for holder in holders for one in holder.ids}
+        return {device_id for holder in holders for device_id in holder.ids}
 
     async def _read(self) -> _Data:
         try:

@@ -171,9 +171,12 @@ class ClassicPlugin:
         self, request: wire.PreferredAllocationRequest, context: Context
     ) -> wire.PreferredAllocationResponse:
         entry, response = self._entry, wire.PreferredAllocationResponse()
-        for one in request.container_requests:
-            available, required = [*one.available_deviceIDs], [*one.must_include_deviceIDs]
-            ids = entry.kind.prefer(entry.resource, available, required, one.allocation_size)
+        for container in request.container_requests:
+            available, required = (
+                [*container.available_deviceIDs],
+                [*container.must_include_deviceIDs],
+            )
+            ids = entry.kind.prefer(entry.resource, available, required, container.allocation_size)
             response.container_responses.add(deviceIDs=ids)
         return response
 

@@ -35,12 +35,12 @@ class SliceFeatures:
         return slot_names(device.name, self.slots(device.shared))
 
 
-def device_lists(devices: Iterable[Device], form: SliceFeatures) -> list[list[Json]]:
+def device_lists(devices: Iterable[Device], features: SliceFeatures) -> list[list[Json]]:
     """The `devices` of each slice in the pool. An unhealthy one is tainted, or else left out."""
-    offered = [device for device in devices if form.taints or not device.problem]
+    offered = [device for device in devices if features.taints or not device.problem]
     tainted = any(device.problem for device in offered)
     size = _MAX_DEVICES_WITH_TAINTS if tainted else _MAX_DEVICES
-    entries = _spread([list(_entries(device, form)) for device in offered])
+    entries = _spread([list(_entries(device, features)) for device in offered])
     return [entries[start : start + size] for start in range(0, len(entries), size)]
 
 
@@ -69,17 +69,17 @@ def as_written(stored: Json) -> list[Json]:
     return entries
 
 
-def _entries(device: Device, form: SliceFeatures) -> Iterator[Json]:
+def _entries(device: Device, features: SliceFeatures) -> Iterator[Json]:
     attributes = {"kind": device.kind, **device.attributes}
     fields: Json = {"attributes": {key: _typed(value) for key, value in attributes.items()}}
     capacity: Json = {key: {"value": quantity(value)} for key, value in device.capacity.items()}
-    if device.shared and form.shares:
+    if device.shared and features.shares:
         fields["allowMultipleAllocations"] = True
         # A request that names no amount takes all of a capacity, unless a default says otherwise.
         for entry in capacity.values():
             entry["requestPolicy"] = {"default": "0", "validValues": ["0"]}
         capacity["slots"] = {
-            "value": quantity(form.slots(device.shared)),
+            "value": quantity(features.slots(device.shared)),
             "requestPolicy": {"default": "1", "validValues": ["1"]},
         }
     has_room = len(attributes) + len(capacity) < _MAX_ATTRIBUTES_AND_CAPACITIES
@@ -89,8 +89,8 @@ def _entries(device: Device, form: SliceFeatures) -> Iterator[Json]:
         fields["capacity"] = capacity
     if device.problem:
         fields["taints"] = [UNHEALTHY_TAINT]
-    for name in form.names(device):
-        yield {"name": name, **({"basic": fields} if form.version == "v1beta1" else fields)}
+    for name in features.names(device):
+        yield {"name": name, **({"basic": fields} if features.version == "v1beta1" else fields)}
 
 
 def _typed(value: Attribute) -> Json:

@@ -37,10 +37,14 @@ class FormerHolds:
 
     async def _find(self, offer: Offer, former: Collection[str]) -> dict[str, str]:
         exclusive = {device.name for device in offer.devices if not device.shared}
-        names = {one: name for resource in offer.classic for one, name in resource.ids.items()}
+        names = {
+            device_id: name
+            for resource in offer.classic
+            for device_id, name in resource.ids.items()
+        }
         return {
-            names[one]: f"{one} is still held as {holder.resource} by pod {holder.pod}"
+            names[device_id]: f"{device_id} is still held as {holder.resource} by pod {holder.pod}"
             for holder in await self._holders.checkpointed(former)
-            for one in holder.ids
-            if names.get(one) in exclusive
+            for device_id in holder.ids
+            if names.get(device_id) in exclusive
         }

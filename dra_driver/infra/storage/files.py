@@ -18,7 +18,7 @@ def as_json(value: object) -> bytes:
     return json.dumps(value, indent=2, sort_keys=True).encode() + b"\n"
 
 
-def read_regular(path: Path, most: int) -> bytes | None:
+def read_regular(path: Path, max_bytes: int) -> bytes | None:
     """The start of a regular file. None if there is none: a pod may have planted a link or FIFO."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -27,7 +27,9 @@ def read_regular(path: Path, most: int) -> bytes | None:
             return None
         raise
     try:
-        return os.read(descriptor, most) if stat.S_ISREG(os.fstat(descriptor).st_mode) else None
+        return (
+            os.read(descriptor, max_bytes) if stat.S_ISREG(os.fstat(descriptor).st_mode) else None
+        )
     finally:
         os.close(descriptor)
 

@@ -64,16 +64,20 @@ class DpuKind(Kind):
             listed = get_devices(locate(self._host, self._settings.socket), self._settings.timeout)
         except DriverError as error:
             known, problem = self._roster.recall(), str(error)
-            return _offer({name: _unhealthy(one, problem) for name, one in known.items()}, problem)
+            return _offer(
+                {name: _unhealthy(function, problem) for name, function in known.items()}, problem
+            )
         earlier = self._roster.recall()
         present = {
-            _name(one): self._describe(one, device, earlier.get(_name(one)))
-            for one, device in listed.items()
-            if _ID.fullmatch(one)
+            _name(device_id): self._describe(device_id, device, earlier.get(_name(device_id)))
+            for device_id, device in listed.items()
+            if _ID.fullmatch(device_id)
         }
         unlisted = self._roster.update(present)
-        every = present | {name: self._judge_unlisted(one) for name, one in unlisted.items()}
-        if bad_ids := [one for one in listed if not _ID.fullmatch(one)]:
+        every = present | {
+            name: self._judge_unlisted(function) for name, function in unlisted.items()
+        }
+        if bad_ids := [device_id for device_id in listed if not _ID.fullmatch(device_id)]:
             rule = "an id is a PCI address or an interface's name"
             return _offer(every, f"left out {quoted(bad_ids)}: {rule}")
         return _offer(every)

@@ -56,8 +56,8 @@ class NitroCpuKind(Kind):
         cpus = [
             cpu
             for core in (self._cores[device.name] for device in grant.devices)
-            for one, cpu in zip(core.ids, core.cpus, strict=True)
-            if grant.claim or one in grant.ids
+            for cpu_id, cpu in zip(core.ids, core.cpus, strict=True)
+            if grant.claim or cpu_id in grant.ids
         ]
         return {"NITRO_ENCLAVES_CPUS": str(len(cpus)), "NITRO_ENCLAVES_CPU_IDS": _listed(cpus)}
 
@@ -88,15 +88,17 @@ class NitroCpuKind(Kind):
                 core.cpus,
             )
 
-        best = (one for core in sorted(cores, key=rank) for one in core.ids if one in free)
+        best = (cpu_id for core in sorted(cores, key=rank) for cpu_id in core.ids if cpu_id in free)
         return list(dict.fromkeys([*required, *best, *available]))[:size]
 
     def _numbered(self, cores: dict[str, Core]) -> dict[str, Core]:
         """Ids count from 0. When the pool changes, a held one still means the CPU that it did."""
         kept = self._keeping_their_ids(cores).values()
-        ids = {cpu: one for core in kept for cpu, one in zip(core.cpus, core.ids, strict=True)}
+        ids = {
+            cpu: cpu_id for core in kept for cpu, cpu_id in zip(core.cpus, core.ids, strict=True)
+        }
         taken = set(ids.values())
-        spare = (one for n in count() if (one := f"nitro_enclaves_cpus_{n}") not in taken)
+        spare = (name for n in count() if (name := f"nitro_enclaves_cpus_{n}") not in taken)
         new = sorted(cpu for core in cores.values() for cpu in core.cpus if cpu not in ids)
         ids |= zip(new, spare, strict=False)
         return {

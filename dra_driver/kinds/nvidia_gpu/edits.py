@@ -35,7 +35,7 @@ class GpuEditsBuilder:
         return self.placements[name]
 
     def check_count(self, placements: Sequence[Placement], count: int) -> None:
-        replicas = any(one.mode is not SharingMode.WHOLE for one in placements)
+        replicas = any(placement.mode is not SharingMode.WHOLE for placement in placements)
         if replicas and count > 1 and self.options.sharing.one_at_most:
             raise ClaimError(
                 f"maximum request size for shared resources is 1; found {count}: more replicas "
@@ -60,9 +60,11 @@ class GpuEditsBuilder:
     def resources(self, also: Iterable[str]) -> tuple[ClassicResource, ...]:
         """`also` are names to list even if no device has them."""
         ids: dict[str, dict[str, str]] = {name: {} for name in also}
-        for one in self.placements.values():
-            if one.resource:
-                ids.setdefault(one.resource, {}).update(dict.fromkeys(one.ids, one.name))
+        for placement in self.placements.values():
+            if placement.resource:
+                ids.setdefault(placement.resource, {}).update(
+                    dict.fromkeys(placement.ids, placement.name)
+                )
         specs = self._classic_specs()
         return tuple(
             ClassicResource(name, _socket(name), ids[name], has_preference=True, specs=specs)
@@ -86,16 +88,18 @@ class GpuEditsBuilder:
             parts.append(Edits(env=self._list_variables(placements)))
         if by_mounts:
             entries = *self._ids(placements), *(f"imex/{number}" for number in self.common.channels)
-            mounts = (Mount("/dev/null", f"{_LIST_DIRECTORY}/{one}", ("bind",)) for one in entries)
+            mounts = (
+                Mount("/dev/null", f"{_LIST_DIRECTORY}/{entry}", ("bind",)) for entry in entries
+            )
             parts.append(Edits(mounts=tuple(mounts), env={_VISIBLE: _LIST_DIRECTORY}))
         if self.options.pass_device_specs and (by_variable or by_mounts):
-            own = (Edits(self.own_nodes.get(one.unit.uuid, ())) for one in placements)
+            own = (Edits(self.own_nodes.get(placement.unit.uuid, ())) for placement in placements)
             parts += [Edits(self.common.control), *own, self._channels()]
         return merged(parts)
 
     def _cdi_names(self, placements: Sequence[Placement]) -> tuple[str, ...]:
         return (
-            *(f"{CDI_VENDOR}/gpu={one}" for one in self._ids(placements)),
+            *(f"{CDI_VENDOR}/gpu={device_id}" for device_id in self._ids(placements)),
             *(f"{CDI_VENDOR}/imex-channel={number}" for number in self.common.channels),
             *(f"{CDI_VENDOR}/{feature}=all" for feature in self.common.features),
         )
@@ -106,10 +110,10 @@ class GpuEditsBuilder:
         classes = {
             # Under both names: a running pod keeps the one it got, whatever the strategy is now.
             "gpu": {
-                name: self._for_cuda(one)
-                for one in self.placements.values()
-                if one.resource and one.unit.uuid in self.own_nodes
-                for name in (one.unit.uuid, one.unit.index)
+                name: self._for_cuda(placement)
+                for placement in self.placements.values()
+                if placement.resource and placement.unit.uuid in self.own_nodes
+                for name in (placement.unit.uuid, placement.unit.index)
             },
             "imex-channel": {name: Edits((node,)) for name, node in self.common.channels.items()},
             **{feature: {"all": edits} for feature, edits in self.common.features.items()},
@@ -136,7 +140,7 @@ class GpuEditsBuilder:
         return Edits(nodes=tuple(self.common.channels.values()))
 
     def _mps_edits(self, placements: Sequence[Placement]) -> Edits:
-        shared = any(one.mode is SharingMode.MPS for one in placements)
+        shared = any(placement.mode is SharingMode.MPS for placement in placements)
         return self.mps.client_edits() if self.mps and shared else Edits()
 
     def _ids(self, placements: Sequence[Placement]) -> list[str]:

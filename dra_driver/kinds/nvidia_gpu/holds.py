@@ -16,19 +16,19 @@ def held_devices(holds: Holds) -> set[str]:
 
 
 def hold(holds: Holds, claim: Claim, placements: Sequence[Placement]) -> None:
-    for one in _in_use(claim, placements):
-        holds.share(_PREFIX + one.name, claim.ref.uid, str(claim.ref), durable=True)
+    for placement in _in_use(claim, placements):
+        holds.share(_PREFIX + placement.name, claim.ref.uid, str(claim.ref), durable=True)
 
 
 def hold_or_refuse(holds: Holds, claim: Claim, placements: Sequence[Placement]) -> None:
     """Hold first and then look, so that of two claims that race, one sees the other."""
     hold(holds, claim, placements)
-    for one in _in_use(claim, placements):
-        for key in (_PREFIX + name for name in one.other_forms):
+    for placement in _in_use(claim, placements):
+        for key in (_PREFIX + name for name in placement.other_forms):
             if holders := holds.holders(key):
                 raise ClaimError(
-                    f"{one.unit.uuid} is held by claim {holds.note(key, holders[0])} from before "
-                    "its sharing was changed: it is free once that claim's pod is gone"
+                    f"{placement.unit.uuid} is held by claim {holds.note(key, holders[0])} "
+                    "from before its sharing was changed: it is free once that claim's pod is gone"
                 )
 
 
@@ -36,4 +36,4 @@ def _in_use(claim: Claim, placements: Sequence[Placement]) -> list[Placement]:
     """Admin access holds nothing."""
     used = {result.device for result in claim.results if not result.admin_access}
     names = used | {device_of_slot(name) for name in used}
-    return [one for one in placements if one.name in names]
+    return [placement for placement in placements if placement.name in names]

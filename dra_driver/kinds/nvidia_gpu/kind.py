@@ -107,8 +107,8 @@ class NvidiaGpuKind(Kind):
     ) -> Sequence[str]:
         builder = self._edits_builder
         placements = {
-            one: builder.placements[name]
-            for one, name in resource.ids.items()
+            device_id: builder.placements[name]
+            for device_id, name in resource.ids.items()
             if name in builder.placements
         }
         packed = builder.options.shared_devices_allocation_policy == "packed"

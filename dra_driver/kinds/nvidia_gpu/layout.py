@@ -22,7 +22,11 @@ def lay_out(hardware: Hardware, options: Options) -> list[Placement]:
     units = [unit for unit in units_of(hardware) if _wanted(unit, options)]
     placements = [_place(unit, options) for unit in units]
     faults = _single_faults(units) if options.mig_strategy == "single" else []
-    faults += [fault for one in placements if options.sharing.mps and (fault := _mps_fault(one))]
+    faults += [
+        fault
+        for placement in placements
+        if options.sharing.mps and (fault := _mps_fault(placement))
+    ]
     faults += _list_size_faults(placements)
     if faults:
         raise InputError(dict.fromkeys(faults))
@@ -33,20 +37,24 @@ def around_holders(
     placements: Sequence[Placement], hardware: Hardware, held: Collection[str]
 ) -> list[Placement]:
     """Claims keep what they got under an earlier config, and the new mode waits until they end."""
-    result = {one.name: one for one in placements}
+    result = {placement.name: placement for placement in placements}
     for unit in units_of(hardware):
         for mode in SharingMode:
             if unit.name(mode) in held:
                 result.setdefault(unit.name(mode), Placement(unit, mode))
     return [
-        replace(one, claimable=False) if any(name in held for name in one.other_forms) else one
-        for one in result.values()
+        replace(placement, claimable=False)
+        if any(name in held for name in placement.other_forms)
+        else placement
+        for placement in result.values()
     ]
 
 
 def possible_resources(placements: Sequence[Placement]) -> list[str]:
     """Every classic name that some config would give these units."""
-    names = {name for one in placements for name in (f"{VENDOR}gpu", _own_resource(one.unit))}
+    names = {
+        name for placement in placements for name in (f"{VENDOR}gpu", _own_resource(placement.unit))
+    }
     return [name + suffix for name in sorted(filter(None, names)) for suffix in ("", ".shared")]
 
 

@@ -42,7 +42,7 @@ class MpsPlan(BaseModel, frozen=True):
     def of(
         cls, placements: Sequence[Placement], root: str | None, roots: Roots
     ) -> "MpsPlan | None":
-        shared = [one for one in placements if one.mode is SharingMode.MPS]
+        shared = [placement for placement in placements if placement.mode is SharingMode.MPS]
         if not (shared and root and shared[0].resource):
             return None
         return cls(
@@ -50,7 +50,7 @@ class MpsPlan(BaseModel, frozen=True):
             root=root,
             driver_root=roots.driver,
             replicas=shared[0].replicas,
-            memory={one.unit.uuid: one.memory for one in shared},
+            memory={placement.unit.uuid: placement.memory for placement in shared},
         )
 
     @property

@@ -51,11 +51,11 @@ class MpsPlanner:
         not_serving = control.problem()
         self.awaited = control if not_serving else None
         problems = {}
-        for one in placements:
-            if one.claimable and not self._fits(one, plan):
-                problems[one.name] = _KEPT_DAEMON
-            elif not_serving and one.mode is SharingMode.MPS:
-                problems[one.name] = not_serving
+        for placement in placements:
+            if placement.claimable and not self._fits(placement, plan):
+                problems[placement.name] = _KEPT_DAEMON
+            elif not_serving and placement.mode is SharingMode.MPS:
+                problems[placement.name] = not_serving
         return problems
 
     def _stored(self) -> MpsPlan | None:
@@ -74,7 +74,7 @@ class MpsPlanner:
             ids = self._node.classic_ids_held(plan.resource)
         except (DriverError, OSError):
             return True
-        return any(one.startswith(f"{uuid}::") for one in ids for uuid in plan.memory)
+        return any(device_id.startswith(f"{uuid}::") for device_id in ids for uuid in plan.memory)
 
     def _fits(self, placement: Placement, plan: MpsPlan) -> bool:
         """A daemon that is kept serves no other GPU or name, and shuts others out of its GPUs."""

@@ -44,7 +44,7 @@ class OfferBuilder:
 
         held = held_devices(self._node.state.holds)
         placements = around_holders(wanted, hardware, held)
-        by_name = {one.name: one for one in placements}
+        by_name = {placement.name: placement for placement in placements}
         # With a variable or a mount alone, NVIDIA's runtime creates the nodes that are missing.
         names_nodes = self._for_claims or options.lists_by_cdi or options.pass_device_specs
         own_nodes, node_problems = _own_nodes(placements, roots, required=names_nodes)
@@ -52,20 +52,25 @@ class OfferBuilder:
         toolkit, toolkit_problem = self._libraries(roots) if placements else (None, "")
         # A claim can be told at Prepare, but a pod that fails the classic Allocate fails for good.
         unusable = "" if self._for_claims else toolkit_problem
-        free = [one for one in wanted if by_name[one.name].claimable]
+        free = [placement for placement in wanted if by_name[placement.name].claimable]
         mps = self.mps.settle(MpsPlan.of(free, options.mps_root, roots), held)
         mps_problems = self.mps.problems(mps, placements, roots)
 
-        def problem(one: Placement) -> str | None:
+        def problem(placement: Placement) -> str | None:
             return (
-                unit_problems.get(one.unit.uuid) or mps_problems.get(one.name) or unusable or None
+                unit_problems.get(placement.unit.uuid)
+                or mps_problems.get(placement.name)
+                or unusable
+                or None
             )
 
         builder = GpuEditsBuilder(
             options, by_name, own_nodes, common, toolkit, toolkit_problem, mps
         )
         offer = Offer(
-            devices=tuple(one.device(hardware, problem(one)) for one in placements),
+            devices=tuple(
+                placement.device(hardware, problem(placement)) for placement in placements
+            ),
             # Claims wait for classic pods, which NVIDIA's plugin may have served by another config.
             classic=builder.resources(possible_resources(wanted) if self._for_claims else ()),
             note=_note(hardware, wanted, builder),
@@ -86,11 +91,11 @@ class OfferBuilder:
         """Each unit's problem, by UUID."""
         problems = self._faults.review(hardware, self.listener.heard, self._options)
         # A GPU with nothing left to lose is not listened to, so that it can be reset.
-        well = (one.unit for one in placements if one.unit.uuid not in problems)
+        well = (placement.unit for placement in placements if placement.unit.uuid not in problems)
         gpus = {unit.gpu.uuid: unit.gpu for unit in well if unit.mig or not unit.gpu.migs}
         wanted = faults.checks_health(self._options) and not hardware.platform
         unheard = self.listener.listen(roots.library, [*gpus.values()] if wanted else [])
-        units = (one.unit for one in placements if one.unit.gpu.uuid in unheard)
+        units = (placement.unit for placement in placements if placement.unit.gpu.uuid in unheard)
         return {unit.uuid: unheard[unit.gpu.uuid] for unit in units} | problems
 
     def _libraries(self, roots: Roots) -> tuple[ToolkitSpec | None, str]:
@@ -113,13 +118,13 @@ def _own_nodes(
 ) -> tuple[dict[str, tuple[DeviceNode, ...]], dict[str, str]]:
     """Each unit's nodes, and why any has none. Both are by UUID."""
     nodes, found, problems = UnitNodes(roots), {}, {}
-    for one in placements:
+    for placement in placements:
         try:
             if required:
-                nodes.require_on_host(one.unit)
-            found[one.unit.uuid] = nodes.of(one.unit)
+                nodes.require_on_host(placement.unit)
+            found[placement.unit.uuid] = nodes.of(placement.unit)
         except DriverError as error:
-            problems[one.unit.uuid] = str(error)
+            problems[placement.unit.uuid] = str(error)
     return found, problems
 
 
@@ -138,7 +143,7 @@ def _note(hardware: Hardware, wanted: Sequence[Placement], builder: GpuEditsBuil
     if absent := {*map(str, builder.options.imex_channel_ids)} - builder.common.channels.keys():
         notes.append(f"IMEX channel {', '.join(absent)} is absent and left out")
     if replication := builder.options.sharing.replication:
-        offered = {one.resource for one in wanted}
+        offered = {placement.resource for placement in wanted}
         for shared in replication.resources:
             if replication.offered_as(shared.name) not in offered:
                 notes.append(f"there is no {shared.name} here to share")

@@ -135,7 +135,9 @@ def from_variables(environ: Mapping[str, str]) -> dict[str, object]:
     found: dict[str, object] = {}
     faults = []
     for name in Options.model_fields:
-        if variable := next((one for one in variables_of(name) if environ.get(one)), None):
+        if variable := next(
+            (variable for variable in variables_of(name) if environ.get(variable)), None
+        ):
             try:
                 found |= validate(Options, {to_camel(name): environ[variable].strip()}).given()
             except InputError as error:

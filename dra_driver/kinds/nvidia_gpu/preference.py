@@ -22,14 +22,17 @@ def choose(
     """Whole GPUs go by closeness, and the rest by load. `placements` is by classic id."""
     required = list(dict.fromkeys(required))
     offered = set(available) - set(required)
-    free = [one for one in placements if one in offered]
+    free = [device_id for device_id in placements if device_id in offered]
     missing = size - len(required)
-    if not (0 < missing <= len(free) and all(one in placements for one in required)):
+    if not (0 < missing <= len(free) and all(device_id in placements for device_id in required)):
         return required  # the kubelet chooses the rest, if it can
-    if all(one.mode is SharingMode.WHOLE and not one.unit.mig for one in placements.values()):
-        gpus = {one: placement.unit.gpu for one, placement in placements.items()}
+    if all(
+        device_id.mode is SharingMode.WHOLE and not device_id.unit.mig
+        for device_id in placements.values()
+    ):
+        gpus = {device_id: placement.unit.gpu for device_id, placement in placements.items()}
         return closest(gpus, free, required, size)
-    owners = {one: placement.unit.uuid for one, placement in placements.items()}
+    owners = {device_id: placement.unit.uuid for device_id, placement in placements.items()}
     return by_load(owners, free, required, size, packed=packed)
 
 
@@ -38,14 +41,17 @@ def closest(
 ) -> list[str]:
     """The set whose GPUs are closest; of equals, the one that leaves the closest behind."""
 
-    def between(one: str, other: str) -> int:
-        return gpus[one].closeness.get(other, 0) + gpus[other].closeness.get(one, 0)
+    def between(first: str, second: str) -> int:
+        return gpus[first].closeness.get(second, 0) + gpus[second].closeness.get(first, 0)
 
-    ties = {one: sum(between(one, other) for other in free) for one in (*free, *required)}
+    ties = {
+        device_id: sum(between(device_id, other) for other in free)
+        for device_id in (*free, *required)
+    }
 
     def merit(chosen: Sequence[str]) -> tuple[int, int]:
         pairs = combinations(chosen, 2)
-        return sum(between(*pair) for pair in pairs), -sum(ties[one] for one in chosen)
+        return sum(between(*pair) for pair in pairs), -sum(ties[device_id] for device_id in chosen)
 
     missing = size - len(required)
     if math.comb(len(free), missing) <= _MAX_SETS:
@@ -57,8 +63,10 @@ def _grown(
     chosen: list[str], free: Sequence[str], size: int, between: Callable[[str, str], int]
 ) -> list[str]:
     while len(chosen) < size:
-        left = (one for one in free if one not in chosen)
-        chosen.append(max(left, key=lambda one: sum(between(one, other) for other in chosen)))
+        left = (device_id for device_id in free if device_id not in chosen)
+        chosen.append(
+            max(left, key=lambda device_id: sum(between(device_id, other) for other in chosen))
+        )
     return chosen
 
 
@@ -72,10 +80,10 @@ def by_load(
 ) -> list[str]:
     """Ids from the least used GPUs, or if `packed` the most. `owners` gives each id's GPU."""
     left: dict[str, list[str]] = {}
-    for one in reversed(free):
-        left.setdefault(owners[one], []).append(one)
+    for device_id in reversed(free):
+        left.setdefault(owners[device_id], []).append(device_id)
     totals, chosen = Counter(owners.values()), [*required]
-    taken = Counter(owners[one] for one in required)
+    taken = Counter(owners[device_id] for device_id in required)
 
     def rank(gpu: str) -> tuple[int, int]:
         used = totals[gpu] - len(left[gpu])

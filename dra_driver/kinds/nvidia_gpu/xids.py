@@ -124,8 +124,8 @@ class XidListener:
         with self._lock:
             leaving = [self._child] if self._allowed else [self._child, child]
             self._child = child if self._allowed else None
-        for one in filter(None, leaving):
-            one.dismiss()
+        for process in filter(None, leaving):
+            process.dismiss()
 
     def _on_xid(self, event: Xid) -> None:
         if self._is_fault(event.xid):

@@ -54,7 +54,9 @@ class Roots:
 
     def nodes(self, *patterns: str) -> tuple[DeviceNode, ...]:
         """Those that the host has."""
-        found = (path for one in patterns for path in sorted(self.dev_seen.glob(one.lstrip("/"))))
+        found = (
+            path for pattern in patterns for path in sorted(self.dev_seen.glob(pattern.lstrip("/")))
+        )
         paths = (f"/{path.relative_to(self.dev_seen)}" for path in found)
         return tuple(
             self.node(path) for path in paths if self.host.character_device(self.dev + path)

@@ -114,11 +114,14 @@ def parse_spec(document: object, source: str, on_host: Callable[[str], str]) -> 
         return Edits(
             nodes=tuple(map(node, found.device_nodes or ())),
             mounts=tuple(
-                Mount(on_host(one.host_path), one.container_path, one.options)
-                for one in found.mounts or ()
+                Mount(on_host(mount.host_path), mount.container_path, mount.options)
+                for mount in found.mounts or ()
             ),
             hooks=tuple(Hook(h.hook_name, h.path, h.args, h.env) for h in found.hooks or ()),
-            env={name: value for name, _, value in (one.partition("=") for one in found.env or ())},
+            env={
+                name: value
+                for name, _, value in (variable.partition("=") for variable in found.env or ())
+            },
         )
 
     devices = tuple(edits(device.container_edits) for device in spec.devices)

@@ -93,8 +93,12 @@ async def _in_use(config: DriverConfig, api: Api | None, specs: list[on_node.Spe
 
 async def _in_cluster(api: Api, node: str, marked: dict[str, str]) -> list[Trace]:
     traces = [
-        Trace("ResourceSlice", one["metadata"]["name"], partial(api.delete, SLICES, one))
-        for one in await in_cluster.slices(api, node)
+        Trace(
+            "ResourceSlice",
+            resource_slice["metadata"]["name"],
+            partial(api.delete, SLICES, resource_slice),
+        )
+        for resource_slice in await in_cluster.slices(api, node)
     ]
     if removal := await in_cluster.label_removal(api, node, marked):
         patch = partial(api.patch, NODES, "", node, {"metadata": removal})

@@ -17,7 +17,11 @@ _MAX_LABEL_VALUE_LENGTH = 63
 async def slices(api: Api, node: str) -> list[Json]:
     query = {"fieldSelector": f"spec.nodeName={node}"}
     with suppress(NoDraError):
-        return [one async for one in api.items(SLICES, query=query) if _is_ours(one)]
+        return [
+            resource_slice
+            async for resource_slice in api.items(SLICES, query=query)
+            if _is_ours(resource_slice)
+        ]
     return []
 
 

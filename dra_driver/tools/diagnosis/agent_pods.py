@@ -25,7 +25,7 @@ class StatusPage(BaseModel):
 
 def environ_of(pod: Json) -> dict[str, str]:
     variables = pod["spec"]["containers"][0].get("env") or []
-    return {one["name"]: one["value"] for one in variables if "value" in one}
+    return {variable["name"]: variable["value"] for variable in variables if "value" in variable}
 
 
 def kinds_on(pod: Json) -> Mapping[str, KindConfig]:
@@ -42,7 +42,7 @@ def _kinds(config: str, environ: tuple[tuple[str, str], ...]) -> Mapping[str, Ki
 
 def http_port(pod: Json) -> int | None:
     ports = pod["spec"]["containers"][0].get("ports") or []
-    return next((one["containerPort"] for one in ports if one.get("name") == "http"), None)
+    return next((port["containerPort"] for port in ports if port.get("name") == "http"), None)
 
 
 async def checks_of(api: Api, pod: ObjectRef, port: int | None) -> list[Check]:

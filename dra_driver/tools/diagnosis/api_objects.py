@@ -23,7 +23,9 @@ def status_of(api_object: Json) -> Json:
 
 def condition(api_object: Json, name: str) -> Json:
     """Empty if the object has none of that type."""
-    found = (one for one in status_of(api_object).get("conditions") or [] if one["type"] == name)
+    found = (
+        entry for entry in status_of(api_object).get("conditions") or [] if entry["type"] == name
+    )
     return next(found, {})
 
 

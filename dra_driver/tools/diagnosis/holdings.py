@@ -68,9 +68,9 @@ async def holdings(config: DriverConfig, statuses: list[KindStatus]) -> Holdings
     except DriverError as error:
         gaps.append(f"init containers are left out: {error}")
     domains = DomainDirectories(DriverState(config.kubelet_dir))
-    found = [_of_claim(one, users, domains) for one in stored_claims(config.kubelet_dir)]
+    found = [_of_claim(stored, users, domains) for stored in stored_claims(config.kubelet_dir)]
     found += _classic(_by_pod(listed), _by_pod(checkpointed), config.kubelet_dir / "pods")
-    found.sort(key=lambda one: (one.pods, one.claim or "", one.resource or ""))
+    found.sort(key=lambda holding: (holding.pods, holding.claim or "", holding.resource or ""))
     return Holdings(config.node_name, found, gaps)
 
 
@@ -88,7 +88,9 @@ def _classic_names(kubelet_dir: Path, statuses: list[KindStatus]) -> set[str]:
 async def _pods_by_claim(kubelet: PodResources) -> dict[str, set[str]]:
     users = defaultdict(set)
     for pod in await kubelet.pods():
-        for claim in (one for container in pod.containers for one in container.dynamic_resources):
+        for claim in (
+            claim for container in pod.containers for claim in container.dynamic_resources
+        ):
             users[f"{claim.claim_namespace}/{claim.claim_name}"].add(f"{pod.namespace}/{pod.name}")
     return users
 
@@ -133,7 +135,11 @@ def _by_pod(holders: Iterable[Holder]) -> Held:
 
 def _classic(listed: Held, checkpointed: Held, pods_dir: Path) -> list[Holding]:
     """The list names pods and the checkpoint has their UIDs, so only the ids join the two."""
-    uids = {(resource, one): uid for (uid, resource), ids in checkpointed.items() for one in ids}
+    uids = {
+        (resource, device_id): uid
+        for (uid, resource), ids in checkpointed.items()
+        for device_id in ids
+    }
     unlisted, found = dict(checkpointed), []
     for (pod, resource), ids in listed.items():
         uid = uids.get((resource, min(ids, default="")), "")

@@ -87,7 +87,9 @@ class Slice:
             generation=spec["pool"].get("generation", 0),
             pool_size=spec["pool"]["resourceSliceCount"],
             offered=[name for name, fields in devices.items() if not fields.get("taints")],
-            classes={name for one in devices.values() for name in classes_of(attributes_of(one))},
+            classes={
+                name for device in devices.values() for name in classes_of(attributes_of(device))
+            },
         )
 
 
@@ -126,7 +128,7 @@ class ClusterView:
     @property
     def refusal(self) -> ApiError | None:
         every = self.nodes, self.pools, self.agents, self.slices, self.classes
-        return next((one.refusal for one in every if one.refusal), None)
+        return next((listed.refusal for listed in every if listed.refusal), None)
 
     @property
     def served_nodes(self) -> list[NodeInfo]:
@@ -153,8 +155,8 @@ class ClusterView:
             query = {"fieldSelector": f"reason={reason}"}
             events += (await _list(self.api, EVENTS, dict, namespace, query)).items
         messages = defaultdict(list)
-        for one in sorted(events, key=last_seen, reverse=True):
-            messages[one["involvedObject"].get("uid", "")].append(one.get("message", ""))
+        for event in sorted(events, key=last_seen, reverse=True):
+            messages[event["involvedObject"].get("uid", "")].append(event.get("message", ""))
         return messages
 
 
@@ -197,4 +199,4 @@ async def _list(
         kept = [keep(item) async for item in api.items(resource, namespace, query)]
     except ApiError as refusal:
         return Listed(resource, [], refusal)
-    return Listed(resource, [one for one in kept if one is not None])
+    return Listed(resource, [item for item in kept if item is not None])

@@ -65,7 +65,7 @@ class Diagnosis:
 
     @property
     def broken(self) -> bool:
-        return any(one.status is Status.BROKEN for one in self.findings)
+        return any(result.status is Status.BROKEN for result in self.findings)
 
 
 async def examine_cluster(cluster: Cluster, namespace: str, only: str | None) -> Diagnosis:
@@ -134,15 +134,15 @@ async def _diagnose(context: CheckContext, contact: Verdict, node: str | None) -
         except (DriverError, OSError) as error:
             verdicts = [Verdict(Status.SKIPPED, describe(error))]
         results += _merged(name, verdicts)
-    findings = [one for one in results if one.status in (Status.WARNING, Status.BROKEN)]
+    findings = [result for result in results if result.status in (Status.WARNING, Status.BROKEN)]
     return Diagnosis("node" if context.node_view else "cluster", node, findings, results)
 
 
 def _merged(check: str, verdicts: Iterable[Verdict]) -> list[Result]:
     """Verdicts that differ only in their node become one result."""
     nodes: dict[Verdict, set[str]] = {}
-    for one in verdicts:
-        theirs = nodes.setdefault(replace(one, node=None), set())
-        if one.node:
-            theirs.add(one.node)
+    for verdict in verdicts:
+        theirs = nodes.setdefault(replace(verdict, node=None), set())
+        if verdict.node:
+            theirs.add(verdict.node)
     return [Result(check, v.status, v.message, v.fix, sorted(on)) for v, on in nodes.items()]

@@ -62,7 +62,9 @@ class Pod:
     @classmethod
     def of(cls, pod: Json) -> "Pod":
         status = status_of(pod)
-        state: Json = next((one["state"] for one in status.get("containerStatuses") or []), {})
+        state: Json = next(
+            (container["state"] for container in status.get("containerStatuses") or []), {}
+        )
         stopped = state.get("waiting") or state.get("terminated") or {}
         return cls(
             ref=ObjectRef.of(pod),

@@ -12,12 +12,15 @@ class ConfigMaps:
     def __init__(self, manifests: Iterable[Manifest], namespace: str, notes: Notes) -> None:
         """A manifest without a namespace goes wherever the others are applied."""
         visible = [
-            one
-            for one in manifests
-            if one.kind == "ConfigMap" and (not namespace or one.namespace in (namespace, ""))
+            manifest
+            for manifest in manifests
+            if manifest.kind == "ConfigMap"
+            and (not namespace or manifest.namespace in (namespace, ""))
         ]
-        visible.sort(key=lambda one: one.namespace == namespace)  # of one name, the last counts
-        self._by_name = {one.name: one for one in visible}
+        visible.sort(
+            key=lambda manifest: manifest.namespace == namespace
+        )  # of one name, the last counts
+        self._by_name = {manifest.name: manifest for manifest in visible}
         self._notes = notes
         self.namespace = namespace
         self.used: list[Manifest] = []

@@ -45,7 +45,7 @@ class Conversion:
 
 def convert(manifests: Sequence[Manifest], notes: Notes, *, by_label: bool = False) -> Conversion:
     reader = _Reader(manifests, by_label)
-    daemon_sets = [one for one in manifests if one.kind == "DaemonSet"]
+    daemon_sets = [manifest for manifest in manifests if manifest.kind == "DaemonSet"]
     for daemon_set in daemon_sets:
         try:
             reader.add(daemon_set, notes.about(str(daemon_set)))
@@ -53,12 +53,12 @@ def convert(manifests: Sequence[Manifest], notes: Notes, *, by_label: bool = Fal
             raise InputError(f"{daemon_set}: {fault}" for fault in error.faults) from None
     used = set(map(id, [*daemon_sets, *reader.used_config_maps]))
     if not reader.plugins:
-        known = ", ".join(one.name for one in KNOWN_PLUGINS)
+        known = ", ".join(plugin.name for plugin in KNOWN_PLUGINS)
         notes.error(
             f"no DaemonSet here runs a known plugin ({known}). "
             "To give workloads claims, add --workloads"
         )
-    elif others := Counter(one.kind for one in manifests if id(one) not in used):
+    elif others := Counter(manifest.kind for manifest in manifests if id(manifest) not in used):
         listed = ", ".join(f"{count} {kind}" for kind, count in others.items())
         notes.note(f"the values take nothing from the other objects: {listed}")
     name_entries(reader.assignments)
@@ -95,7 +95,7 @@ class _Reader:
         for plugin, container in plugins:
             covered += self._add_plugin(daemon_set, plugin, Process(pod, container, maps, notes))
         if not any(plugin.stays for plugin, _ in plugins):
-            report_leftovers(daemon_set, pod, [one for _, one in plugins], covered, notes)
+            report_leftovers(daemon_set, pod, [plugin for _, plugin in plugins], covered, notes)
         self.used_config_maps += maps.used
 
     def _add_plugin(self, daemon_set: Manifest, plugin: Plugin, process: Process) -> Sequence[str]:

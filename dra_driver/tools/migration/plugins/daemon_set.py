@@ -28,7 +28,9 @@ def labels_of(pod: PodSpec, notes: Notes) -> dict[str, str]:
 def settings_of(process: Process, replacement: Replacement) -> Json:
     """The keys of a pool, but for its nodes and kinds, where they are not the chart's defaults."""
     pod = process.pod
-    settings: Json = {"tolerations": [_without_blanks(one) for one in pod.tolerations]}
+    settings: Json = {
+        "tolerations": [_without_blanks(toleration) for toleration in pod.tolerations]
+    }
     if pod.priority_class_name not in ("", "system-node-critical"):
         settings["priorityClassName"] = pod.priority_class_name
     for context in (pod.security_context, process.container.security_context):

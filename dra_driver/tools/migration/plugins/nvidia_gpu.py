@@ -54,7 +54,7 @@ def _read(process: Process) -> Replacement:
     given = _flags_and_variables(process)
     socket = given.pop("kubelet_socket", f"{DEVICE_PLUGIN_DIR}/kubelet.sock")
     containers = (*process.pod.containers, *process.pod.init_containers)
-    managers = [one for one in containers if program_of(one) == CONFIG_MANAGER]
+    managers = [container for container in containers if program_of(container) == CONFIG_MANAGER]
     path = given.pop("config_file", None)
     if path and (on_host := process.on_host(path)):
         process.notes.warn(
@@ -71,7 +71,7 @@ def _read(process: Process) -> Replacement:
             variants.append(Variant(kinds, file.name, file.labels))
         except InputError as error:
             process.notes.error(f"{file} is not carried over: {error}")
-    covered = [one.name for one in managers]
+    covered = [container.name for container in managers]
     return Replacement(variants, plugin_dir=socket.rpartition("/")[0], covered=covered)
 
 

@@ -52,7 +52,9 @@ def pools_for(assignments: Sequence[Assignment]) -> list[Pool]:
     """Of two assignments with the same kind, the first has the nodes that both select."""
     kept: list[tuple[Labels, list[_Part]]] = []  # narrowest first
     for labels in reversed(_combinations(assignments)):
-        parts = _divide(labels, [one for one in assignments if selects(one.labels, labels)])
+        parts = _divide(
+            labels, [assignment for assignment in assignments if selects(assignment.labels, labels)]
+        )
         fallback = next((found for wider, found in kept if selects(wider, labels)), [])
         if parts != fallback:  # or else these nodes need no pools of their own
             kept.insert(0, (labels, parts))

@@ -91,14 +91,14 @@ class Process:
         """Takes the mount that holds a path of the container. Gives the path within its volume."""
         wanted = PurePosixPath(path)
         holding = [m for m in self.container.volume_mounts if wanted.is_relative_to(m.mount_path)]
-        mount = max(holding, key=lambda one: len(one.mount_path), default=None)
+        mount = max(holding, key=lambda candidate: len(candidate.mount_path), default=None)
         if not (mount and (volume := self._volume(mount))):
             return None
-        self._mounts = [one for one in self._mounts if one is not mount]
+        self._mounts = [candidate for candidate in self._mounts if candidate is not mount]
         return volume, str(PurePosixPath(mount.sub_path, wanted.relative_to(mount.mount_path)))
 
     def _volume(self, mount: Mount) -> Volume | None:
-        return next((one for one in self.pod.volumes if one.name == mount.name), None)
+        return next((volume for volume in self.pod.volumes if volume.name == mount.name), None)
 
     def on_host(self, path: str) -> str | None:
         """Where a path of the container is on the host, if a hostPath volume holds it."""
@@ -116,7 +116,7 @@ class Process:
         if (data := self.maps.data(source)) is None:
             return None
         if source.items:
-            data = {one.path: data[one.key] for one in source.items if one.key in data}
+            data = {item.path: data[item.key] for item in source.items if item.key in data}
         found = {
             name: text
             for name, text in data.items()
@@ -128,11 +128,13 @@ class Process:
 
     def has_mount(self, path: str) -> bool:
         mounts = self.container.volume_mounts
-        return any(PurePosixPath(one.mount_path).is_relative_to(path) for one in mounts)
+        return any(PurePosixPath(candidate.mount_path).is_relative_to(path) for candidate in mounts)
 
     def report_untaken(self) -> None:
         self.drop("NODE_NAME", "POD_NAME", "NAMESPACE", flags=_LOG_FLAGS)
-        self._dropped += [f"--{one}" for one in _LOG_SWITCHES if self.take_flag(one, switch=True)]
+        self._dropped += [
+            f"--{flag}" for flag in _LOG_SWITCHES if self.take_flag(flag, switch=True)
+        ]
         if self._dropped:
             self.notes.note(f"the agent has no use for {', '.join(self._dropped)}")
         if commands := self._earlier_commands:

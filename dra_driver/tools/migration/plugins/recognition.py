@@ -21,36 +21,52 @@ _COMPANIONS = {
 
 
 def advice_on_companion(pod: PodSpec) -> str | None:
-    names = {name for one in pod.containers for name in (program_of(one), one.name)}
+    names = {
+        name for container in pod.containers for name in (program_of(container), container.name)
+    }
     return next((advice for name, advice in _COMPANIONS.items() if name in names), None)
 
 
 def plugins_in(daemon_set_name: str, pod: PodSpec) -> list[tuple[Plugin, Container]]:
     """Each plugin once. The DaemonSet's name counts only if no container shows one."""
-    containers = [one for one in pod.containers if program_of(one) != CONFIG_MANAGER]
-    found = [(plugin, one) for one in containers if (plugin := _plugin_of(one, pod))]
+    containers = [
+        container for container in pod.containers if program_of(container) != CONFIG_MANAGER
+    ]
+    found = [
+        (plugin, container) for container in containers if (plugin := _plugin_of(container, pod))
+    ]
     if found:
         # A sidecar may have the plugin's image or name. The one that reaches the kubelet wins.
         found.sort(key=lambda pair: _reaches_kubelet(pair[1], pod))
-        return list({plugin.name: (plugin, one) for plugin, one in found}.values())
+        return list({plugin.name: (plugin, container) for plugin, container in found}.values())
     plugin = _named_in(daemon_set_name)
-    likely = [one for one in containers if len(containers) == 1 or _reaches_kubelet(one, pod)]
+    likely = [
+        container
+        for container in containers
+        if len(containers) == 1 or _reaches_kubelet(container, pod)
+    ]
     return [(plugin, likely[0])] if plugin and likely else []
 
 
 def _named_in(text: str) -> Plugin | None:
-    return next((one for one in KNOWN_PLUGINS if re.search(one.name_pattern, text.lower())), None)
+    return next(
+        (plugin for plugin in KNOWN_PLUGINS if re.search(plugin.name_pattern, text.lower())), None
+    )
 
 
 def _plugin_of(container: Container, pod: PodSpec) -> Plugin | None:
     for text in (program_of(container), container.image, container.name):
         if plugin := _named_in(text):
             return plugin
-    variables = {one.name for one in container.env} if _reaches_kubelet(container, pod) else set()
-    return next((one for one in KNOWN_PLUGINS if variables.intersection(one.variables)), None)
+    variables = (
+        {variable.name for variable in container.env} if _reaches_kubelet(container, pod) else set()
+    )
+    return next(
+        (plugin for plugin in KNOWN_PLUGINS if variables.intersection(plugin.variables)), None
+    )
 
 
 def _reaches_kubelet(container: Container, pod: PodSpec) -> bool:
-    hosted = {one.name for one in pod.volumes if one.host_path}
-    paths = [one.mount_path for one in container.volume_mounts if one.name in hosted]
+    hosted = {volume.name for volume in pod.volumes if volume.host_path}
+    paths = [mount.mount_path for mount in container.volume_mounts if mount.name in hosted]
     return any("kubelet" in path or "device-plugins" in path for path in paths)

@@ -97,7 +97,7 @@ def intersection(first: Terms, second: Terms) -> Terms:
             f"the node affinities would combine into over {_MAX_TERMS} terms: "
             "select each plugin's nodes by one label"
         )
-    pairs = (tuple(dict.fromkeys(one + other)) for one in first for other in second)
+    pairs = (tuple(dict.fromkeys(term + other)) for term in first for other in second)
     possible = [term for term in pairs if not any(a.excludes(b) for a in term for b in term)]
     kept: list[Term] = []
     for term in sorted(possible, key=len):

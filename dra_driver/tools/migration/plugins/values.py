@@ -16,7 +16,9 @@ def values_for(pools: Sequence[Pool]) -> Json:
         return {"agent": _settings(pools[0])}
     named: dict[str, Pool] = {}
     for pool in pools:
-        words = re.findall("[a-z0-9]+", " ".join(one.name for one in pool.assignments).lower())
+        words = re.findall(
+            "[a-z0-9]+", " ".join(assignment.name for assignment in pool.assignments).lower()
+        )
         stem = shortened("-".join(words), MAX_STEM_LENGTH)
         named[unused_name(stem, named)] = pool
     return {"pools": [{"name": name} | _settings(pool) for name, pool in named.items()]}
@@ -40,9 +42,13 @@ def _tolerations(pool: Pool) -> list[Json]:
     """Even none are written, since the chart's default is to tolerate everything."""
     every: list[Json] = []
     for assignment in pool.assignments:
-        every += [one for one in assignment.settings["tolerations"] if one not in every]
+        every += [
+            toleration
+            for toleration in assignment.settings["tolerations"]
+            if toleration not in every
+        ]
     for assignment in pool.assignments:
-        if any(one not in assignment.settings["tolerations"] for one in every):
+        if any(toleration not in assignment.settings["tolerations"] for toleration in every):
             assignment.notes.note(
                 "where it shares a node with another plugin it gets that one's tolerations too, "
                 "so its devices may appear on tainted nodes that it kept off"

@@ -34,7 +34,7 @@ def on_a_workload(workload: Manifest, pod: PodSpec, needs: Sequence[Need], notes
             f"{kind} keeps to one route, classic by default: these pods wait until "
             "a pool has `serve: dra` for it"
         )
-        if not any(one.key in (need.resource, None, "") for one in pod.tolerations):
+        if not any(toleration.key in (need.resource, None, "") for toleration in pod.tolerations):
             general.note(
                 "the admission plugin ExtendedResourceToleration no longer adds a toleration: "
                 "if the nodes have a taint of this name, add one"

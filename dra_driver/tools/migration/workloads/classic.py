@@ -79,7 +79,7 @@ class Targets:
     """All known resources, or those that `chosen` names, each as NAME or NAME=DEVICECLASS."""
 
     def __init__(self, chosen: Sequence[str] = ()) -> None:
-        self._chosen = {one.partition("=")[0]: _choice(one) for one in chosen}
+        self._chosen = {entry.partition("=")[0]: _choice(entry) for entry in chosen}
 
     def get(self, resource: str) -> Target | None:
         return self._chosen.get(resource) if self._chosen else usual_target(resource)

@@ -21,12 +21,13 @@ def edited(file: ManifestFile, changed: dict[Node, Any], added: Sequence[Json]) 
     """`changed` has the new values of documents. None if the text would not read back as those."""
     text = with_final_newline(file.text)
     expected = [changed.get(root, root.value) for root in file.roots]
-    added_as_read = [parse_documents(dump_json(one, None))[0].value for one in added]
+    added_as_read = [parse_documents(dump_json(document, None))[0].value for document in added]
     root = file.roots[0]
     must_stay_one_value = len(file.roots) == 1 and is_json(text, root)
     if not (added and must_stay_one_value):
         insertions = [
-            TextEdit(len(text), len(text), f"---\n{dump_block_yaml(one)}") for one in added
+            TextEdit(len(text), len(text), f"---\n{dump_block_yaml(document)}")
+            for document in added
         ]
         expected += added_as_read
     elif expected[0]["kind"] == "List":
@@ -36,7 +37,7 @@ def edited(file: ManifestFile, changed: dict[Node, Any], added: Sequence[Json]) 
     else:
         insertions = _wrap_in_list(root, added)
         expected = [{"apiVersion": "v1", "kind": "List", "items": [*expected, *added_as_read]}]
-    edits = [one for root, value in changed.items() for one in compute_edits(text, root, value)]
+    edits = [edit for root, value in changed.items() for edit in compute_edits(text, root, value)]
     result = apply_edits(text, [*edits, *insertions])
     return result if _reads_as(result, expected) else None
 
@@ -46,7 +47,7 @@ def _with_items(list_object: Json, more: Sequence[Json]) -> Json:
 
 
 def _wrap_in_list(root: Node, more: Sequence[Json]) -> list[TextEdit]:
-    items = "".join(f",\n{dump_json(one, '  ')}" for one in more)
+    items = "".join(f",\n{dump_json(document, '  ')}" for document in more)
     return [
         TextEdit(root.start, root.start, '{"apiVersion": "v1", "kind": "List", "items": [\n'),
         TextEdit(root.end, root.end, f"{items}\n]}}"),

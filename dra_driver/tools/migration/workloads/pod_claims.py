@@ -122,7 +122,9 @@ class PodClaims:
         """
         names: list[str] = []
         missing = count
-        for name in sorted(sizes, key=lambda one: (sizes[one] < count, abs(sizes[one] - count))):
+        for name in sorted(
+            sizes, key=lambda candidate: (sizes[candidate] < count, abs(sizes[candidate] - count))
+        ):
             if missing > 0:
                 names.append(name)
                 missing -= sizes[name]
@@ -138,7 +140,9 @@ class PodClaims:
         return names
 
     def _claim(self, target: Target, count: int) -> str:
-        taken = {one.name for one in self._pod.resource_claims} | {c["name"] for c in self._claims}
+        taken = {claim.name for claim in self._pod.resource_claims} | {
+            c["name"] for c in self._claims
+        }
         name = unused_name(target.name, taken)
         template_name, new = self._templates.named(self._workload, target, count, self._threads)
         if new:

@@ -34,12 +34,12 @@ def rewrite_files(
     api_version: str | None = None,
     threads_per_core: int | None = None,
 ) -> list[Rewritten]:
-    manifests = [one for file in files for one in file.manifests]
+    manifests = [manifest for file in files for manifest in file.manifests]
     known_version = api_version or version_in(manifests)
     templates = Templates(known_version or "v1", manifests)
     rewriter = _Rewriter(Targets(resources), templates, threads_per_core)
-    results = [rewriter.file(one, notes) for one in files]
-    if any(one.workloads for one in results):
+    results = [rewriter.file(file, notes) for file in files]
+    if any(result.workloads for result in results):
         advice.on_the_cluster(notes, version_known=bool(known_version))
     else:
         notes.note("no workload has a classic limit to replace: nothing was changed")

@@ -15,7 +15,7 @@ def as_one_stream(results: Sequence[Rewritten]) -> bytes:
     """One file keeps its encoding. Several become UTF-8 documents, which kubectl takes for YAML."""
     if len(results) == 1:
         return results[0].file.encoded(results[0].text)
-    texts = (with_final_newline(one.text) for one in results)
+    texts = (with_final_newline(result.text) for result in results)
     return "".join(text if text.startswith("---") else f"---\n{text}" for text in texts).encode()
 
 

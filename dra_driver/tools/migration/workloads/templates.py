@@ -32,9 +32,9 @@ class Templates:
     def __init__(self, version: str, given: Iterable[Manifest]) -> None:
         self._version = version
         self._specs = {
-            (one.namespace, one.name): _as_text(dig(one.body, ("spec", "spec")))
-            for one in given
-            if one.kind == _KIND
+            (manifest.namespace, manifest.name): _as_text(dig(manifest.body, ("spec", "spec")))
+            for manifest in given
+            if manifest.kind == _KIND
         }
         self._made_for: dict[tuple[str, str], Manifest] = {}
 

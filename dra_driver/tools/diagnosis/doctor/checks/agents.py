@@ -58,7 +58,7 @@ def _unready(context: CheckContext, pod: Pod) -> Verdict:
 
 def _reasons(context: CheckContext, node: str) -> str:
     said = context.reports.checks.get(node, [])
-    return "; ".join(f"{one.name}: {one.detail}" for one in said if not one.ok)
+    return "; ".join(f"{reported.name}: {reported.detail}" for reported in said if not reported.ok)
 
 
 def _look_at(pod: Pod) -> str:

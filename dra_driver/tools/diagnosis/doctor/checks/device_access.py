@@ -36,7 +36,9 @@ def _closed_nodes(
     node: NodeView, found: KindStatus, resource: ClassicResource
 ) -> Iterator[tuple[str, os.stat_result]]:
     served = set(resource.ids.values())
-    for device in (one for one in found.offer.devices if one.name in served and not one.problem):
+    for device in (
+        device for device in found.offer.devices if device.name in served and not device.problem
+    ):
         for given in found.kind.edits(device, Grant((device,), resource=resource.name)).nodes:
             path = given.on_host
             needed = _ANYONE if "w" in given.permissions else stat.S_IROTH

@@ -11,7 +11,9 @@ async def check(context: CheckContext) -> list[Verdict]:
     if not context.cluster.dra:
         return [ok("none are needed without DRA")]
     present = {device_class.name for device_class in context.cluster.classes.value}
-    needed = {name for one in context.cluster.slices.items for name in one.classes}
+    needed = {
+        name for resource_slice in context.cluster.slices.items for name in resource_slice.classes
+    }
     for device in context.node_view.claimable if context.node_view else ():
         needed.update(classes_of({"kind": device.kind, **device.attributes}))
     found = find_conflicts(context)

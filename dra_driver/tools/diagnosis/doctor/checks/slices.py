@@ -33,8 +33,8 @@ async def check(context: CheckContext) -> list[Verdict]:
     if refused and context.node_view:
         return refused
     pools: dict[str, list[Slice]] = defaultdict(list)
-    for one in context.cluster.slices.value:
-        pools[one.node].append(one)
+    for resource_slice in context.cluster.slices.value:
+        pools[resource_slice.node].append(resource_slice)
     found = refused + [
         broken("the node's pool of slices is incomplete, so the scheduler skips it", _UNBLOCK, node)
         for node, pool in pools.items()
@@ -43,15 +43,15 @@ async def check(context: CheckContext) -> list[Verdict]:
     if context.node_view:
         found += _against_hardware(context, context.cluster.slices.value)
     else:
-        found += _against_agents(context, {*pools}, {one.node for one in refused})
+        found += _against_agents(context, {*pools}, {refusal.node for refusal in refused})
     if not (found or pools or context.node_view or context.reports.checks):
         raise CannotTellError("no agent was found that would publish them")
     return found or [ok(f"{counted(len(pools), 'node')} published in full")]
 
 
 def _newest(pool: list[Slice]) -> list[Slice]:
-    generation = max((one.generation for one in pool), default=0)
-    return [one for one in pool if one.generation == generation]
+    generation = max((resource_slice.generation for resource_slice in pool), default=0)
+    return [resource_slice for resource_slice in pool if resource_slice.generation == generation]
 
 
 def _against_hardware(context: CheckContext, pool: list[Slice]) -> list[Verdict]:
@@ -62,7 +62,7 @@ def _against_hardware(context: CheckContext, pool: list[Slice]) -> list[Verdict]
     if not node.knows_kinds:
         raise CannotTellError("the agent's kinds are not known", "pass the agent's own --config")
     healthy = {device.name for device in node.claimable if not device.problem}
-    listed = (name for one in _newest(pool) for name in one.offered)
+    listed = (name for resource_slice in _newest(pool) for name in resource_slice.offered)
     published = {name if name in healthy else device_of_slot(name) or name for name in listed}
     fix = f"unless that changed within the rescan interval, {_UNBLOCK}"
     found = []
@@ -87,8 +87,8 @@ def _against_agents(
             for key, config in kinds.items()
             if config.kind.driver == DRIVER and config.settings.serves(Route.DRA)
         }
-        if any(one.name in ours and not one.trouble for one in said):
-            state = "; ".join(one.detail for one in said if one.name == DRIVER)
+        if any(reported.name in ours and not reported.trouble for reported in said):
+            state = "; ".join(reported.detail for reported in said if reported.name == DRIVER)
             fix = "turn on the feature gate DynamicResourceAllocation in the node's kubelet"
             found.append(warning(f"the node has devices and no slices: {state}", fix, node))
     return found + [gap for gap in context.reports.gaps if gap.node and gap.node not in published]

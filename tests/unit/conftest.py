@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from dra_driver.simulator.api_server import ApiServer
+from dra_driver.testing import KindHarness
 from tests.support.fixtures import cards, make_rig, rig  # noqa: F401
 
 EXAMPLES = int(os.environ.get("EXAMPLES", "100"))  # raise it for a longer hunt
@@ -25,3 +26,9 @@ def server():
 @pytest.fixture
 def api(server):
     return server.client
+
+
+@pytest.fixture
+def harness():
+    with KindHarness() as harness:
+        yield harness

@@ -1,0 +1,85 @@
+"""One life of the agent, from its own parts, without its sockets and its background loops."""
+
+import logging
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+from dra_driver.agent.cdi.host_paths import HostPathCheck
+from dra_driver.agent.claims.cleanup import Cleanup
+from dra_driver.agent.claims.plan import Planner
+from dra_driver.agent.claims.prepare import Preparer
+from dra_driver.agent.claims.store import ClaimStore
+from dra_driver.agent.claims.unprepare import Unpreparer
+from dra_driver.agent.classic.answers import ClassicAnswers
+from dra_driver.agent.inventory.catalog import Catalog
+from dra_driver.agent.inventory.inventory import Inventory
+from dra_driver.agent.inventory.scanner import KindStatus
+from dra_driver.agent.routes.records import RouteRecord, RouteRecords
+from dra_driver.infra.cluster.api import Api
+from dra_driver.kinds.registry import KindConfig
+from dra_driver.model.devices import Offer, Route
+from dra_driver.model.errors import DriverError
+from dra_driver.sdk.interface import Kind, Node
+
+log = logging.getLogger(__name__)
+
+
+class OnDemandInventory(Inventory):
+    """Scans when it is told to, and lets a scan's error reach the test."""
+
+    def __init__(self, configs: Mapping[str, KindConfig], node: Node) -> None:
+        super().__init__(lambda driver, rescan: node)
+        self.configs = configs
+        self.kinds = {key: config.kind(config.settings, node) for key, config in configs.items()}
+
+    def scan(self) -> list[Offer]:
+        statuses = [
+            KindStatus(key, kind, self.configs[key].settings, kind.scan())
+            for key, kind in self.kinds.items()
+        ]
+        self.catalog = Catalog(statuses)
+        return [status.offer for status in statuses]
+
+    def needs_unprepare(self, key: str) -> bool:
+        return key in self.kinds and not self.kinds[key].edits_only
+
+    async def find_kind(self, key: str) -> Kind | None:
+        return self.kinds.get(key)
+
+
+class InProcessAgent:
+    def __init__(
+        self, driver: str, configs: Mapping[str, KindConfig], node: Node, api: Api, cdi_dir: Path
+    ) -> None:
+        host_paths = HostPathCheck(node.host, node.state.root)
+        self.driver = driver
+        self.inventory = inventory = OnDemandInventory(configs, node)
+        self.store = store = ClaimStore(node.state, cdi_dir, driver)
+        self.unpreparer = unpreparer = Unpreparer(store, inventory)
+        self._planner = planner = Planner(driver, node.name, host_paths)
+        cleanup = Cleanup(api, planner, store, unpreparer, _no_cdi_ids_in_use)
+        self.preparer = Preparer(api, inventory, planner, store, unpreparer, cleanup)
+        self.classic = ClassicAnswers(cdi_dir, host_paths)
+        for key, config in configs.items():
+            record = RouteRecord(open_to_claims=config.settings.serves(Route.DRA))
+            RouteRecords(node.state).save(key, record)
+
+    def rebuild_claims(self) -> None:
+        plan = partial(self._planner.plan, catalog=self.inventory.catalog)
+        for uid in self.store.claim_uids():
+            try:
+                self.store.rebuild(uid, plan)
+            except DriverError as error:
+                log.warning("can't rebuild claim %s: %s", uid, error)
+
+    async def finish_pending_unprepares(self) -> None:
+        for uid in self.store.records.unpreparing_uids():
+            try:
+                await self.unpreparer.finish_pending(uid)
+            except DriverError as error:
+                log.warning("can't finish unpreparing claim %s: %s", uid, error)
+
+
+async def _no_cdi_ids_in_use() -> set[str]:
+    return set()

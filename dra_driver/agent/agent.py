@@ -31,7 +31,7 @@ from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER
 from dra_driver.sdk.interface import Node
 
-_HEAD_START = 1.0
+_REGISTRATION_TIMEOUT = 1.0
 
 
 class Agent:
@@ -42,7 +42,7 @@ class Agent:
         self._environ, self._instance = environ, instance
         self._cluster = api and Cluster(api, OwnNode(api, fixed.node_name), DraSupport(api))
         directories = DomainDirectories(DriverState(fixed.kubelet_dir))
-        self._domains = HeldDomains(api, directories, lambda: instance.leads)
+        self._domains = HeldDomains(api, directories)
         self._holders = ClassicHolders(fixed.kubelet_dir, fixed.classic_dir)
         self._inventory = Inventory(self._node)
         self._host_paths = HostPathCheck(
@@ -87,7 +87,7 @@ class Agent:
                 await tasks.keep_only(self._loops())
 
     async def finish_calls(self) -> None:
-        """Before a stop, while all that a Prepare may be waiting for still runs."""
+        """Call this before a stop, while all that a Prepare may be waiting for still runs."""
         await asyncio.gather(*(driver.finish_calls() for driver in self._drivers.values()))
 
     def _loops(self) -> dict[str, Loop]:
@@ -101,7 +101,7 @@ class Agent:
         if self._cluster:
             loops["find the cluster's DRA version"] = partial(self._cluster.dra.run, rescans)
             loops["watch this Node"] = self._cluster.node.run
-            loops["follow domains"] = partial(self._domains.run, self._registration)
+            loops["follow domains"] = partial(self._domains.run, self._wait_for_registration)
             loops |= {f"run {name}": partial(d.run, cleanups) for name, d in self._drivers.items()}
         if self._cluster and self._instance.leads:
             loops["clean up"] = self._cleanups.run
@@ -111,11 +111,11 @@ class Agent:
             loops["record Events"] = partial(events.run, self._inventory.changes, rescans)
         return loops
 
-    async def _registration(self) -> None:
-        """Pods wait for it, so it gets a head start on a full node's many watches."""
+    async def _wait_for_registration(self) -> None:
+        """Pods wait for the registration, so it goes before a full node's many watches."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(_HEAD_START):
-                async for _ in ticks(every=_HEAD_START / 50):
+            async with asyncio.timeout(_REGISTRATION_TIMEOUT):
+                async for _ in ticks(every=_REGISTRATION_TIMEOUT / 50):
                     if self._drivers[DRIVER].registered:
                         return
 

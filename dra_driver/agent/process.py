@@ -1,11 +1,12 @@
 """The agent as a process: start, SIGHUP and SIGTERM."""
 
 import asyncio
+import ctypes
 import logging
 import os
 import signal
+import sys
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from functools import partial
 
@@ -28,20 +29,35 @@ from dra_driver.model.errors import DriverError, InputError
 
 log = logging.getLogger(__name__)
 
-_DISK_THREADS = 8
+_M_MMAP_THRESHOLD = -3  # from glibc's malloc.h
+_LARGE_ALLOCATION = 128 * 1024
+# A Prepare needs Python's lock back after each system call. By default, a background thread that is
+# computing keeps it for 5 ms each time.
+_SWITCH_INTERVAL = 0.001
 
 
 def run_agent(load: Callable[[], Config], environ: Mapping[str, str]) -> None:
-    """Returns after SIGTERM or SIGINT. Prepared claims stay as they are, for the next agent."""
+    """Run until SIGTERM or SIGINT. Prepared claims stay as they are, for the next agent."""
     config = load()
     configure_logs(config.agent.log_format, config.agent.log_level)
     os.umask(0o022)  # containers of any user read the files that we mount
+    sys.setswitchinterval(_SWITCH_INTERVAL)
+    _keep_large_allocations_off_the_heap()
     asyncio.run(_serve(config, load, environ))
+
+
+def _keep_large_allocations_off_the_heap() -> None:
+    """Have malloc return a large Domain's buffers to the kernel as soon as they are freed.
+
+    Unless its threshold is set, glibc raises it to the largest block freed so far. Such blocks then
+    come from the heap, which can't shrink past the small allocations between them.
+    """
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # musl has none, and needs none
+        mallopt(_M_MMAP_THRESHOLD, _LARGE_ALLOCATION)
 
 
 async def _serve(config: Config, load: Callable[[], Config], environ: Mapping[str, str]) -> None:
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
-    loop.set_default_executor(ThreadPoolExecutor(_DISK_THREADS))
     async with AsyncExitStack() as stack:
         api = await stack.enter_async_context(connect(config.agent.kubeconfig, environ))
         if api is None:

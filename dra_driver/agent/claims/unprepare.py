@@ -125,7 +125,15 @@ class Unpreparer:
                 )
 
     async def _remove(self, uid: str, only_if: Condition) -> ClaimSnapshot | None:
-        return await on_disk(self._store.remove, uid, only_if, self._kinds.needs_unprepare)
+        has_begun = False
+
+        def should_remove(snapshot: ClaimSnapshot) -> bool:
+            """A removal that met a busy lock is run again, and finds the record that it renamed."""
+            nonlocal has_begun
+            has_begun = (has_begun and snapshot.unpreparing) or only_if(snapshot)
+            return has_begun
+
+        return await on_disk(self._store.remove, uid, should_remove, self._kinds.needs_unprepare)
 
     async def _run_kinds(self, record: Record) -> None:
         ref, store = record.claim.ref, self._store

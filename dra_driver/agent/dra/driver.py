@@ -23,6 +23,7 @@ from dra_driver.infra.cluster.api import Api
 from dra_driver.infra.cluster.dra_support import DraSupport
 from dra_driver.infra.cluster.events import Notice
 from dra_driver.infra.cluster.own_node import OwnNode
+from dra_driver.infra.concurrency.priority import in_background
 from dra_driver.infra.concurrency.signals import Signal, ticks, until
 from dra_driver.infra.concurrency.tasks import Loop, Tasks
 from dra_driver.infra.concurrency.threads import on_disk
@@ -57,6 +58,7 @@ class Driver:
         host_paths: HostPathCheck,
     ) -> None:
         self.name = name
+        self.rebuilt = asyncio.Event()  # set once every claim has been rebuilt after the start
         self._cluster, self._inventory, self._instance = cluster, inventory, instance
         api, kubelet_dir = cluster.api, config.kubelet_dir
         self._has_leftover_claims = False  # if so, it is served though it offers nothing
@@ -176,15 +178,22 @@ class Driver:
 
     async def _rebuild(self, recheck: Signal) -> None:
         async for _ in ticks(self._inventory.changes, recheck):
-            self._unpreparer.retry_later(await on_disk(self._store.records.unpreparing_uids))
-            uids = await on_disk(self._store.claim_uids)
-            for uid in uids | self._store.allocated.keys():
-                scanned = not self._inventory.unscanned
-                try:
-                    await on_disk(self._store.rebuild, uid, self._plan)
-                except Exception as error:
-                    if scanned:
-                        log.warning("can't rebuild claim %s: %s", uid, describe(error))
+            scanned = not self._inventory.unscanned
+            with in_background():
+                await self._rebuild_claims()
+            if scanned:
+                self.rebuilt.set()
+
+    async def _rebuild_claims(self) -> None:
+        self._unpreparer.retry_later(await on_disk(self._store.records.unpreparing_uids))
+        uids = await on_disk(self._store.claim_uids)
+        for uid in uids | self._store.allocated.keys():
+            scanned = not self._inventory.unscanned
+            try:
+                await on_disk(self._store.rebuild, uid, self._plan)
+            except Exception as error:
+                if scanned:
+                    log.warning("can't rebuild claim %s: %s", uid, describe(error))
 
     def _plan(self, claim: Claim) -> Plan:
         return self._planner.plan(claim, self._inventory.catalog)

@@ -18,7 +18,7 @@ PEERS = "peers.json"
 
 
 def check(domain: Json) -> None:
-    """The CRD refuses all this too, but the agent runs as root and takes no one's word."""
+    """Refuse bad file names and sizes. The CRD does too, but the agent runs as root."""
     spec, ref = domain.get("spec") or {}, ObjectRef.of(domain)
     settings, files = spec.get("settings") or {}, spec.get("files") or {}
     prefix = f'domain "{ref.name}" in namespace "{ref.namespace}"'
@@ -52,12 +52,13 @@ def _spec_files(domain: Json, shown: Contents) -> Contents:
 
 
 def shared_files(domain: Json, shown: Contents) -> Contents:
-    """`shown` is what the directory has now."""
+    """Return what the Domain's directory should have. `shown` is what it has now."""
     ref, members = ObjectRef.of(domain), members_of(domain)
+    hosts = "".join(_hosts_line(ref, member) for member in members if member.address)
     return {
         **_spec_files(domain, shown),
         PEERS: as_json([member.as_json(ref.uid) for member in members]),
-        "hosts": "".join(_hosts_line(ref, one) for one in members if one.address).encode(),
+        "hosts": hosts.encode(),
         **({"ready": b""} if is_ready(domain, members) else {}),
     }
 

@@ -25,9 +25,9 @@ class Origin(BaseModel):
     ref: ObjectRef
     version: str = ""  # the resourceVersion that the files show
 
-    def is_older_than(self, other: "Origin") -> bool:
+    def has_higher_version(self, other: "Origin") -> bool:
         comparable = self.version.isdecimal() and other.version.isdecimal()
-        return comparable and int(self.version) < int(other.version)
+        return comparable and int(self.version) > int(other.version)
 
 
 class DomainDirectories:
@@ -45,10 +45,11 @@ class DomainDirectories:
         return self._locks.holding(f"domain {uid}")
 
     def survey(self) -> dict[str, Origin | None]:
-        """Each directory and its origin. Symlinks and others' files are not ours to list."""
+        """Return the origin of each directory. Symlinks and other people's files are left out."""
         names = filter(is_uid, files.names_in(self._root))
         uids = {uid for uid in names if files.is_real_directory(self.path(uid))}
-        uids |= {*filter(is_uid, (n.partition(".")[0] for n in files.names_in(self._origins)))}
+        stems = (name.partition(".")[0] for name in files.names_in(self._origins))
+        uids.update(filter(is_uid, stems))
         return {uid: self.origin(uid) for uid in sorted(uids)}
 
     def origin(self, uid: str) -> Origin | None:
@@ -58,25 +59,35 @@ class DomainDirectories:
         except ValidationError:
             return None
         ref = origin.ref
-        sound = ref.uid == uid and is_dns_label(ref.namespace) and is_object_name(ref.name)
-        return origin if sound else None
+        valid = ref.uid == uid and is_dns_label(ref.namespace) and is_object_name(ref.name)
+        return origin if valid else None
 
-    def write(self, domain_type: DomainType, domain: Json, *, force: bool = False) -> bool:
-        """Render the directory, unless it shows a later version.
+    def check_unlocked(self, uid: str) -> None:
+        """Take the domain's lock and release it, so that `on_disk` waits until it is free."""
+        with self.locked(uid):
+            pass
 
-        A Prepare, the watch and a second agent may each bring their own view of the object.
+    def write(self, domain_type: DomainType, domain: Json, replacing: str = "") -> str:
+        """Render the directory and return "", unless it shows a higher version: then return that.
+
+        A Prepare, the watch and a second agent may each bring their own read of the object. A
+        higher version is only a hint that this read is older, because an etcd restore turns
+        versions back. So the caller reads again, and passes that version as `replacing`.
         """
         ref, version = ObjectRef.of(domain), domain["metadata"]["resourceVersion"]
         uid, origin = ref.uid, Origin(resource=str(domain_type.resource), ref=ref, version=version)
         with self.locked(uid):
             stored = self.origin(uid)
-            if stored and origin.is_older_than(stored) and not force:
-                return False
-            files.replace(self._origin_path(uid), origin.model_dump_json().encode(), durable=True)
-            if self.path(uid).is_symlink():
-                self.path(uid).unlink()
-            domain_type.render(domain, self.path(uid))
-            return True
+            if stored and stored.version != replacing and stored.has_higher_version(origin):
+                return stored.version
+            if stored != origin:
+                content = origin.model_dump_json().encode()
+                files.replace(self._origin_path(uid), content, durable=True)
+            directory = self.path(uid)
+            if directory.is_symlink():
+                directory.unlink()
+            domain_type.render(domain, directory)
+            return ""
 
     def remove(self, uid: str, unless: Callable[[], object]) -> bool:
         with self.locked(uid):

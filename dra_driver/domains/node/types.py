@@ -17,14 +17,21 @@ def hold_key(uid: str) -> str:
 
 @dataclass(frozen=True)
 class DomainType:
-    """Both callbacks block, and run in a thread."""
+    """Both callbacks block, run in a thread, and must be safe to repeat."""
 
     resource: Resource
     holds: Holds  # those of the driver whose claims join this type
     # Writes the object's files into its directory, under the domain's lock.
     render: Callable[[Json, Path], None]
-    # Told the domain's UID after each update, with no lock held.
+    # Is called with the domain's UID after each update, with no lock held.
     updated: Callable[[str], None] = lambda uid: None
+    # True if no pod mounts the directory itself, so that it may go as soon as no claim holds it.
+    # Otherwise it stays until the domain is deleted.
+    disposable: bool = False
 
     def holders(self, uid: str) -> list[str]:
         return self.holds.holders(hold_key(uid))
+
+    def held_uids(self) -> set[str]:
+        """Return the domains that at least one claim holds."""
+        return {key.removeprefix(HOLD_PREFIX) for key in self.holds.keys(HOLD_PREFIX)}

@@ -53,13 +53,17 @@ class Api:
                 return version
         raise NoDraError
 
-    async def get(self, resource: Resource, namespace: str, name: str) -> Json | None:
+    async def get(
+        self, resource: Resource, namespace: str, name: str, *, min_version: str = ""
+    ) -> Json | None:
         """Read an object. Return None only if the server says that this object does not exist.
 
         A bare 404, as for a version that is not served, proves nothing and is an error.
+        With `min_version`, the server may answer from its cache, and so spare etcd.
         """
+        query = {"resourceVersion": min_version} if min_version else None
         try:
-            return _checked(await self._call("GET", resource, namespace, name))
+            return _checked(await self._call("GET", resource, namespace, name, query=query))
         except ApiError as error:
             if error.status == 404 and error.about == name:
                 return None
@@ -196,6 +200,8 @@ def _checked_page(page: Json) -> Json:
     match page:
         case {"metadata": {"resourceVersion": str()}, "items": list() | None as items}:
             return {**page, "items": [_checked(item) for item in items or []]}
+        case {"metadata": {"resourceVersion": str()}, "kind": "Table"}:
+            return {**page, "items": []}
     raise ApiError(f"the API server sent {quoted(page)} in place of a list")
 
 

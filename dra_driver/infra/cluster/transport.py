@@ -11,11 +11,16 @@ from yarl import URL
 
 from dra_driver.infra import metrics
 from dra_driver.infra.cluster.credentials import Credentials, CredentialSource
+from dra_driver.infra.concurrency.priority import is_background
 from dra_driver.infra.concurrency.threads import may_hang
 from dra_driver.infra.parsing.json_text import parse_json
 from dra_driver.model.errors import DriverError, describe, quoted
 from dra_driver.model.names import Json
 
+# A list or a watch with this query is asked for as a table.
+TABLE_WITHOUT_OBJECTS = {"includeObject": "None"}
+
+_TABLE = "application/json;as=Table;v=v1;g=meta.k8s.io, application/json"
 _TIMEOUT = aiohttp.ClientTimeout(total=10)
 _CREDENTIALS_LAST = 60.0
 _MAX_REQUESTS = 16  # at once, watches aside: a burst of claims reuses connections
@@ -66,8 +71,15 @@ class Transport:
         self._source = source
         self._credentials: TTLCache[None, Credentials] = TTLCache(1, _CREDENTIALS_LAST)
         self._loading = asyncio.Lock()
-        self._turns = asyncio.Semaphore(_MAX_REQUESTS)
-        self._sessions: dict[URL | None, aiohttp.ClientSession] = {None: _new_session(None)}
+        # Background work has its own turns and connections, so that a Prepare never waits for it.
+        self._all_turns = {key: asyncio.Semaphore(_MAX_REQUESTS) for key in (False, True)}
+        self._sessions: dict[tuple[URL | None, bool], aiohttp.ClientSession] = {
+            (None, False): _new_session(None)
+        }
+
+    @property
+    def _turns(self) -> asyncio.Semaphore:
+        return self._all_turns[is_background()]
 
     async def close(self) -> None:
         for session in self._sessions.values():
@@ -110,15 +122,16 @@ class Transport:
         limits: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         credentials = await self._current_credentials()
-        headers = [("Accept", "application/json"), *credentials.headers]
+        as_table = query and query.items() >= TABLE_WITHOUT_OBJECTS.items()
+        headers = [("Accept", _TABLE if as_table else "application/json"), *credentials.headers]
         if credentials.authorization:
             headers.append(("Authorization", credentials.authorization))
         if method == "PATCH":
             headers.append(("Content-Type", "application/merge-patch+json"))
-        if credentials.proxy not in self._sessions:
-            self._sessions[credentials.proxy] = _new_session(credentials.proxy)
+        if (pool := (credentials.proxy, is_background())) not in self._sessions:
+            self._sessions[pool] = _new_session(credentials.proxy)
         try:
-            async with self._sessions[credentials.proxy].request(
+            async with self._sessions[pool].request(
                 method,
                 credentials.server + path,
                 params=query,

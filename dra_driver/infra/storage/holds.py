@@ -45,11 +45,16 @@ class Holds:
                     (self._by_key / key).rmdir()
         files.remove(self._by_claim / claim_uid)
 
+    def has(self, key: str, claim_uid: str, note: str) -> bool:
+        """Return whether the claim holds the key with this note, and its index says so."""
+        has_note = files.has_content(self._by_key / key / claim_uid, note.encode())
+        return has_note and (self._by_claim / claim_uid / key).exists()
+
     def holders(self, key: str) -> list[str]:
         return [name for name in files.names_in(self._by_key / key) if is_uid(name)]
 
     def note(self, key: str, claim_uid: str) -> str | None:
-        """None unless the claim holds the key."""
+        """Return the holder's note, or None if the claim does not hold the key."""
         try:
             return (self._by_key / key / claim_uid).read_text(errors="replace")
         except FileNotFoundError:
@@ -59,7 +64,7 @@ class Holds:
         return files.names_in(self._by_claim / claim_uid)
 
     def keys(self, prefix: str) -> list[str]:
-        """The keys with this prefix that someone holds."""
+        """Return the keys with this prefix that some claim holds."""
         names = files.names_in(self._by_key)
         return [key for key in names if key.startswith(prefix) and self.holders(key)]
 

@@ -12,15 +12,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random_exponential
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay
 
-from dra_driver.model.errors import DriverError
-
-_TIMEOUT = 20.0
-
-
-class BusyError(DriverError):
-    pass
+from dra_driver.infra.concurrency.threads import (
+    LOCK_BACKOFF,
+    LOCK_TIMEOUT,
+    LockBusyError,
+    in_disk_pool,
+)
 
 
 class Lock:
@@ -36,14 +35,14 @@ class Locks:
         self._path = path
 
     def attempt(self, name: str) -> Lock | None:
-        """The lock, or None at once if someone has it."""
+        """Take the lock, or return None at once if someone has it."""
         try:
             return self._take(name, fcntl.F_OFD_SETLK)
         except BlockingIOError:
             return None
 
     def queue_for(self, name: str) -> Lock:
-        """Blocks for as long as someone has the lock. The kernel passes it on with no delay."""
+        """Block for as long as someone has the lock. The kernel passes it on with no delay."""
         return self._take(name, fcntl.F_OFD_SETLKW)
 
     def _take(self, name: str, command: int) -> Lock:
@@ -66,20 +65,18 @@ class Locks:
 
     @contextmanager
     def holding(self, name: str) -> Iterator[None]:
-        """Blocks, so it belongs in a thread: which is why no lock is ever held across an await."""
-        lock = self.attempt(name) or Retrying(
-            retry=retry_if_exception_type(BusyError),
-            wait=wait_random_exponential(multiplier=0.001, max=0.02),
-            stop=stop_after_delay(_TIMEOUT),
-            reraise=True,
-        )(self._insist, name)
+        """Hold the lock, in a thread. No lock is ever held across an await.
+
+        A thread of the disk pool never waits here. It raises LockBusyError, and `on_disk` waits.
+        """
+        lock = self._take_or_raise(name) if in_disk_pool() else self._wait_for(name)
         try:
             yield
         finally:
             lock.release()
 
     def any_held(self) -> bool:
-        """Only looks. An agent holds at least one lock for as long as it runs."""
+        """Return whether any lock is held, without taking one. A running agent always holds one."""
         every_byte = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
         try:
             with self._path.open("rb") as file:
@@ -88,7 +85,15 @@ class Locks:
             return False
         return bool(struct.unpack_from("h", conflict)[0] != fcntl.F_UNLCK)
 
-    def _insist(self, name: str) -> Lock:
+    def _wait_for(self, name: str) -> Lock:
+        return self.attempt(name) or Retrying(
+            retry=retry_if_exception_type(LockBusyError),
+            wait=LOCK_BACKOFF,
+            stop=stop_after_delay(LOCK_TIMEOUT),
+            reraise=True,
+        )(self._take_or_raise, name)
+
+    def _take_or_raise(self, name: str) -> Lock:
         if lock := self.attempt(name):
             return lock
-        raise BusyError(f"{name} is locked in {self._path}: look for a stuck agent on this node")
+        raise LockBusyError(name, self._path)

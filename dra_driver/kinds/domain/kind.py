@@ -1,13 +1,14 @@
 import asyncio
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from tenacity import AsyncRetrying, retry_if_result, stop_after_delay
 
-from dra_driver.domains.members import MAX_MEMBERS, MEMBER_LABEL, mac_address, members_of
-from dra_driver.domains.node import contents
-from dra_driver.domains.node.seats import Seat, Seats
+from dra_driver.domains.members import MAX_MEMBERS, mac_address
+from dra_driver.domains.node import contents, membership
+from dra_driver.domains.node.claim_files import ClaimFiles, Slot
 from dra_driver.domains.node.types import DomainType
 from dra_driver.infra.cluster.api import retry_transient
 from dra_driver.infra.cluster.resources import DOMAINS
@@ -24,14 +25,16 @@ from dra_driver.model.names import API_VERSION, Json
 from dra_driver.sdk.interface import Grant, Kind, Node, State
 from dra_driver.sdk.settings import ClaimOnlySettings, Slots
 
+T = TypeVar("T")
+
 # The kubelet takes a minute to retry a failed Prepare, so these short waits are worth it.
-_WAIT_FOR_DOMAIN = 1.5  # it may come in the same `kubectl apply` as the pod
-_WAIT_FOR_INDEX = 20.0  # long enough for the controller to fail over
+_DOMAIN_TIMEOUT = 1.5  # it may come in the same `kubectl apply` as the pod
+_INDEX_TIMEOUT = 20.0  # long enough for the controller to fail over
 
 
 class DomainSettings(ClaimOnlySettings):
     slots: Slots | None = None
-    """How many seats the node has. Without it, as many as it takes pods."""
+    """How many claims for a Domain the node takes. The default is the node's pod limit."""
 
 
 class DomainConfig(Schema):
@@ -53,18 +56,22 @@ class DomainKind(Kind):
 
     def __init__(self, settings: DomainSettings, node: Node) -> None:
         self._settings, self._node = settings, node
-        self._seats = Seats(node.state, node.domains.directories)
-        self._type = DomainType(DOMAINS, node.state.holds, _render, self._seats.furnish_all)
+        self._files = ClaimFiles(node.state, node.domains.directories)
+        self._type = DomainType(
+            DOMAINS, node.state.holds, _render, self._files.update_all, disposable=True
+        )
         node.domains.register(self._type)
 
     def scan(self) -> Offer:
         if self._node.api is None:
             return Offer(note="domains need an API server")
-        return Offer((Device("domain", "domain", shared=Shared(self._settings.slots)),))
+        device = Device(membership.DEVICE, "domain", shared=Shared(self._settings.slots))
+        return Offer((device,))
 
     async def prepare(self, grant: Grant) -> State:
         assert grant.claim
-        if grant.state and self._seats.has_files(grant.state["uid"]):
+        claim = grant.claim
+        if grant.state and self._files.has_files(grant.state["uid"]):
             return grant.state  # a claim keeps its Domain, even one that has been deleted since
         config = grant.config(DomainConfig)
         if config is None:
@@ -72,90 +79,96 @@ class DomainKind(Kind):
                 "a domain request must name its Domain: add the opaque parameters "
                 f"{{apiVersion: {API_VERSION}, kind: DomainConfig, domain: NAME}}"
             )
-        is_member = grant.claim.labels.get(MEMBER_LABEL) == config.domain
-        if is_member and grant.claim.pod is None:
-            raise ClaimError(
-                f"a claim labelled {MEMBER_LABEL} must be owned by one pod, or several pods could "
-                "have its index: make it from a ResourceClaimTemplate, or remove the label"
-            )
+        if not grant.state:
+            membership.check_label(claim)
         uid = grant.state.get("uid", config.uid)
-        domain = await self._read(grant.claim.ref.namespace, config.domain, uid)
-        contents.check(domain)
-        state = {"name": config.domain, "uid": domain["metadata"]["uid"]}
-        seat = self._seat(grant.claim, state)
-        await self._node.domains.join(self._type, domain, seat.claim.uid, seat.model_dump_json())
-        if is_member and seat.pod:
-            state["index"] = str(await self._own_index(seat, seat.pod))
+        join = partial(retry_transient, partial(self._join, claim, config.domain, uid))
+        state = await join() or await _retry_while_not_found(join)
+        if state is None:
+            raise ClaimError(
+                f'domain "{config.domain}" not found in namespace "{claim.ref.namespace}": '
+                "create it there; a claim can't use another namespace's domain"
+            )
+        if "index" not in state and (pod := membership.member_pod(claim, config.domain)):
+            state["index"] = await self._wait_for_index(self._slot(claim, state).domain, pod)
         return state
 
     def restore(self, grant: Grant) -> None:
         assert grant.claim
-        seat = self._seat(grant.claim, grant.state)
-        self._node.domains.hold(self._type, seat.domain, seat.claim.uid, seat.model_dump_json())
-        self._seats.furnish(seat)
+        slot = self._slot(grant.claim, grant.state)
+        self._node.domains.hold(self._type, slot.domain, slot.claim.uid, slot.model_dump_json())
+        self._files.write_claim_files(slot)
 
     def edits(self, device: Device, grant: Grant) -> Edits:
         assert grant.claim
-        seat = self._seat(grant.claim, grant.state)
-        inside = f"/run/domains/{seat.domain.name}"
+        slot = self._slot(grant.claim, grant.state)
+        inside = f"/run/domains/{slot.domain.name}"
         env = {
-            "DRA_DOMAIN_NAME": seat.domain.name,
-            "DRA_DOMAIN_NAMESPACE": seat.domain.namespace,
-            "DRA_DOMAIN_UID": seat.domain.uid,
+            "DRA_DOMAIN_NAME": slot.domain.name,
+            "DRA_DOMAIN_NAMESPACE": slot.domain.namespace,
+            "DRA_DOMAIN_UID": slot.domain.uid,
             "DRA_DOMAIN_DIR": inside,
         }
         if index := grant.state.get("index"):
             env["DRA_DOMAIN_INDEX"] = index
-            env["DRA_DOMAIN_MAC"] = mac_address(seat.domain.uid, int(index))
-        return Edits(mounts=(Mount(str(self._seats.directory(seat)), inside),), env=env)
+            env["DRA_DOMAIN_MAC"] = mac_address(slot.domain.uid, int(index))
+        return Edits(mounts=(Mount(str(self._files.directory(slot)), inside),), env=env)
 
     async def unprepare(self, claim_uid: str) -> None:
         self._node.domains.released()
 
-    def _seat(self, claim: Claim, state: State) -> Seat:
-        return Seat(
+    def _slot(self, claim: Claim, state: State) -> Slot:
+        return Slot(
             claim=claim.ref,
             domain=ObjectRef(claim.ref.namespace, state["name"], state["uid"]),
             node=self._node.name,
             pod=claim.pod,
         )
 
-    async def _read(self, namespace: str, name: str, uid: str | None) -> Json:
-        """A live read: a cache could still show a Domain that has been deleted or replaced."""
-        assert self._node.api
-        domain: Json | None = await AsyncRetrying(
-            retry=retry_if_result(lambda found: found is None),
-            wait=backoff(0.5),
-            stop=stop_after_delay(_WAIT_FOR_DOMAIN),
-            retry_error_callback=lambda _: None,
-        )(retry_transient, partial(self._node.api.get, DOMAINS, namespace, name))
-        if domain is None:
-            raise ClaimError(
-                f'domain "{name}" not found in namespace "{namespace}": create it there; '
-                "a claim can't use another namespace's domain"
-            )
-        if uid not in (None, domain["metadata"]["uid"]):
-            raise ClaimError(
-                f'domain "{name}" in namespace "{namespace}" has UID {domain["metadata"]["uid"]}, '
-                f"not {uid}: it was deleted and made again, so make the claim again too"
-            )
-        return domain
+    async def _join(self, claim: Claim, name: str, uid: str | None) -> dict[str, str] | None:
+        """Hold the Domain and return the claim's state, or None if there is no such Domain.
 
-    async def _own_index(self, seat: Seat, pod: ObjectRef) -> int:
-        def indexes(domain: Json) -> list[int]:
-            return [one.index for one in members_of(domain) if one.pod_uid == pod.uid]
+        The read is live, because a cache could show a Domain that has been deleted or replaced.
+        """
+        domains, namespace = self._node.domains, claim.ref.namespace
+        async with domains.reading(self._type, namespace, name) as domain:
+            if domain is None:
+                return None
+            state = {"name": name, "uid": domain["metadata"]["uid"]}
+            if uid not in (None, state["uid"]):
+                raise ClaimError(
+                    f'domain "{name}" in namespace "{namespace}" has UID {state["uid"]}, '
+                    f"not {uid}: it was deleted and made again, so make the claim again too"
+                )
+            contents.check(domain)
+            note = self._slot(claim, state).model_dump_json()
+            await domains.join(self._type, domain, claim.ref.uid, note)
+            pod = membership.member_pod(claim, name)
+            if pod and (index := membership.index_of(pod, domain)):
+                state["index"] = index
+            return state
 
+    async def _wait_for_index(self, ref: ObjectRef, pod: ObjectRef) -> str:
+        index_in = partial(membership.index_of, pod)
         what = (
-            f'this pod\'s index in domain "{seat.domain.name}": check that `dra-driver controller` '
+            f'this pod\'s index in domain "{ref.name}": check that `dra-driver controller` '
             f"runs, and that the domain has under {MAX_MEMBERS} members"
         )
         try:
-            async with asyncio.timeout(_WAIT_FOR_INDEX):
+            async with asyncio.timeout(_INDEX_TIMEOUT):
                 with waiting_for(lambda: what):
-                    domain = await self._node.domains.wait(self._type, seat.domain, indexes)
+                    return index_in(await self._node.domains.wait(self._type, ref, index_in))
         except TimeoutError:
             raise ClaimError(f"gave up waiting for {what}") from None
-        return indexes(domain)[0]
+
+
+async def _retry_while_not_found(join: Callable[[], Awaitable[T | None]]) -> T | None:
+    return await AsyncRetrying(
+        retry=retry_if_result(lambda state: state is None),
+        wait=backoff(0.5),
+        stop=stop_after_delay(_DOMAIN_TIMEOUT),
+        retry_error_callback=lambda _: None,
+    )(join)
 
 
 def _render(domain: Json, directory: Path) -> None:

@@ -61,7 +61,7 @@ async def _survey(config: Config, environ: Mapping[str, str], api: Api) -> list[
             environ=environ,
             state=DriverState(agent.kubelet_dir, kind_class.driver, drafts=True),
             classic_dir=agent.classic_dir,
-            domains=HeldDomains(api, directories, leads=lambda: False),
+            domains=HeldDomains(api, directories),
             api=api,
             own=own,
             rescan=lambda: None,

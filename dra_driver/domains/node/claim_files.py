@@ -19,8 +19,11 @@ from dra_driver.model.errors import DriverError
 from dra_driver.model.names import Json
 
 
-class Seat(BaseModel):
-    """Kept as the note on the claim's hold, so that an update needs no claim record."""
+class Slot(BaseModel):
+    """One claim's use of one Domain.
+
+    It is stored as the note on the claim's hold, so that an update needs no claim record.
+    """
 
     claim: ObjectRef
     domain: ObjectRef
@@ -35,41 +38,41 @@ class Seat(BaseModel):
         return identity
 
 
-class Seats:
+class ClaimFiles:
     def __init__(self, state: DriverState, directories: DomainDirectories) -> None:
         self._state, self._directories = state, directories
 
-    def directory(self, seat: Seat) -> Path:
-        return self._state.claim_directory(seat.claim.uid) / seat.domain.name
+    def directory(self, slot: Slot) -> Path:
+        return self._state.claim_directory(slot.claim.uid) / slot.domain.name
 
     def has_files(self, domain_uid: str) -> bool:
         return bool(projected(self._directories.path(domain_uid)))
 
-    def furnish(self, seat: Seat) -> None:
-        """The caller holds the claim's lock."""
-        with self._directories.locked(seat.domain.uid):
-            shared = projected(self._directories.path(seat.domain.uid))
+    def write_claim_files(self, slot: Slot) -> None:
+        """Link the Domain's files into the claim's directory. The caller has the claim's lock."""
+        with self._directories.locked(slot.domain.uid):
+            shared = projected(self._directories.path(slot.domain.uid))
             # If the shared files were lost, the claim keeps its links until the watch is back.
             if peers := shared.get(PEERS):
-                identity = as_json(seat.identity(json.loads(peers.read_bytes())))
-                project(self.directory(seat), {**shared, "identity.json": identity})
+                identity = as_json(slot.identity(json.loads(peers.read_bytes())))
+                project(self.directory(slot), {**shared, "identity.json": identity})
 
-    def furnish_all(self, domain_uid: str) -> None:
-        """Every claim is tried before the first failure is raised."""
+    def update_all(self, domain_uid: str) -> None:
+        """Update the files of each of the Domain's claims, and then raise the first failure."""
         failures: list[Exception] = []
         for claim_uid in self._state.holds.holders(hold_key(domain_uid)):
             try:
-                self._refresh(domain_uid, claim_uid)
+                self._update(domain_uid, claim_uid)
             except (DriverError, OSError) as failure:
                 failures.append(failure)
         if failures:
             raise failures[0]
 
-    def _refresh(self, domain_uid: str, claim_uid: str) -> None:
+    def _update(self, domain_uid: str, claim_uid: str) -> None:
         with self._state.locks.holding(self._state.claim_lock(claim_uid)):
             note = self._state.holds.note(hold_key(domain_uid), claim_uid)
             try:
-                seat = Seat.model_validate_json(note or "")
+                slot = Slot.model_validate_json(note or "")
             except ValidationError:
-                return  # released meanwhile; or cut short, and its record will restore it
-            self.furnish(seat)
+                return  # The claim has gone, or a crash cut the note short and a rebuild follows.
+            self.write_claim_files(slot)

@@ -1,7 +1,7 @@
 """Each change to a claim's files, made whole under the claim's lock. Every method blocks."""
 
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from dra_driver.agent.claims.records import NewerRecordError, Record, RecordedCh
 from dra_driver.agent.routes.records import RouteRecords
 from dra_driver.infra.storage import files
 from dra_driver.infra.storage.state import DriverState
-from dra_driver.model.claims import Claim
+from dra_driver.model.claims import Claim, Result
 from dra_driver.model.errors import ClaimError
 from dra_driver.sdk.interface import State
 
@@ -39,12 +39,25 @@ class ClaimStore:
     def __init__(self, state: DriverState, cdi_dir: Path, driver: str) -> None:
         self.specs = ClaimSpecs(cdi_dir, driver)
         self.records = Records(state.claims)
-        self.allocated: dict[str, tuple[str, ...]] = {}  # device names by claim, for health alone
+        self.allocated: dict[str, tuple[Result, ...]] = {}  # by claim, for health and slot limits
         self._state = state
 
     def claim_uids(self) -> set[str]:
         """Return every claim that has left anything on this node."""
         return self.records.claim_uids() | self.specs.claim_uids() | {*self._state.holds.claims()}
+
+    def allocated_results(self) -> list[Result]:
+        """Return what the prepared claims hold. It does not block, and needs no lock."""
+        return [result for results in list(self.allocated.values()) for result in results]
+
+    def read_allocations(self) -> None:
+        """Learn what the recorded claims hold, without waiting for their locks."""
+        for uid in self.records.claim_uids() - self.allocated.keys():
+            with suppress(ClaimError):  # `rebuild` reports a record that can't be read
+                if (record := self.records.peek(uid)) and record.prepared:
+                    self._note_allocation(record.claim)
+                    if self.records.modified_at(uid) is None:  # unprepared since the look
+                        self.allocated.pop(uid, None)
 
     def snapshot(self, uid: str) -> ClaimSnapshot:
         with self._locked(uid):
@@ -233,4 +246,4 @@ class ClaimStore:
         self._note_allocation(plan.claim)
 
     def _note_allocation(self, claim: Claim) -> None:
-        self.allocated[claim.ref.uid] = tuple(result.device for result in claim.results)
+        self.allocated[claim.ref.uid] = claim.results

@@ -55,8 +55,10 @@ class Preparation:
 
 
 class Unpreparer:
-    def __init__(self, store: ClaimStore, kinds: KindLookup) -> None:
-        self._store, self._kinds = store, kinds
+    def __init__(
+        self, store: ClaimStore, kinds: KindLookup, on_release: Callable[[], None] = lambda: None
+    ) -> None:
+        self._store, self._kinds, self._on_release = store, kinds, on_release
         self._preparations: dict[str, set[Preparation]] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._pending: set[str] = set()  # the claims that `retry_pending` works on
@@ -93,6 +95,7 @@ class Unpreparer:
             except BaseException:
                 self.retry_later([uid])
                 raise
+            self._on_release()
             return snapshot
 
     async def release_later(self, uid: str, only_if: Condition) -> None:

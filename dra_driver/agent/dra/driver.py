@@ -64,20 +64,21 @@ class Driver:
         self._has_leftover_claims = False  # if so, it is served though it offers nothing
         self._planner = planner = Planner(name, config.node_name, host_paths)
         self._store = store = ClaimStore(DriverState(kubelet_dir, name), config.cdi_dir, name)
-        self._unpreparer = unpreparer = Unpreparer(store, inventory)
+        self._publisher = Publisher(
+            api,
+            cluster.node,
+            name,
+            lambda: inventory.catalog.published(name),
+            store.allocated_results,
+            keep_slots=config.keep_slots,
+        )
+        self._unpreparer = unpreparer = Unpreparer(store, inventory, self._publisher.claim_released)
         pods = PodResources(kubelet_dir)
         self.cleanup = Cleanup(api, planner, store, unpreparer, pods.cdi_ids_in_use)
         self._waker = Waker(api, store, pods.socket)
         self._after_gap = instance.leads  # no pod has waited for an agent that overlaps another
         self._annotates = config.wake_pods and self._after_gap
         preparer = Preparer(api, inventory, planner, store, unpreparer, self.cleanup)
-        self._publisher = Publisher(
-            api,
-            cluster.node,
-            name,
-            lambda: inventory.catalog.published(name),
-            keep_slots=config.keep_slots,
-        )
         changes = inventory.changes, self._publisher.changes
         health = HealthService(config.node_name, self._problems, changes, self._devices_to_wake)
         self._claims = DraService(preparer, unpreparer)
@@ -166,6 +167,7 @@ class Driver:
         with suppress(TimeoutError):
             async with asyncio.timeout(_FIRST_SCANS):
                 await until(lambda: not self._inventory.unscanned, self._inventory.changes)
+        await on_disk(self._store.read_allocations)
         await self._publisher.run(self._inventory.changes)
 
     async def _dry_run(self) -> None:
@@ -206,7 +208,7 @@ class Driver:
             for device in catalog.published(self.name)
             for name in features.names(device)
         }
-        for name in {name for names in [*self._store.allocated.values()] for name in names}:
+        for name in {result.device for result in self._store.allocated_results()}:
             if entry := catalog.find(self.name, name):
                 problems[name] = entry.device.problem
             elif not self._inventory.unscanned:

@@ -8,6 +8,7 @@ from functools import partial
 from cachetools import TTLCache
 
 from dra_driver.agent.dra.slices import SliceFeatures, as_written, device_lists, fields_of
+from dra_driver.agent.dra.slot_limits import within_limits
 from dra_driver.infra.cluster.api import Api
 from dra_driver.infra.cluster.informer import Informer
 from dra_driver.infra.cluster.own_node import NodeFacts, OwnNode
@@ -16,9 +17,11 @@ from dra_driver.infra.cluster.transport import ApiError
 from dra_driver.infra.concurrency.retries import keep_trying
 from dra_driver.infra.concurrency.signals import Signal, ticks
 from dra_driver.infra.concurrency.tasks import running
+from dra_driver.model.claims import Result
 from dra_driver.model.devices import Device, Shared
 from dra_driver.model.errors import DriverError, describe
 from dra_driver.model.names import Json, shortened
+from dra_driver.model.wording import first_few
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +54,7 @@ class Publisher:
         node: OwnNode,
         driver: str,
         devices: Callable[[], Sequence[Device]],
+        allocated: Callable[[], Sequence[Result]],
         *,
         keep_slots: bool = False,
     ) -> None:
@@ -59,7 +63,9 @@ class Publisher:
         self.problem: str | None = _NOT_PUBLISHED
         self.refusal: str | None = None  # Set if the problem is one that retries won't fix.
         self._api, self._node, self._driver, self._devices = api, node, driver, devices
-        self._keep_slots = keep_slots
+        self._allocated, self._keep_slots = allocated, keep_slots
+        self._withheld: list[str] = []  # the devices that are published with fewer slots, or none
+        self._slot_freed = Signal()
         self._selector = f"spec.nodeName={node.name},spec.driver={driver}"
         self._probes: TTLCache[object, SliceFeatures] = TTLCache(1, _PROBE_TTL)
         self._generation = 0
@@ -71,7 +77,7 @@ class Publisher:
         self._probes.clear()
         self.problem = _NOT_PUBLISHED
         async with running("watch this node's slices", slices.run):
-            signals = slices.changes, self._node.changes, *device_changes
+            signals = slices.changes, self._node.changes, self._slot_freed, *device_changes
             async for _ in ticks(*signals, every=_RECHECK_INTERVAL):
                 if slices.synced and self._node.synced:
                     attempt = partial(self._attempt, lambda: self._reconcile(slices))
@@ -83,6 +89,10 @@ class Publisher:
             if self._node.synced:
                 attempt = partial(self._attempt, self._create_as_dry_run)
                 await keep_trying(f"check the slices of {self._driver} by a dry run", attempt)
+
+    def claim_released(self) -> None:
+        if self._withheld:
+            self._slot_freed.notify()
 
     async def _attempt(self, work: Callable[[], Awaitable[None]]) -> None:
         try:
@@ -102,7 +112,20 @@ class Publisher:
         if features != self.features:
             self.features = features
             self.changes.notify()
-        return device_lists(self._devices(), features), node
+        return device_lists(self._devices_within_limits(), features), node
+
+    def _devices_within_limits(self) -> list[Device]:
+        devices = self._devices()
+        limited = within_limits(devices, self.features, self._allocated())
+        sharing = {device.name: device.shared for device in limited}
+        withheld = [device.name for device in devices if sharing.get(device.name) != device.shared]
+        if withheld and withheld != self._withheld:
+            log.warning(
+                "fewer slots of %s are published until the claims that hold earlier slots end",
+                first_few(withheld),
+            )
+        self._withheld = withheld
+        return limited
 
     async def _create_as_dry_run(self) -> None:
         lists, node = await self._plan(interruptions=0)

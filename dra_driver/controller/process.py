@@ -41,12 +41,16 @@ async def _serve(config: ControllerConfig, environ: Mapping[str, str]) -> None:
     stop = asyncio.Event()
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
-    async with connect(config.kubeconfig, environ) as api:
-        if api is None:
+    # The Lease has its own connections, so that renewing it never waits for another request.
+    async with (
+        connect(config.kubeconfig, environ) as api,
+        connect(config.kubeconfig, environ) as lease_api,
+    ):
+        if api is None or lease_api is None:
             raise InputError(["no API server: give --kubeconfig, or run in a pod"])
         identity = f"{socket.gethostname()}-{secrets.token_hex(4)}"
         election = LeaderElection(
-            api, config.namespace, LEASE_NAME, identity, config.lease_duration
+            lease_api, config.namespace, LEASE_NAME, identity, config.lease_duration
         )
 
         def checks() -> list[Check]:

@@ -22,7 +22,13 @@ from dra_driver.infra.cluster.resources import DRA_GROUP
 from dra_driver.model.names import Json
 from dra_driver.model.times import timestamp
 from dra_driver.simulator.api_client import ApiClient
-from dra_driver.simulator.object_store import ObjectStore, RefusalError, Selection, merge_patch
+from dra_driver.simulator.object_store import (
+    ObjectStore,
+    RefusalError,
+    Selection,
+    json_patch,
+    merge_patch,
+)
 
 _PATH = re.compile(
     r"/(?:api|apis/(?P<group>[^/]+))/(?P<version>[^/]+)(?:/namespaces/(?P<namespace>[^/]+))?"
@@ -35,7 +41,7 @@ class Request:
     method: str
     path: str
     query: dict[str, str]
-    body: Json
+    body: Any  # An object, or the operations of a JSON Patch.
 
 
 @dataclass(frozen=True)
@@ -104,11 +110,13 @@ class ApiServer:
                 return Reply(200, old)
             case "DELETE":
                 return Reply(200, store.delete(plural, old, body.get("preconditions", {})))
+            case "PATCH" if isinstance(body, list):
+                body = json_patch(old, body)
             case "PATCH":
                 body = merge_patch(old, body)
         return Reply(200, store.update(plural, old, body, status=bool(path["status"])))
 
-    def _admit(self, plural: str, body: Json) -> Json:
+    def _admit(self, plural: str, body: Any) -> Any:
         """Like the real server, silently drop the fields whose feature gates are off."""
         devices = body.get("spec", {}).get("devices", []) if plural == "resourceslices" else []
         for fields in map(fields_of, devices):

@@ -66,6 +66,21 @@ def merge_patch(target: Any, patch: Any) -> Any:
     return merged
 
 
+def json_patch(target: Json, operations: list[Json]) -> Json:
+    """Apply `test` and `add` operations to an object's fields. An absent field tests as null."""
+    patched = copy.deepcopy(target)
+    for operation in operations:
+        *parents, field = operation["path"].split("/")[1:]
+        parent: Any = patched
+        for name in parents:
+            parent = (parent or {}).get(name)
+        if parent is not None and operation["op"] == "add":
+            parent[field] = operation["value"]
+        elif parent is None or parent.get(field) != operation["value"]:
+            raise RefusalError(422, "Invalid", "the server rejected our request")
+    return patched
+
+
 class ObjectStore:
     """Callers hold `changed`, which is also the store's lock."""
 

@@ -29,8 +29,8 @@ TEMPLATE = {
 }
 ENDLESS_PAUSE = """
 from dra_driver.cli import main
-from dra_driver.domains.cluster import reconciler
-reconciler._PAUSE_PER_MEMBER = 3600
+from dra_driver.domains.cluster import pause
+pause._PAUSE_PER_MEMBER = 3600
 main()
 """
 
@@ -251,7 +251,7 @@ def test_changes_that_come_during_a_status_write_share_the_next_one(rig, server)
 
     def join_during_the_first_write(request):
         if request.path.endswith("/lab/status"):
-            writes.append(len(request.body["status"]["members"]))
+            writes.append(request)
             for number in range(20 if len(writes) == 1 else 0):
                 member(rig, domain, f"p{number}")
 

@@ -1,10 +1,12 @@
 """The controller's informer cache, which also works out which Domains each change affects."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from dra_driver.domains.cluster.status import membership_from_status
 from dra_driver.domains.cluster.views import ClaimView, DomainView, ObjectKey, PodView, TemplateView
+from dra_driver.domains.cluster.work_queue import WorkQueue
 from dra_driver.domains.members import MEMBER_LABEL
 from dra_driver.infra.cluster.api import Api
 from dra_driver.infra.cluster.informer import Informer
@@ -31,23 +33,26 @@ class _Index(Generic[K, V]):
 
 
 class InformerCache:
-    def __init__(self, api: Api, enqueue: Callable[[ObjectKey], None]) -> None:
+    def __init__(self, api: Api, queue: WorkQueue) -> None:
         self.domains: dict[ObjectKey, DomainView] = {}
-        self._enqueue = enqueue
+        self._queue = queue
+        self._ended_members: set[str] = set()  # UIDs of ended pods that a status still lists.
         self._templates: dict[ObjectKey, TemplateView] = {}
         self._claims_by_domain = _Index[ObjectKey, ClaimView]()
         self._claims_by_pod = _Index[str, ClaimView]()
         self._domains_by_member = _Index[str, ObjectKey]()
         self._domains_by_template = _Index[ObjectKey, ObjectKey]()
-        self._pods = Informer(api, PODS, PodView.of, on_change=self._pod_changed)
+        # There is only one leader, so its lists need not be spread out as the nodes' are.
+        informer = partial(Informer[Any], api, max_relist_delay=1)
+        self._pods: Informer[PodView] = informer(PODS, PodView.of, on_change=self._pod_changed)
         self.informers: dict[str, Informer[Any]] = {
             "pods": self._pods,
-            "domains": Informer(api, DOMAINS, DomainView.of, on_change=self._domain_changed),
-            "claims": Informer(
-                api, CLAIMS, ClaimView.of, labels=MEMBER_LABEL, on_change=self._claim_changed
+            "domains": informer(DOMAINS, DomainView.of, on_change=self._domain_changed),
+            "claims": informer(
+                CLAIMS, ClaimView.of, labels=MEMBER_LABEL, on_change=self._claim_changed
             ),
-            "templates": Informer(
-                api, CLAIM_TEMPLATES, TemplateView.of, on_change=self._template_changed
+            "templates": informer(
+                CLAIM_TEMPLATES, TemplateView.of, on_change=self._template_changed
             ),
         }
 
@@ -57,6 +62,14 @@ class InformerCache:
     def live_pod(self, uid: str | None) -> PodView | None:
         pod = self._pods.objects.get(uid or "")
         return pod if pod and not pod.finished else None
+
+    def has_seen_pod(self, uid: str) -> bool:
+        """Return whether a member's pod is either in the cache or known to have ended."""
+        return uid in self._pods.objects or uid in self._ended_members
+
+    def note_pod_ended(self, uid: str) -> None:
+        if self._domains_by_member[uid]:
+            self._ended_members.add(uid)
 
     def candidate_pods(self, domain: DomainView) -> list[PodView]:
         """Return the live pods that have a claim for membership of this Domain."""
@@ -72,31 +85,39 @@ class InformerCache:
         if old:
             del self.domains[old.key]
             self._domains_by_template.discard(_template_key(old), old.key)
-            for member in membership_from_status(old.status).members:
-                self._domains_by_member.discard(member.pod_uid, old.key)
         if new:
             self.domains[new.key] = new
             self._domains_by_template.add(_template_key(new), new.key)
-            for member in membership_from_status(new.status).members:
-                self._domains_by_member.add(member.pod_uid, new.key)
-            self._enqueue(new.key)
+        before, after = _member_uids(old), _member_uids(new)
+        for key in {domain.key for domain in (old, new) if domain}:
+            for uid in after - before:
+                self._domains_by_member.add(uid, key)
+            for uid in before - after:
+                self._domains_by_member.discard(uid, key)
+                if not self._domains_by_member[uid]:
+                    self._ended_members.discard(uid)
+            self._queue.add(key, urgent=before != after)
 
     def _claim_changed(self, old: ClaimView | None, new: ClaimView | None) -> None:
         if old:
             self._claims_by_domain.discard(old.domain, old)
             self._claims_by_pod.discard(old.pod_uid or "", old)
-            self._enqueue(old.domain)
+            self._queue.add(old.domain, urgent=True)
         if new:
             self._claims_by_domain.add(new.domain, new)
             self._claims_by_pod.add(new.pod_uid or "", new)
-            self._enqueue(new.domain)
+            self._queue.add(new.domain, urgent=True)
 
     def _pod_changed(self, old: PodView | None, new: PodView | None) -> None:
+        if new:
+            self._ended_members.discard(new.uid)
+        elif old:
+            self.note_pod_ended(old.uid)
         for uid in {pod.uid for pod in (old, new) if pod}:
             for key in self._domains_by_member[uid] | {
                 claim.domain for claim in self._claims_by_pod[uid]
             }:
-                self._enqueue(key)
+                self._queue.add(key, urgent=True)
 
     def _template_changed(self, old: TemplateView | None, new: TemplateView | None) -> None:
         if old:
@@ -105,7 +126,12 @@ class InformerCache:
             self._templates[new.key] = new
         for key in {template.key for template in (old, new) if template}:
             for domain in self._domains_by_template[key]:
-                self._enqueue(domain)
+                self._queue.add(domain)
+
+
+def _member_uids(domain: DomainView | None) -> set[str]:
+    status = domain.status if domain else None
+    return {member.get("podUID", "") for member in (status or {}).get("members") or []}
 
 
 def _template_key(domain: DomainView) -> ObjectKey:

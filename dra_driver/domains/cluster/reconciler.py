@@ -1,118 +1,162 @@
-"""Updates each Domain's template and status, with one task for each Domain that has changed."""
+"""Updates the template and the status of each Domain that has changed."""
 
 import asyncio
 import logging
+import random
 import time
-from functools import partial
+from dataclasses import dataclass
 
 from dra_driver.domains.cluster import templates
 from dra_driver.domains.cluster.cache import InformerCache
 from dra_driver.domains.cluster.membership import Membership, next_membership
-from dra_driver.domains.cluster.status import Condition, build_status, membership_from_status
-from dra_driver.domains.cluster.views import DomainView, ObjectKey
-from dra_driver.domains.members import is_size_met
+from dra_driver.domains.cluster.pause import MIN_PAUSE, Pause
+from dra_driver.domains.cluster.status import (
+    Condition,
+    build_status,
+    membership_from_status,
+    write_status,
+)
+from dra_driver.domains.cluster.views import DomainView, ObjectKey, PodView
+from dra_driver.domains.cluster.work_queue import WorkQueue
+from dra_driver.domains.members import Member, is_size_met
 from dra_driver.infra.cluster.api import Api
-from dra_driver.infra.cluster.resources import DOMAINS
+from dra_driver.infra.cluster.resources import PODS
 from dra_driver.infra.cluster.transport import ApiError
-from dra_driver.infra.concurrency.retries import keep_trying
-from dra_driver.infra.concurrency.signals import Signal, ticks, until
+from dra_driver.infra.concurrency.signals import ticks, until
 from dra_driver.infra.concurrency.tasks import Tasks
+from dra_driver.model.errors import DriverError, describe
 
 log = logging.getLogger(__name__)
 
-# Changes that arrive during the pause after a status write are batched into the next write. Each
-# write is sent to every node of the Domain and grows with the number of members, so the pause grows
-# too.
-_PAUSE = 0.25
-_PAUSE_PER_MEMBER = 0.002
+# Each worker makes one request at a time. The transport allows 16, which leaves one for each
+# informer's list.
+WORKERS = 12
+WORKERS_PER_NAMESPACE = 3
+_MAX_BACKOFF = 10.0
+_UNCACHED_POD_RECHECK = 5.0
+
+
+@dataclass(frozen=True)
+class _Failure:
+    message: str = ""
+    backoff: float = MIN_PAUSE
 
 
 class Reconciler:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._dirty: set[ObjectKey] = set()
-        self._processing: set[ObjectKey] = set()
-        self._enqueued = Signal()
-        self._cache = InformerCache(api, self._enqueue)
+        self._queue = WorkQueue(WORKERS_PER_NAMESPACE)
+        self._cache = InformerCache(api, self._queue)
+        self._pauses: dict[ObjectKey, Pause] = {}
+        self._failures: dict[ObjectKey, _Failure] = {}
 
     async def run(self) -> None:
         informers = self._cache.informers
         async with Tasks() as tasks, asyncio.TaskGroup() as workers:
             for name, informer in informers.items():
                 tasks.start(f"watch {name}", informer.run)
-            # Until all informers have synced, a pod that is missing from the cache may still exist.
             changes = [informer.changes for informer in informers.values()]
             await until(lambda: all(informer.synced for informer in informers.values()), *changes)
             log.info("watching %d domains", len(self._cache.domains))
-            async for _ in ticks(self._enqueued):
-                for key in self._dirty - self._processing:
-                    self._processing.add(key)
-                    workers.create_task(self._process(key))
+            for _ in range(WORKERS):
+                workers.create_task(self._work())
+            await self._resync_after_lists()
 
-    def _enqueue(self, key: ObjectKey) -> None:
-        self._dirty.add(key)
-        self._enqueued.notify()
+    async def _resync_after_lists(self) -> None:
+        """Queue every Domain after each list of Domains or templates.
 
-    async def _process(self, key: ObjectKey) -> None:
-        while key in self._dirty:
-            await keep_trying(f"update domain {'/'.join(key)}", partial(self._reconcile, key))
-        self._processing.remove(key)
+        A restore can undo our write before the cache has seen it, and then a list shows no change.
+        """
+        written = [self._cache.informers[name] for name in ("domains", "templates")]
+        seen = [informer.lists for informer in written]
+        async for _ in ticks(*(informer.changes for informer in written)):
+            if (lists := [informer.lists for informer in written]) != seen:
+                seen = lists
+                for key in self._cache.domains:
+                    self._queue.add(key)
+
+    async def _work(self) -> None:
+        while True:
+            key = await self._queue.take()
+            try:
+                await self._reconcile(key)
+            except Exception as error:
+                self._retry_later(key, error)
+            self._queue.done(key, rest=self._rest(key))
+
+    def _rest(self, key: ObjectKey) -> float:
+        """Return how long a Domain is left alone, however often it changes."""
+        if pause := self._pauses.get(key):
+            return min(MIN_PAUSE, pause.remaining)
+        return MIN_PAUSE if key in self._failures else 0
+
+    def _retry_later(self, key: ObjectKey, error: Exception) -> None:
+        last, message = self._failures.get(key, _Failure()), describe(error)
+        if message != last.message:
+            bug = None if isinstance(error, DriverError) else error
+            log.warning(
+                "can't update domain %s/%s, and will keep trying: %s", *key, message, exc_info=bug
+            )
+        self._failures[key] = _Failure(message, min(2 * last.backoff, _MAX_BACKOFF))
+        retry_after = min(error.retry_after, _MAX_BACKOFF) if isinstance(error, ApiError) else 0
+        self._queue.add_after(key, retry_after + last.backoff * random.uniform(0.5, 1))
 
     async def _reconcile(self, key: ObjectKey) -> None:
-        self._dirty.discard(key)
+        pause = self._pauses.pop(key, None)
         if (domain := self._cache.domains.get(key)) is None:
+            self._failures.pop(key, None)
             return
-        existing = self._cache.template_of(domain)
+        previous = membership_from_status(domain.status)
+        membership = await self._next_membership(domain, previous)
+        if pause and pause.delays(membership.members, domain.size):
+            self._pauses[key] = pause
+            self._queue.add_after(key, pause.remaining, urgent=membership.members != pause.members)
+            return
         try:
-            template_condition = await templates.ensure_template(self._api, domain, existing)
+            existing = self._cache.template_of(domain)
+            condition = await templates.ensure_template(self._api, domain, existing)
         except ApiError as error:  # Report the error in the status, and still update the members.
-            await self._write_status(
-                domain, Condition(templates.TEMPLATE_READY, False, "Refused", str(error))
-            )
+            condition = Condition(templates.TEMPLATE_READY, False, "Refused", str(error))
+            await self._update_status(domain, previous, membership, condition)
             raise
-        await self._write_status(domain, template_condition)
+        await self._update_status(domain, previous, membership, condition)
+        if self._failures.pop(key, None):
+            log.info("able to update domain %s/%s again", *key)
 
-    async def _write_status(self, domain: DomainView, template_condition: Condition | None) -> None:
-        membership = self._next_membership(domain)
+    async def _update_status(
+        self,
+        domain: DomainView,
+        previous: Membership,
+        membership: Membership,
+        template_condition: Condition | None,
+    ) -> None:
         status = build_status(domain, membership, template_condition)
         if status == domain.status:
             return
-        # The resourceVersion makes this a compare-and-swap, so even two leaders can't assign the
-        # same index twice.
-        patch = {"metadata": {"resourceVersion": domain.resource_version}, "status": status}
-        try:
-            await self._api.patch(DOMAINS, *domain.key, patch, subresource="status")
-        except ApiError as error:
-            # After a 404 or 409, the informer will deliver the change and queue the Domain again.
-            if error.status not in (404, 409):
-                raise
-        await self._pause(domain, membership)
+        await write_status(self._api, domain, status)
+        pause = self._pauses[domain.key] = Pause(previous.members, membership.members)
+        self._queue.add_after(domain.key, pause.remaining)
 
-    async def _pause(self, domain: DomainView, written: Membership) -> None:
-        """Wait after a status write, so that further changes are batched into one write.
+    async def _next_membership(self, domain: DomainView, previous: Membership) -> Membership:
+        pods = [await self._live_pod(domain, member) for member in previous.members]
+        joining = [] if domain.deleting else self._cache.candidate_pods(domain)
+        return next_membership(previous, {pod.uid: pod for pod in pods if pod}, joining)
 
-        The wait ends early when the last member joins or gets its address, because all the other
-        members are waiting for that.
+    async def _live_pod(self, domain: DomainView, member: Member) -> PodView | None:
+        """Return the member's pod, or None if there is proof that it has ended.
+
+        Absence from the cache is no proof. Another controller may have seen the pod first, and
+        freeing its index would give that index to two running pods.
         """
-        await asyncio.sleep(_PAUSE)
-        end = time.monotonic() + _PAUSE_PER_MEMBER * len(written.members)
-        progress = _progress(written, domain)
-        while (remaining := end - time.monotonic()) > 0:
-            if not all(progress) and _progress(self._next_membership(domain), domain) > progress:
-                return
-            await asyncio.sleep(min(remaining, _PAUSE))
-
-    def _next_membership(self, domain: DomainView) -> Membership:
-        previous, cache = membership_from_status(domain.status), self._cache
-        pods = (cache.live_pod(member.pod_uid) for member in previous.members)
-        live = {pod.uid: pod for pod in pods if pod}
-        return next_membership(
-            previous, live, [] if domain.deleting else cache.candidate_pods(domain)
-        )
-
-
-def _progress(membership: Membership, domain: DomainView) -> tuple[bool, bool]:
-    """Return whether the Domain has all its members, and whether it is Ready."""
-    return len(membership.members) >= (domain.size or 0), is_size_met(
-        domain.size, membership.members
-    )
+        if self._cache.has_seen_pod(member.pod_uid):
+            return self._cache.live_pod(member.pod_uid)
+        by_name = {"fieldSelector": f"metadata.name={member.pod}"}
+        found = [
+            PodView.of(pod) async for pod in self._api.items(PODS, domain.ref.namespace, by_name)
+        ]
+        for pod in found:
+            if pod.uid == member.pod_uid and not pod.finished:
+                self._queue.add_after(domain.key, _UNCACHED_POD_RECHECK)
+                return pod
+        self._cache.note_pod_ended(member.pod_uid)
+        return None

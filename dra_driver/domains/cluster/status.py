@@ -1,10 +1,13 @@
-"""Builds a Domain's status, and reads the membership back from it."""
+"""Builds and writes a Domain's status, and reads the membership back from it."""
 
 from dataclasses import dataclass
 
 from dra_driver.domains.cluster.membership import Membership
 from dra_driver.domains.cluster.views import DomainView
 from dra_driver.domains.members import MAX_MEMBERS, count_with_address, is_size_met, members_of
+from dra_driver.infra.cluster.api import Api
+from dra_driver.infra.cluster.resources import DOMAINS
+from dra_driver.infra.cluster.transport import ApiError
 from dra_driver.model.names import Json
 from dra_driver.model.times import timestamp
 
@@ -17,7 +20,7 @@ class Condition:
     message: str
 
 
-def membership_from_status(status: Json) -> Membership:
+def membership_from_status(status: Json | None) -> Membership:
     domain = {"status": status}
     return Membership(tuple(members_of(domain)), tuple(members_of(domain, "departed")))
 
@@ -35,6 +38,34 @@ def build_status(
     }
 
 
+async def write_status(api: Api, domain: DomainView, status: Json) -> None:
+    """Replace the status, provided that the stored members are still those that `domain` shows.
+
+    This is a compare-and-swap, so not even two leaders can assign an index twice. It compares the
+    members and not the resourceVersion, which each edit of the spec changes, and which can repeat
+    after etcd is restored.
+    """
+    # To the API server, a test for null also passes if the field is absent.
+    unchanged = (
+        {"path": "/status", "value": None}
+        if domain.status is None
+        else {"path": "/status/members", "value": domain.status.get("members")}
+    )
+    operations: list[Json] = [
+        {"op": "test", "path": "/metadata/uid", "value": domain.ref.uid},
+        {"op": "test", **unchanged},
+        {"op": "add", "path": "/status", "value": status},
+    ]
+    try:
+        await api.patch(DOMAINS, *domain.key, operations, subresource="status")
+    except ApiError as error:
+        # A failed test gives no reason and names no object, unlike a status that is not valid.
+        if error.status == 422 and not error.about:
+            raise ApiError("its members have changed since they were read", 409) from None
+        if error.status != 404:  # The informer will report the deletion.
+            raise
+
+
 def _ready_condition(domain: DomainView, membership: Membership) -> Condition:
     with_address, size = count_with_address(membership.members), domain.size
     message = f"{with_address} of {size or len(membership.members)} members have an address"
@@ -48,7 +79,7 @@ def _condition_json(condition: Condition, domain: DomainView) -> Json:
     """Return the condition as JSON. Its transition time changes only when its status does."""
     fields = {"type": condition.type, "status": str(condition.status)}
     transition_time = timestamp()
-    for old in domain.status.get("conditions") or []:
+    for old in (domain.status or {}).get("conditions") or []:
         if fields.items() <= old.items():
             transition_time = old["lastTransitionTime"]
     return fields | {

@@ -13,29 +13,29 @@ ObjectKey = tuple[str, str]  # An object's namespace and name.
 _COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class DomainView:
+    """A Domain without its settings, files and annotations, any of which may be large."""
+
     ref: ObjectRef
-    resource_version: str
     generation: int
     created: str
     deleting: bool
     size: int | None
     claim_template: Json | None
-    status: Json
+    status: Json | None
 
     @classmethod
     def of(cls, domain: Json) -> "DomainView":
         metadata, spec = domain["metadata"], domain.get("spec") or {}
         return cls(
             ref=ObjectRef.of(domain),
-            resource_version=metadata["resourceVersion"],
             generation=metadata["generation"],
             created=metadata["creationTimestamp"],
             deleting="deletionTimestamp" in metadata,
             size=spec.get("size"),
             claim_template=spec.get("claimTemplate"),
-            status=domain.get("status") or {},
+            status=domain.get("status"),
         )
 
     @property

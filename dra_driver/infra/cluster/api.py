@@ -145,8 +145,14 @@ class Api:
         return await self._call("PUT", resource, *names, body=body)
 
     async def patch(
-        self, resource: Resource, namespace: str, name: str, changes: Json, subresource: str = ""
+        self,
+        resource: Resource,
+        namespace: str,
+        name: str,
+        changes: Json | list[Json],
+        subresource: str = "",
     ) -> Json:
+        """Apply a merge patch, or a JSON Patch if `changes` is a list of operations."""
         return await self._call("PATCH", resource, namespace, name, subresource, body=changes)
 
     async def delete(self, resource: Resource, api_object: Json) -> None:
@@ -166,7 +172,7 @@ class Api:
         resource: Resource,
         *names: str,
         query: Mapping[str, str] | None = None,
-        body: Json | None = None,
+        body: Json | list[Json] | None = None,
     ) -> Json:
         path = await self._path(resource, *names)
         try:

@@ -127,7 +127,8 @@ class Transport:
         if credentials.authorization:
             headers.append(("Authorization", credentials.authorization))
         if method == "PATCH":
-            headers.append(("Content-Type", "application/merge-patch+json"))
+            patch_type = "json-patch" if isinstance(body, list) else "merge-patch"
+            headers.append(("Content-Type", f"application/{patch_type}+json"))
         if (pool := (credentials.proxy, is_background())) not in self._sessions:
             self._sessions[pool] = _new_session(credentials.proxy)
         try:

@@ -10,13 +10,16 @@ import click
 from benchmarks.hardware import Machine
 from benchmarks.rows import (
     burst,
+    controller,
     forming,
     held,
     idle,
     memory,
+    neighbours,
     pod_start,
     prepare,
     profile,
+    restart,
     settings,
     start,
     traffic,
@@ -32,10 +35,13 @@ ON_LOOPBACK = {
     "held": held.measure,
     "start": start.measure,
     "memory": memory.measure,
+    "neighbours": neighbours.measure,
+    "restart": restart.measure,
     "idle": idle.measure,
     "settings": settings.measure,
     "traffic": traffic.measure,
     "forming": forming.measure,
+    "controller": controller.measure,
     "profile": profile.measure,
 }
 ROWS = [*ON_LOOPBACK, "pod-start"]

@@ -63,6 +63,9 @@ class Node(Rig):
         """Start the agent, and wait until it has published its devices."""
         self.launch()
         self.wait_until_ready()
+        return self.connect()
+
+    def connect(self) -> Plugin:
         return self._undo.enter_context(closing(Plugin(self.plugin().path)))
 
     def serve_floor(self, module: str = "floor", *arguments: str) -> Plugin:
@@ -78,7 +81,7 @@ class Node(Rig):
         return in_parallel(lambda n: self.domain(f"lab-{n}", settings=settings), range(many))
 
     def claims(self, many: int, domains: Sequence[Json] = ()) -> list[Json]:
-        """Claims for the hypervisor. Given Domains, each also has a seat in the next of them."""
+        """Claims for the hypervisor. Given Domains, each also has a slot in the next of them."""
 
         def make(number: int) -> Json:
             slot = number % self._sizes.claims
@@ -87,7 +90,7 @@ class Node(Rig):
                 return self.claim(devices)
             name = domains[number % len(domains)]["metadata"]["name"]
             config = parameters("DomainConfig", domain=name)
-            return self.claim(devices | {"seat": f"domain-{slot}"}, config)
+            return self.claim(devices | {"slot": f"domain-{slot}"}, config)
 
         return in_parallel(make, range(many))
 

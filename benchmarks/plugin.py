@@ -58,6 +58,10 @@ class Plugin:
         finally:
             self.unprepare(claim)
 
+    def both_times(self, claim: Json) -> tuple[float, float]:
+        """Prepare and unprepare, and return the seconds that each took."""
+        return self.prepare(claim), self.unprepare(claim)
+
     def prepare_at_once(self, claims: Sequence[Json]) -> Burst:
         return self._all(self._prepare, claims)
 

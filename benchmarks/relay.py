@@ -3,6 +3,7 @@
 import select
 import socket
 import threading
+import time
 from contextlib import suppress
 from socketserver import BaseRequestHandler, ThreadingTCPServer
 
@@ -14,6 +15,7 @@ class Relay(ThreadingTCPServer):
     def __init__(self, server_port: int) -> None:
         super().__init__(("127.0.0.1", 0), _Connection)
         self.port, self.server_port = self.server_address[1], server_port
+        self.delay = 0.0  # before each thing that the node sends is passed on
         self.chunks: list[int] = []  # appending needs no lock
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
@@ -41,4 +43,6 @@ class _Connection(BaseRequestHandler):
                         return
                     if source is api:
                         self.server.chunks.append(len(data))
+                    elif self.server.delay:
+                        time.sleep(self.server.delay)
                     other[source].sendall(data)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Sizes:
     prepares: int = 2000  # timed one by one, on each side
+    prepares_under_load: int = 500
     rounds: int = 11  # of bursts, and of starts
     claims: int = 250  # a full node
     domains: int = 50  # that those claims are in
@@ -15,6 +16,7 @@ class Sizes:
     idle_seconds: float = 600  # takes in one cleanup, and the renewal of each watch
     edits: int = 200
     foreign_domains: int = 5000
+    past_domains: int = 1120  # more than the usual limit on descriptors
     members: int = 1024
     formings: int = 5  # of each size
     quiet_seconds: float = 1  # with no work for this long, an agent has settled
@@ -23,6 +25,7 @@ class Sizes:
 # Every step runs, and no figure means anything.
 SMOKE = Sizes(
     prepares=4,
+    prepares_under_load=4,
     rounds=1,
     claims=4,
     domains=2,
@@ -32,6 +35,7 @@ SMOKE = Sizes(
     idle_seconds=0.2,
     edits=2,
     foreign_domains=4,
+    past_domains=4,
     members=4,
     formings=1,
     quiet_seconds=0.05,

@@ -67,9 +67,9 @@ def _growth(server: Server, sizes: Sizes) -> Line:
 
 
 def _churn(node: Node, plugin: Plugin, domains: list[Json], cycles: int) -> None:
-    """With new claims, or what is kept by UID would not show. A quarter have a seat."""
-    seated = node.claims(cycles // 4, domains)
-    in_parallel(plugin.cycle, [*seated, *node.claims(cycles - len(seated))])
+    """With new claims, or what is kept by UID would not show. A quarter have a slot."""
+    with_domain = node.claims(cycles // 4, domains)
+    in_parallel(plugin.cycle, [*with_domain, *node.claims(cycles - len(with_domain))])
 
 
 def _many_domains(server: Server, sizes: Sizes) -> Line:

@@ -12,15 +12,20 @@ from benchmarks.turns import in_turns
 
 def measure(server: Server, sizes: Sizes) -> Iterator[Line]:
     with Node(server, sizes) as node:
-        sides = node.serve().cycle, node.serve_floor().cycle
-        plain, seated = node.claims(sizes.claims), node.claims(sizes.claims, node.domains(1))
+        sides = node.serve().both_times, node.serve_floor().both_times
+        plain, with_domain = node.claims(sizes.claims), node.claims(sizes.claims, node.domains(1))
         in_turns(sides, plain)  # to warm up
 
-        ours, base = in_turns(sides, islice(cycle(plain), sizes.prepares))
-        for rank, most in ((50, 1.5), (99, 3)):
-            times = percentile(ours, rank), percentile(base, rank)
-            yield compared(f"Prepare, p{rank}", *times, "the floor", most)
+        times = in_turns(sides, islice(cycle(plain), sizes.prepares))
+        prepares, unprepares = ([[pair[n] for pair in side] for side in times] for n in (0, 1))
+        yield _line("Prepare", prepares, 50, 1.35)
+        yield _line("Prepare", prepares, 99, 3)
+        yield _line("Unprepare", unprepares, 50, 1.5)
 
-        ours, base = in_turns(sides, seated)
-        times = percentile(ours, 50), percentile(base, 50)
-        yield compared("Prepare with a seat in a Domain too, p50", *times, "the floor", None)
+        prepares = [[pair[0] for pair in side] for side in in_turns(sides, with_domain)]
+        yield _line("Prepare with a Domain", prepares, 50, 2.5)
+
+
+def _line(call: str, sides: list[list[float]], rank: int, most: float) -> Line:
+    ours, base = (percentile(times, rank) for times in sides)
+    return compared(f"{call}, p{rank}", ours, base, "the floor", most)

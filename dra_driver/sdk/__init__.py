@@ -1,1 +1,89 @@
-"""What a kind is written against."""
+"""What a kind is written against. A kind in another package imports from here and nowhere else.
+
+These names keep working in later releases. See docs/writing-a-kind.md.
+"""
+
+from dra_driver.infra.cluster.resources import Resource
+from dra_driver.infra.parsing.schema import Schema
+from dra_driver.model.claims import Claim
+from dra_driver.model.devices import (
+    ClassicCdi,
+    ClassicResource,
+    Device,
+    Offer,
+    Shared,
+    Version,
+    slot_names,
+)
+from dra_driver.model.edits import (
+    READ_ONLY,
+    WRITABLE,
+    ClassicAnswer,
+    DeviceNode,
+    Edits,
+    Hook,
+    Mount,
+)
+from dra_driver.model.errors import ClaimError, DriverError
+from dra_driver.model.host import Host
+from dra_driver.sdk.description import (
+    HOST_DEV,
+    HOST_ROOT,
+    HOST_SYS,
+    DeviceType,
+    HostPath,
+    KindDescription,
+    WhenSet,
+)
+from dra_driver.sdk.interface import Change, Grant, HostChangingKind, Kind, Node, State
+from dra_driver.sdk.roster import Roster, Seen
+from dra_driver.sdk.settings import (
+    ClaimOnlySettings,
+    EntrySettings,
+    ExclusiveSettings,
+    KindSettings,
+    Slots,
+)
+
+__all__ = [
+    "HOST_DEV",
+    "HOST_ROOT",
+    "HOST_SYS",
+    "READ_ONLY",
+    "WRITABLE",
+    "Change",
+    "Claim",
+    "ClaimError",
+    "ClaimOnlySettings",
+    "ClassicAnswer",
+    "ClassicCdi",
+    "ClassicResource",
+    "Device",
+    "DeviceNode",
+    "DeviceType",
+    "DriverError",
+    "Edits",
+    "EntrySettings",
+    "ExclusiveSettings",
+    "Grant",
+    "Hook",
+    "Host",
+    "HostChangingKind",
+    "HostPath",
+    "Kind",
+    "KindDescription",
+    "KindSettings",
+    "Mount",
+    "Node",
+    "Offer",
+    "Resource",
+    "Roster",
+    "Schema",
+    "Seen",
+    "Shared",
+    "Slots",
+    "State",
+    "Version",
+    "WhenSet",
+    "slot_names",
+]

@@ -176,7 +176,7 @@ class KindHarness:
             host=self.host,
             environ=self.environ,
             state=DriverState(self.kubelet_dir, driver),
-            domains=HeldDomains(None, directories, lambda: True),
+            domains=HeldDomains(None, directories),
             api=None,
             own=None,
             rescan=lambda: None,

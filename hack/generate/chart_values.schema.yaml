@@ -152,7 +152,6 @@ definitions:
               enum: ['', NoSchedule, PreferNoSchedule, NoExecute]
             tolerationSeconds: {type: integer}
       priorityClassName: {type: string}
-      runtimeClassName: {type: string}
       podLabels: {$ref: '#/definitions/strings'}
       podAnnotations: {$ref: '#/definitions/strings'}
       resources:

@@ -19,7 +19,15 @@ spec:
       expression: >-
         [["dra.hypervisor", "kvm.dra.hypervisor", "mshv.dra.hypervisor",
           "hypervisor.hyperlight.dev.dra.hypervisor", "kvm.devices.kubevirt.io.dra.hypervisor"],
-         ["domain.dra.hypervisor"]]
+         ["domain.dra.hypervisor"],
+         ["tun.dra.hypervisor", "tun.dra.hypervisor.dra.hypervisor",
+          "tun.devices.kubevirt.io.dra.hypervisor"],
+         ["vhost-net.dra.hypervisor", "vhost-net.dra.hypervisor.dra.hypervisor",
+          "vhost-net.devices.kubevirt.io.dra.hypervisor"],
+         ["vsock.dra.hypervisor", "vsock.dra.hypervisor.dra.hypervisor"],
+         ["fuse.dra.hypervisor"],
+         ["shared-gpu.dra.hypervisor", "gpu.shared.nvidia.com.dra.hypervisor"],
+         ["shared-mig.dra.hypervisor"]]
     # Each request, as the list of its alternatives. Admin access takes no slot.
     # In v1beta1, the fields of `exactly` are the request's own.
     - name: requests

@@ -129,8 +129,9 @@ def refused_by_the_schema(documents):
 
 
 def chart_can_mount(document):
-    """The agent takes any path, but the chart shows it no device node outside /dev."""
+    """The agent takes any path, but the chart shows it only /dev without searchHostRoot."""
     entries = [one for key, one in agent_reads(document)[1].items() if "hostDevices" in key]
+    entries = [entry for entry in entries if not entry.search_host_root]
     groups = [group for entry in entries for group in (entry, *entry.groups)]
     nodes = [node for group in groups for node in group.paths if node.type == "device"]
     return all(node.path.startswith("/dev/") for node in nodes)

@@ -6,7 +6,7 @@ import pytest
 
 from .harness.cluster import CLASSIC_RESOURCE, Cluster, Object
 from .harness.commands import CommandError
-from .harness.manifests import example_pod, shipped
+from .harness.manifests import RESOURCE_CLASSES, example_pod, shipped
 from .harness.namespace import Namespace
 from .harness.waiting import eventually
 
@@ -45,15 +45,20 @@ def classic_pod(resource: str, count: int) -> Object:
     return pod
 
 
-def test_no_class_or_classic_name_gets_a_team_past_its_quota(
-    cluster: Cluster, namespace: Namespace
-) -> None:
+@pytest.fixture
+def quota(namespace: Namespace) -> None:
     namespace.create(*shipped("policies/team-quota.yaml"))
     for attempt in eventually():
         with attempt:
             status = namespace.get("resourcequota", "dra-driver").get("status", {})
             assert status.get("used", {}).keys() == status.get("hard", {"not yet": 0}).keys()
-    namespace.create(*(claim(exactly("dra.hypervisor", count=4)) for _ in range(5)))
+
+
+def test_no_class_or_classic_name_gets_a_team_past_its_quota(
+    cluster: Cluster, namespace: Namespace, quota: None
+) -> None:
+    for name in ("dra.hypervisor", "kvm.dra.hypervisor"):
+        namespace.create(*(claim(exactly(name, count=4)) for _ in range(5)))
     namespace.create(classic_pod(CLASSIC_RESOURCE, 10))
     classes = [
         each["metadata"]["name"]
@@ -110,3 +115,25 @@ def test_one_claim_cannot_take_all_of_a_nodes_slots(namespace: Namespace, policy
         many, few = (exactly("dra.hypervisor", count=count) for count in (32, 4))
         assert refused(claim(either(many, exactly("other.example.com"))))
         assert not refused(claim(either(few, few), template=True))
+
+
+def test_case_56_the_shipped_templates_pass_both_policies_and_a_greedy_claim_does_not(
+    namespace: Namespace, policy: None, quota: None
+) -> None:
+    def try_out(body: Object) -> None:
+        namespace.cluster.send("create", body, f"--namespace={namespace.name}", "--dry-run=server")
+
+    for name in ("kvm", "domain", "tun", "vhost-net", "vsock", "fuse", "shared-gpu", "shared-mig"):
+        for attempt in eventually():
+            with attempt:
+                try:
+                    try_out(claim(exactly(f"{name}.dra.hypervisor", count=32)))
+                    refusal = ""
+                except CommandError as error:
+                    refusal = str(error)
+                assert "at most 4 slots" in refusal
+
+    for path in sorted(RESOURCE_CLASSES.glob("templates/*.yaml")):
+        for template in shipped(f"templates/{path.name}"):
+            try_out(template)
+            try_out(claim() | {"spec": template["spec"]["spec"]})

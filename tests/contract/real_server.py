@@ -63,13 +63,7 @@ class RealServer:
         command = ["openssl", *certificate.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
         subprocess.run(command, cwd=self._directory, check=True, capture_output=True)
         try:
-            self.spawn(
-                "etcd",
-                "--unsafe-no-fsync",
-                f"--listen-client-urls={self.etcd_url}",
-                f"--advertise-client-urls={self.etcd_url}",
-                f"--listen-peer-urls=http://127.0.0.1:{free_port()}",
-            )
+            self._start_etcd()
             self.start()
             crd = (REPOSITORY / "helm/dra-driver/files/domains.yaml").read_text()
             install_crd(self.client, yaml.safe_load(crd), DOMAINS)
@@ -82,6 +76,32 @@ class RealServer:
         for process in self._processes.values():
             process.kill()
             process.wait()
+
+    def _start_etcd(self):
+        self.spawn(
+            "etcd",
+            "--data-dir=etcd",
+            "--unsafe-no-fsync",
+            f"--listen-client-urls={self.etcd_url}",
+            f"--advertise-client-urls={self.etcd_url}",
+            f"--listen-peer-urls=http://127.0.0.1:{free_port()}",
+        )
+
+    def back_up(self):
+        self._copy_data("etcd", "backup")
+
+    def restore(self):
+        """As with a snapshot that is restored with no revision bump, versions go back."""
+        self._copy_data("backup", "etcd")
+
+    def _copy_data(self, source, target):
+        self.stop()
+        self._processes["etcd"].terminate()
+        self._processes["etcd"].wait()
+        shutil.rmtree(self._directory / target, ignore_errors=True)
+        shutil.copytree(self._directory / source, self._directory / target)
+        self._start_etcd()
+        self.start()
 
     def start(self, *more_flags):
         self.spawn(

@@ -41,8 +41,8 @@ def check(rig, formed, label):
             return [json.loads((directory / file).read_text()) for directory in directories]
 
         assert read("settings.json") == [{"generation": label, "name": name}] * 5
-        seats = {(one["index"], one["mac"]) for one in read("identity.json")}
-        assert seats == {(index, mac_address(uid(domain), index)) for index in range(5)}
+        slots = {(one["index"], one["mac"]) for one in read("identity.json")}
+        assert slots == {(index, mac_address(uid(domain), index)) for index in range(5)}
         for peers in read("peers.json"):
             assert {peer["podUID"] for peer in peers} == set(map(uid, pods))
 

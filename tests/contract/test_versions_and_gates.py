@@ -28,7 +28,7 @@ def test_a_cluster_upgrade_changes_version_and_form_under_a_running_agent(
         rig.wait_for_devices(["domain-0", *(f"kvm-{n}" for n in range(2000))])
         domain = rig.domain()
         config = parameters("DomainConfig", domain="lab")
-        claim = rig.claim({"vm": "kvm-1999", "seat": "domain-0"}, config)
+        claim = rig.claim({"vm": "kvm-1999", "slot": "domain-0"}, config)
         ids, leaving = rig.prepare(claim), rig.claim({"vm": "kvm-0"})
         rig.prepare(leaving)
 

@@ -79,7 +79,7 @@ class Ledger:
 
     def new_pod(self, card, lab):
         devices = {"vm": "kvm-0"} | ({"card": card} if card else {})
-        devices |= {"seat": "domain-0"} if lab else {}
+        devices |= {"slot": "domain-0"} if lab else {}
         configs = [parameters("DomainConfig", domain=lab.name, uid=uid(lab.api))] if lab else []
         self.pods.append(pod := Pod(self.rig.claim(devices, *configs), card, lab))
         return pod

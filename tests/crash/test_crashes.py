@@ -21,7 +21,7 @@ class Round:
         self.rig, self.name = rig, f"lab-{number}"
         self.domain = rig.domain(self.name, settings={"v": "1"}, files={"v": "1"})
         config = parameters("DomainConfig", domain=self.name)
-        self.claim = rig.claim({"card": "card-0", "seat": "domain-0"}, config)
+        self.claim = rig.claim({"card": "card-0", "slot": "domain-0"}, config)
 
     def versions(self):
         directory = self.rig.state / "claims" / uid(self.claim) / self.name / "..data"
@@ -64,7 +64,7 @@ class BindingRound(Round):
         self.rig = rig
         self.domain = rig.domain(f"lab-{number}")  # deleting it starts a cleanup
         config = parameters("DomainConfig", domain=f"lab-{number}")
-        self.claim = rig.claim({"card": "card-0", "seat": "domain-0"}, config)
+        self.claim = rig.claim({"card": "card-0", "slot": "domain-0"}, config)
 
     def check_invariant(self):
         """A card that is off its own driver is held, and a record says how to put it back."""

@@ -17,7 +17,7 @@ def member(rig, domain, name, **pod_metadata):
     pod, domain_name = rig.pod(name, **pod_metadata), domain["metadata"]["name"]
     config = parameters("DomainConfig", domain=domain_name, uid=uid(domain))
     metadata = {"labels": {MEMBER_LABEL: domain_name}, "ownerReferences": owned_by(pod)}
-    return pod, rig.claim({"seat": "domain-0"}, config, **metadata)
+    return pod, rig.claim({"slot": "domain-0"}, config, **metadata)
 
 
 def give_address(rig, pod, address):

@@ -14,6 +14,7 @@ from dra_driver.simulator.node import SimulatedNode, wait_for
 
 NAMESPACES = Resource("", "namespaces", "v1")
 HYPERLIGHT = "hyperlight.dev/hypervisor"
+ALONE = {"hypervisor": {"enabled": False}, "domain": {"enabled": False}}  # beside another kind
 QUICK = {"rescanInterval": "100ms", "cleanupInterval": "1h"}
 
 _MAX_HELD_PORTS = 100
@@ -117,9 +118,9 @@ class Rig(SimulatedNode):
     def domain(self, name="lab", **spec):
         return self.api.create_domain(self.namespace, name, **spec)
 
-    def seat(self, domain="lab", **metadata):
+    def domain_claim(self, domain="lab", **metadata):
         config = parameters("DomainConfig", domain=domain)
-        return self.claim({"seat": "domain-0"}, config, **metadata)
+        return self.claim({"slot": "domain-0"}, config, **metadata)
 
     def pod(self, name, more_spec=None, **metadata):
         spec = {"nodeName": self.name, "containers": [{"name": "main", "image": "none"}]}

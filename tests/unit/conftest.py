@@ -1,4 +1,5 @@
 import os
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
@@ -29,6 +30,11 @@ def api(server):
 
 
 @pytest.fixture
-def harness():
-    with KindHarness() as harness:
-        yield harness
+def make_harness():
+    with ExitStack() as stack:
+        yield lambda: stack.enter_context(KindHarness())
+
+
+@pytest.fixture
+def harness(make_harness):
+    return make_harness()

@@ -74,7 +74,7 @@ def test_an_orphan_stays_while_the_kubelet_lists_a_container_with_it(rig):
 
 def test_a_domains_deletion_prompts_the_cleanup(rig):
     rig.run()
-    domain, orphan = rig.domain(), rig.seat()
+    domain, orphan = rig.domain(), rig.domain_claim()
     rig.prepare(orphan)
     rig.api.delete(CLAIMS, orphan)
 
@@ -87,7 +87,7 @@ def test_a_live_domains_directory_stays_and_one_deleted_while_stopped_goes(rig):
     rig.run(**OFTEN)
     live, deleted, replaced = (rig.domain(name) for name in ("live", "deleted", "replaced"))
     for name in ("live", "deleted", "replaced"):
-        claim = rig.seat(name)
+        claim = rig.domain_claim(name)
         rig.prepare(claim)
         rig.unprepare(claim)
     rig.stop()
@@ -149,7 +149,7 @@ def test_cleanup_follows_no_symlink_and_leaves_others_files(rig):
 def test_an_error_is_never_proof(rig, server, status):
     """The 404 is a bare one, as from a proxy or for an API version that has gone."""
     rig.run(**OFTEN)
-    domain, idle, orphan = rig.domain(), rig.seat(), rig.claim({"vm": "kvm-0"})
+    domain, idle, orphan = rig.domain(), rig.domain_claim(), rig.claim({"vm": "kvm-0"})
     rig.prepare(idle)
     rig.unprepare(idle)
     rig.prepare(orphan)
@@ -174,7 +174,7 @@ def test_an_error_is_never_proof(rig, server, status):
 
 def test_an_informer_that_lacks_a_live_domain_is_not_proof(rig, server):
     rig.run(**OFTEN)
-    domain, claim = rig.domain(), rig.seat()
+    domain, claim = rig.domain(), rig.domain_claim()
     rig.prepare(claim)
     rig.unprepare(claim)
     rig.stop()

@@ -18,7 +18,7 @@ from tests.support.nvml.hardware import Gpu, Mig
 from tests.support.rig import HYPERLIGHT, uid
 
 from .test_compute_domain import NVIDIA, claim_for, compute_domain, label, start
-from .test_slices import KVM, SEATS
+from .test_slices import DOMAIN_SLOTS, KVM
 
 
 def clear(rig, *flags, cluster=True):
@@ -72,10 +72,10 @@ def served(rig):
     """A prepared claim for a domain, on a node whose agent still runs."""
     rig.run()
     rig.domain()
-    claim = rig.seat()
+    claim = rig.domain_claim()
     rig.prepare(claim)
     rig.classic(HYPERLIGHT)
-    rig.wait_for_devices(KVM + SEATS)
+    rig.wait_for_devices(KVM + DOMAIN_SLOTS)
     return claim
 
 
@@ -151,7 +151,7 @@ def test_the_classic_files_of_every_kind_with_a_demo_are_known(rig, stack):
 def test_what_others_own_stays_even_under_our_names(rig, make_rig, left, stack, tmp_path):
     neighbour = make_rig(rig.api)
     neighbour.run()
-    neighbour.wait_for_devices(KVM + SEATS)
+    neighbour.wait_for_devices(KVM + DOMAIN_SLOTS)
     neighbour.stop()
     pool = {"name": rig.name, "generation": 1, "resourceSliceCount": 1}
     for driver, metadata in {
@@ -255,7 +255,7 @@ def test_a_wrong_kubelet_directory_is_bad_usage(rig, left):
 def test_our_label_goes_unless_somebody_has_changed_it(rig, changed_to, afterwards):
     start(rig)
     rig.prepare(claim_for(rig, "channel", uid(compute_domain(rig))), NVIDIA)
-    rig.wait_for_devices(KVM + SEATS)
+    rig.wait_for_devices(KVM + DOMAIN_SLOTS)
     rig.wait_for_devices(["channel-0", "daemon-0"], NVIDIA)
     rig.agent.stop(signal.SIGKILL)
     assert label(rig)

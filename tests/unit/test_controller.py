@@ -162,7 +162,7 @@ def test_ordinals_come_from_statefulsets_and_jobs_and_a_finished_pod_leaves(rig)
     job, _ = member(
         rig, domain, "job", annotations={"batch.kubernetes.io/job-completion-index": "3"}
     )
-    rig.seat(ownerReferences=owned_by(rig.pod("reader")))
+    rig.domain_claim(ownerReferences=owned_by(rig.pod("reader")))
 
     wait_for_indexes(rig, domain, {"web-5": 5, "old-7": 7, "plain-9": 0, "job": 3})
 
@@ -175,7 +175,7 @@ def test_a_namesake_domain_does_not_inherit_the_old_ones_members(rig):
     member(rig, old, "pinned")
     running, waiting = rig.pod("running"), rig.pod("waiting", {"hostNetwork": True})
     for pod in (running, waiting):
-        rig.seat(labels={MEMBER_LABEL: "lab"}, ownerReferences=owned_by(pod))
+        rig.domain_claim(labels={MEMBER_LABEL: "lab"}, ownerReferences=owned_by(pod))
         give_address(rig, pod, "192.0.2.1")
     rig.api.delete(DOMAINS, old)
     time.sleep(1)  # creation times are in whole seconds
@@ -264,7 +264,7 @@ def test_changes_that_come_during_a_status_write_share_the_next_one(rig, server)
 
 def test_a_claim_that_several_pods_could_share_cannot_be_a_member(rig):
     rig.run()
-    domain, claim = rig.domain(), rig.seat(labels={MEMBER_LABEL: "lab"})
+    domain, claim = rig.domain(), rig.domain_claim(labels={MEMBER_LABEL: "lab"})
 
     with pytest.raises(ClaimError, match="must be owned by one pod"):
         rig.prepare(claim)

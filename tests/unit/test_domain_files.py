@@ -22,7 +22,7 @@ def test_a_claim_gets_the_settings_the_files_and_its_identity(rig):
     rig.run()
     domain = rig.domain(settings={"snapshot": "v7 \u2603"}, files={"vmm.toml": "a = 1\r\n"})
     pod = rig.pod("sandbox")
-    claim = rig.seat(ownerReferences=owned_by(pod))
+    claim = rig.domain_claim(ownerReferences=owned_by(pod))
 
     container = rig.run_claim(claim)
 
@@ -47,7 +47,7 @@ def test_a_claim_gets_the_settings_the_files_and_its_identity(rig):
 def test_an_edit_appears_in_place_in_every_claim_and_is_stored_once(rig):
     rig.run()
     domain = rig.domain(settings={"v": "1"}, files={"old": "x"})
-    directories = [rig.run_claim(rig.seat()).mounted("/run/domains/lab") for _ in range(2)]
+    directories = [rig.run_claim(rig.domain_claim()).mounted("/run/domains/lab") for _ in range(2)]
     mounted = [os.open(directory, os.O_RDONLY) for directory in directories]
 
     rig.api.patch(
@@ -65,7 +65,7 @@ def test_an_edit_appears_in_place_in_every_claim_and_is_stored_once(rig):
 def test_an_edit_made_while_the_agent_was_down_arrives(rig):
     rig.run()
     domain = rig.domain(settings={"v": "1"})
-    directory = rig.run_claim(rig.seat()).mounted("/run/domains/lab")
+    directory = rig.run_claim(rig.domain_claim()).mounted("/run/domains/lab")
     rig.crash()
     rig.api.patch(DOMAINS, domain, {"spec": {"settings": {"v": "2"}}})
 
@@ -78,7 +78,7 @@ def test_another_namespaces_domain_is_out_of_reach_even_by_uid(rig):
     rig.run()
     theirs = rig.api.create_domain(new_namespace(rig.api), "lab", settings={"secret": "x"})
     claim = rig.claim(
-        {"seat": "domain-0"}, parameters("DomainConfig", domain="lab", uid=uid(theirs))
+        {"slot": "domain-0"}, parameters("DomainConfig", domain="lab", uid=uid(theirs))
     )
 
     with pytest.raises(ClaimError, match="can't use another namespace's domain"):
@@ -103,14 +103,14 @@ def test_one_claim_may_join_several_domains(rig):
 
 def test_a_deleted_domain_keeps_its_files_for_its_last_pod_and_its_successor_is_another(rig):
     rig.run()
-    old, old_claim = rig.domain(settings={"v": "old"}), rig.seat()
+    old, old_claim = rig.domain(settings={"v": "old"}), rig.domain_claim()
     ids = rig.prepare(old_claim)
     rig.api.delete(DOMAINS, old)
     with pytest.raises(ClaimError, match="not found"):
-        rig.prepare(rig.seat())
+        rig.prepare(rig.domain_claim())
     rig.domain(settings={"v": "new"})
 
-    assert read(rig.run_claim(rig.seat()).mounted("/run/domains/lab")) == {"v": "new"}
+    assert read(rig.run_claim(rig.domain_claim()).mounted("/run/domains/lab")) == {"v": "new"}
     assert rig.prepare(old_claim) == ids
     assert read(rig.container(ids).mounted("/run/domains/lab")) == {"v": "old"}
 
@@ -126,7 +126,7 @@ def test_a_domain_that_is_being_deleted_takes_no_new_claims(rig):
     rig.api.delete(DOMAINS, domain)
 
     with pytest.raises(ClaimError, match="is being deleted"):
-        rig.prepare(rig.seat())
+        rig.prepare(rig.domain_claim())
 
 
 @pytest.mark.parametrize(
@@ -140,10 +140,10 @@ def test_a_domain_that_is_being_deleted_takes_no_new_claims(rig):
 def test_what_the_crd_would_refuse_never_reaches_the_disk(rig, server, spec, reason):
     rig.run()
     good, bad = rig.domain(settings={"v": "1"}), rig.domain("bad", **spec)
-    directory = rig.run_claim(rig.seat()).mounted("/run/domains/lab")
+    directory = rig.run_claim(rig.domain_claim()).mounted("/run/domains/lab")
 
     with pytest.raises(ClaimError, match=reason):
-        rig.prepare(rig.seat("bad"))
+        rig.prepare(rig.domain_claim("bad"))
     rig.api.patch(DOMAINS, good, {"spec": spec})
     rig.api.patch(DOMAINS, good, {"status": {"members": [{"index": 0, "pod": "a"}]}})
 
@@ -156,7 +156,7 @@ def test_what_the_crd_would_refuse_never_reaches_the_disk(rig, server, spec, rea
 def test_the_agent_asks_only_about_what_its_node_holds(rig, server):
     rig.domain("unrelated")
     rig.domain()
-    claim = rig.seat()
+    claim = rig.domain_claim()
     server.requests.clear()
 
     rig.run(cleanupInterval="100ms").wait_for_log("published")
@@ -174,7 +174,7 @@ def test_the_agent_asks_only_about_what_its_node_holds(rig, server):
 def test_edits_arrive_after_an_etcd_restore_has_turned_versions_back(rig):
     rig.run()
     domain = rig.domain(settings={"v": "1"})
-    directory = rig.run_claim(rig.seat()).mounted("/run/domains/lab")
+    directory = rig.run_claim(rig.domain_claim()).mounted("/run/domains/lab")
     rig.stop()
     origin = rig.state / "origins" / f"{uid(domain)}.json"
     origin.write_text(json.dumps(json.loads(origin.read_text()) | {"version": "999999999"}))

@@ -11,8 +11,8 @@ from dra_driver.agent.classic.holders import CHECKPOINT
 from dra_driver.kinds.dpu.wire import dpu_vendor_pb2 as wire
 from dra_driver.simulator.dpu_vendor import VendorPlugin
 from dra_driver.simulator.hardware import add_interface, add_pci_function
-from dra_driver.simulator.node import SimulatedNode, wait_for
-from tests.support.bench import ALONE, Bench
+from dra_driver.simulator.node import wait_for
+from tests.support.rig import ALONE
 from tests.unit.diagnosis.clinic import Clinic
 
 DPU = "openshift.io/dpu"
@@ -35,13 +35,6 @@ def start_vendor():
     yield start
     for vendor in started:
         vendor.stop()
-
-
-@pytest.fixture
-def bench():
-    node = SimulatedNode("node", None)  # for its short directory, which a socket needs
-    yield Bench(node.root)
-    node.close()
 
 
 def problems(devices):
@@ -131,94 +124,94 @@ def test_a_hung_vendor_delays_no_other_kind(rig, start_vendor):
 
 
 def test_devices_go_unhealthy_while_the_vendor_hangs_or_is_gone_even_across_a_restart(
-    bench, start_vendor
+    harness, start_vendor
 ):
-    vendor = start_vendor(bench.host, A)
-    assert problems(bench.start(dpu={})) == {A: None}
+    vendor = start_vendor(harness.host, A)
+    assert problems(harness.start("dpu")) == {A: None}
 
     vendor.answering.clear()
-    assert "did not answer in 0.2 s" in problems(bench.start(dpu={"timeout": "200ms"}))[A]
+    assert "did not answer in 0.2 s" in problems(harness.start("dpu", {"timeout": "200ms"}))[A]
     vendor.stop()
-    assert "is not there" in problems(bench.start(dpu={}))[A]
+    assert "is not there" in problems(harness.start("dpu"))[A]
 
     vendor.start()
-    assert problems(bench.scan()) == {A: None}
+    assert problems(harness.scan()) == {A: None}
 
 
-def test_a_held_function_that_has_left_the_bus_is_unhealthy(bench, start_vendor):
-    add_pci_function(bench.host, A, "pci0000:3a")
-    vendor = start_vendor(bench.host, A)
-    bench.start(dpu={})
-    bench.held_ids = {A}
+def test_a_held_function_that_has_left_the_bus_is_unhealthy(harness, start_vendor):
+    add_pci_function(harness.host, A, "pci0000:3a")
+    vendor = start_vendor(harness.host, A)
+    harness.start("dpu")
+    harness.held_ids = {A}
 
     vendor.drop(A)
-    assert problems(bench.scan()) == {A: None}
-    bench.host.remove(f"/sys/bus/pci/devices/{A}")
-    assert problems(bench.scan()) == {A: "the vendor plugin no longer lists it"}
+    assert problems(harness.scan()) == {A: None}
+    harness.host.remove(f"/sys/bus/pci/devices/{A}")
+    assert problems(harness.scan()) == {A: "the vendor plugin no longer lists it"}
 
 
 def test_odd_ids_get_distinct_names_and_those_that_would_break_nf_dev_are_left_out(
-    bench, start_vendor
+    harness, start_vendor
 ):
     usable = ["eth_0", "eth-0", "ETH.0", "x" * 63]
-    start_vendor(bench.host, *usable, "a,b", "../c").offer("eth-0", numa_node="-1")
+    start_vendor(harness.host, *usable, "a,b", "../c").offer("eth-0", numa_node="-1")
 
-    devices = bench.start(dpu={})
+    devices = harness.start("dpu")
 
     assert problems(devices) == dict.fromkeys(usable)
     assert devices["dpu-eth-0"].numa_node is None
-    assert 'left out ["../c", "a,b"]' in bench.offer.note
+    assert 'left out ["../c", "a,b"]' in harness.offer.note
 
 
 @pytest.mark.parametrize("services", [(OLD_SERVICE, NEW_SERVICE), (NEW_SERVICE, OLD_SERVICE)])
 def test_the_vendor_is_found_under_either_service_name_and_may_change_it(
-    bench, start_vendor, services
+    harness, start_vendor, services
 ):
     """Field case 26."""
-    vendor = start_vendor(bench.host, A, service=services[0])
-    assert problems(bench.start(dpu={})) == {A: None}
+    vendor = start_vendor(harness.host, A, service=services[0])
+    assert problems(harness.start("dpu")) == {A: None}
 
     vendor.stop()
-    start_vendor(bench.host, A, B, service=services[1])
+    start_vendor(harness.host, A, B, service=services[1])
 
-    assert problems(bench.scan()) == {A: None, B: None}
+    assert problems(harness.scan()) == {A: None, B: None}
 
 
-def test_a_server_with_neither_service_is_told_apart_from_a_failing_vendor(bench, start_vendor):
-    start_vendor(bench.host, A, service="Other.DeviceService")
+def test_a_server_with_neither_service_is_told_apart_from_a_failing_vendor(harness, start_vendor):
+    start_vendor(harness.host, A, service="Other.DeviceService")
 
-    assert bench.start(dpu={}) == {}
-    assert f"neither {NEW_SERVICE} nor {OLD_SERVICE}" in bench.offer.note
+    assert harness.start("dpu") == {}
+    assert f"neither {NEW_SERVICE} nor {OLD_SERVICE}" in harness.offer.note
 
 
 @pytest.mark.parametrize("service", [OLD_SERVICE, NEW_SERVICE])
-def test_no_error_from_the_vendor_makes_a_device_vanish(bench, start_vendor, service):
-    vendor = start_vendor(bench.host, A, service=service)
-    bench.start(dpu={})
+def test_no_error_from_the_vendor_makes_a_device_vanish(harness, start_vendor, service):
+    vendor = start_vendor(harness.host, A, service=service)
+    harness.start("dpu")
 
     for code in set(grpc.StatusCode) - {grpc.StatusCode.OK}:
         vendor.error = code
-        assert problems(bench.scan())[A], code
+        assert problems(harness.scan())[A], code
     vendor.error = None
 
-    assert problems(bench.scan()) == {A: None}
+    assert problems(harness.scan()) == {A: None}
 
 
-def test_a_setting_chooses_whether_the_vendors_verdict_counts(bench, start_vendor):
+def test_a_setting_chooses_whether_the_vendors_verdict_counts(harness, start_vendor):
     """Field case 28."""
-    vendor = start_vendor(bench.host)
+    vendor = start_vendor(harness.host)
     for address, health in ((A, "Unhealthy"), (B, "Unhealthy"), (C, "")):
-        add_pci_function(bench.host, address, "pci0000:3a")
+        add_pci_function(harness.host, address, "pci0000:3a")
         vendor.offer(address, health)
     verdict = 'the vendor plugin calls it "Unhealthy"'
-    assert problems(bench.start(dpu={})) == {A: verdict, B: verdict, C: None}
-    bench.held_ids = {B}
+    assert problems(harness.start("dpu")) == {A: verdict, B: verdict, C: None}
+    harness.held_ids = {B}
     vendor.drop(B)
 
-    assert problems(bench.start(dpu={"trustVendorHealth": False})) == dict.fromkeys([A, B, C])
+    assert problems(harness.start("dpu", {"trustVendorHealth": False})) == dict.fromkeys([A, B, C])
 
     vendor.stop()
-    assert all(problems(bench.scan()).values())
+    assert all(problems(harness.scan()).values())
 
 
 def test_doctor_names_the_setting_when_the_vendor_calls_functions_unhealthy(

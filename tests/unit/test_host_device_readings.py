@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from dra_driver.simulator.hardware import SerialAdapter, add_pci_function
-from tests.support.bench import Bench
 
 BY_PATH = {"name": "serial", "paths": ["/dev/ttyUSB*"]}
 BY_VENDOR = {"name": "serial", "usb": [{"vendor": "0403"}]}
@@ -15,11 +14,10 @@ ERRORS = [errno.EIO, errno.ENODEV, errno.EACCES, errno.EINVAL, errno.ENXIO, errn
 
 
 @pytest.fixture
-def bench(tmp_path):
-    bench = Bench(tmp_path)
-    SerialAdapter(bench.host, 0, port=1, serial="A1").plug()
-    add_pci_function(bench.host, "0000:00:14.0", "pci0000:00", numa_node=1)
-    return bench
+def harness(harness):
+    SerialAdapter(harness.host, 0, port=1, serial="A1").plug()
+    add_pci_function(harness.host, "0000:00:14.0", "pci0000:00", numa_node=1)
+    return harness
 
 
 def fail(monkeypatch, name, code):
@@ -49,32 +47,32 @@ def fail(monkeypatch, name, code):
     ],
 )
 def test_a_failed_optional_reading_is_logged_once_and_costs_only_its_attribute(
-    bench, monkeypatch, caplog, entry, name, attribute, code
+    harness, monkeypatch, caplog, entry, name, attribute, code
 ):
-    [before] = bench.start(hostDevices=[entry]).values()
+    [before] = harness.start("hostDevices", [entry]).values()
 
     with monkeypatch.context() as patch:
         fail(patch, name, code)
-        bench.scan()
+        harness.scan()
         logged = list(caplog.messages)
-        [during] = bench.scan().values()
+        [during] = harness.scan().values()
 
     assert (during.name, during.problem) == (before.name, None)
     assert before.attributes.keys() - during.attributes.keys() == {attribute} - {None}
     assert any(f"/{name}: {os.strerror(code)}" in message for message in logged)
     assert caplog.messages == logged
-    assert bench.scan() == {before.name: before}
+    assert harness.scan() == {before.name: before}
 
 
-def test_a_device_keeps_its_name_while_its_sysfs_link_cannot_be_followed(bench, caplog):
-    [name] = bench.start(hostDevices=[BY_PATH])
-    [link] = bench.host.path("/sys/dev/char").iterdir()
+def test_a_device_keeps_its_name_while_its_sysfs_link_cannot_be_followed(harness, caplog):
+    [name] = harness.start("hostDevices", [BY_PATH])
+    [link] = harness.host.path("/sys/dev/char").iterdir()
     link.unlink()
     link.symlink_to(link.name)
 
-    bench.scan()
+    harness.scan()
 
-    assert {name: d.attributes for name, d in bench.scan().items()} == {
+    assert {name: d.attributes for name, d in harness.scan().items()} == {
         name: {"path": "/dev/ttyUSB0"}
     }
     assert len(caplog.messages) == 1
@@ -91,11 +89,11 @@ def test_a_device_keeps_its_name_while_its_sysfs_link_cannot_be_followed(bench, 
     ],
 )
 def test_a_reading_that_finds_or_excludes_the_device_is_essential(
-    bench, monkeypatch, caplog, entry, name
+    harness, monkeypatch, caplog, entry, name
 ):
-    assert bench.start(hostDevices=[entry])
+    assert harness.start("hostDevices", [entry])
 
     fail(monkeypatch, name, errno.EIO)
 
-    assert bench.scan() == {}
+    assert harness.scan() == {}
     assert f"/{name}: " in caplog.text

@@ -13,27 +13,22 @@ from dra_driver.simulator.hardware import SerialAdapter, add_pci_function
 from dra_driver.simulator.node import wait_for
 from dra_driver.simulator.runtime import resolve
 from dra_driver.tools.clear_node.footprints import footprint
-from tests.support.bench import ALONE, Bench
-from tests.support.rig import uid
+from tests.support.kinds import edits_for, kinds_that_are_on
+from tests.support.rig import ALONE, uid
 
 SERIAL = {"name": "serial", "paths": ["/dev/ttyUSB*"], "classicName": "example.com/serial"}
 FUSE = {"name": "fuse", "paths": ["/dev/fuse"]}
-
-
-@pytest.fixture
-def bench(tmp_path):
-    return Bench(tmp_path)
 
 
 def paths(devices):
     return {name: device.attributes["path"] for name, device in devices.items()}
 
 
-def nodes(bench):
+def nodes(harness):
     """Each device's nodes."""
     return sorted(
-        [node.host_path or node.path for node in bench.edits(one).nodes]
-        for one in bench.offer.classic[0].ids
+        [node.host_path or node.path for node in edits_for(harness, one).nodes]
+        for one in harness.offer.classic[0].ids
     )
 
 
@@ -125,14 +120,14 @@ def test_a_classic_pods_cdi_name_outlasts_its_device_a_restart_and_a_change_of_r
     assert list(resolve(rig.cdi_dir, names).nodes) == ["/dev/ttyUSB0"]
 
 
-def test_names_follow_the_hardware_when_a_reboot_numbers_it_anew(tmp_path):
-    before, after = Bench(tmp_path / "before"), Bench(tmp_path / "after")  # and no state survives
+def test_names_follow_the_hardware_when_a_reboot_numbers_it_anew(make_harness):
+    before, after = make_harness(), make_harness()  # and no state survives
     SerialAdapter(before.host, 0, port=1, serial="A50285BI").plug()
     SerialAdapter(before.host, 1, port=2).plug()
     SerialAdapter(after.host, 1, port=4, serial="A50285BI", bus=3).plug()
     SerialAdapter(after.host, 0, port=2, bus=3).plug()
 
-    old, new = (paths(bench.start(hostDevices=[SERIAL])) for bench in (before, after))
+    old, new = (paths(harness.start("hostDevices", [SERIAL])) for harness in (before, after))
 
     assert {old[name]: new[name] for name in old} == {
         "/dev/ttyUSB0": "/dev/ttyUSB1",
@@ -140,28 +135,28 @@ def test_names_follow_the_hardware_when_a_reboot_numbers_it_anew(tmp_path):
     }
 
 
-def test_a_second_adapter_with_the_same_serial_number_takes_no_ones_name(bench):
-    SerialAdapter(bench.host, 1, port=2, serial="0001").plug()
-    first = paths(bench.start(hostDevices=[SERIAL]))
+def test_a_second_adapter_with_the_same_serial_number_takes_no_ones_name(harness):
+    SerialAdapter(harness.host, 1, port=2, serial="0001").plug()
+    first = paths(harness.start("hostDevices", [SERIAL]))
 
-    SerialAdapter(bench.host, 0, port=1, serial="0001").plug()
-    both = paths(bench.start(hostDevices=[SERIAL]))
+    SerialAdapter(harness.host, 0, port=1, serial="0001").plug()
+    both = paths(harness.start("hostDevices", [SERIAL]))
 
     assert len(both) == 2
     assert first.items() < both.items()
 
 
-def test_a_device_that_goes_stays_unhealthy_only_while_it_is_held(bench):
-    adapters = [SerialAdapter(bench.host, number, port=number + 1).plug() for number in (0, 1)]
-    (held, path), _ = paths(bench.start(hostDevices=[SERIAL])).items()
-    bench.held_ids = {held}
+def test_a_device_that_goes_stays_unhealthy_only_while_it_is_held(harness):
+    adapters = [SerialAdapter(harness.host, number, port=number + 1).plug() for number in (0, 1)]
+    (held, path), _ = paths(harness.start("hostDevices", [SERIAL])).items()
+    harness.held_ids = {held}
 
     for adapter in adapters:
         adapter.unplug()
 
-    assert {name: one.problem for name, one in bench.scan().items()} == {held: f"{path} is gone"}
-    bench.held_ids = set()
-    assert bench.scan() == {}
+    assert {name: one.problem for name, one in harness.scan().items()} == {held: f"{path} is gone"}
+    harness.held_ids = set()
+    assert harness.scan() == {}
 
 
 @pytest.mark.parametrize(
@@ -172,23 +167,23 @@ def test_a_device_that_goes_stays_unhealthy_only_while_it_is_held(bench):
         ({"vendor": "0403", "product": "6002"}, []),
     ],
 )
-def test_usb_ids_give_each_matching_devices_node_with_its_own_tty(bench, usb, expected):
-    SerialAdapter(bench.host, 0, port=1, serial="A").plug()
-    SerialAdapter(bench.host, 1, port=2, serial="B").plug()
+def test_usb_ids_give_each_matching_devices_node_with_its_own_tty(harness, usb, expected):
+    SerialAdapter(harness.host, 0, port=1, serial="A").plug()
+    SerialAdapter(harness.host, 1, port=2, serial="B").plug()
 
-    bench.start(hostDevices=[SERIAL | {"usb": [usb]}])
+    harness.start("hostDevices", [SERIAL | {"usb": [usb]}])
 
-    assert nodes(bench) == [[f"/dev/bus/usb/001/00{n}", f"/dev/ttyUSB{n - 2}"] for n in expected]
+    assert nodes(harness) == [[f"/dev/bus/usb/001/00{n}", f"/dev/ttyUSB{n - 2}"] for n in expected]
 
 
-def test_the_globs_of_a_group_pair_up_and_a_device_that_lacks_a_part_is_unhealthy(bench):
+def test_the_globs_of_a_group_pair_up_and_a_device_that_lacks_a_part_is_unhealthy(harness):
     for name in ("controlC0", "pcmC0D0c", "controlC1", "controlC2", "pcmC2D0c", "timer"):
-        bench.host.add_node(f"/dev/snd/{name}")
+        harness.host.add_node(f"/dev/snd/{name}")
     group = ["/dev/snd/timer", "/dev/snd/controlC*", "/dev/snd/pcmC*D0c"]
 
-    devices = bench.start(hostDevices=[SERIAL | {"paths": group}])
+    devices = harness.start("hostDevices", [SERIAL | {"paths": group}])
 
-    assert nodes(bench) == [
+    assert nodes(harness) == [
         ["/dev/snd/controlC0", "/dev/snd/timer", "/dev/snd/pcmC0D0c"],
         ["/dev/snd/controlC1", "/dev/snd/timer"],
         ["/dev/snd/controlC2", "/dev/snd/timer", "/dev/snd/pcmC2D0c"],
@@ -206,57 +201,62 @@ def test_the_globs_of_a_group_pair_up_and_a_device_that_lacks_a_part_is_unhealth
         ({"exclude": ["CONSOLE*"]}, ["ttyACM0", "ttyUSB0"]),
     ],
 )
-def test_groups_add_up_and_filters_go_by_path_or_serial_number(bench, filters, expected):
-    SerialAdapter(bench.host, 0, port=1).plug()
-    SerialAdapter(bench.host, 1, port=2, serial="CONSOLE7").plug()
-    bench.host.add_node("/dev/ttyACM0")
-    bench.host.write("/dev/ttyACM1", "a file, and no device")
+def test_groups_add_up_and_filters_go_by_path_or_serial_number(harness, filters, expected):
+    SerialAdapter(harness.host, 0, port=1).plug()
+    SerialAdapter(harness.host, 1, port=2, serial="CONSOLE7").plug()
+    harness.host.add_node("/dev/ttyACM0")
+    harness.host.write("/dev/ttyACM1", "a file, and no device")
 
-    bench.start(hostDevices=[SERIAL | {"groups": [{"paths": ["/dev/ttyACM*"]}], **filters}])
+    harness.start("hostDevices", [SERIAL | {"groups": [{"paths": ["/dev/ttyACM*"]}], **filters}])
 
-    assert nodes(bench) == [[f"/dev/{name}"] for name in expected]
+    assert nodes(harness) == [[f"/dev/{name}"] for name in expected]
 
 
-def test_links_to_one_node_are_one_device_and_the_runtime_gets_the_node(bench):
-    SerialAdapter(bench.host, 0, port=1).plug()
-    bench.host.link("/dev/serial/a", "/dev/ttyUSB0")
-    bench.host.path("/dev/serial/b").symlink_to("/dev/ttyUSB0")
+def test_links_to_one_node_are_one_device_and_the_runtime_gets_the_node(harness):
+    SerialAdapter(harness.host, 0, port=1).plug()
+    harness.host.link("/dev/serial/a", "/dev/ttyUSB0")
+    harness.host.path("/dev/serial/b").symlink_to("/dev/ttyUSB0")
     path = {"path": "/dev/serial/*", "containerPath": "/dev/ports/"}
 
-    [name] = bench.start(hostDevices=[SERIAL | {"paths": [path]}])
+    [name] = harness.start("hostDevices", [SERIAL | {"paths": [path]}])
 
-    assert bench.edits(name).nodes == (DeviceNode("/dev/ports/a", "/dev/ttyUSB0"),)
+    assert edits_for(harness, name).nodes == (DeviceNode("/dev/ports/a", "/dev/ttyUSB0"),)
 
 
 @pytest.mark.parametrize(("keys", "mode"), [({}, 0o660), ({"mode": "0604"}, 0o604)])
-def test_an_entry_can_set_the_mode(bench, keys, mode):
+def test_an_entry_can_set_the_mode(harness, keys, mode):
     """Field case 43."""
-    bench.host.add_node("/dev/fuse")
+    harness.host.add_node("/dev/fuse")
 
-    bench.start(hostDevices=[FUSE | {"classicName": "example.com/fuse", **keys}])
+    harness.start("hostDevices", [FUSE | {"classicName": "example.com/fuse", **keys}])
 
-    assert bench.edits("fuse").nodes == (DeviceNode("/dev/fuse", mode=mode),)
+    assert edits_for(harness, "fuse").nodes == (DeviceNode("/dev/fuse", mode=mode),)
 
 
-def test_a_plain_path_may_be_a_directory_and_a_glob_passes_over_directories(bench):
+def test_a_plain_path_may_be_a_directory_and_a_glob_passes_over_directories(harness):
     for name in ("card0", "sub/card1"):
-        bench.host.add_node(f"/dev/dri/{name}")
+        harness.host.add_node(f"/dev/dri/{name}")
 
-    bench.start(hostDevices=[SERIAL | {"paths": [{"path": "/dev/dri/", "containerPath": "/d"}]}])
-    assert [node.path for node in bench.edits("serial").nodes] == ["/d/card0", "/d/sub/card1"]
+    harness.start(
+        "hostDevices", [SERIAL | {"paths": [{"path": "/dev/dri/", "containerPath": "/d"}]}]
+    )
+    assert [node.path for node in edits_for(harness, "serial").nodes] == [
+        "/d/card0",
+        "/d/sub/card1",
+    ]
 
-    bench.start(hostDevices=[SERIAL | {"paths": ["/dev/dri/*"]}])
-    assert nodes(bench) == [["/dev/dri/card0"]]
+    harness.start("hostDevices", [SERIAL | {"paths": ["/dev/dri/*"]}])
+    assert nodes(harness) == [["/dev/dri/card0"]]
 
 
-def test_two_devices_are_never_given_one_container_path(bench):
+def test_two_devices_are_never_given_one_container_path(harness):
     for number in (0, 1):
-        bench.host.add_node(f"/dev/video{number}")
+        harness.host.add_node(f"/dev/video{number}")
     path = {"path": "/dev/video*", "containerPath": "/dev/camera"}
-    names = bench.start(hostDevices=[SERIAL | {"paths": [path]}])
+    names = harness.start("hostDevices", [SERIAL | {"paths": [path]}])
 
     with pytest.raises(ClaimError, match="2 serial devices would all be /dev/camera"):
-        bench.edits(*names)
+        edits_for(harness, *names)
 
 
 @pytest.mark.parametrize(
@@ -299,9 +299,9 @@ def test_an_entry_is_exclusive_unless_it_says_otherwise(keys, serve, exclusive):
         ([FUSE | {"env": {"A=B": "c"}}], "'A=B' should be letters"),
     ],
 )
-def test_a_bad_entry_is_refused_with_its_place_and_the_fix(bench, entries, fault):
+def test_a_bad_entry_is_refused_with_its_place_and_the_fix(entries, fault):
     with pytest.raises(InputError) as refusal:
-        bench.load(hostDevices=entries)
+        kinds_that_are_on(hostDevices=entries)
 
     [found] = refusal.value.faults
     assert "kinds.hostDevices" in found
@@ -309,10 +309,10 @@ def test_a_bad_entry_is_refused_with_its_place_and_the_fix(bench, entries, fault
 
 
 @pytest.mark.parametrize("name", ["example.com/fuse", "devices.storage-team.example.com/fuse"])
-def test_clear_node_knows_the_socket_of_any_classic_name(bench, name):
-    bench.start(hostDevices=[FUSE | {"classicName": name}])
+def test_clear_node_knows_the_socket_of_any_classic_name(harness, name):
+    harness.start("hostDevices", [FUSE | {"classicName": name}])
 
-    [resource] = bench.offer.classic
+    [resource] = harness.offer.classic
 
     assert any(fnmatchcase(resource.socket, pattern) for pattern in footprint().classic_sockets)
 
@@ -332,27 +332,27 @@ def add_disk(host, name, partitions, wwid="naa.5000c500a1b2c3d4"):
 @pytest.mark.parametrize("wwid", ["naa.5000c500a1b2c3d4", ""])
 @pytest.mark.parametrize(("disk", "partitions"), [("sdb", [1, 2]), ("sda", [2])])
 def test_a_partition_keeps_its_name_under_another_letter_and_without_its_neighbour(
-    tmp_path, wwid, disk, partitions
+    make_harness, wwid, disk, partitions
 ):
-    before, after = Bench(tmp_path / "before"), Bench(tmp_path / "after")
+    before, after = make_harness(), make_harness()
     add_disk(before.host, "sda", [1, 2], wwid)
     add_disk(after.host, disk, partitions, wwid)
     entry = {"name": "disk", "paths": ["/dev/sd?2"]}
 
-    [old], [new] = (bench.start(hostDevices=[entry]) for bench in (before, after))
+    [old], [new] = (harness.start("hostDevices", [entry]) for harness in (before, after))
 
     assert old == new
 
 
-def test_an_nvme_namespace_goes_by_its_wwid_though_multipath_makes_it_virtual(tmp_path):
+def test_an_nvme_namespace_goes_by_its_wwid_though_multipath_makes_it_virtual(make_harness):
     names, numbers = [], os.stat("/dev/null").st_rdev
     for number in (0, 1):
-        bench = Bench(tmp_path / str(number))
+        harness = make_harness()
         directory = f"/sys/devices/virtual/nvme-subsystem/nvme-subsys{number}/nvme{number}n1"
-        bench.host.write(f"{directory}/wwid", "eui.0025388b91c2d3e4\n")
-        bench.host.link(f"/sys/dev/char/{os.major(numbers)}:{os.minor(numbers)}", directory)
-        bench.host.add_node(f"/dev/nvme{number}n1")
-        names += bench.start(hostDevices=[{"name": "disk", "paths": ["/dev/nvme*n1"]}])
+        harness.host.write(f"{directory}/wwid", "eui.0025388b91c2d3e4\n")
+        harness.host.link(f"/sys/dev/char/{os.major(numbers)}:{os.minor(numbers)}", directory)
+        harness.host.add_node(f"/dev/nvme{number}n1")
+        names += harness.start("hostDevices", [{"name": "disk", "paths": ["/dev/nvme*n1"]}])
 
     assert names[0] == names[1]
 

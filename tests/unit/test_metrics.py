@@ -28,10 +28,10 @@ def test_prepares_and_their_errors_are_counted_by_kind_and_route(rig):
     assert value(rig, "prepare_errors_total", kind="domain", route="dra") == 0
 
     rig.prepare(
-        rig.claim({"vm": "kvm-0", "seat": "domain-0"}, parameters("DomainConfig", domain="lab"))
+        rig.claim({"vm": "kvm-0", "slot": "domain-0"}, parameters("DomainConfig", domain="lab"))
     )
     rig.classic(HYPERLIGHT).allocate(["kvm-0"])
-    for refused in (rig.seat("missing"), rig.claim({"vm": "absent"})):
+    for refused in (rig.domain_claim("missing"), rig.claim({"vm": "absent"})):
         with pytest.raises(ClaimError):
             rig.prepare(refused)
 
@@ -47,7 +47,7 @@ def test_prepares_and_their_errors_are_counted_by_kind_and_route(rig):
 
 def test_claims_and_domains_are_counted_until_cleanup_removes_them(rig):
     rig.run(cleanupInterval="200ms")
-    domain, claim = rig.domain(), rig.seat()
+    domain, claim = rig.domain(), rig.domain_claim()
     rig.prepare(claim)
     reaches(rig, 1, "claims", driver=DRIVER)
     reaches(rig, 1, "domains")

@@ -9,16 +9,12 @@ from dra_driver.kinds.nitro.pool import POOL, read_pool
 from dra_driver.model.errors import DriverError
 from dra_driver.simulator.hardware import set_nitro_pool
 from dra_driver.simulator.node import wait_for
-from tests.support.bench import ALONE, Bench
+from tests.support.kinds import edits_for, kinds_that_are_on
+from tests.support.rig import ALONE
 
 ENCLAVES = "aws.ec2.nitro/nitro_enclaves"
 CPUS = "aws.ec2.nitro/nitro_enclaves_cpus"
 SYSFS = "/sys/devices/system/cpu"
-
-
-@pytest.fixture
-def bench(tmp_path):
-    return Bench(tmp_path)
 
 
 def cores(*numbers):
@@ -79,24 +75,24 @@ def test_a_claim_gets_whole_cores_and_two_claims_tell_of_all_of_them(rig):
 
 
 @pytest.mark.parametrize("value", ["0", "5", "many"])
-def test_a_bad_enclave_count_in_the_variable_only_warns(bench, caplog, value):
-    set_nitro_pool(bench.host, ())
-    bench.environ["MAX_ENCLAVES_PER_NODE"] = value
+def test_a_bad_enclave_count_in_the_variable_only_warns(harness, caplog, value):
+    set_nitro_pool(harness.host, ())
+    harness.environ["MAX_ENCLAVES_PER_NODE"] = value
 
-    assert len(bench.start(nitroEnclave={})) == 4
+    assert len(harness.start("nitroEnclave")) == 4
     assert "ignoring MAX_ENCLAVES_PER_NODE" in caplog.text
 
 
 @pytest.mark.parametrize(("value", "on"), [("false", False), ("0", False), ("maybe", True)])
-def test_awss_switch_beats_the_file_unless_it_is_no_boolean(bench, value, on):
-    bench.environ["ENCLAVE_CPU_ADVERTISEMENT"] = value
+def test_awss_switch_beats_the_file_unless_it_is_no_boolean(harness, value, on):
+    harness.environ["ENCLAVE_CPU_ADVERTISEMENT"] = value
 
-    assert ("nitroCpu" in bench.load(nitroCpu={})) == on
+    assert ("nitroCpu" in kinds_that_are_on(harness.environ, nitroCpu={})) == on
 
 
-def test_an_instance_without_the_device_offers_no_enclave_and_says_why(bench):
-    assert bench.start(nitroEnclave={}) == {}
-    assert "turn enclaves on" in bench.offer.note
+def test_an_instance_without_the_device_offers_no_enclave_and_says_why(harness):
+    assert harness.start("nitroEnclave") == {}
+    assert "turn enclaves on" in harness.offer.note
 
 
 @given(st.frozensets(st.integers(0, 40)))
@@ -119,15 +115,15 @@ def test_a_malformed_cpu_list_is_reported_with_its_source(text):
         parse_cpus(text, "/some/file")
 
 
-def test_the_offline_list_counts_only_where_the_pool_file_is_absent(bench):
-    set_nitro_pool(bench.host, cores(2))
-    bench.host.write(f"{SYSFS}/offline", "2-3,5,8,10-11,16-31\n")
-    assert list(read_pool(bench.host).cores) == [(2, 10)]
-    bench.host.write(POOL, "\n")
-    assert read_pool(bench.host).cores == {}
+def test_the_offline_list_counts_only_where_the_pool_file_is_absent(harness):
+    set_nitro_pool(harness.host, cores(2))
+    harness.host.write(f"{SYSFS}/offline", "2-3,5,8,10-11,16-31\n")
+    assert list(read_pool(harness.host).cores) == [(2, 10)]
+    harness.host.write(POOL, "\n")
+    assert read_pool(harness.host).cores == {}
 
-    bench.host.remove(POOL)
-    pool = read_pool(bench.host)
+    harness.host.remove(POOL)
+    pool = read_pool(harness.host)
 
     assert list(pool.cores) == [(2, 10), (3, 11)]
     assert "left out 5,8: enclaves take whole cores, and never CPU 0's" in pool.note
@@ -142,11 +138,11 @@ def test_the_offline_list_counts_only_where_the_pool_file_is_absent(bench):
         ("0,4", "1-3,5", [(1, 5), (2, 3)]),  # numbered otherwise than CPU 0: kept together
     ],
 )
-def test_offline_cpus_are_paired_as_cpu_0_is(bench, first_core, pool, expected):
-    bench.host.write(f"{SYSFS}/cpu0/topology/thread_siblings_list", first_core)
-    bench.host.write(POOL, pool)
+def test_offline_cpus_are_paired_as_cpu_0_is(harness, first_core, pool, expected):
+    harness.host.write(f"{SYSFS}/cpu0/topology/thread_siblings_list", first_core)
+    harness.host.write(POOL, pool)
 
-    assert list(read_pool(bench.host).cores) == expected
+    assert list(read_pool(harness.host).cores) == expected
 
 
 @pytest.mark.parametrize(
@@ -159,29 +155,29 @@ def test_offline_cpus_are_paired_as_cpu_0_is(bench, first_core, pool, expected):
         ([0, 1, 2], [], 3, "6,12,14"),  # the odd thread from the same NUMA node
     ],
 )
-def test_the_preferred_ids_are_whole_cores_of_one_numa_node(bench, taken, required, size, cpus):
-    set_nitro_pool(bench.host, cores(3, 4, 5, 6))
-    bench.start(nitroCpu={})
-    [resource] = bench.offer.classic
+def test_the_preferred_ids_are_whole_cores_of_one_numa_node(harness, taken, required, size, cpus):
+    set_nitro_pool(harness.host, cores(3, 4, 5, 6))
+    harness.start("nitroCpu")
+    [resource] = harness.offer.classic
     available = [one for one in resource.ids if one not in ids(*taken)]
 
-    chosen = bench.kind.prefer(resource, available, ids(*required), size)
+    chosen = harness.kind.prefer(resource, available, ids(*required), size)
 
-    assert bench.edits(*chosen).env["NITRO_ENCLAVES_CPU_IDS"] == cpus
+    assert edits_for(harness, *chosen).env["NITRO_ENCLAVES_CPU_IDS"] == cpus
 
 
-def test_a_held_id_keeps_its_cpu_when_the_pool_changes(bench):
-    set_nitro_pool(bench.host, cores(3))
-    bench.start(nitroCpu={})
-    bench.held_ids = set(ids(0, 1))
+def test_a_held_id_keeps_its_cpu_when_the_pool_changes(harness):
+    set_nitro_pool(harness.host, cores(3))
+    harness.start("nitroCpu")
+    harness.held_ids = set(ids(0, 1))
 
-    set_nitro_pool(bench.host, cores(2, 3))
-    bench.start(nitroCpu={})
-    assert bench.edits(*ids(0, 1)).env["NITRO_ENCLAVES_CPU_IDS"] == "3,11"
-    assert bench.edits(*ids(2, 3)).env["NITRO_ENCLAVES_CPU_IDS"] == "2,10"
+    set_nitro_pool(harness.host, cores(2, 3))
+    harness.start("nitroCpu")
+    assert edits_for(harness, *ids(0, 1)).env["NITRO_ENCLAVES_CPU_IDS"] == "3,11"
+    assert edits_for(harness, *ids(2, 3)).env["NITRO_ENCLAVES_CPU_IDS"] == "2,10"
 
-    set_nitro_pool(bench.host, cores(2))
-    assert bench.scan()["nitro-core-3"].problem == "CPUs 3,11 have left the enclave pool"
-    bench.held_ids = set()
-    assert list(bench.scan()) == ["nitro-core-2"]
-    assert list(bench.offer.classic[0].ids) == ids(0, 1)
+    set_nitro_pool(harness.host, cores(2))
+    assert harness.scan()["nitro-core-3"].problem == "CPUs 3,11 have left the enclave pool"
+    harness.held_ids = set()
+    assert list(harness.scan()) == ["nitro-core-2"]
+    assert list(harness.offer.classic[0].ids) == ids(0, 1)

@@ -22,8 +22,7 @@ from dra_driver.simulator.hardware import (
     add_vm_devices,
     set_nitro_pool,
 )
-from dra_driver.simulator.node import SimulatedNode
-from tests.support.bench import Bench
+from tests.support.kinds import edits_for
 
 FILE_ERRORS = [
     *("EACCES", "EPERM", "EIO", "EINVAL", "ENODEV", "ENXIO", "EBUSY"),
@@ -36,12 +35,9 @@ BUS_ID, PCIE_ROOT = "resource.kubernetes.io/pciBusID", "resource.kubernetes.io/p
 GET_API_VERSION, CREATE_VM, CHECK_EXTENSION = 0xAE00, 0xAE01, 0xAE03
 
 
-@pytest.fixture
-def bench():
+@pytest.fixture(autouse=True)
+def nothing_logged_yet():
     log_failed_reading.cache_clear()
-    node = SimulatedNode("node", None)  # for its short directory, which a socket needs
-    yield Bench(node.root)
-    node.close()
 
 
 def os_error(name):
@@ -50,11 +46,11 @@ def os_error(name):
 
 
 @pytest.fixture
-def break_paths(bench, monkeypatch):
+def break_paths(harness, monkeypatch):
     """Makes every call on these paths of the host, and on what is below them, fail."""
 
     def install(error, *paths):
-        broken = tuple(str(bench.host.path(path)) for path in paths)
+        broken = tuple(str(harness.host.path(path)) for path in paths)
 
         def failing(real):
             def call(path, *args, **kwargs):
@@ -71,9 +67,9 @@ def break_paths(bench, monkeypatch):
     return install
 
 
-def assert_served_without(bench, before, lost, caplog):
+def assert_served_without(harness, before, lost, caplog):
     """Two more scans give the same healthy devices, less those attributes, and repeat no log."""
-    for devices in (bench.scan(), bench.scan()):
+    for devices in (harness.scan(), harness.scan()):
         assert {name: device.problem for name, device in devices.items()} == dict.fromkeys(before)
         for name, device in devices.items():
             kept = {key: value for key, value in before[name].attributes.items() if key not in lost}
@@ -96,33 +92,35 @@ def assert_served_without(bench, before, lost, caplog):
         ("/sys", {"nested"}),
     ],
 )
-def test_a_hypervisor_outlasts_its_files(bench, break_paths, caplog, path, lost, error):
-    bench.host.add_hypervisor()
-    before = bench.start(hypervisor={})
+def test_a_hypervisor_outlasts_its_files(harness, break_paths, caplog, path, lost, error):
+    harness.host.add_hypervisor()
+    before = harness.start("hypervisor")
 
     break_paths(error, path)
 
-    assert_served_without(bench, before, lost, caplog)
+    assert_served_without(harness, before, lost, caplog)
 
 
 @pytest.mark.parametrize("error", FILE_ERRORS)
-def test_a_hypervisor_that_only_procfs_lists_outlasts_that_list(bench, break_paths, caplog, error):
-    bench.host.add_node("/dev/kvm")
-    bench.host.write("/proc/misc", "232 kvm\n")
-    before = bench.start(hypervisor={})
+def test_a_hypervisor_that_only_procfs_lists_outlasts_that_list(
+    harness, break_paths, caplog, error
+):
+    harness.host.add_node("/dev/kvm")
+    harness.host.write("/proc/misc", "232 kvm\n")
+    before = harness.start("hypervisor")
 
     break_paths(error, "/proc/misc")
 
-    assert_served_without(bench, before, set(), caplog)
+    assert_served_without(harness, before, set(), caplog)
 
 
 @pytest.fixture
-def kvm_errors(bench, monkeypatch):
+def kvm_errors(harness, monkeypatch):
     """Stands in for KVM, on a link to /dev/null. Maps "open" or an ioctl to the error it gives."""
     errors, real_open = {}, os.open
 
     def open_node(path, *args, **kwargs):
-        if path == bench.host.path("/dev/kvm") and "open" in errors:
+        if path == harness.host.path("/dev/kvm") and "open" in errors:
             raise os_error(errors["open"])
         return real_open(path, *args, **kwargs)
 
@@ -131,8 +129,8 @@ def kvm_errors(bench, monkeypatch):
             raise os_error(errors[request])
         return os.dup(descriptor) if request == CREATE_VM else 12
 
-    bench.host.add_hypervisor()
-    monkeypatch.setattr(probe, "_KVM_NUMBERS", bench.host.character_device("/dev/kvm"))
+    harness.host.add_hypervisor()
+    monkeypatch.setattr(probe, "_KVM_NUMBERS", harness.host.character_device("/dev/kvm"))
     monkeypatch.setattr(os, "open", open_node)
     monkeypatch.setattr(fcntl, "ioctl", ioctl)
     return errors
@@ -150,23 +148,23 @@ def kvm_errors(bench, monkeypatch):
         *((CHECK_EXTENSION, error) for error in ("EPERM", "EACCES", "EINVAL", "ENOTTY", "EINTR")),
     ],
 )
-def test_kvm_outlasts_a_probe_that_the_agent_can_not_make(bench, kvm_errors, caplog, call, error):
-    before = bench.start(hypervisor={})
+def test_kvm_outlasts_a_probe_that_the_agent_can_not_make(harness, kvm_errors, caplog, call, error):
+    before = harness.start("hypervisor")
 
     kvm_errors[call] = error
 
     lost = {"maxVcpus"} if call == CHECK_EXTENSION else {"maxVcpus", "apiVersion"}
-    assert_served_without(bench, before, lost, caplog)
+    assert_served_without(harness, before, lost, caplog)
 
 
 @pytest.mark.parametrize(
     ("call", "error"),
     [("open", "ENODEV"), ("open", "ENXIO"), *((CREATE_VM, e) for e in ("EBUSY", "EINVAL", "EIO"))],
 )
-def test_kvm_is_unhealthy_if_no_one_could_make_a_vm(bench, kvm_errors, call, error):
+def test_kvm_is_unhealthy_if_no_one_could_make_a_vm(harness, kvm_errors, call, error):
     kvm_errors[call] = error
 
-    assert os_error(error).strerror in bench.start(hypervisor={})["kvm"].problem
+    assert os_error(error).strerror in harness.start("hypervisor")["kvm"].problem
 
 
 @pytest.mark.parametrize("error", FILE_ERRORS)
@@ -182,44 +180,44 @@ def test_kvm_is_unhealthy_if_no_one_could_make_a_vm(bench, kvm_errors, call, err
         ([f"{CPUS}/cpu5", NODES], {"numaNode"}),
     ],
 )
-def test_an_enclaves_core_outlasts_its_topology(bench, break_paths, caplog, paths, lost, error):
-    set_nitro_pool(bench.host, {5, 13})
-    bench.host.remove(POOL)
-    bench.host.write(f"{CPUS}/cpu0/topology/core_cpus_list", "0,8\n")
-    bench.host.link(f"{NODES}/node1/cpu5", f"{CPUS}/cpu5")
-    before = bench.start(nitroCpu={})
+def test_an_enclaves_core_outlasts_its_topology(harness, break_paths, caplog, paths, lost, error):
+    set_nitro_pool(harness.host, {5, 13})
+    harness.host.remove(POOL)
+    harness.host.write(f"{CPUS}/cpu0/topology/core_cpus_list", "0,8\n")
+    harness.host.link(f"{NODES}/node1/cpu5", f"{CPUS}/cpu5")
+    before = harness.start("nitroCpu")
 
     break_paths(error, *paths)
 
-    assert_served_without(bench, before, lost, caplog)
-    assert bench.offer.devices[0].numa_node == (None if lost else 1)
+    assert_served_without(harness, before, lost, caplog)
+    assert harness.offer.devices[0].numa_node == (None if lost else 1)
 
 
-def test_every_cpu_of_the_pool_is_offered_though_all_topology_is_malformed(bench, caplog):
-    set_nitro_pool(bench.host, {5, 13})
+def test_every_cpu_of_the_pool_is_offered_though_all_topology_is_malformed(harness, caplog):
+    set_nitro_pool(harness.host, {5, 13})
     for cpu in (0, 5):
-        bench.host.write(f"{CPUS}/cpu{cpu}/topology/thread_siblings_list", "(null)")
+        harness.host.write(f"{CPUS}/cpu{cpu}/topology/thread_siblings_list", "(null)")
 
-    bench.start(nitroCpu={})
+    harness.start("nitroCpu")
 
-    assert bench.edits(*bench.offer.classic[0].ids).env["NITRO_ENCLAVES_CPU_IDS"] == "5,13"
+    assert edits_for(harness, *harness.offer.classic[0].ids).env["NITRO_ENCLAVES_CPU_IDS"] == "5,13"
     assert "it is not a list of CPUs" in caplog.text
 
 
 @pytest.mark.parametrize("path", [POOL, f"{CPUS}/offline"])
-def test_a_pool_that_can_not_be_read_is_an_error_and_not_an_empty_pool(bench, break_paths, path):
-    set_nitro_pool(bench.host, {5, 13})
-    bench.host.remove(POOL)
+def test_a_pool_that_can_not_be_read_is_an_error_and_not_an_empty_pool(harness, break_paths, path):
+    set_nitro_pool(harness.host, {5, 13})
+    harness.host.remove(POOL)
     break_paths("EACCES", path)
 
     with pytest.raises(DriverError, match=f"{path} can't be read"):
-        bench.start(nitroCpu={})
+        harness.start("nitroCpu")
 
 
 @pytest.fixture
-def vendor(bench):
-    add_interface(bench.host, "ens1v0", add_pci_function(bench.host, ADDRESS, "pci0000:3a", 1))
-    vendor = VendorPlugin(bench.host.path("/run/dpu-daemon/vendor-plugin/vendor-plugin.sock"))
+def vendor(harness):
+    add_interface(harness.host, "ens1v0", add_pci_function(harness.host, ADDRESS, "pci0000:3a", 1))
+    vendor = VendorPlugin(harness.host.path("/run/dpu-daemon/vendor-plugin/vendor-plugin.sock"))
     vendor.offer("ens1v0")
     vendor.start()
     yield vendor
@@ -237,33 +235,33 @@ def vendor(bench):
         ("/sys", {"numaNode", PCIE_ROOT}),
     ],
 )
-def test_a_dpu_function_outlasts_sysfs(bench, vendor, break_paths, caplog, path, lost, error):
-    before = bench.start(dpu={})
+def test_a_dpu_function_outlasts_sysfs(harness, vendor, break_paths, caplog, path, lost, error):
+    before = harness.start("dpu")
 
     break_paths(error, path)
 
-    assert_served_without(bench, before, lost, caplog)
+    assert_served_without(harness, before, lost, caplog)
 
 
 @pytest.mark.parametrize("error", FILE_ERRORS)
-def test_a_held_function_is_not_taken_for_unplugged(bench, vendor, break_paths, caplog, error):
-    before = bench.start(dpu={})
-    bench.held_ids = {"ens1v0"}
+def test_a_held_function_is_not_taken_for_unplugged(harness, vendor, break_paths, caplog, error):
+    before = harness.start("dpu")
+    harness.held_ids = {"ens1v0"}
     vendor.drop("ens1v0")
-    bench.host.remove("/sys/class/net/ens1v0")
+    harness.host.remove("/sys/class/net/ens1v0")
 
     break_paths(error, "/sys/bus/pci")
 
-    assert_served_without(bench, before, set(), caplog)
+    assert_served_without(harness, before, set(), caplog)
 
 
 @pytest.mark.parametrize("error", FILE_ERRORS)
 @pytest.mark.parametrize("kind", ["vm", "nitroEnclave"])
-def test_plain_device_nodes_need_neither_sysfs_nor_procfs(bench, break_paths, kind, error):
-    add_vm_devices(bench.host)
-    bench.host.add_node("/dev/nitro_enclaves")
-    before = bench.start(**{kind: {}})
+def test_plain_device_nodes_need_neither_sysfs_nor_procfs(harness, break_paths, kind, error):
+    add_vm_devices(harness.host)
+    harness.host.add_node("/dev/nitro_enclaves")
+    before = harness.start(kind)
 
     break_paths(error, "/sys", "/proc")
 
-    assert bench.scan() == before != {}
+    assert harness.scan() == before != {}

@@ -46,12 +46,12 @@ def test_a_claim_gets_the_hypervisor_until_it_is_unprepared(rig, version):
 def test_each_result_is_one_cdi_device_with_no_spec_wide_edits(rig):
     rig.run()
     rig.domain()
-    claim = rig.claim({"vm": "kvm-0", "seat": "domain-0"}, parameters("DomainConfig", domain="lab"))
+    claim = rig.claim({"vm": "kvm-0", "slot": "domain-0"}, parameters("DomainConfig", domain="lab"))
 
-    vm, seat = rig.prepare(claim)
+    vm, slot = rig.prepare(claim)
 
     assert (list(rig.container([vm]).nodes), rig.container([vm]).mounts) == (["/dev/kvm"], {})
-    assert (rig.container([seat]).nodes, list(rig.container([seat]).mounts)) == (
+    assert (rig.container([slot]).nodes, list(rig.container([slot]).mounts)) == (
         {},
         ["/run/domains/lab"],
     )
@@ -96,7 +96,7 @@ def test_a_container_that_names_a_first_available_request_gets_its_device(rig, s
     rig.run()
     rig.domain()
     config = parameters("DomainConfig", domain="lab")
-    claim = rig.claim({"vm/kvm": "kvm-0", "seat": "domain-0"}, config)
+    claim = rig.claim({"vm/kvm": "kvm-0", "slot": "domain-0"}, config)
 
     container = rig.container(rig.prepare(claim, request="vm"))
 
@@ -131,8 +131,8 @@ def test_each_bad_claim_fails_alone_and_leaves_nothing(rig):
     def vm(*configs):
         return rig.claim({"vm": "kvm-0"}, *configs)
 
-    def seat(**fields):
-        return rig.claim({"vm": "kvm-0", "seat": "domain-0"}, parameters("DomainConfig", **fields))
+    def for_domain(**fields):
+        return rig.claim({"vm": "kvm-0", "slot": "domain-0"}, parameters("DomainConfig", **fields))
 
     replaced, deleted = vm(), vm()
     replaced["metadata"]["uid"] = "an-older-uid"
@@ -154,13 +154,13 @@ def test_each_bad_claim_fails_alone_and_leaves_nothing(rig):
         (vm(parameters("HypervisorConfg")), "did you mean HypervisorConfig?"),
         (vm({"kind": "HypervisorConfig", "apiVersion": "v2"}), 'apiVersion: "v2" should be'),
         (vm(opaque(parameters("DomainConfig", domain="lab"), "vm")), 'not apply to request "vm"'),
-        (rig.claim({"seat": "domain-0"}), "must name its Domain"),
-        (seat(), "domain: is required"),
-        (seat(domain="../../etc"), '"../../etc" should be a Kubernetes name'),
-        (seat(domain="lab\nx"), r'"lab\nx" should be a Kubernetes name'),
-        (seat(domain="lab", uid="../x"), '"../x" should be an object\'s metadata.uid'),
-        (seat(domain="lab", uid="another"), "not another"),
-        (seat(domain="gone"), f'domain "gone" not found in namespace "{rig.namespace}"'),
+        (rig.claim({"slot": "domain-0"}), "must name its Domain"),
+        (for_domain(), "domain: is required"),
+        (for_domain(domain="../../etc"), '"../../etc" should be a Kubernetes name'),
+        (for_domain(domain="lab\nx"), r'"lab\nx" should be a Kubernetes name'),
+        (for_domain(domain="lab", uid="../x"), '"../x" should be an object\'s metadata.uid'),
+        (for_domain(domain="lab", uid="another"), "not another"),
+        (for_domain(domain="gone"), f'domain "gone" not found in namespace "{rig.namespace}"'),
     ]
     good = vm()
 
@@ -193,7 +193,7 @@ def test_specs_come_back_after_a_reboot_with_the_same_ids(rig):
     """Field case 1."""
     rig.run()
     rig.domain(settings={"a": "b"})
-    claim = rig.claim({"vm": "kvm-0", "seat": "domain-0"}, parameters("DomainConfig", domain="lab"))
+    claim = rig.claim({"vm": "kvm-0", "slot": "domain-0"}, parameters("DomainConfig", domain="lab"))
     ids = rig.prepare(claim)
     before = rig.container(ids)
     rig.stop()
@@ -260,7 +260,7 @@ def test_unprepare_works_twice_with_the_api_server_down_even_after_a_restart(rig
     """Field case 7."""
     rig.run()
     rig.domain()
-    claims = [rig.seat(), rig.seat()]
+    claims = [rig.domain_claim(), rig.domain_claim()]
     for claim in claims:
         rig.prepare(claim)
     server.stop()

@@ -46,7 +46,7 @@ def test_sighup_applies_a_good_config_and_keeps_the_old_one_for_a_bad(rig):
     rig.run(kinds={"hypervisor": {"classicCount": 2, "slots": 1}, "domain": {"slots": 1}})
     classic = rig.classic(HYPERLIGHT)
     domain = rig.domain(settings={"v": "1"})
-    directory = rig.run_claim(rig.seat()).mounted("/run/domains/lab")
+    directory = rig.run_claim(rig.domain_claim()).mounted("/run/domains/lab")
 
     rig.configure(kinds={"hypervisor": {"classicCount": 0}})
     rig.agent.reload()

@@ -8,8 +8,7 @@ import pytest
 from dra_driver.agent.classic.holders import CHECKPOINT
 from dra_driver.model.errors import ClaimError
 from dra_driver.simulator.node import wait_for
-from tests.support.bench import ALONE
-from tests.support.rig import uid
+from tests.support.rig import ALONE, uid
 
 CARD = "example.com/card"
 BOTH_CARDS = ["card-0", "card-1"]

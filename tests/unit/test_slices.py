@@ -12,7 +12,7 @@ from dra_driver.simulator.node import wait_for
 from tests.support.rig import HYPERLIGHT, uid
 
 KVM = [f"kvm-{n}" for n in range(4)]
-SEATS = [f"domain-{n}" for n in range(4)]
+DOMAIN_SLOTS = [f"domain-{n}" for n in range(4)]
 
 
 def writes(server):
@@ -22,7 +22,7 @@ def writes(server):
 def test_there_are_as_many_slots_as_the_node_takes_pods(rig):
     rig.run()
 
-    devices = rig.wait_for_devices(KVM + SEATS)
+    devices = rig.wait_for_devices(KVM + DOMAIN_SLOTS)
 
     assert devices["domain-0"] == {"name": "domain-0", "attributes": {"kind": {"string": "domain"}}}
     assert devices["kvm-0"]["attributes"] == {
@@ -59,17 +59,17 @@ def test_slices_that_are_deleted_or_edited_are_put_back(rig):
     for _ in range(2):
         [one] = wait_for("the slice", lambda: rig.api.slices(rig.name))
         rig.api.delete(SLICES, one)
-        rig.wait_for_devices(KVM + SEATS)
+        rig.wait_for_devices(KVM + DOMAIN_SLOTS)
     [one] = rig.api.slices(rig.name)
 
     rig.api.patch(SLICES, one, {"spec": {"devices": one["spec"]["devices"][:1]}})
 
-    rig.wait_for_devices(KVM + SEATS)
+    rig.wait_for_devices(KVM + DOMAIN_SLOTS)
 
 
 def test_slices_follow_a_node_that_is_made_again(rig):
     rig.run()
-    rig.wait_for_devices(KVM + SEATS)
+    rig.wait_for_devices(KVM + DOMAIN_SLOTS)
     rig.api.delete(NODES, rig.node_object)
 
     node = rig.api.create_node(rig.name, pods=1)
@@ -98,7 +98,7 @@ def test_nothing_is_published_until_the_kubelet_registers_the_driver(rig, server
     assert writes(server) == []
 
     rig.kubelet.dra_refusal = ""
-    rig.wait_for_devices(KVM + SEATS)
+    rig.wait_for_devices(KVM + DOMAIN_SLOTS)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_the_best_version_that_the_cluster_has_is_used(rig, server, served, chos
     server.dra_versions = served
     rig.run()
 
-    rig.wait_for_devices(KVM + SEATS)
+    rig.wait_for_devices(KVM + DOMAIN_SLOTS)
 
     [one] = rig.api.slices(rig.name)
     assert one["apiVersion"] == f"resource.k8s.io/{chosen}"
@@ -125,7 +125,7 @@ def test_a_cluster_that_gains_dra_and_then_sharing_is_followed_with_no_restart(r
     assert rig.kubelet.plugins() == []
 
     server.dra_versions = ["v1"]
-    rig.wait_for_devices(KVM + SEATS)
+    rig.wait_for_devices(KVM + DOMAIN_SLOTS)
     wait_for(
         "a watch for the restart to break",
         lambda: any("slices" in one.path and "watch" in one.query for one in server.requests),
@@ -147,14 +147,14 @@ def test_keep_slots_leaves_the_slots_on_a_cluster_with_consumable_capacity(rig, 
 
     rig.run(keepSlots=True)
 
-    assert "allowMultipleAllocations" not in rig.wait_for_devices(KVM + SEATS)["kvm-0"]
+    assert "allowMultipleAllocations" not in rig.wait_for_devices(KVM + DOMAIN_SLOTS)["kvm-0"]
 
 
 def test_a_device_with_a_numa_node_has_the_standard_attribute(rig, cards):
     cards(1, numa_node=0)
     rig.run(kinds={"scripted": {"serve": "dra"}})
 
-    devices = rig.wait_for_devices([*KVM, *SEATS, "card-0"])
+    devices = rig.wait_for_devices([*KVM, *DOMAIN_SLOTS, "card-0"])
 
     assert devices["card-0"]["attributes"]["resource.kubernetes.io/numaNode"] == {"int": 0}
     assert "resource.kubernetes.io/numaNode" not in devices["kvm-0"]["attributes"]
@@ -202,7 +202,7 @@ def test_the_scheduler_soon_meets_a_slot_of_each_kind_in_whichever_slice_it_begi
 ):
     devices = [
         Device("kvm", "hypervisor", shared=Shared(slots)),
-        Device("seat", "domain", shared=Shared()),
+        Device("slot", "domain", shared=Shared()),
     ]
 
     for entries in device_lists(devices, SliceFeatures())[:-1]:

@@ -7,7 +7,6 @@ from dra_driver.kinds.vm.cids import take_cid
 from dra_driver.model.claims import ObjectRef
 from dra_driver.simulator.hardware import add_vm_devices
 from dra_driver.simulator.node import wait_for
-from tests.support.bench import Bench
 
 
 def test_one_claim_gets_the_hypervisor_and_the_devices_around_it(rig):
@@ -76,13 +75,12 @@ def test_kubevirts_names_are_served_on_request_and_add_no_device_for_claims(rig)
     wait_for("the withdrawal", lambda: not rig.classic("devices.kubevirt.io/tun").healthy)
 
 
-def test_a_missing_node_names_its_module_and_leaves_the_others_offered(tmp_path):
-    bench = Bench(tmp_path)
-    add_vm_devices(bench.host)
-    bench.host.remove("/dev/vhost-vsock")
+def test_a_missing_node_names_its_module_and_leaves_the_others_offered(harness):
+    add_vm_devices(harness.host)
+    harness.host.remove("/dev/vhost-vsock")
 
-    assert list(bench.start(vm={})) == ["tun", "vhost-net"]
-    assert bench.offer.note == "no /dev/vhost-vsock: load the vhost_vsock module"
+    assert list(harness.start("vm")) == ["tun", "vhost-net"]
+    assert harness.offer.note == "no /dev/vhost-vsock: load the vhost_vsock module"
 
 
 def test_kubevirts_vsock_and_mshv_are_served_where_the_host_has_them(rig):

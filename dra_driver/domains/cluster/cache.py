@@ -1,10 +1,9 @@
 """The controller's informer cache, which also works out which Domains each change affects."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from dra_driver.domains.cluster.status import membership_from_status
 from dra_driver.domains.cluster.views import ClaimView, DomainView, ObjectKey, PodView, TemplateView
 from dra_driver.domains.cluster.work_queue import WorkQueue
 from dra_driver.domains.members import MEMBER_LABEL

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import random
-import time
 from dataclasses import dataclass
 
 from dra_driver.domains.cluster import templates
@@ -18,7 +17,7 @@ from dra_driver.domains.cluster.status import (
 )
 from dra_driver.domains.cluster.views import DomainView, ObjectKey, PodView
 from dra_driver.domains.cluster.work_queue import WorkQueue
-from dra_driver.domains.members import Member, is_size_met
+from dra_driver.domains.members import Member
 from dra_driver.infra.cluster.api import Api
 from dra_driver.infra.cluster.resources import PODS
 from dra_driver.infra.cluster.transport import ApiError

@@ -106,5 +106,5 @@ def may_hang(work: Callable[[], T]) -> asyncio.Future[T]:
         except Exception as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    threading.Thread(target=run, name="may-hang", daemon=True).start()
     return asyncio.wrap_future(outcome)

@@ -15,7 +15,7 @@ class ComputeDomainSettings(ClaimOnlySettings):
     nvidia_cdi_hook_path: AbsolutePath = USUAL_HOOK_PATH
     """The host's container toolkit, which lists the driver's files."""
     daemon_config_dir: AbsolutePath = "/etc/nvidia-imex"
-    """Where NVIDIA's daemon expects its directory. Later releases use `/imexd`."""
+    """Where NVIDIA's older daemons expect their directory. Newer ones find it at `/imexd`."""
     config_template: Annotated[str, Field(min_length=1, max_length=64 * 1024)] | None = None
     """The text of the daemon's config template, in place of ours."""
     daemon_namespaces: tuple[ObjectName, ...] | None = None

@@ -1,12 +1,22 @@
 from dra_driver.model.names import DRIVER
-from dra_driver.sdk.description import HOST_DEV, HOST_SYS, DeviceType, KindDescription, WhenSet
+from dra_driver.sdk.description import (
+    HOST_DEV,
+    HOST_ROOT,
+    HOST_SYS,
+    DeviceType,
+    KindDescription,
+    WhenSet,
+)
 
 _ENTRY = DeviceType(
     {"kind": "{name}"}, device_class=f"{{name}}.{DRIVER}", classic_name="{classicName}"
 )
 
 DESCRIPTION = KindDescription(
-    when_set=[WhenSet("name", device_types=[_ENTRY])],
+    when_set=[
+        WhenSet("name", device_types=[_ENTRY]),
+        WhenSet("searchHostRoot", host_paths=[HOST_ROOT]),
+    ],
     host_paths=[HOST_DEV, HOST_SYS],
     classic_sockets=[
         "dra-*_*.sock",

@@ -89,7 +89,7 @@ class Discovery:
 
     def _paired_by_order(self, rules: Sequence[NodePath], count: int | None) -> Iterator[Match]:
         """The n-th device has the n-th match of each path. A short list starts over."""
-        found = [(rule, find(self.host, self.sysfs, rule)) for rule in rules]
+        found = [(rule, self._all_matches(rule)) for rule in rules]
         found = [(rule, files) for rule, files in found if files or not rule.optional]
         longest = max((len(files) for _, files in found), default=0)
         total = min([longest, *(len(files) * rule.limit for rule, files in found)])
@@ -119,9 +119,12 @@ class Discovery:
                 lacks.append(rule.path)
         return Match(leader, tuple(files), count, tuple(lacks))
 
+    def _all_matches(self, rule: NodePath) -> list[HostFile]:
+        return find(self.host, self.sysfs, rule, sees_root=self.entry.search_host_root)
+
     def _find(self, rule: NodePath) -> list[HostFile]:
         """When pairing by hardware, a glob such as /dev/dri/* does not match directories."""
-        files = find(self.host, self.sysfs, rule)
+        files = self._all_matches(rule)
         return [file for file in files if not (file.is_directory and is_glob(rule.path))]
 
     def _is_selected(self, match: Match) -> bool:

@@ -45,7 +45,7 @@ class HostFile:
 
 
 def is_visible(path: str) -> bool:
-    """Whether the chart shows this host path to an agent that has `hostDevices`."""
+    """Whether the chart shows this host path to the agent even without `searchHostRoot`."""
     return path.split("/")[1:2] in (["dev"], ["sys"])
 
 
@@ -54,12 +54,12 @@ def expand(host: Host, pattern: str) -> list[str]:
     return sorted(f"/{path}" for path in found)
 
 
-def find(host: Host, sysfs: Sysfs, rule: NodePath) -> list[HostFile]:
+def find(host: Host, sysfs: Sysfs, rule: NodePath, *, sees_root: bool) -> list[HostFile]:
     """Return the rule's matches that a container can be given, sorted by path."""
     paths = expand(host, rule.path)
     if rule.type == "device":
         return [file for path in paths if (file := _device(host, sysfs, rule, path))]
-    if not (rule.optional or is_glob(rule.path) or is_visible(rule.path)):
+    if not (sees_root or rule.optional or is_glob(rule.path) or is_visible(rule.path)):
         paths = [posixpath.normpath(rule.path)]
     else:
         paths = [path for path in paths if host.exists(_followed(host, path))]

@@ -44,7 +44,7 @@ class NodePath(Schema):
 
     path: AbsolutePath
     """A character or block device, a directory of them, or a glob. With the chart it must be
-    under `/dev`."""
+    under `/dev`, unless the entry has `searchHostRoot`."""
     container_path: PlainPath | None = None
     """Without it, the path that matched. End it with `/`, for a directory, if a container may get
     several of the entry's devices."""
@@ -54,7 +54,7 @@ class NodePath(Schema):
     """The device is healthy without it."""
     type: Annotated[Literal["device", "mount"], BeforeValidator(lowercase)] = "device"
     """`mount` bind-mounts any file or directory. A plain path outside `/dev` and `/sys` is
-    assumed to exist, unless it is optional."""
+    assumed to exist, unless it is optional or the entry has `searchHostRoot`."""
     read_only: bool = True
     """For a mount: `false` lets the container write."""
     limit: Annotated[Integer, Field(ge=1)] = 1

@@ -2,13 +2,8 @@
 # the validators in settings.py and groups.py check.
 NodePath:
   type: [object, string]
-  # The chart shows the agent no other directory of device nodes.
-  allOf:
-    - &under-dev
-      if: {type: string}
-      then: {pattern: '^/dev(/[^\x00-\x1f\x7f-\xa0]+)?$', not: {pattern: '/\.\.(/|$)'}}
-    - if: {required: [type], properties: {type: {pattern: '(?i)mount'}}}
-      else: {properties: {path: *under-dev}}
+  if: {type: string}
+  then: {pattern: '^/[^\x00-\x1f\x7f-\xa0]*$', not: {pattern: '/\.\.(/|$)'}}
   properties:
     containerPath: &no-glob {allOf: [{pattern: '^[^*?\[]*$'}]}
     permissions: {pattern: '(?i)^\s*[rwm]+\s*$'}
@@ -51,7 +46,7 @@ HostDeviceSettings:
     - $comment: An exclusive entry has no count above 1.
       if:
         required: [exclusive]
-        properties: {exclusive: {anyOf: [{enum: [true, 1]}, {type: string, pattern: '(?i)^(t|y|on|1)'}]}}
+        properties: {exclusive: &is-true {anyOf: [{enum: [true, 1]}, {type: string, pattern: '(?i)^(t|y|on|1)'}]}}
       then:
         allOf:
           - &at-most-one
@@ -83,3 +78,18 @@ HostDeviceSettings:
           - &no-limit
             properties: {paths: {items: {properties: {limit: *one}}}}
           - properties: {groups: {items: *no-limit}}
+    - $comment: A device node outside /dev needs searchHostRoot.
+      if: {required: [searchHostRoot], properties: {searchHostRoot: *is-true}}
+      else:
+        allOf:
+          - &nodes-under-dev
+            properties:
+              paths:
+                items:
+                  allOf:
+                    - &under-dev
+                      if: {type: string}
+                      then: {pattern: '^/dev(/|$)'}
+                    - if: {required: [type], properties: {type: {pattern: '(?i)mount'}}}
+                      else: {properties: {path: *under-dev}}
+          - properties: {groups: {items: *nodes-under-dev}}

@@ -44,7 +44,7 @@ Mode = Annotated[str, BeforeValidator(lambda given: lowercase(str(given))), Afte
 
 class HostMount(Schema):
     path: PlainPath
-    """The agent does not check that it exists."""
+    """Prepare fails if the agent can see that it is missing."""
     container_path: PlainPath | None = None
     """Without it, the same as `path`."""
     read_only: bool = True
@@ -73,6 +73,9 @@ class HostDeviceSettings(EntrySettings):
     """Shell patterns, tried on the leading path and the USB serial number. Without any, all."""
     exclude: tuple[str, ...] = ()
     """Likewise, for devices to leave out."""
+    search_host_root: bool = False
+    """`true` has the chart mount the host's whole file system in the agent, read-only, so that
+    `paths` can match files outside `/dev` and `/sys`."""
     mounts: tuple[HostMount, ...] = ()
     """Host paths that the container also gets."""
     env: Annotated[dict[str, str], AfterValidator(_variables)] = Field(default_factory=dict)

@@ -92,7 +92,7 @@ spec:
                       maxLength: 253
                       pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'
                     deviceClasses:
-                      description: The classes that a member gets one device of, beside its seat.
+                      description: The classes that a member gets one device of, beside its slot in the Domain.
                       type: array
                       maxItems: 31
                       items:

@@ -63,6 +63,10 @@ hostDevices:
       '{name}.dra.hypervisor': {kind: '{name}'}
     classicNames:
       '{classicName}': {kind: '{name}'}
+  - setting: searchHostRoot
+    boolean: true
+    hostPaths:
+      root: {path: /, type: Directory}
 nitroEnclave:
   hostPaths:
     dev: {path: /dev, type: Directory}

@@ -144,7 +144,7 @@ def test_watch_lines(rig, server):
     staged = [Reply(200, [b"[" * 500_000 + b"\n"]), Reply(200, endless())]
     server.intercept = lambda request: staged.pop() if staged and "watch" in request.query else None
     domain = rig.domain()
-    directory = rig.run_claim(rig.seat()).mounted("/run/domains/lab")
+    directory = rig.run_claim(rig.domain_claim()).mounted("/run/domains/lab")
 
     rig.agent.wait_for_log("a watch event is over")
     rig.agent.wait_for_log("something other than a JSON object")

@@ -19,9 +19,9 @@ def backdate(path, **age):
 def test_it_lists_claims_with_their_pods_devices_domains_and_age(rig):
     rig.run()
     rig.domain("lab")
-    seat = rig.seat("lab", name="seat", ownerReferences=owned_by(rig.pod("member")))
+    slot = rig.domain_claim("lab", name="slot", ownerReferences=owned_by(rig.pod("member")))
     shared = rig.claim({"vm": "kvm-1"}, name="shared")
-    rig.prepare(seat)
+    rig.prepare(slot)
     rig.prepare(shared)
     for name in ("one", "two"):
         pod = PodResources(namespace=rig.namespace, name=name)
@@ -29,7 +29,7 @@ def test_it_lists_claims_with_their_pods_devices_domains_and_age(rig):
             claim_namespace=rig.namespace, claim_name="shared"
         )
         rig.kubelet.pods.append(pod)
-    since = backdate(rig.state / "claims" / f"{uid(seat)}.json", hours=3, minutes=1)
+    since = backdate(rig.state / "claims" / f"{uid(slot)}.json", hours=3, minutes=1)
     while_running = held(rig)
     rig.stop()
     before = every_file(rig.root)
@@ -43,8 +43,8 @@ def test_it_lists_claims_with_their_pods_devices_domains_and_age(rig):
         "devices": ["domain-0"],
         "state": "held",
         "since": since,
-        "claim": f"{rig.namespace}/seat",
-        "claimUid": uid(seat),
+        "claim": f"{rig.namespace}/slot",
+        "claimUid": uid(slot),
         "resource": None,
         "domains": ["lab"],
     }

@@ -138,8 +138,6 @@ def test_an_unquoted_usb_id_is_hex_digits_in_a_flag_and_a_number_in_the_file():
 @pytest.mark.parametrize(
     ("group", "words"),
     [
-        ({"paths": [{"path": "/run/x"}]}, "outside /dev"),
-        ({"paths": [{"path": "/opt/*", "type": "Mount"}]}, "each match of the glob"),
         ({"paths": [{"path": "/dev/x"}], "usb": [{"vendor": "1"}]}, "both paths and usb"),
         ({"paths": []}, "names no device"),
     ],
@@ -157,7 +155,8 @@ def test_a_device_that_has_no_equal_is_an_error_and_the_rest_go_on(group, words)
     [
         ({"count": 10**6, "paths": [{"path": "/dev/fuse"}]}, "lowered from 1000000"),
         ({"paths": [{"path": "/dev/fuse", "count": 3}]}, 'ignores ["count"]'),
-        ({"paths": [{"path": "/opt", "type": "Mount"}]}, "whether or not a node has it"),
+        ({"paths": [{"path": "/opt", "type": "Mount"}]}, "set searchHostRoot"),
+        ({"paths": [{"path": "/run/x"}]}, "set searchHostRoot"),
         ({"paths": [{"path": "/dev/video*", "mountPath": "/dev/eye"}]}, "can be /dev/eye"),
     ],
 )

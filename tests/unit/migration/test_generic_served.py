@@ -6,8 +6,9 @@ import pytest
 
 from dra_driver.simulator.hardware import SerialAdapter
 from dra_driver.simulator.node import wait_for
-from tests.support.bench import ALONE, Bench
+from tests.support.kinds import edits_for
 from tests.support.migration import generic_plugin
+from tests.support.rig import ALONE
 
 from .test_plugins import Converted
 
@@ -30,10 +31,10 @@ def optional(path):
     return {"path": path, "optional": True}
 
 
-def served(bench):
+def served(harness):
     """For each healthy classic id, the container paths that it gives."""
-    assert not any(device.problem for device in bench.offer.devices)
-    every = [bench.edits(device_id) for device_id in bench.offer.classic[0].ids]
+    assert not any(device.problem for device in harness.offer.devices)
+    every = [edits_for(harness, device_id) for device_id in harness.offer.classic[0].ids]
     return sorted(
         sorted([*(node.path for node in edits.nodes), *(m.container_path for m in edits.mounts)])
         for edits in every
@@ -66,41 +67,41 @@ def in_dev(text):
         ([group({"path": "/dev/b*", "type": "Mount"})], "b10, b9"),
         ([group("/dev/c", {"path": "/dev/none", "type": "Mount"})], ""),
         ([group("/dev/c", {"path": "/dev/a0", "type": "Mount"}), group("/dev/b9")], "a0 c, b9"),
+        ([group({"path": "/run/node*", "mountPath": "/dev/"})], "node0"),
+        ([group("/dev/c", {"path": "/opt/none", "type": "Mount"})], ""),
     ],
 )
-def test_groups_make_the_devices_that_they_made_in_the_plugin(tmp_path, groups, expected):
-    bench = Bench(tmp_path)
+def test_groups_make_the_devices_that_they_made_in_the_plugin(harness, groups, expected):
     for name in ("a0", "a1", "a2", "b9", "b10", "c"):
-        bench.host.add_node(f"/dev/{name}")
-    bench.host.link("/dev/link", "/dev/c")
+        harness.host.add_node(f"/dev/{name}")
+    harness.host.link("/dev/link", "/dev/c")
+    harness.host.add_node("/run/node0")
 
-    names = bench.start(hostDevices=entries(*groups))
+    names = harness.start("hostDevices", entries(*groups))
 
-    assert served(bench) == in_dev(expected)
-    assert list(bench.scan()) == list(names)
+    assert served(harness) == in_dev(expected)
+    assert list(harness.scan()) == list(names)
 
 
-def test_all_the_usb_matches_of_a_group_are_one_device_that_keeps_its_name(tmp_path):
-    bench = Bench(tmp_path)
-    SerialAdapter(bench.host, 1, port=2, serial="B").plug()
+def test_all_the_usb_matches_of_a_group_are_one_device_that_keeps_its_name(harness):
+    SerialAdapter(harness.host, 1, port=2, serial="B").plug()
     usb = {"vendor": "0403", "product": "6001"}
     groups = {"count": 2, "usb": [usb]}, {"usb": [usb | {"serial": "A"}]}
-    [name] = bench.start(hostDevices=entries(*groups))
+    [name] = harness.start("hostDevices", entries(*groups))
 
-    SerialAdapter(bench.host, 0, port=1, serial="A").plug()
+    SerialAdapter(harness.host, 0, port=1, serial="A").plug()
 
-    assert name in bench.scan()
+    assert name in harness.scan()
     both = "bus/usb/001/002 bus/usb/001/003"
-    assert served(bench) == in_dev(f"bus/usb/001/002, {both}, {both}")
+    assert served(harness) == in_dev(f"bus/usb/001/002, {both}, {both}")
 
 
-def test_a_count_may_be_higher_than_the_number_of_slots_for_claims(tmp_path):
-    bench = Bench(tmp_path)
-    bench.host.add_node("/dev/fuse")
+def test_a_count_may_be_higher_than_the_number_of_slots_for_claims(harness):
+    harness.host.add_node("/dev/fuse")
 
-    [device] = bench.start(hostDevices=entries(group("/dev/fuse", count=5000))).values()
+    [device] = harness.start("hostDevices", entries(group("/dev/fuse", count=5000))).values()
 
-    assert (len(bench.offer.classic[0].ids), device.shared.slots) == (5000, 2048)
+    assert (len(harness.offer.classic[0].ids), device.shared.slots) == (5000, 2048)
 
 
 def test_a_directory_gives_each_id_all_its_nodes_and_those_that_come_later(rig):
@@ -123,17 +124,16 @@ def test_a_directory_gives_each_id_all_its_nodes_and_those_that_come_later(rig):
     wait_for("the new node", lambda: "/dev/dri/card1" in rig.container(names).nodes)
 
 
-def test_a_group_of_optional_paths_is_one_device_without_its_first(tmp_path):
+def test_a_group_of_optional_paths_is_one_device_without_its_first(harness):
     """Field case 41."""
-    bench = Bench(tmp_path)
-    bench.host.add_node("/dev/ttyUSB1")
-    bench.host.add_node("/dev/ttyACM0")
+    harness.host.add_node("/dev/ttyUSB1")
+    harness.host.add_node("/dev/ttyACM0")
     paths = [optional(f"/dev/{name}") for name in ("ttyUSB0", "ttyUSB1", "ttyACM0")]
     [entry] = entries(group(*paths))
 
     for pairing in ("order", "hardware"):
-        bench.start(hostDevices=[entry | {"pairing": pairing}])
-        assert served(bench) == in_dev("ttyACM0 ttyUSB1")
+        harness.start("hostDevices", [entry | {"pairing": pairing}])
+        assert served(harness) == in_dev("ttyACM0 ttyUSB1")
 
 
 @pytest.mark.parametrize("route", ["classic", "dra"])
@@ -161,35 +161,32 @@ def test_a_link_leads_to_the_same_adapter_after_two_swap_their_numbers(rig, rout
     wait_for("the spec to follow the link", lambda: target() == "/dev/ttyUSB1")
 
 
-def test_a_held_device_whose_link_has_gone_no_longer_names_the_old_target(tmp_path):
-    bench = Bench(tmp_path)
-    bench.host.add_node("/dev/ttyUSB0")
-    bench.host.link(BY_ID, "/dev/ttyUSB0")
-    bench.start(hostDevices=entries(group(BY_ID)))
-    bench.held_ids = {"thing"}
+def test_a_held_device_whose_link_has_gone_no_longer_names_the_old_target(harness):
+    harness.host.add_node("/dev/ttyUSB0")
+    harness.host.link(BY_ID, "/dev/ttyUSB0")
+    harness.start("hostDevices", entries(group(BY_ID)))
+    harness.held_ids = {"thing"}
 
-    bench.host.remove(BY_ID)
+    harness.host.remove(BY_ID)
 
-    assert bench.scan()["thing"].problem
-    assert bench.edits("thing").nodes == ()
+    assert harness.scan()["thing"].problem
+    assert edits_for(harness, "thing").nodes == ()
 
 
-def test_a_node_has_the_mode_and_group_that_it_has_on_the_host(tmp_path):
+def test_a_node_has_the_mode_and_group_that_it_has_on_the_host(harness):
     """Field case 43."""
-    bench = Bench(tmp_path)
-    bench.host.add_node("/dev/kvm", like="/dev/null")
+    harness.host.add_node("/dev/kvm", like="/dev/null")
 
-    bench.start(hostDevices=entries(group("/dev/kvm", count=20)))
+    harness.start("hostDevices", entries(group("/dev/kvm", count=20)))
 
-    [node] = bench.edits("thing-0").nodes
+    [node] = edits_for(harness, "thing-0").nodes
     assert (node.mode, node.gid) == (0o666, os.stat("/dev/null").st_gid)
 
 
-def test_a_mount_lets_the_nodes_in_it_be_opened(tmp_path):
-    bench = Bench(tmp_path)
-    bench.host.add_node("/dev/input/event0")
+def test_a_mount_lets_the_nodes_in_it_be_opened(harness):
+    harness.host.add_node("/dev/input/event0")
 
-    bench.start(hostDevices=entries(group({"path": "/dev/input", "type": "Mount"})))
+    harness.start("hostDevices", entries(group({"path": "/dev/input", "type": "Mount"})))
 
-    [mount] = bench.edits("thing").mounts
+    [mount] = edits_for(harness, "thing").mounts
     assert (mount.host_path, mount.options) == ("/dev/input", ("rw", "rbind", "rprivate"))

@@ -30,6 +30,13 @@ def entry_for(device: DeviceDefinition, resource: str, notes: Notes) -> Json:
         entry |= {"count": count} if count > 1 else {}
     entry |= {"pairing": "order", "mode": "host"}
     entry |= groups[0] if len(groups) == 1 and "paths" in groups[0] else {"groups": groups}
+    paths = [path for group in device.groups for path in group.paths]
+    if outside := [path.path for path in paths if _needs_host_root(path)]:
+        entry["searchHostRoot"] = True
+        warnings.append(
+            f"{quoted(outside[0])} is outside /dev, so the values set searchHostRoot, which mounts "
+            "the host's whole file system in the agent, read-only"
+        )
     validate(HostDeviceSettings, entry)
     if unknown := dict.fromkeys(device.unknown_keys()):
         warnings.append(f"the plugin ignores {quoted(list(unknown))}, and so do the values")
@@ -57,10 +64,10 @@ def _group(group: GroupDefinition, warnings: list[str]) -> Json:
     count = min(group.count or 1, MAX_COUNT)
     if group.usb:
         return {"count": count, "usb": [_usb(usb) for usb in group.usb]}
-    return {"count": count, "paths": [_path(path, warnings) for path in group.paths]}
+    return {"count": count, "paths": [_path(path) for path in group.paths]}
 
 
-def _path(given: PathDefinition, warnings: list[str]) -> Json:
+def _path(given: PathDefinition) -> Json:
     path = _as_python_glob(posixpath.normpath(given.path.strip()))
     rule: Json = {"path": path}
     if container_path := given.mount_path.strip():
@@ -71,20 +78,12 @@ def _path(given: PathDefinition, warnings: list[str]) -> Json:
         rule["permissions"] = "".join(sorted(given.permissions, key="rwm".find))
     if given.limit > 1:
         rule["limit"] = given.limit
-    if given.type == "Device" and not f"{path}/".startswith("/dev/"):
-        raise InputError(
-            [f"{quoted(path)} is outside /dev, where the agent looks for device nodes"]
-        )
-    if is_visible(path):
-        return rule | ({"optional": True} if given.optional else {})
-    unseen = f"{quoted(path)} is outside /dev and /sys, which are all that the agent sees"
-    if is_glob(path):
-        raise InputError([f"{unseen}: give each match of the glob a group of its own"])
-    warnings.append(
-        f"{unseen}, so it is mounted whether or not a node has it: "
-        "run this pool only on nodes that do"
-    )
-    return rule
+    return rule | ({"optional": True} if given.optional else {})
+
+
+def _needs_host_root(path: PathDefinition) -> bool:
+    plain = posixpath.normpath(path.path.strip())
+    return not (is_visible(plain) if path.type == "Mount" else f"{plain}/".startswith("/dev/"))
 
 
 def _as_python_glob(pattern: str) -> str:

@@ -31,7 +31,7 @@ class InMemoryClaims(Api):
         }
         return ref
 
-    async def get(self, resource: Resource, namespace: str, name: str) -> Json | None:
+    async def get(self, resource: Resource, namespace: str, name: str, **_: object) -> Json | None:
         return self._claims.get(name)
 
     async def items(self, *_: object, **__: object) -> AsyncIterator[Json]:

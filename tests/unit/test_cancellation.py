@@ -48,8 +48,8 @@ def cancelling(coroutine, points, reached):
             asyncio.get_running_loop().call_soon(asyncio.current_task().cancel)
         try:
             resume, value = coroutine.send, (yield awaited)
-        except asyncio.CancelledError as cancelled:
-            resume, value = coroutine.throw, cancelled
+        except BaseException as error:
+            resume, value = coroutine.throw, error
 
 
 async def cancel_at(point, gap, coroutine):
@@ -106,7 +106,7 @@ def test_a_cancelled_prepare_can_be_retried_and_leaves_nothing(rig, devices, ret
             for point in count():
                 ref = ObjectRef.of(claim := new_claim(rig, devices))
                 if not await cancel_at(point, gap, agent.preparer.prepare(ref, 30)):
-                    return point
+                    break
                 if retried:
                     prepared = await agent.preparer.prepare(ref, 30)
                     assert resolve(rig.cdi_dir, [device.cdi_id for device in prepared]).env
@@ -115,6 +115,7 @@ def test_a_cancelled_prepare_can_be_retried_and_leaves_nothing(rig, devices, ret
                     )
                 await agent.unpreparer.unprepare(ref.uid)
                 await assert_nothing_is_left(rig, claim)
+        return point
 
     assert asyncio.run(check()) >= 2
 
@@ -128,8 +129,9 @@ def test_a_cancelled_unprepare_is_finished_by_the_next(rig, devices, gap):
                 ref = ObjectRef.of(claim := new_claim(rig, devices))
                 await agent.preparer.prepare(ref, 30)
                 if not await cancel_at(point, gap, agent.unpreparer.unprepare(ref.uid)):
-                    return point
+                    break
                 await agent.unpreparer.unprepare(ref.uid)
                 await assert_nothing_is_left(rig, claim)
+        return point
 
     assert asyncio.run(check()) >= 1

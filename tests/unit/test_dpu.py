@@ -90,6 +90,7 @@ def test_new_interfaces_are_published_and_held_ones_keep_their_names(rig, start_
         "resource.kubernetes.io/pciBusID": {"string": A},
         "resource.kubernetes.io/pcieRoot": {"string": "pci0000:3a"},
         "numaNode": {"int": 1},
+        "resource.kubernetes.io/numaNode": {"int": 1},
     }
 
     rig.stop()

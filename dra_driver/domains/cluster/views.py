@@ -48,23 +48,29 @@ class ClaimView:
     uid: str
     domain: ObjectKey  # The Domain that the claim's label names.
     domain_uid: str | None  # Set if the claim's parameters name the Domain by UID.
-    pod_uid: str | None
+    pod_uid: str | None  # The pod that it makes a member.
     created: str
 
     @classmethod
     def of(cls, claim: Json) -> "ClaimView":
         metadata, pod = claim["metadata"], owner_pod(claim)
         name = (metadata.get("labels") or {}).get(MEMBER_LABEL, "")
-        domain_uid = None
+        named, domain_uid = [], None
         for config in claim["spec"].get("devices", {}).get("config") or []:
             match config.get("opaque"):
-                case {"driver": driver, "parameters": {"domain": domain, "uid": str(uid)}}:
-                    domain_uid = uid if (driver, domain) == (DRIVER, name) else domain_uid
+                case {"driver": driver, "parameters": {"domain": domain} as given} if (
+                    driver == DRIVER
+                ):
+                    named.append(domain)
+                    if domain == name and isinstance(given.get("uid"), str):
+                        domain_uid = given["uid"]
+        # Prepare refuses such a claim. With no name here, the DeviceClass may give one.
+        names_another = bool(named) and name not in named
         return cls(
             uid=metadata["uid"],
             domain=(metadata["namespace"], name),
             domain_uid=domain_uid,
-            pod_uid=pod.uid if pod else None,
+            pod_uid=pod.uid if pod and not names_another else None,
             created=metadata["creationTimestamp"],
         )
 

@@ -19,6 +19,9 @@ from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import ClaimError
 from dra_driver.model.names import Json
 
+# A Prepare that waited this long for its turn blames that wait if it then runs out of time.
+_LATE_TURN = 1.0
+
 
 class HeldDomains:
     def __init__(self, api: Api | None, directories: DomainDirectories) -> None:
@@ -84,10 +87,13 @@ class HeldDomains:
         Do not keep the domain after the block, or wait inside it for anything but `join`.
         """
         what = f'other claims that are reading domain "{name}" or waiting for its lock'
+        started = self._loop.time()
         async with AsyncExitStack() as stack:
             with waiting_for(lambda: what):
                 turn = self._updater.prepare_reads.acquire((namespace, name))
                 await stack.enter_async_context(turn)
+            if self._loop.time() - started > _LATE_TURN:
+                stack.enter_context(waiting_for(lambda: what, override=True))
             yield await self._updater.read(domain_type, namespace, name)
 
     async def find(self, domain_type: DomainType, uid: str, namespace: str = "") -> Json | None:

@@ -53,11 +53,16 @@ async def together(calls: Sequence[Awaitable[T]]) -> list[T]:
 
 
 @contextmanager
-def waiting_for(what: Callable[[], str]) -> Iterator[None]:
-    """Say what this wait is for, so that the error for a missed deadline can tell the user."""
+def waiting_for(what: Callable[[], str], *, override: bool = False) -> Iterator[None]:
+    """Say what this wait is for, so that the error for a missed deadline can tell the user.
+
+    The innermost wait is the one that is reported, unless an outer one has `override`.
+    """
     try:
         yield
     except asyncio.CancelledError as cancelled:
+        if override:
+            cancelled.__notes__ = []
         cancelled.add_note(what())
         raise
 

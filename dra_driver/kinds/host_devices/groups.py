@@ -28,15 +28,17 @@ def _permissions(letters: str) -> str:
     return "".join(letter for letter in "rwm" if letter in letters)
 
 
-def _usb_id(text: str) -> str:
-    if not re.fullmatch(r"(0x)?[0-9a-f]{4}", text):
+def _usb_id(given: object) -> str:
+    """A number is refused, because YAML reads 0403 as 259, and 0x1a86 as 6790."""
+    text = lowercase(given)
+    if not (isinstance(text, str) and re.fullmatch(r"(0x)?[0-9a-f]{4}", text)):
         raise ValueError('should be four hex digits as lsusb prints them, in quotes: "0403"')
     return text.removeprefix("0x")
 
 
 Count = Annotated[Integer, Field(ge=1, le=MAX_COUNT)]
 PlainPath = Annotated[AbsolutePath, AfterValidator(_plain)]
-UsbId = Annotated[str, BeforeValidator(lowercase), AfterValidator(_usb_id)]
+UsbId = Annotated[str, BeforeValidator(_usb_id)]
 
 
 class NodePath(Schema):

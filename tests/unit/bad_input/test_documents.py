@@ -21,6 +21,7 @@ from dra_driver.kinds.nvidia_gpu.config import effective_config
 from dra_driver.kinds.nvidia_gpu.options import Options
 from dra_driver.kinds.registry import KINDS, load_kind
 from dra_driver.model.errors import DriverError, InputError
+from dra_driver.model.host import Host
 from dra_driver.sdk.nvidia.toolkit_spec import parse_spec
 from tests.unit.bad_input.strategies import SCALARS, damaged, damaged_text
 from tests.unit.nvidia_gpu.test_config import EVERY_KEY
@@ -177,6 +178,6 @@ def test_the_kubelets_checkpoint(data):
 @given(damaged({"v1": {"preparedClaims": {"a": {}}}, "v2": {"preparedClaims": {"b": {}}}}))
 def test_the_checkpoint_of_nvidias_plugin(data):
     with saved("checkpoint.json", data) as path:
-        reason = objection(path.parent)
+        reason = objection(path.parent, Host(path.parent))
 
     assert reason is None or str(path) in reason

@@ -38,6 +38,7 @@ def test_devices_become_host_devices_under_their_old_names():
             "name": "host-kvm",
             "classicName": "example.com/kvm",
             "count": 5,
+            "searchHostRoot": True,
             **as_before,
             "paths": [
                 {"path": "/dev/kvm", "permissions": "rw", "containerPath": "/dev/vm"},

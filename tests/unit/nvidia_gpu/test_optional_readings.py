@@ -184,7 +184,7 @@ def test_a_gpu_that_may_be_an_excluded_one_is_not_offered(bench):
 def test_a_failed_reading_is_not_taken_for_a_reset(bench, function, recovery_action):
     driver = bench.install(Gpu(0, recovery_action=recovery_action))
     bench.start()
-    bench.kind._surveyor.listener.heard.append(Xid(48, A.uuid, None, None))
+    bench.kind._offers.listener.heard.append(Xid(48, A.uuid, None, None))
     for failing in (None, function, None):
         fail(driver, failing)
         assert problems(bench.scan()) == ["Xid 48 on GPU 0: reset the GPU"]

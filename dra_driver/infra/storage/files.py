@@ -110,7 +110,10 @@ def is_real_directory(path: Path) -> bool:
 
 def remove(path: Path) -> None:
     """Remove a file or a tree if it is there, following no symlink."""
-    if is_real_directory(path):
-        shutil.rmtree(path)
-    else:
+    try:
         path.unlink(missing_ok=True)
+    except IsADirectoryError:
+        try:
+            path.rmdir()  # most claims' directories are empty, and this is one system call
+        except OSError:
+            shutil.rmtree(path)

@@ -56,13 +56,14 @@ class DeviceType:
 
 @dataclass(frozen=True)
 class HostPath:
-    """A path on the host that the agent's pod mounts, read-only, below `--host-root`."""
+    """A path on the host that the agent's pod mounts below `--host-root`."""
 
     volume: str  # kinds that use the same volume name share one mount
     path: str
     type: Literal["Directory", "DirectoryOrCreate", "File"] = "Directory"
     # A setting that names a file. If that is outside `path`, its directory is mounted instead.
     follows_setting: str = ""
+    writable: bool = False  # a shared mount is writable if any kind that is on asks for that
 
 
 HOST_ROOT = HostPath("root", "/")

@@ -18,6 +18,7 @@ from dra_driver.kinds.registry import ON_BY_DEFAULT, KindConfig
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.devices import Device, Offer, Route
 from dra_driver.model.errors import DriverError
+from dra_driver.model.host import Host
 from dra_driver.model.names import Json
 from dra_driver.sdk.interface import Kind, Node
 from dra_driver.simulator.host import SimulatedHost
@@ -173,7 +174,7 @@ class KindHarness:
         directories = DomainDirectories(DriverState(self.kubelet_dir))
         node = Node(
             name=NODE_NAME,
-            host=self.host,
+            host=Host(self.host.root),  # without the methods that only a simulated host has
             environ=self.environ,
             state=DriverState(self.kubelet_dir, driver),
             domains=HeldDomains(None, directories),

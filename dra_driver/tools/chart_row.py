@@ -46,7 +46,7 @@ def _needs(source: KindDescription | WhenSet) -> Json:
 
 def _host_path(path: HostPath) -> Json:
     fields = {"path": path.path, "type": path.type, "followsSetting": path.follows_setting}
-    return _without_empty(fields)
+    return _without_empty(fields | {"writable": path.writable})
 
 
 def _rules(kind: type[Kind]) -> list[Json]:

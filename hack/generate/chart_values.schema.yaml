@@ -230,6 +230,7 @@ definitions:
         type:
           enum: [Directory, DirectoryOrCreate, File]
         followsSetting: {type: string}
+        writable: {type: boolean}
   volumeName: {maxLength: 58, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?$'}
   selections:
     type: object

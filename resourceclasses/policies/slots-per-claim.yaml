@@ -26,7 +26,7 @@ spec:
           "vhost-net.devices.kubevirt.io.dra.hypervisor"],
          ["vsock.dra.hypervisor", "vsock.dra.hypervisor.dra.hypervisor"],
          ["fuse.dra.hypervisor"],
-         ["shared-gpu.dra.hypervisor", "gpu.shared.nvidia.com.dra.hypervisor"],
+         ["shared-gpu.dra.hypervisor", "gpu-shared.nvidia.com.dra.hypervisor"],
          ["shared-mig.dra.hypervisor"]]
     # Each request, as the list of its alternatives. Admin access takes no slot.
     # In v1beta1, the fields of `exactly` are the request's own.

@@ -34,7 +34,7 @@ spec:
     requests.dra.hypervisor/vsock: 10
     vsock.dra.hypervisor.dra.hypervisor.deviceclass.resource.k8s.io/devices: 10
     requests.nvidia.com/gpu.shared: 8
-    gpu.shared.nvidia.com.dra.hypervisor.deviceclass.resource.k8s.io/devices: 8
+    gpu-shared.nvidia.com.dra.hypervisor.deviceclass.resource.k8s.io/devices: 8
     requests.devices.kubevirt.io/kvm: 0
     kvm.devices.kubevirt.io.dra.hypervisor.deviceclass.resource.k8s.io/devices: 0
     requests.devices.kubevirt.io/tun: 0

@@ -3,6 +3,7 @@
 import pytest
 import yaml
 
+from tests.support.guide import FILES
 from tests.support.installed_kind import SOURCE, install, run_python
 
 from .test_chart import (
@@ -50,7 +51,9 @@ def test_a_setting_of_any_entry_adds_privileges_and_classes(declared):
     objects = with_kinds(declared, fpga={"boards": boards})
 
     assert container(agent_pod(objects))["securityContext"]["privileged"]
-    assert "/sys" in host_mounts(agent_pod(objects))
+    assert host_mounts(agent_pod(objects))["/sys"] == "/host/sys"
+    beside_a_reader = with_kinds(declared, fpga={"boards": boards}, hypervisor={})
+    assert host_mounts(agent_pod(beside_a_reader))["/sys"] == "/host/sys"
     spec = of_kind("DeviceClass", objects)["big.a.io.dra.hypervisor"]["spec"]
     assert spec["extendedResourceName"] == "a.io/big"
     assert spec["selectors"][0]["cel"]["expression"].endswith('.name == "a"')
@@ -108,3 +111,12 @@ def test_a_condition_that_the_chart_could_not_follow_is_refused(tmp_path, old, n
 
     assert (done.returncode, done.stdout) == (1, "")
     assert fault in done.stderr
+
+
+def test_the_guides_values_give_its_pod_the_class_that_it_names():
+    template, _pod = yaml.safe_load_all(FILES["pod.yaml"])
+    [request] = template["spec"]["spec"]["devices"]["requests"]
+
+    objects = with_kinds(yaml.safe_load(FILES["rng-values.yaml"]), rng={"readers": 2})
+
+    assert request["exactly"]["deviceClassName"] in of_kind("DeviceClass", objects)

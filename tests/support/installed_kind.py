@@ -7,7 +7,7 @@ import sys
 SOURCE = '''
 from dra_driver.infra.cluster.resources import Resource
 from dra_driver.sdk.description import (
-    HOST_DEV, HOST_SYS, DeviceType, KindDescription, WhenSet
+    HOST_DEV, DeviceType, HostPath, KindDescription, WhenSet
 )
 from dra_driver.sdk.interface import Kind
 from dra_driver.sdk.settings import KindSettings, Slots
@@ -40,7 +40,9 @@ class FpgaKind(Kind):
             DeviceType({"kind": "fpga"}, device_class="fpga.example.com", classic_name="a.io/fpga")
         ],
         when_set=[
-            WhenSet("boards.reset", host_paths=[HOST_SYS], privileged=True),
+            WhenSet(
+                "boards.reset", host_paths=[HostPath("sys", "/sys", writable=True)], privileged=True
+            ),
             WhenSet(
                 "boards.classicName",
                 device_types=[

@@ -144,11 +144,18 @@ class Preparer:
                 uid = conflict.claim_uid
                 if uid == plan.claim.ref.uid:
                     await self.unpreparer.release(uid, partial(_is_outdated, plan.claim))
-                elif not (
-                    await self.unpreparer.finish_pending(uid)
-                    or await self.cleanup.remove_if_orphaned(uid)
-                ):
+                elif not await self._remove_other(uid):
                     raise
+
+    async def _remove_other(self, uid: str) -> bool:
+        """Return whether a claim that holds one of this claim's devices could be removed."""
+        try:
+            finished = await self.unpreparer.finish_pending(uid)
+        except ClaimError as error:
+            raise ClaimError(
+                f"an earlier claim still holds a device of this one: {error}"
+            ) from None
+        return finished or await self.cleanup.remove_if_orphaned(uid)
 
 
 def _is_outdated(claim: Claim, snapshot: ClaimSnapshot) -> bool:

@@ -100,7 +100,7 @@ spec:
             {{- range $name, $source := $hostPaths }}
             - name: host-{{ $name }}
               mountPath: {{ clean (print "/host" $source.path) }}
-              readOnly: true
+              readOnly: {{ not $source.writable }}
               {{- if eq $source.path "/" }}
               # A driver container mounts its root after the agent has started.
               mountPropagation: HostToContainer

@@ -73,15 +73,24 @@ mount_private_dev() { # EMPTY-DIRECTORY
   for name in null zero full random urandom tty kmsg kvm mshv fuse net/tun vsock vhost-net vhost-vsock; do
     [ ! -c "/dev/$name" ] || cp -a "/dev/$name" "$dev/$name"
   done
-  if [ -c "$dev/kvm" ]; then # as most distributions set it
-    chown "0:$KVM_GROUP" "$dev/kvm"
-    chmod 660 "$dev/kvm"
-  fi
+  [ -c "$dev/kvm" ] || simulate_kvm "$dev"
+  chown "0:$KVM_GROUP" "$dev/kvm" # as most distributions set it
+  chmod 660 "$dev/kvm"
   mount -t devpts -o newinstance,ptmxmode=666 devpts "$dev/pts"
   mount -t tmpfs tmpfs "$dev/shm"
   ln -s pts/ptmx "$dev/ptmx"
   cp -a /dev/{fd,stdin,stdout,stderr} "$dev"
   mount --move "$dev" /dev
+}
+
+# For a machine without KVM. The node has FUSE's numbers, so that a container can open it only if the
+# runtime has allowed it, as with the real one. It answers none of KVM's ioctls.
+simulate_kvm() { # DEV-DIRECTORY
+  cp -a /sys/class/misc /run/misc
+  mkdir /run/misc/kvm
+  echo 10:229 >/run/misc/kvm/dev
+  mount --bind /run/misc /sys/class/misc
+  mknod "$1/kvm" c 10 229
 }
 
 mount_private_cgroups() {

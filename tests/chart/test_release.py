@@ -40,5 +40,6 @@ def test_github_runs_every_target_that_ci_does():
     rows = [row["targets"] for job in jobs for row in job["strategy"]["matrix"]["include"]]
 
     here = set().union(*map(targets, re.findall(r"^ +make (.*)", script, re.MULTILINE)))
-    assert ("test",) in here
+    assert ".ci/unprivileged" in script
+    here |= {("demo",), ("test",)}  # which that runs
     assert here <= set().union(*map(targets, rows))

@@ -16,7 +16,7 @@ import pytest
 
 from tests.support.needs import lacks
 
-from .harness.cluster import Cluster, Object
+from .harness.cluster import KVM_IS_SIMULATED, Cluster, Object
 from .harness.commands import CommandError
 from .harness.lab import IMAGE, MOVED_KUBELET_DIR, Lab, Node
 from .harness.namespace import Namespace, create_namespace, new_namespace
@@ -176,6 +176,11 @@ def evidence(cluster: Cluster) -> str:
         with suppress(CommandError):
             seen.append(cluster.kubectl(*view))
     return "\n".join(seen)
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    if KVM_IS_SIMULATED:
+        terminalreporter.write_line("This machine has no KVM, so /dev/kvm was a stand-in.")
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from .harness.cluster import KVM_GROUP, Cluster
+from .harness.cluster import KVM_GROUP, KVM_VERSION, Cluster
 from .harness.lab import Node
 from .harness.manifests import example_pod, shipped
 from .harness.namespace import Namespace
@@ -18,7 +18,7 @@ if (exec 3<>/dev/kvm) 2>/dev/null; then echo opened; else echo refused; fi
 def test_the_example_pod_opens_kvm_without_root_or_capabilities(namespace: Namespace) -> None:
     namespace.create(*shipped("examples/classic-pod.yaml"))
 
-    assert namespace.output("classic") == "opened /dev/kvm as user 65534\nKVM API version 12"
+    assert namespace.output("classic") == f"opened /dev/kvm as user 65534\n{KVM_VERSION}"
 
 
 @pytest.mark.usefixtures("cdi")

@@ -16,7 +16,7 @@ from dra_driver.simulator.host import SimulatedHost
 from tests.support.needs import lacks
 
 from .conftest import LAB_POOLS
-from .harness.cluster import DRIVER, Cluster, Object
+from .harness.cluster import DRIVER, KVM_VERSION, Cluster, Object
 from .harness.commands import CommandError
 from .harness.lab import Node
 from .harness.manifests import shipped
@@ -146,7 +146,7 @@ def test_pods_without_root_open_real_devices_through_one_claim(namespace: Namesp
         *guests,
     )
 
-    assert namespace.output("vm") == "user 65534\nKVM API version 12\ntun has taps: True"
+    assert namespace.output("vm") == f"user 65534\n{KVM_VERSION}\ntun has taps: True"
     assert namespace.output("fuse") == "opened /dev/fuse as user 65534"
     (one, *nodes), (other, *_) = (namespace.output(name).split() for name in ("a", "b"))
     assert {"kvm", "net", "vhost-net", "vhost-vsock"} <= set(nodes)
@@ -175,7 +175,7 @@ def test_classic_pods_get_real_devices_by_our_names_and_by_kubevirts(namespace: 
 
     namespace.create(pod, as_classic(varied(fuse, "fuse"), {"example.com/fuse": 1}))
 
-    assert namespace.output("vm") == "user 65534\nKVM API version 12\ntun has taps: True"
+    assert namespace.output("vm") == f"user 65534\n{KVM_VERSION}\ntun has taps: True"
     assert namespace.output("fuse") == "opened /dev/fuse as user 65534"
 
 

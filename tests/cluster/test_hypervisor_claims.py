@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from .harness.cluster import Cluster
+from .harness.cluster import KVM_IS_SIMULATED, KVM_VERSION, Cluster
 from .harness.lab import Node
 from .harness.manifests import example_pod, hypervisor_template, shipped
 from .harness.namespace import Namespace
@@ -20,7 +20,7 @@ def test_the_example_pod_opens_kvm_without_root_or_capabilities(namespace: Names
         *shipped("templates/hypervisor.yaml"), *shipped("examples/hypervisor-pod.yaml")
     )
 
-    assert namespace.output("hypervisor") == "opened /dev/kvm as user 65534\nKVM API version 12"
+    assert namespace.output("hypervisor") == f"opened /dev/kvm as user 65534\n{KVM_VERSION}"
 
 
 def test_a_container_that_names_a_first_available_request_opens_kvm(
@@ -38,7 +38,7 @@ def test_a_container_that_names_a_first_available_request_opens_kvm(
     pod["spec"]["containers"][0]["resources"]["claims"][0]["request"] = "vm"
     namespace.create(template, pod)
 
-    assert namespace.output("hypervisor") == "opened /dev/kvm as user 65534\nKVM API version 12"
+    assert namespace.output("hypervisor") == f"opened /dev/kvm as user 65534\n{KVM_VERSION}"
 
 
 def test_a_pod_that_asks_for_nothing_gets_no_hypervisor(namespace: Namespace) -> None:
@@ -88,7 +88,7 @@ def test_bad_parameters_fail_that_claim_alone_and_leave_nothing(
 
     assert "hostPath" in namespace.warning("bad", "FailedPrepareDynamicResources")
     assert node.traces_of(namespace.claim_of("bad")["metadata"]["uid"]) == []
-    assert "KVM API version 12" in namespace.output("good")
+    assert KVM_VERSION in namespace.output("good")
 
 
 def test_an_unprivileged_agent_describes_the_hypervisor_without_probing_it(
@@ -105,6 +105,9 @@ def test_an_unprivileged_agent_describes_the_hypervisor_without_probing_it(
     assert not {"apiVersion", "maxVcpus"} & attributes.keys()
 
 
+@pytest.mark.skipif(
+    KVM_IS_SIMULATED, reason="only a real /dev/kvm can be probed, and there is none"
+)
 def test_a_claim_for_a_probed_hypervisor_lands_on_the_privileged_agents_node(
     namespace: Namespace, special_node: Node
 ) -> None:
@@ -113,7 +116,7 @@ def test_a_claim_for_a_probed_hypervisor_lands_on_the_privileged_agents_node(
         hypervisor_template("probed", probed), example_pod("hypervisor-pod.yaml", template="probed")
     )
 
-    assert "KVM API version 12" in namespace.output("hypervisor")
+    assert KVM_VERSION in namespace.output("hypervisor")
     assert namespace.get("pod", "hypervisor")["spec"]["nodeName"] == special_node.name
 
 
@@ -126,7 +129,7 @@ def test_claims_select_on_attributes(namespace: Namespace) -> None:
         example_pod("hypervisor-pod.yaml", name="unmet", template="other-vendor"),
     )
 
-    assert "KVM API version 12" in namespace.output("met")
+    assert KVM_VERSION in namespace.output("met")
     for attempt in eventually():
         with attempt:
             assert "cannot allocate all claims" in namespace.warning("unmet", "FailedScheduling")

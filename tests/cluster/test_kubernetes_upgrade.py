@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from .harness import workloads
+from .harness.cluster import KVM_VERSION
 from .harness.lab import Lab, Node
 from .harness.manifests import example_pod, shipped
 from .harness.namespace import Namespace
@@ -28,7 +29,7 @@ def wait_until_ready_with(release: Release, node: Node, detail: str) -> None:
 
 def assert_classic_pods_start(namespace: Namespace, node: Node, name: str) -> None:
     namespace.create(example_pod("classic-pod.yaml", name=name, node=node.name))
-    assert "KVM API version 12" in namespace.output(name)
+    assert KVM_VERSION in namespace.output(name)
 
 
 def agent_containers(release: Release) -> set[str]:
@@ -66,7 +67,7 @@ def test_pods_keep_running_and_dra_comes_up_with_one_helm_upgrade(
     release.wait_until_rolled_out()
     namespace.create(*shipped("templates/hypervisor.yaml"))
     namespace.create(example_pod("hypervisor-pod.yaml", node=node.name))
-    assert "KVM API version 12" in namespace.output("hypervisor")
+    assert KVM_VERSION in namespace.output("hypervisor")
     assert_classic_pods_start(namespace, node, "under-the-new-kubelet")
     workloads.assert_unharmed(namespace, pod)
     assert agent_containers(release) == agents

@@ -3,7 +3,7 @@
 import pytest
 
 from .harness import workloads
-from .harness.cluster import Cluster
+from .harness.cluster import KVM_VERSION, Cluster
 from .harness.lab import Lab, Node
 from .harness.manifests import example_pod, shipped
 from .harness.namespace import Namespace
@@ -36,7 +36,7 @@ def assert_new_pods_get_kvm(namespace: Namespace, node: Node) -> None:
         pods.append(example_pod("hypervisor-pod.yaml", node=node.name))
     namespace.create(*pods)
     for pod in pods:
-        assert "KVM API version 12" in namespace.output(pod["metadata"]["name"])
+        assert KVM_VERSION in namespace.output(pod["metadata"]["name"])
 
 
 def wait_until_registered_anew(node: Node, times_before: int) -> None:

@@ -70,7 +70,8 @@ def test_a_config_that_the_agent_refuses_stops_at_the_first_node(
     release: Release, lab: Lab
 ) -> None:
     special, default = release.values["pools"]
-    refused = default | {"config": {"rescanInterval": "0s"}}
+    twice = [{"name": "fuse", "paths": ["/dev/fuse"]}] * 2  # a fault that Helm's schema can't see
+    refused = default | {"config": {"kinds": {"hostDevices": twice}}}
     before = {pod["metadata"]["uid"] for pod in release.agents()}
 
     with release.upgraded({"pools": [special, refused]}):
@@ -83,8 +84,6 @@ def test_a_config_that_the_agent_refuses_stops_at_the_first_node(
 
         ended = statuses[0]["lastState"]["terminated"]
         assert ended["exitCode"] == 2
-        assert "rescanInterval" in ended["message"]
+        assert "hostDevices[1].name" in ended["message"]
         (spared,) = {"node-1", "node-2"} - {new[0]["spec"]["nodeName"]}
-        assert "rescanInterval: 1s" in release.in_agent(
-            spared, "cat", "/etc/dra-driver/config.yaml"
-        )
+        assert "hostDevices" not in release.in_agent(spared, "cat", "/etc/dra-driver/config.yaml")

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from .harness.cluster import Cluster
+from .harness.cluster import KVM_VERSION, Cluster
 from .harness.commands import REPOSITORY, CommandError
 from .harness.lab import IMAGE, Lab, Node
 from .harness.manifests import example_pod, shipped
@@ -110,4 +110,4 @@ def test_an_uninstall_leaves_no_slices_and_a_cleared_node_serves_again(
                 assert [one for name in lab.nodes for one in cluster.slices(name)] == []
 
     namespace.create(example_pod("classic-pod.yaml", name="again", node=node.name))
-    assert "KVM API version 12" in namespace.output("again")
+    assert KVM_VERSION in namespace.output("again")

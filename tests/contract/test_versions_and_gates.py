@@ -24,8 +24,8 @@ def test_a_cluster_upgrade_changes_version_and_form_under_a_running_agent(
         server.stop()
         server.start(only(version))
         rig = make_rig(server.client)
-        rig.run(kinds={"hypervisor": {"slots": 2000}, "domain": {"slots": 1}})
-        rig.wait_for_devices(["domain-0", *(f"kvm-{n}" for n in range(2000))])
+        rig.run(kinds={"hypervisor": {"slots": 2000}, "domain": {"slots": 2}})
+        rig.wait_for_devices(["domain-0", "domain-1", *(f"kvm-{n}" for n in range(2000))])
         domain = rig.domain()
         config = parameters("DomainConfig", domain="lab")
         claim = rig.claim({"vm": "kvm-1999", "slot": "domain-0"}, config)
@@ -41,7 +41,7 @@ def test_a_cluster_upgrade_changes_version_and_form_under_a_running_agent(
 
         shared = rig.wait_for_devices(["kvm", "domain"])["kvm"]
         assert shared["allowMultipleAllocations"]
-        assert shared["capacity"]["slots"]["value"] == "2k"
+        assert shared["capacity"]["slots"]["value"] == "1999"  # a claim still holds an old slot
         assert shared["capacity"]["slots"]["requestPolicy"]["default"] == "1"
         assert rig.prepare(claim) == ids
         rig.api.patch(DOMAINS, domain, {"spec": {"files": {"after": ""}}})

@@ -66,7 +66,7 @@ def test_a_disk_that_takes_no_writes(scene, rig, fault, words):
 
     scene.ledger.update(scene.lab)
     assert words in scene.ledger.prepare(scene.late, scene.plugin)
-    rig.agent.wait_for_log("can't follow domain")
+    rig.agent.wait_for_log("can't update domain")
     scene.check_unharmed()
 
     order.unlink()

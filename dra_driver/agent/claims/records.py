@@ -97,8 +97,9 @@ class Records:
 
     @staticmethod
     def _parse(path: Path, uid: str) -> Record:
-        with path.open("rb") as file:
-            data = json.loads(file.read(_MAX_BYTES))
+        with path.open("rb", buffering=0) as file:
+            # `read` allocates as much as it is asked for, which costs more than all the rest.
+            data = json.loads(file.read(min(os.fstat(file.fileno()).st_size, _MAX_BYTES)))
         match data:
             case {"format": int(found)} if found > FORMAT:
                 raise NewerRecordError(
@@ -124,6 +125,12 @@ class Records:
             return self._path(uid).stat().st_mtime_ns
         except FileNotFoundError:
             return None
+
+    def exists(self, uid: str) -> bool:
+        """Whether the claim has a record, in any condition."""
+        stem = f"{self._directory}/{uid}.json"
+        names = (stem + suffix for suffix in ("", _SET_ASIDE, _UNPREPARING))
+        return any(os.access(name, os.F_OK, follow_symlinks=False) for name in names)
 
     def is_set_aside(self, uid: str) -> bool:
         return os.path.lexists(self._path(uid, _SET_ASIDE))

@@ -116,8 +116,7 @@ class ClaimStore:
         """
         uid, records = plan.claim.ref.uid, self.records
         with self._locked(uid):
-            has_record = records.modified_at(uid) is not None or records.is_set_aside(uid)
-            if has_record or records.is_unpreparing(uid) or plan.refusal:
+            if records.exists(uid) or plan.refusal:
                 return False
             states: dict[str, dict[str, str]] = {step.name: {} for step in plan.steps}
             record = Record(claim=plan.claim, prepared=True, kinds=plan.kind_keys, states=states)

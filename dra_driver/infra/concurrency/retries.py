@@ -1,6 +1,7 @@
 """Backoff policy, in one place."""
 
 import logging
+import random
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -24,10 +25,18 @@ def backoff(longest: float) -> Callable[[RetryCallState], float]:
     jittered = wait_random_exponential(multiplier=_FIRST_WAIT, min=_FIRST_WAIT / 2, max=longest)
 
     def wait(state: RetryCallState) -> float:
-        asked: float = getattr(_error_of(state), "retry_after", 0.0)
-        return jittered(state) + min(asked, _MAX_RETRY_AFTER)
+        return jittered(state) + _retry_after(_error_of(state))
 
     return wait
+
+
+def first_wait(error: BaseException) -> float:
+    """Return the wait that `backoff` would give after a first failure."""
+    return random.uniform(_FIRST_WAIT / 2, _FIRST_WAIT) + _retry_after(error)
+
+
+def _retry_after(error: BaseException | None) -> float:
+    return float(min(getattr(error, "retry_after", 0.0), _MAX_RETRY_AFTER))
 
 
 async def keep_trying(what: str, action: Callable[[], Awaitable[T]], *, longest: float = 10) -> T:

@@ -75,10 +75,12 @@ def replace(path: Path, content: bytes, *, durable: bool = False, mode: int = 0o
 
 
 def make_directory(path: Path, *, durable: bool = False) -> None:
-    if path.is_dir():
-        return
     try:
-        path.mkdir(exist_ok=True)
+        path.mkdir()
+    except FileExistsError:
+        if path.is_dir():
+            return
+        raise
     except FileNotFoundError:
         make_directory(path.parent, durable=durable)
         path.mkdir(exist_ok=True)

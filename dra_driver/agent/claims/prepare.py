@@ -137,6 +137,7 @@ class Preparer:
 
     async def _begin(self, plan: Plan) -> Record:
         """Record the intent, after removing any claim that is in the way and is on its way out."""
+        not_removed: set[str] = set()
         while True:
             try:
                 return await on_disk(self.store.begin, plan)
@@ -144,8 +145,10 @@ class Preparer:
                 uid = conflict.claim_uid
                 if uid == plan.claim.ref.uid:
                     await self.unpreparer.release(uid, partial(_is_outdated, plan.claim))
-                elif not await self._remove_other(uid):
+                elif uid in not_removed:
                     raise
+                elif not await self._remove_other(uid):
+                    not_removed.add(uid)  # Try once more: another task may have just removed it.
 
     async def _remove_other(self, uid: str) -> bool:
         """Return whether a claim that holds one of this claim's devices could be removed."""

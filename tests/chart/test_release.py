@@ -39,7 +39,7 @@ def test_github_runs_every_target_that_ci_does():
     jobs = yaml.safe_load((REPOSITORY / ".github/workflows/ci.yaml").read_text())["jobs"].values()
     rows = [row["targets"] for job in jobs for row in job["strategy"]["matrix"]["include"]]
 
-    here = set().union(*map(targets, re.findall(r"^ +make (.*)", script, re.MULTILINE)))
+    here = set().union(*map(targets, re.findall(r"^ +make ([^#\n]*)", script, re.MULTILINE)))
     assert ".ci/unprivileged" in script
     here |= {("demo",), ("test",)}  # which that runs
     assert here <= set().union(*map(targets, rows))

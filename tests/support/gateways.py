@@ -14,7 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import StreamRequestHandler
 
 
-def issue_certificate(directory, name, *, issuer=None, names=None):
+def issue_certificate(directory, name, *, issuer=None, names=None, usage=None):
     """Writes NAME.crt and NAME.key. With no issuer it is a certificate authority."""
     command = [
         "openssl",
@@ -31,6 +31,7 @@ def issue_certificate(directory, name, *, issuer=None, names=None):
     command += ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.crt"]
     command += ["-CA", f"{issuer}.crt", "-CAkey", f"{issuer}.key"] if issuer else []
     command += ["-addext", f"subjectAltName={names}"] if names else []
+    command += ["-addext", f"keyUsage={usage}"] if usage else []
     subprocess.run(command, cwd=directory, check=True, capture_output=True)
 
 

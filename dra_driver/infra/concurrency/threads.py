@@ -85,7 +85,8 @@ async def _run_once(job: Callable[[], T]) -> T:
     pool = _background_pool if is_background() else _pool
     future = asyncio.get_running_loop().run_in_executor(pool, job)
     try:
-        return await asyncio.shield(future)
+        # Not `shield`: from Python 3.14 it logs the work's error if its caller was cancelled.
+        await asyncio.wait([future])
     except asyncio.CancelledError as cancelled:
         while not future.done():
             with suppress(asyncio.CancelledError):  # cancelled once more
@@ -93,6 +94,7 @@ async def _run_once(job: Callable[[], T]) -> T:
         if not isinstance(future.exception(), LockBusyError):
             cancelled.add_note("the node's disk")
         raise
+    return future.result()
 
 
 def may_hang(work: Callable[[], T]) -> asyncio.Future[T]:

@@ -31,6 +31,10 @@ def certificates(tmp_path_factory):
     issue_certificate(directory, "server", issuer="ca", names="IP:127.0.0.1,DNS:api.test")
     issue_certificate(directory, "alice", issuer="ca")
     issue_certificate(directory, "other-ca")
+    # From Python 3.13, the library that renews an OIDC token wants certificates to state their use.
+    issue_certificate(directory, "oidc-ca", usage="keyCertSign")
+    usage = "digitalSignature,keyCertSign"
+    issue_certificate(directory, "oidc", issuer="oidc-ca", names="IP:127.0.0.1", usage=usage)
     return directory
 
 

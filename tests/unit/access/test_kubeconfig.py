@@ -186,10 +186,13 @@ def test_an_oidc_token_is_used_until_it_expires_and_then_renewed_and_saved(
     reach(kubeconfig(user=oidc(tls_server, fresh)))
     assert tls_server.received[-1].headers["Authorization"] == f"Bearer {fresh}"
 
-    with recording_server(certificates / "server.crt") as issuer:
+    with recording_server(certificates / "oidc.crt") as issuer:
         issuer.answer = {"token_endpoint": f"https://{issuer.address}/token", "access_token": "a"}
         issuer.answer |= {"id_token": (renewed := id_token(2**34)), "refresh_token": "second"}
-        more = {"refresh-token": "first", "idp-certificate-authority": f"{certificates}/ca.crt"}
+        more = {
+            "refresh-token": "first",
+            "idp-certificate-authority": f"{certificates}/oidc-ca.crt",
+        }
         reach(file := kubeconfig(user=oidc(issuer, id_token(1), **more)))
 
     assert tls_server.received[-1].headers["Authorization"] == f"Bearer {renewed}"

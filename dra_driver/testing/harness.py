@@ -123,8 +123,7 @@ class KindHarness:
 
     def has_traces_of(self, claim: ObjectRef) -> bool:
         """Whether the node has a record, a CDI spec or a hold for the claim."""
-        store = self._agent.store
-        return claim.uid in store.claim_uids() or store.records.is_unpreparing(claim.uid)
+        return claim.uid in self._agent.store.claim_uids()
 
     # The classic route
 

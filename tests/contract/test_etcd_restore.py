@@ -1,17 +1,13 @@
 """Case 49: etcd goes back 600 writes under a running agent and controller."""
 
-import json
-
 from dra_driver.infra.cluster.resources import CLAIM_TEMPLATES, DOMAINS, SLICES
 from dra_driver.simulator.node import wait_for
 from tests.contract.real_server import RealServer
 from tests.support.members import start_controller
+from tests.unit.test_domain_files import read
 
 
 def test_everything_is_current_after_a_restore(make_rig, tmp_path):
-    def version_in(directory):
-        return json.loads((directory / "settings.json").read_bytes())["v"]
-
     def set_version(version):
         server.client.patch(DOMAINS, domain, {"spec": {"settings": {"v": version}}})
 
@@ -24,7 +20,7 @@ def test_everything_is_current_after_a_restore(make_rig, tmp_path):
         directory = rig.run_claim(claim).mounted("/run/domains/lab")
         for number in range(600):
             set_version(f"lost {number}")
-        wait_for("the last edit", lambda: version_in(directory) == "lost 599")
+        wait_for("the last edit", lambda: read(directory) == {"v": "lost 599"})
         published = wait_for("the slices", rig.published)
 
         server.restore()
@@ -34,8 +30,8 @@ def test_everything_is_current_after_a_restore(make_rig, tmp_path):
             api.delete(SLICES, api_slice)
         rig.domain("new", claimTemplate={"name": "new"})
         new_directory = rig.run_claim(rig.domain_claim()).mounted("/run/domains/lab")
-        assert version_in(new_directory) == "restored"
-        wait_for("the old claim's files", lambda: version_in(directory) == "restored", 120)
+        assert read(new_directory) == {"v": "restored"}
+        wait_for("the old claim's files", lambda: read(directory) == {"v": "restored"}, 120)
         wait_for("the slices again", lambda: rig.published() == published, 120)
         wait_for("the template", lambda: api.items(CLAIM_TEMPLATES, rig.namespace), 120)
         assert "the API server has gone back" in rig.agent.log

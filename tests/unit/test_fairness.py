@@ -1,6 +1,5 @@
 """One tenant's Domains cost the agent only while they are held, and delay no other claim."""
 
-import json
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -10,11 +9,11 @@ import pytest
 from dra_driver.domains.members import MEMBER_LABEL
 from dra_driver.domains.node.directories import DomainDirectories
 from dra_driver.domains.node.watches import MAX_IDLE_WATCHES
-from dra_driver.infra.cluster.resources import DOMAINS
 from dra_driver.infra.storage.state import DriverState
 from dra_driver.model.errors import ClaimError
 from dra_driver.simulator.node import wait_for
 from tests.support.rig import owned_by, uid
+from tests.unit.test_domain_files import read
 
 MANY = 40  # more than the agent has disk threads, or connections for requests
 
@@ -26,10 +25,6 @@ def claims_in_many_domains(rig):
 
 def descriptors(rig):
     return len(os.listdir(f"/proc/{rig.agent.process.pid}/fd"))
-
-
-def settings_in(directory):
-    return json.loads((directory / "settings.json").read_bytes())
 
 
 def test_case_48_domains_that_no_claim_holds_leave_few_watches_and_directories(rig):
@@ -46,23 +41,7 @@ def test_case_48_domains_that_no_claim_holds_leave_few_watches_and_directories(r
 
     wait_for("the watches to end", lambda: descriptors(rig) <= before + MAX_IDLE_WATCHES + 12)
     wait_for("their removal", lambda: len(os.listdir(rig.state / "domains")) <= MAX_IDLE_WATCHES)
-    assert settings_in(rig.run_claim(claims[0]).mounted("/run/domains/lab-0")) == {}
-
-
-def test_case_49_a_version_on_disk_that_the_server_has_not_reached_keeps_nothing_stale(rig):
-    rig.run()
-    domain = rig.domain(settings={"v": "lost"})
-    directory = rig.run_claim(rig.domain_claim()).mounted("/run/domains/lab")
-    rig.stop()
-    origin = rig.state / "origins" / f"{uid(domain)}.json"
-    origin.write_text(json.dumps(json.loads(origin.read_text()) | {"version": str(10**12)}))
-    rig.api.patch(DOMAINS, domain, {"spec": {"settings": {"v": "restored"}}})
-
-    rig.run()
-
-    new = rig.run_claim(rig.domain_claim()).mounted("/run/domains/lab")
-    assert settings_in(new) == {"v": "restored"}
-    wait_for("the old claim's files", lambda: settings_in(directory) == {"v": "restored"})
+    assert read(rig.run_claim(claims[0]).mounted("/run/domains/lab-0")) == {}
 
 
 def test_case_53_a_prepare_does_not_queue_behind_the_domains_of_a_restart(rig, server):

@@ -128,9 +128,8 @@ class Records:
 
     def exists(self, uid: str) -> bool:
         """Whether the claim has a record, in any condition."""
-        stem = f"{self._directory}/{uid}.json"
-        names = (stem + suffix for suffix in ("", _SET_ASIDE, _UNPREPARING))
-        return any(os.access(name, os.F_OK, follow_symlinks=False) for name in names)
+        suffixes = ("", _SET_ASIDE, _UNPREPARING)
+        return any(os.path.lexists(self._path(uid, suffix)) for suffix in suffixes)
 
     def is_set_aside(self, uid: str) -> bool:
         return os.path.lexists(self._path(uid, _SET_ASIDE))

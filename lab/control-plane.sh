@@ -3,6 +3,7 @@
 
 API=192.0.2.1
 SERVICE_IP=198.51.100.1
+DNS_IP=198.51.100.10
 
 write_credentials() (
   umask 077
@@ -26,11 +27,30 @@ _start_control_plane() {
   ip link add br0 address 02:00:00:00:00:01 type bridge
   ip addr add $API/24 dev br0
   ip link set br0 up
-  ip addr add $SERVICE_IP/32 dev lo # stands in for kube-proxy: pods reach the API at its Service address
+  ip addr add $SERVICE_IP/32 dev lo # for the pods of an emulated node, which has no kube-proxy
   echo 1 >/proc/sys/net/ipv4/ip_forward
   daemon control/etcd etcd --data-dir "$LAB/control/etcd" --unsafe-no-fsync
   _start_api
   start_controllers
+  start_dns
+}
+
+# A Service keeps the address from being given to another, and leads the nodes' kube-proxy to it.
+start_dns() {
+  ip addr add $DNS_IP/32 dev lo
+  printf '.:53 {\n bind %s %s\n kubernetes cluster.local {\n  kubeconfig %s lab\n }\n}\n' \
+    $API $DNS_IP "$KUBECONFIG" >"$LAB/control/Corefile"
+  daemon control/dns coredns -conf "$LAB/control/Corefile"
+  until_ok 30 kubectl get namespace kube-system
+  kubectl create --namespace=kube-system --filename=- >/dev/null <<YAML
+---
+{apiVersion: v1, kind: Service, metadata: {name: kube-dns},
+ spec: {clusterIP: $DNS_IP, ports: [{port: 53, protocol: UDP}]}}
+---
+{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice,
+ metadata: {name: kube-dns, labels: {kubernetes.io/service-name: kube-dns}},
+ addressType: IPv4, endpoints: [{addresses: [$API]}], ports: [{name: "", port: 53, protocol: UDP}]}
+YAML
 }
 
 start_controllers() {

@@ -22,6 +22,8 @@ daemon() { # NAME CMD...: detach CMD, keeping $LAB/NAME.pid and $LAB/NAME.log
   setsid -f sh -c 'echo $$ >"$0.pid"; exec "$@"' "$stem" "$@" </dev/null >>"$stem.log" 2>&1
 }
 
+_daemon() { daemon "$@"; }
+
 _stop() { # NAME
   local pid
   pid=$(<"$LAB/$1.pid")
@@ -40,6 +42,10 @@ is_up() { init_of "$1" >/dev/null || die "\"$1\" is not running in $LAB: see 'la
 
 inside() { # HOST CMD...
   local init
+  if is_emulated "$1"; then
+    on_emulated "$@"
+    return
+  fi
   init=$(init_of "$1") || is_up "$1"
   env -u https_proxy -u HTTPS_PROXY -u http_proxy -u HTTP_PROXY \
     nsenter -t "$init" -a --wd="$PWD" "${@:2}"

@@ -1,18 +1,23 @@
 # shellcheck shell=bash
-# Images, made from Debian's packages. The lab reaches no registry, so two of them take the public
+# Images, made from Debian's packages. The lab reaches no registry, so some of them take the
 # names that the examples use.
 
 BUSYBOX_IMAGE=busybox:1.37 # also the pods' sandbox image
 BASE_PACKAGES=python3,python3-venv,ca-certificates,libstdc++6
-BASE_IMAGE=localhost/dra-lab-base:$(cksum <<<"$BASE_PACKAGES" | cut -d' ' -f1)
+VM_IMAGE=$here/../resourceclasses/examples/vm-image
+HYPERLIGHT_PACKAGE='hyperlight-sandbox[wasm,python-guest]==0.8.0'
+
+fill_busybox_root() { # NEW-DIRECTORY
+  local applet
+  install -d -m 755 "$1" "$1/bin"
+  install -d -m 1777 "$1/tmp"
+  cp -p "$LAB_TOOLS/debian/usr/bin/busybox" "$1/bin/"
+  for applet in $(busybox --list); do [ -e "$1/bin/$applet" ] || ln -s busybox "$1/bin/$applet"; done
+}
 
 write_busybox_image() { # TAR
-  local dir=$LAB/busybox applet
-  mkdir -p "$dir"/root/{bin,tmp}
-  chmod 755 "$dir"/root{,/bin}
-  chmod 1777 "$dir/root/tmp"
-  cp -p "$LAB_TOOLS/debian/usr/bin/busybox" "$dir/root/bin/"
-  for applet in $(busybox --list); do [ -e "$dir/root/bin/$applet" ] || ln -s busybox "$dir/root/bin/$applet"; done
+  local dir=$LAB/busybox
+  fill_busybox_root "$dir/root"
   tar -C "$dir/root" -cf "$dir/layer.tar" .
   cat >"$dir/config.json" <<JSON
 {"architecture": "$(dpkg --print-architecture)", "os": "linux",
@@ -28,17 +33,22 @@ builder() {
   buildah --root "$LAB_TOOLS/buildah/store" --runroot "$LAB_TOOLS/buildah/run" --storage-driver overlay "$@"
 }
 
-build_base() {
-  ! builder inspect --type image "$BASE_IMAGE" >/dev/null 2>&1 || return 0
-  local rootfs=$LAB_TOOLS/base.tar mirror container
+has_image() { builder inspect --type image "$1" >/dev/null 2>&1; }
+
+debian_image() { # PACKAGE,...: prints the name of an image that has them, and builds it the first time
+  local image rootfs mirror container
+  image=localhost/dra-lab-base:$(cksum <<<"$1" | cut -d' ' -f1)
+  echo "$image"
+  ! has_image "$image" || return 0
   mirror=$(debian_mirror)
-  mmdebstrap --quiet --variant=essential --include="$BASE_PACKAGES" \
+  rootfs=$(mktemp "$LAB_TOOLS/base-XXXXXX.tar")
+  mmdebstrap --quiet --variant=essential --include="$1" \
     --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/man/*' \
-    --dpkgopt='path-exclude=/usr/share/locale/*' --dpkgopt=force-unsafe-io bookworm "$rootfs" "$mirror"
+    --dpkgopt='path-exclude=/usr/share/locale/*' --dpkgopt=force-unsafe-io bookworm "$rootfs" "$mirror" >&2
   container=$(builder from scratch)
   builder add --quiet "$container" "$rootfs" / >/dev/null
   builder config --env PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin --cmd python3 "$container"
-  builder commit --quiet --rm "$container" "$BASE_IMAGE" >/dev/null
+  builder commit --quiet --rm "$container" "$image" >/dev/null
   rm "$rootfs"
 }
 
@@ -47,14 +57,8 @@ export_image() { # IMAGE TAR NAME
   builder push --quiet "$1" "docker-archive:$2:$3"
 }
 
-write_base_image() { # TAR
-  build_base
-  export_image "$BASE_IMAGE" "$1" "$(sed -n 's/^ARG BASE_IMAGE=//p' "$here/../Dockerfile")"
-}
-
-write_agent_image() { # TAR
-  build_base
-  # pip in the build trusts what this machine trusts, and uses its index.
+# Prints a directory for /etc/xdg/pip, with which pip trusts what this machine trusts and uses its index.
+pip_settings() {
   local pip=$LAB_TOOLS/pip index
   install -d -m 700 "$pip"
   cp "${PIP_CERT:-/etc/ssl/certs/ca-certificates.crt}" "$pip/ca.crt"
@@ -62,7 +66,40 @@ write_agent_image() { # TAR
   if index=${PIP_INDEX_URL:-$(python3 -m pip config get global.index-url 2>/dev/null)}; then
     echo "index-url = $index" >>"$pip/pip.conf"
   fi
-  builder build --layers --isolation chroot --pull-never --volume "$pip:/etc/xdg/pip:ro" \
-    --build-arg BASE_IMAGE="$BASE_IMAGE" --tag localhost/dra-driver:lab "$here/.." >&2
+  echo "$pip"
+}
+
+write_base_image() { # TAR
+  local base
+  base=$(debian_image "$BASE_PACKAGES")
+  export_image "$base" "$1" "$(sed -n 's/^ARG BASE_IMAGE=//p' "$here/../Dockerfile")"
+}
+
+write_agent_image() { # TAR
+  local base
+  base=$(debian_image "$BASE_PACKAGES")
+  builder build --layers --isolation chroot --pull-never --volume "$(pip_settings):/etc/xdg/pip:ro" \
+    --build-arg BASE_IMAGE="$base" --tag localhost/dra-driver:lab "$here/.." >&2
   export_image localhost/dra-driver:lab "$1" dra-driver:lab
+}
+
+write_vm_image() { # TAR
+  local base
+  base=$(debian_image apt)
+  builder build --layers --isolation chroot --pull-never --build-arg BASE_IMAGE="$base" \
+    --tag localhost/example-vm:1 "$VM_IMAGE" >&2
+  export_image localhost/example-vm:1 "$1" example-vm:1
+}
+
+write_hyperlight_image() { # TAR
+  local base image container
+  base=$(debian_image "$BASE_PACKAGES")
+  image=localhost/dra-lab-hyperlight:$(cksum <<<"$base $HYPERLIGHT_PACKAGE" | cut -d' ' -f1)
+  if ! has_image "$image"; then
+    container=$(builder from --pull-never "$base")
+    builder run --isolation chroot --volume "$(pip_settings):/etc/xdg/pip:ro" "$container" sh -ec \
+      'python3 -m venv /usr/local && pip install -q --no-cache-dir --only-binary :all: "$0"' "$HYPERLIGHT_PACKAGE" >&2
+    builder commit --quiet --rm "$container" "$image" >/dev/null
+  fi
+  export_image "$image" "$1" hyperlight:lab
 }

@@ -27,6 +27,13 @@ join_cgroups() { # NODE
   done <"$LAB/$1/cgroups"
 }
 
+add_node() { # NODE KUBELET-ROOT CDI
+  mkdir "$LAB/$1"
+  echo "$2" >"$LAB/$1/root-dir"
+  echo "$3" >"$LAB/$1/cdi"
+  inside control ip route add "$(pod_subnet "$1")" via "$(node_address "$1")"
+}
+
 boot() { # NODE
   local node=$1 n=${1#node-}
   mkdir -p "$LAB/$node"/{var-lib,var-log,etc,etc-work,dev}
@@ -44,8 +51,13 @@ boot() { # NODE
 
 reboot_node() { # NODE
   [[ $1 == node-* && -d $LAB/$1 ]] || die "\"$1\" is not a node in $LAB"
-  power_off "$1"
-  boot "$1"
+  if is_emulated "$1"; then
+    inside control "$self" _stop "$1/qemu"
+    boot_emulated "$1"
+  else
+    power_off "$1"
+    boot "$1"
+  fi
 }
 
 _start_node() { # NODE
@@ -63,6 +75,7 @@ _start_node() { # NODE
   start_containerd "$1"
   ctr -n k8s.io images import "$LAB/busybox.tar" >/dev/null
   start_kubelet "$1"
+  start_proxy "$1"
 }
 
 # The same devices as this machine's, in files of the node's own that tests may change or remove.
@@ -151,6 +164,8 @@ kind: KubeletConfiguration
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
 cgroupDriver: cgroupfs
+clusterDNS: [$DNS_IP]
+clusterDomain: cluster.local
 failSwapOn: false
 makeIPTablesUtilChains: false
 maxPods: 250
@@ -166,6 +181,12 @@ YAML
   daemon "$1/kubelet" "$(program_of "$1" kubelet)" --config="$LAB/$1/kubelet.yaml" --kubeconfig="$KUBECONFIG" \
     -v=2 --root-dir="$(<"$LAB/$1/root-dir")" --node-ip="$(node_address "$1")" \
     --container-runtime-endpoint=unix:///run/containerd/containerd.sock ${GATES:+"--feature-gates=$GATES"}
+}
+
+# The conntrack settings are the whole machine's, so kube-proxy is told to leave them alone.
+start_proxy() { # NODE
+  daemon "$1/proxy" "$(program_of "$1" kube-proxy)" --kubeconfig="$KUBECONFIG" --oom-score-adj=0 \
+    --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0
 }
 
 _restart_kubelet() { # NODE

@@ -3,18 +3,20 @@
 
 install_programs() {
   mkdir -p "$LAB_TOOLS"
-  install_system_packages
+  install_system_packages ip:iproute2 pgrep:procps nsenter:util-linux openssl:openssl \
+    buildah:buildah mmdebstrap:mmdebstrap iptables:iptables nft:nftables
   install_from_conda common helm runc cni-plugins kubernetes-helm kubernetes-client
   install_from_conda "$K8S" kubelet "kubernetes-server=$K8S" "kubernetes-node=$K8S"
+  install_from_conda dns coredns coredns
+  ln -sf ../../dns/bin/coredns "$LAB_TOOLS/common/bin/coredns"
   unpack_from_trixie debian containerd etcd-server busybox-static
   unpack_from_trixie promtool promtool
   ln -sf ../../promtool/usr/bin/promtool "$LAB_TOOLS/common/bin/promtool"
 }
 
-install_system_packages() {
+install_system_packages() { # PROGRAM:PACKAGE...
   local pair missing=()
-  for pair in ip:iproute2 pgrep:procps nsenter:util-linux openssl:openssl \
-    buildah:buildah mmdebstrap:mmdebstrap; do
+  for pair; do
     command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
   done
   ((${#missing[@]})) || return 0
@@ -37,19 +39,25 @@ debian_mirror() { # the one that this machine's apt uses
     die "apt's sources name no Debian mirror: the lab needs a Debian machine"
 }
 
+# apt-get for one release, whichever this machine runs. Its state and its downloads go to DIRECTORY.
+private_apt() ( # RELEASE DIRECTORY ARGUMENT...
+  apt=$2
+  mirror=$(debian_mirror)
+  mkdir -p "$apt"/{lists/partial,cache,parts}
+  cd "$apt"
+  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $1 main" >sources.list
+  apt-get -qq -o Dir::Etc::sourcelist="$apt/sources.list" -o Dir::Etc::sourceparts="$apt/parts" \
+    -o Dir::State::lists="$apt/lists" -o Dir::State::status=/dev/null -o Dir::Cache="$apt/cache" \
+    -o APT::Sandbox::User="$(id -un)" "${@:3}"
+)
+
 # CDI needs containerd 1.7, which Debian has from trixie on. Its programs run on bookworm too.
 unpack_from_trixie() { # DIRECTORY PACKAGE...
-  local target=$LAB_TOOLS/$1 apt=$LAB_TOOLS/apt mirror deb
+  local target=$LAB_TOOLS/$1 apt=$LAB_TOOLS/apt deb
   [ ! -d "$target" ] || return 0
-  shift
-  mirror=$(debian_mirror)
   rm -rf "$apt"
-  mkdir -p "$apt"/{lists/partial,cache,parts}
-  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" >"$apt/sources.list"
-  local private=(-qq -o Dir::Etc::sourcelist="$apt/sources.list" -o Dir::Etc::sourceparts="$apt/parts"
-    -o Dir::State::lists="$apt/lists" -o Dir::Cache="$apt/cache" -o APT::Sandbox::User="$(id -un)")
-  apt-get "${private[@]}" update
-  (cd "$apt" && apt-get "${private[@]}" download "${@/%//trixie}")
+  private_apt trixie "$apt" update
+  private_apt trixie "$apt" download "${@:2}"
   for deb in "$apt"/*.deb; do dpkg-deb -x "$deb" "$apt/root"; done
   mv "$apt/root" "$target"
   rm -rf "$apt"

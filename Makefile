@@ -8,7 +8,7 @@ OPTIONAL_FEATURES = DRAConsumableCapacity=true,DRADeviceTaints=true,DRAExtendedR
 WITH_LAB = K8S=$(K8S) lab/lab install && PATH="$$(K8S=$(K8S) lab/lab path):$$PATH"
 
 .PHONY: bench demo test lint crash-test crash-soak install-test contract-test chart-test cluster-test gates-test matrix protos
-.PHONY: scale slow-test kubernetes-upgrade-test generate reference version package release
+.PHONY: guest-test network-test scale slow-test kubernetes-upgrade-test generate reference version package release
 
 demo: .venv/run ## The whole job on this machine: no cluster, no root
 	@$(BIN)/dra-driver demo
@@ -45,8 +45,14 @@ gates-test: .venv/dev ## On the lab, with DRA's optional features on
 	GATES=$(OPTIONAL_FEATURES) RUNTIME_CONFIG=resource.k8s.io/v1alpha3=true \
 		$(BIN)/pytest -q -m gates tests/cluster
 
+guest-test: .venv/dev ## On the lab's emulated nodes: real guests, cgroups v2, USB and an IOMMU
+	K8S=$(K8S) $(BIN)/pytest -q -m guest tests/cluster
+
+network-test: .venv/dev ## The tap hook and helper on this machine's kernel. Needs root
+	$(BIN)/pytest -q --timeout 240 tests/network
+
 slow-test: .venv/dev ## On the lab: the cluster tests that CI has no time for
-	K8S=$(K8S) $(BIN)/pytest -q -m slow tests/cluster
+	K8S=$(K8S) $(BIN)/pytest -q -m 'slow and not guest' tests/cluster
 
 kubernetes-upgrade-test: .venv/dev ## On the lab: from 1.33 without DRA to K8S, under running pods
 	K8S=$(K8S) lab/lab install

@@ -83,7 +83,7 @@ boot_emulated() { # NODE
     -drive "file=$dir/disk.img,if=virtio,format=raw,cache=unsafe"
     -netdev "tap,id=lab,ifname=$node,script=no,downscript=no"
     -device "virtio-net-pci,netdev=lab,romfile=,mac=$(printf 02:00:00:00:01:%02x "$n")"
-    -device qemu-xhci -chardev null,id=serial -device usb-serial,id=adapter,chardev=serial,always-plugged=on
+    -device qemu-xhci -chardev null,id=serial -device usb-serial,id=adapter,chardev=serial,always-plugged=on,serial=LAB1
   )
   inside control "$self" _daemon "$node/qemu" qemu-system-x86_64 "${machine[@]}"
   until_ok 300 on_emulated "$node" true

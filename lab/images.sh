@@ -76,10 +76,12 @@ write_base_image() { # TAR
 }
 
 write_agent_image() { # TAR
-  local base
+  local base with_apt
   base=$(debian_image "$BASE_PACKAGES")
+  with_apt=$(debian_image apt)
   builder build --layers --isolation chroot --pull-never --volume "$(pip_settings):/etc/xdg/pip:ro" \
-    --build-arg BASE_IMAGE="$base" --tag localhost/dra-driver:lab "$here/.." >&2
+    --build-arg BASE_IMAGE="$base" --build-arg HOOK_IMAGE="$with_apt" \
+    --tag localhost/dra-driver:lab "$here/.." >&2
   export_image localhost/dra-driver:lab "$1" dra-driver:lab
 }
 

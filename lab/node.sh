@@ -178,8 +178,10 @@ nodeStatusUpdateFrequency: 1s # classic resources reach the Node no sooner than 
 nodeStatusReportFrequency: 5m
 YAML
   [ ! -f "$LAB/$1/kubelet-extra.yaml" ] || cat "$LAB/$1/kubelet-extra.yaml" >>"$LAB/$1/kubelet.yaml"
+  local labels=
+  ! is_emulated "$1" || labels=lab.dra.hypervisor/emulated=true
   daemon "$1/kubelet" "$(program_of "$1" kubelet)" --config="$LAB/$1/kubelet.yaml" --kubeconfig="$KUBECONFIG" \
-    -v=2 --root-dir="$(<"$LAB/$1/root-dir")" --node-ip="$(node_address "$1")" \
+    -v=2 --root-dir="$(<"$LAB/$1/root-dir")" --node-ip="$(node_address "$1")" --node-labels="$labels" \
     --container-runtime-endpoint=unix:///run/containerd/containerd.sock ${GATES:+"--feature-gates=$GATES"}
 }
 

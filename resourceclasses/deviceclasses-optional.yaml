@@ -34,6 +34,17 @@ spec:
           device.driver == "dra.hypervisor"
           && device.attributes["dra.hypervisor"].kind == "vsock"
 ---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: tap.dra.hypervisor
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "dra.hypervisor"
+          && device.attributes["dra.hypervisor"].kind == "tap"
+---
 # An example, for hostDevices with {"name": "fuse"}.
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass

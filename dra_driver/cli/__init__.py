@@ -17,6 +17,7 @@ from dra_driver.cli.migrate import migrate
 from dra_driver.cli.nvidia_mps import nvidia_mps
 from dra_driver.cli.output import printable
 from dra_driver.cli.run import run
+from dra_driver.cli.tap_helper import tap_helper
 from dra_driver.model.errors import DriverError, InputError
 
 
@@ -34,6 +35,7 @@ from dra_driver.model.errors import DriverError, InputError
         chart_values,
         clear_node,
         nvidia_mps,
+        tap_helper,
     ],
     context_settings={"max_content_width": 100, "help_option_names": ["-h", "--help"]},
 )

@@ -25,6 +25,7 @@ class Member:
     pod_uid: str
     node: str = ""
     address: str = ""
+    ready: bool = False  # the pod's own readiness
 
     def as_json(self, domain_uid: str) -> Json:
         return {
@@ -34,6 +35,7 @@ class Member:
             "node": self.node,
             "address": self.address,
             "mac": mac_address(domain_uid, self.index),
+            "ready": self.ready,
         }
 
 
@@ -54,7 +56,8 @@ def members_of(domain: Json, field: str = "members") -> list[Member]:
                 0 <= index < MAX_MEMBERS and is_object_name(pod)
             ):
                 uid, node = entry.get("podUID", ""), entry.get("node", "")
-                members.append(Member(index, pod, uid, node, _address(entry.get("address"))))
+                address, ready = _address(entry.get("address")), entry.get("ready") is True
+                members.append(Member(index, pod, uid, node, address, ready))
     return sorted(members, key=lambda member: member.index)
 
 

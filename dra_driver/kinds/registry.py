@@ -19,6 +19,7 @@ KINDS = {
     "domain": "dra_driver.kinds.domain.kind:DomainKind",
     "computeDomain": "dra_driver.kinds.compute_domain.kind:ComputeDomainKind",
     "vm": "dra_driver.kinds.vm.kind:VmKind",
+    "tap": "dra_driver.kinds.tap.kind:TapKind",
     "hostDevices": "dra_driver.kinds.host_devices.kind:HostDeviceKind",
     "nitroEnclave": "dra_driver.kinds.nitro.enclave:NitroEnclaveKind",
     "nitroCpu": "dra_driver.kinds.nitro.cpu:NitroCpuKind",

@@ -49,6 +49,7 @@ class Edits:
     mounts: tuple[Mount, ...] = ()
     hooks: tuple[Hook, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
+    groups: tuple[int, ...] = ()  # added to the container's own, by a runtime that has CDI 0.7.0
 
 
 def merged(parts: Iterable[Edits]) -> Edits:
@@ -59,6 +60,7 @@ def merged(parts: Iterable[Edits]) -> Edits:
         mounts=tuple(dict.fromkeys(mount for part in every for mount in part.mounts)),
         hooks=tuple(dict.fromkeys(hook for part in every for hook in part.hooks)),
         env={name: value for part in every for name, value in part.env.items()},
+        groups=tuple(dict.fromkeys(group for part in every for group in part.groups)),
     )
 
 

@@ -57,6 +57,13 @@ class Grant:
     state: State = field(default_factory=dict)  # DRA: what `prepare` returned
     resource: str | None = None  # classic: the resource's name
     ids: tuple[str, ...] = ()  # classic: the ids asked for
+    request: str = ""  # DRA: the request's name
+    # DRA: the states of the claim's other requests so far, each with its kind's key.
+    other_states: tuple[tuple[str, State], ...] = ()
+
+    def states_of(self, kind_key: str) -> list[State]:
+        """What a kind has decided for the claim's other requests, in the order of preparation."""
+        return [state for key, state in self.other_states if key == kind_key]
 
     def config(self, schema: type[P]) -> P | None:
         """The strongest opaque config of this type."""
@@ -84,6 +91,8 @@ class Kind(Protocol):
     classic_names: ClassVar[Sequence[str]] = ()
     # True promises that it has no `prepare`, `restore` or `unprepare`, which saves a disk write.
     edits_only: ClassVar[bool] = False
+    # True if other kinds read its state, so that its requests are prepared before theirs.
+    prepares_first: ClassVar[bool] = False
 
     def __init__(self, settings: Any, node: Node) -> None:
         """Does no I/O. A reload that changes the settings makes a new instance."""

@@ -17,6 +17,7 @@ class Container:
     nodes: dict[str, Json] = field(default_factory=dict)  # by the path in the container
     mounts: dict[str, Json] = field(default_factory=dict)  # likewise
     hooks: list[Json] = field(default_factory=list)
+    groups: set[int] = field(default_factory=set)
 
     def mounted(self, container_path: str) -> Path:
         return Path(self.mounts[container_path]["hostPath"])
@@ -26,6 +27,7 @@ class Container:
         self.nodes |= {node["path"]: node for node in edits.get("deviceNodes", [])}
         self.mounts |= {mount["containerPath"]: mount for mount in edits.get("mounts", [])}
         self.hooks += edits.get("hooks", [])
+        self.groups.update(edits.get("additionalGids", []))
 
 
 def resolve(cdi_dir: Path, ids: Iterable[str]) -> Container:

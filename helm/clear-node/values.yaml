@@ -13,6 +13,8 @@ patchNodes: false
 kubeletDir: /var/lib/kubelet
 devicePluginDir: /var/lib/kubelet/device-plugins
 cdiDir: /var/run/cdi
+# kinds.tap.hookDir, if that was set.
+tapHookDir: ""
 seLinuxOptions: {}
 nodeSelector:
   kubernetes.io/os: linux

@@ -26,6 +26,7 @@ agent:
   # Naming another kind turns it on, with its mounts and DeviceClasses. See docs/kinds/.
   #   kinds:
   #     vm: {}
+  #     tap: {}
   #     hostDevices: [{name: fuse, paths: [/dev/fuse], count: 10, classicName: example.com/fuse}]
   #     nitroEnclave: {count: 4}
   #     nitroCpu: {serve: dra}

@@ -19,6 +19,7 @@ spec:
     tun.dra.hypervisor.deviceclass.resource.k8s.io/devices: 20
     vhost-net.dra.hypervisor.deviceclass.resource.k8s.io/devices: 20
     vsock.dra.hypervisor.deviceclass.resource.k8s.io/devices: 20
+    tap.dra.hypervisor.deviceclass.resource.k8s.io/devices: 20
     fuse.dra.hypervisor.deviceclass.resource.k8s.io/devices: 10
     shared-gpu.dra.hypervisor.deviceclass.resource.k8s.io/devices: 8
     shared-mig.dra.hypervisor.deviceclass.resource.k8s.io/devices: 8

@@ -38,6 +38,8 @@ def render_spec(
 
 def _lowest_version(kind: str, devices: Mapping[str, Edits]) -> str:
     """A runtime voids a spec whose version is newer than it knows."""
+    if any(edits.groups for edits in devices.values()):
+        return "0.7.0"
     if "." in kind.partition("/")[2]:
         return "0.6.0"
     moved = any(node.host_path for edits in devices.values() for node in edits.nodes)
@@ -54,6 +56,7 @@ def _edits(edits: Edits) -> Json:
         "deviceNodes": [_node(node) for node in edits.nodes],
         "mounts": [_mount(mount) for mount in edits.mounts],
         "hooks": [_hook(hook) for hook in edits.hooks],
+        "additionalGids": [*edits.groups],
     }
     # One device with no edits would void the whole file.
     return _without_blanks(rendered) or {"env": ["DRA_DEVICE_WITHOUT_EDITS=1"]}

@@ -43,7 +43,13 @@ class Step:
 
     def grant(self, states: Mapping[str, State]) -> Grant:
         devices = tuple(entry.device for entry in self.entries.values())
-        return Grant(devices, self.claim, self.parameters, states.get(self.name, {}))
+        others = tuple(
+            (name.partition(" ")[2], state) for name, state in states.items() if name != self.name
+        )
+        own = states.get(self.name, {})
+        return Grant(
+            devices, self.claim, self.parameters, own, request=self.request, other_states=others
+        )
 
     def edits(self, grant: Grant) -> dict[int, Edits]:
         whole = Edits(env=self.kind.variables(grant))
@@ -127,6 +133,7 @@ class Planner:
             entry = self._find(result, catalog)
             groups.setdefault((result.request, entry.key), {})[position] = entry
         steps = [Step(request, entries, claim, ()) for (request, _), entries in groups.items()]
+        steps.sort(key=lambda step: not step.kind.prepares_first)
         configs = [(config, _parse(config, catalog.kinds(self.driver))) for config in claim.configs]
         for config, parameters in configs:
             _check_fit(config, parameters, steps)

@@ -24,6 +24,7 @@ from dra_driver.model.claims import Claim, ObjectRef, Result
 from dra_driver.model.devices import Route
 from dra_driver.model.errors import ClaimError, describe, quoted
 from dra_driver.model.names import is_dns_label, is_object_name, is_uid
+from dra_driver.sdk.interface import State
 
 log = logging.getLogger(__name__)
 
@@ -81,10 +82,9 @@ class Preparer:
     async def _act(self, plan: Plan) -> None:
         uid = plan.claim.ref.uid
         try:
-            record = await self._begin(plan)
-            states = {
-                step.name: await step.kind.prepare(step.grant(record.states)) for step in plan.steps
-            }
+            states: dict[str, State] = {**(await self._begin(plan)).states}
+            for step in plan.steps:
+                states[step.name] = await step.kind.prepare(step.grant(states))
             for step, kind in plan.host_changes:
                 with waiting_for(partial("{} to change the host".format, step.kind_key)):
                     await may_hang(

@@ -50,7 +50,7 @@ def next_membership(
     names = {pod.name for pod in assigned.values()}
     return Membership(
         members=tuple(
-            Member(index, pod.name, pod.uid, pod.node, pod.address)
+            Member(index, pod.name, pod.uid, pod.node, pod.address, pod.ready)
             for index, pod in sorted(assigned.items())
         ),
         departed=tuple(

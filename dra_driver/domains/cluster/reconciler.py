@@ -13,6 +13,7 @@ from dra_driver.domains.cluster.status import (
     Condition,
     build_status,
     membership_from_status,
+    without_readiness,
     write_status,
 )
 from dra_driver.domains.cluster.views import DomainView, ObjectKey, PodView
@@ -48,6 +49,7 @@ class Reconciler:
         self._cache = InformerCache(api, self._queue)
         self._pauses: dict[ObjectKey, Pause] = {}
         self._failures: dict[ObjectKey, _Failure] = {}
+        self._crd_is_old = False
 
     async def run(self) -> None:
         informers = self._cache.informers
@@ -111,11 +113,11 @@ class Reconciler:
             self._pauses[key] = pause
             self._queue.add_after(key, pause.remaining, urgent=membership.members != pause.members)
             return
+        existing = self._cache.template_of(domain)
         try:
-            existing = self._cache.template_of(domain)
             condition = await templates.ensure_template(self._api, domain, existing)
         except ApiError as error:  # Report the error in the status, and still update the members.
-            condition = Condition(templates.TEMPLATE_READY, False, "Refused", str(error))
+            condition = templates.refused(domain, existing, str(error))
             await self._update_status(domain, previous, membership, condition)
             raise
         await self._update_status(domain, previous, membership, condition)
@@ -130,11 +132,18 @@ class Reconciler:
         template_condition: Condition | None,
     ) -> None:
         status = build_status(domain, membership, template_condition)
-        if status == domain.status:
+        if (without_readiness(status) if self._crd_is_old else status) == domain.status:
             return
-        await write_status(self._api, domain, status)
+        if stored := await write_status(self._api, domain, status):
+            self._note_crd("readyMembers" not in stored)
         pause = self._pauses[domain.key] = Pause(previous.members, membership.members)
         self._queue.add_after(domain.key, pause.remaining)
+
+    def _note_crd(self, is_old: bool) -> None:
+        """An old CRD drops the newer fields, and writing them again and again would not help."""
+        if is_old and not self._crd_is_old:
+            log.warning("the Domain CRD is older than this controller: upgrade it with the chart")
+        self._crd_is_old = is_old
 
     async def _next_membership(self, domain: DomainView, previous: Membership) -> Membership:
         pods = [await self._live_pod(domain, member) for member in previous.members]

@@ -29,41 +29,53 @@ def build_status(
     domain: DomainView, membership: Membership, template_condition: Condition | None
 ) -> Json:
     conditions = filter(None, [_ready_condition(domain, membership), template_condition])
+    was_formed = bool((domain.status or {}).get("formed"))
     return {
         "observedGeneration": domain.generation,
         "memberCount": len(membership.members),
+        "readyMembers": sum(member.ready for member in membership.members),
+        "formed": was_formed or is_size_met(domain.size, membership.members),
         "members": [member.as_json(domain.ref.uid) for member in membership.members],
         "departed": [{"index": member.index, "pod": member.pod} for member in membership.departed],
         "conditions": [_condition_json(condition, domain) for condition in conditions],
     }
 
 
-async def write_status(api: Api, domain: DomainView, status: Json) -> None:
+def without_readiness(status: Json) -> Json:
+    """Return the status as the CRD of release 0.1.0 stores it."""
+    members = [{k: v for k, v in member.items() if k != "ready"} for member in status["members"]]
+    kept = {key: value for key, value in status.items() if key not in ("readyMembers", "formed")}
+    return kept | {"members": members}
+
+
+async def write_status(api: Api, domain: DomainView, status: Json) -> Json | None:
     """Replace the status, provided that the stored members are still those that `domain` shows.
+
+    Return the status as it was stored, or None if the Domain is gone.
 
     This is a compare-and-swap, so not even two leaders can assign an index twice. It compares the
     members and not the resourceVersion, which each edit of the spec changes, and which can repeat
     after etcd is restored.
     """
     # To the API server, a test for null also passes if the field is absent.
-    unchanged = (
-        {"path": "/status", "value": None}
-        if domain.status is None
-        else {"path": "/status/members", "value": domain.status.get("members")}
-    )
+    unchanged: Json = {"/status": None}
+    if domain.status is not None:
+        unchanged = {f"/status/{key}": domain.status.get(key) for key in ("members", "formed")}
     operations: list[Json] = [
         {"op": "test", "path": "/metadata/uid", "value": domain.ref.uid},
-        {"op": "test", **unchanged},
+        *({"op": "test", "path": path, "value": value} for path, value in unchanged.items()),
         {"op": "add", "path": "/status", "value": status},
     ]
     try:
-        await api.patch(DOMAINS, *domain.key, operations, subresource="status")
+        stored = await api.patch(DOMAINS, *domain.key, operations, subresource="status")
     except ApiError as error:
         # A failed test gives no reason and names no object, unlike a status that is not valid.
         if error.status == 422 and not error.about:
             raise ApiError("its members have changed since they were read", 409) from None
         if error.status != 404:  # The informer will report the deletion.
             raise
+        return None
+    return stored.get("status")
 
 
 def _ready_condition(domain: DomainView, membership: Membership) -> Condition:

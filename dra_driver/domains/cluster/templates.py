@@ -1,91 +1,86 @@
-"""Creates the ResourceClaimTemplate that a Domain asks for."""
+"""Creates the ResourceClaimTemplate that a Domain asks for, and replaces it after an edit."""
 
 import logging
 
+from dra_driver.domains.cluster import template_spec
 from dra_driver.domains.cluster.status import Condition
 from dra_driver.domains.cluster.views import DomainView, TemplateView
-from dra_driver.domains.members import MEMBER_LABEL
 from dra_driver.infra.cluster.api import Api
-from dra_driver.infra.cluster.resources import CLAIM_TEMPLATES, DRA_GROUP
+from dra_driver.infra.cluster.resources import CLAIM_TEMPLATES
 from dra_driver.infra.cluster.transport import ApiError
-from dra_driver.model.claims import ObjectRef
-from dra_driver.model.names import API_VERSION, DRIVER, Json
+from dra_driver.model.names import Json
 
 log = logging.getLogger(__name__)
 
 TEMPLATE_READY = "TemplateReady"
-_DOMAIN_REQUEST = "domain"
 
 
 async def ensure_template(
     api: Api, domain: DomainView, existing: TemplateView | None
 ) -> Condition | None:
-    """Create the template if it is missing, and return the TemplateReady condition, if any."""
+    """Make the template what the Domain asks for, and return the TemplateReady condition, if any.
+
+    Raises ApiError if the API server refuses it. An earlier template is then kept.
+    """
     if domain.claim_template is None or domain.deleting:
         return None
     ref, name = domain.ref, domain.claim_template["name"]
+    if refusal := template_spec.refusal(domain.claim_template):
+        return refused(domain, existing, refusal)
+    devices = template_spec.devices_for(ref, domain.claim_template, domain.needed_attributes)
+    template = template_spec.build_template(ref, name, devices, await api.dra_version())
+    if existing and existing.domain == ref and existing.digest != template_spec.digest_of(devices):
+        # A template's spec is immutable. Claims that were made from it are not affected.
+        await _dry_run(api, template)
+        await api.delete(CLAIM_TEMPLATES, {"metadata": vars(existing.ref)})
+        existing = None
     if existing and existing.domain and existing.domain != ref and existing.domain.name == ref.name:
         # The template belongs to a deleted Domain of the same name, and the garbage collector has
         # not removed it yet.
         await api.delete(CLAIM_TEMPLATES, {"metadata": vars(existing.ref)})
         existing = None
     if existing is None:
-        existing = await _create(api, ref, domain.claim_template)
-    if existing.domain == ref:
+        existing = await _create(api, template)
+    if existing.domain != ref:
         return Condition(
-            TEMPLATE_READY, True, "Made", f'pods can use ResourceClaimTemplate "{name}"'
+            TEMPLATE_READY,
+            False,
+            "NameTaken",
+            f'ResourceClaimTemplate "{name}" already exists and is not this Domain\'s: '
+            "delete it, or make the Domain again with another claimTemplate.name",
         )
-    return Condition(
-        TEMPLATE_READY,
-        False,
-        "NameTaken",
-        f'ResourceClaimTemplate "{name}" already exists and is not this Domain\'s: '
-        "delete it, or make the Domain again with another claimTemplate.name",
-    )
+    if existing.digest != template_spec.digest_of(devices):
+        waiting = (
+            f'the earlier ResourceClaimTemplate "{name}" is not gone yet: check its finalizers'
+        )
+        return Condition(TEMPLATE_READY, False, "Replacing", waiting)
+    return Condition(TEMPLATE_READY, True, "Made", f'pods can use ResourceClaimTemplate "{name}"')
 
 
-async def _create(api: Api, domain: ObjectRef, claim_template: Json) -> TemplateView:
+def refused(domain: DomainView, existing: TemplateView | None, reason: str) -> Condition:
+    if existing and existing.domain == domain.ref:
+        reason = f"new pods still get the earlier template, because of this: {reason}"
+    return Condition(TEMPLATE_READY, False, "Refused", reason)
+
+
+async def _dry_run(api: Api, template: Json) -> None:
     try:
-        created = await api.create(
-            CLAIM_TEMPLATES, _build_template(domain, claim_template, await api.dra_version())
-        )
+        await api.create(CLAIM_TEMPLATES, template, dry_run=True, strict=True)
+    except ApiError as error:
+        if error.status != 409:  # The name is checked last, after validation and admission.
+            raise
+
+
+async def _create(api: Api, template: Json) -> TemplateView:
+    namespace, name = template["metadata"]["namespace"], template["metadata"]["name"]
+    try:
+        created = await api.create(CLAIM_TEMPLATES, template, strict=True)
     except ApiError as error:
         if error.status != 409:
             raise
-        found = await api.get(CLAIM_TEMPLATES, domain.namespace, claim_template["name"])
+        found = await api.get(CLAIM_TEMPLATES, namespace, name)
         if found is None:
             raise
         return TemplateView.of(found)
-    log.info("made the ResourceClaimTemplate %s for domain %s", claim_template["name"], domain)
+    log.info("made the ResourceClaimTemplate %s/%s for its domain", namespace, name)
     return TemplateView.of(created)
-
-
-def _build_template(domain: ObjectRef, claim_template: Json, version: str) -> Json:
-    classes = {_DOMAIN_REQUEST: f"domain.{DRIVER}"}
-    for number, name in enumerate(claim_template.get("deviceClasses") or [], 1):
-        request = "hypervisor" if name == DRIVER else name.partition(".")[0][:56].rstrip("-")
-        while request in classes:
-            request = f"{request[:56].rstrip('-')}-{number}"
-        classes[request] = name
-
-    def request_for(device_class: str) -> Json:
-        fields = {"deviceClassName": device_class}
-        return fields if version == "v1beta1" else {"exactly": fields}
-
-    parameters = {"apiVersion": API_VERSION, "kind": "DomainConfig", "domain": domain.name}
-    opaque = {"driver": DRIVER, "parameters": parameters | {"uid": domain.uid}}
-    devices = {
-        "requests": [{"name": request, **request_for(name)} for request, name in classes.items()],
-        "config": [{"requests": [_DOMAIN_REQUEST], "opaque": opaque}],
-    }
-    owner = {"apiVersion": API_VERSION, "kind": "Domain", "name": domain.name, "uid": domain.uid}
-    return {
-        "apiVersion": f"{DRA_GROUP}/{version}",
-        "kind": "ResourceClaimTemplate",
-        "metadata": {
-            "namespace": domain.namespace,
-            "name": claim_template["name"],
-            "ownerReferences": [owner | {"controller": True}],
-        },
-        "spec": {"metadata": {"labels": {MEMBER_LABEL: domain.name}}, "spec": {"devices": devices}},
-    }

@@ -3,6 +3,8 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
+from dra_driver.domains.cluster.template_spec import stored_digest
+from dra_driver.domains.features import needed_attributes
 from dra_driver.domains.members import MAX_MEMBERS, MEMBER_LABEL
 from dra_driver.infra.cluster.claims import owner_pod
 from dra_driver.model.claims import ObjectRef
@@ -24,6 +26,7 @@ class DomainView:
     size: int | None
     claim_template: Json | None
     status: Json | None
+    needed_attributes: tuple[str, ...] = ()  # of the slots that its members may get
 
     @classmethod
     def of(cls, domain: Json) -> "DomainView":
@@ -36,6 +39,7 @@ class DomainView:
             size=spec.get("size"),
             claim_template=spec.get("claimTemplate"),
             status=domain.get("status"),
+            needed_attributes=needed_attributes(domain),
         )
 
     @property
@@ -86,6 +90,7 @@ class PodView:
     ordinal: int | None = None
     started: bool = False  # Whether the pod's claims have been prepared.
     finished: bool = False
+    ready: bool = False
 
     @classmethod
     def of(cls, pod: Json) -> "PodView":
@@ -102,6 +107,10 @@ class PodView:
             started=status.get("phase") == "Running"
             or ("podIP" in status and not pod["spec"].get("hostNetwork")),
             finished=status.get("phase") in ("Succeeded", "Failed"),
+            ready=any(
+                (condition["type"], condition["status"]) == ("Ready", "True")
+                for condition in status.get("conditions") or []
+            ),
         )
 
 
@@ -127,6 +136,7 @@ def _ordinal(metadata: Json) -> int | None:
 class TemplateView:
     ref: ObjectRef
     domain: ObjectRef | None  # The Domain in its controller owner reference.
+    digest: str = ""  # Of what that Domain asked for when the template was made.
 
     @classmethod
     def of(cls, template: Json) -> "TemplateView":
@@ -134,7 +144,8 @@ class TemplateView:
         for owner in template["metadata"].get("ownerReferences") or []:
             is_domain = (owner["apiVersion"], owner["kind"]) == (API_VERSION, "Domain")
             if is_domain and owner.get("controller"):
-                return cls(ref, ObjectRef(ref.namespace, owner["name"], owner["uid"]))
+                domain = ObjectRef(ref.namespace, owner["name"], owner["uid"])
+                return cls(ref, domain, stored_digest(template))
         return cls(ref, None)
 
     @property

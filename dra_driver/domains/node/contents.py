@@ -2,8 +2,11 @@
 
 import logging
 import re
+from contextlib import suppress
+from ipaddress import IPv4Network
 
 from dra_driver.domains.members import Member, is_ready, members_of
+from dra_driver.domains.network import guest_address, subnet_of
 from dra_driver.infra.storage.files import as_json
 from dra_driver.infra.storage.projection import Contents
 from dra_driver.model.claims import ObjectRef
@@ -15,6 +18,8 @@ log = logging.getLogger(__name__)
 MAX_BYTES = 256 * 1024
 MAX_FILES = 64
 PEERS = "peers.json"
+FORMED = "formed"
+DELETED = "deleted"  # marks the directory of a deleted Domain, and is not shown to its claims
 
 
 def check(domain: Json) -> None:
@@ -51,17 +56,42 @@ def _spec_files(domain: Json, shown: Contents) -> Contents:
     }
 
 
+def checked_subnet(domain: Json) -> IPv4Network | None:
+    """The CRD checks only the form of the subnet."""
+    try:
+        return subnet_of(domain)
+    except ValueError as rule:
+        ref, subnet = ObjectRef.of(domain), domain["spec"]["network"].get("subnet")
+        raise ClaimError(
+            f'domain "{ref.name}" in namespace "{ref.namespace}" has to be made again, because its '
+            f"network.subnet {quoted(subnet)} {rule}"
+        ) from None
+
+
 def shared_files(domain: Json, shown: Contents) -> Contents:
     """Return what the Domain's directory should have. `shown` is what it has now."""
-    ref, members = ObjectRef.of(domain), members_of(domain)
-    hosts = "".join(_hosts_line(ref, member) for member in members if member.address)
+    ref, members, subnet = ObjectRef.of(domain), members_of(domain), None
+    with suppress(ValueError):  # Prepare refuses such a Domain
+        subnet = subnet_of(domain)
+    peers = [_peer(ref, member, subnet) for member in members]
+    ready = is_ready(domain, members)
+    formed = ready or FORMED in shown or (domain.get("status") or {}).get("formed")
     return {
         **_spec_files(domain, shown),
-        PEERS: as_json([member.as_json(ref.uid) for member in members]),
-        "hosts": hosts.encode(),
-        **({"ready": b""} if is_ready(domain, members) else {}),
+        PEERS: as_json(peers),
+        "hosts": "".join(_hosts_lines(ref, peer) for peer in peers if peer["address"]).encode(),
+        **({"ready": b""} if ready else {}),
+        **({FORMED: b""} if formed else {}),
     }
 
 
-def _hosts_line(domain: ObjectRef, member: Member) -> str:
-    return f"{member.address} {member.pod} member-{member.index}.{domain.name}\n"
+def _peer(domain: ObjectRef, member: Member, subnet: IPv4Network | None) -> Json:
+    guest = subnet and guest_address(subnet, member.index)
+    return member.as_json(domain.uid) | ({"guestAddress": str(guest)} if guest else {})
+
+
+def _hosts_lines(domain: ObjectRef, peer: Json) -> str:
+    lines = f"{peer['address']} {peer['pod']} member-{peer['index']}.{domain.name}\n"
+    if guest := peer.get("guestAddress"):
+        lines += f"{guest} guest-{peer['index']}.{domain.name}\n"
+    return lines

@@ -17,7 +17,7 @@ def hold_key(uid: str) -> str:
 
 @dataclass(frozen=True)
 class DomainType:
-    """Both callbacks block, run in a thread, and must be safe to repeat."""
+    """The callbacks block, run in a thread, and must be safe to repeat."""
 
     resource: Resource
     holds: Holds  # those of the driver whose claims join this type
@@ -28,6 +28,8 @@ class DomainType:
     # True if no pod mounts the directory itself, so that it may go as soon as no claim holds it.
     # Otherwise it stays until the domain is deleted.
     disposable: bool = False
+    # Is called with the domain's directory once a live read has shown the domain to be gone.
+    deleted: Callable[[Path], None] = lambda directory: None
 
     def holders(self, uid: str) -> list[str]:
         return self.holds.holders(hold_key(uid))

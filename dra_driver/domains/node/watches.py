@@ -104,6 +104,7 @@ class DomainWatches:
     async def _follow(self, watch: DomainWatch) -> None:
         async def when_gone() -> bool:
             if not watch.gone:
+                await on_disk(watch.type.deleted, self._directories.path(watch.ref.uid))
                 watch.gone = True
                 self.deletions.notify()
             return self.may_remove.is_set() and await self.remove_deleted(watch.ref)

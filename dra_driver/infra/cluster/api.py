@@ -133,9 +133,13 @@ class Api:
         if not lifetime - _MAX_EARLY_END < clock() - started < lifetime + _MAX_LATE_END:
             raise ApiError("the API server, or a proxy in front of it, ended the watch")
 
-    async def create(self, resource: Resource, body: Json, *, dry_run: bool = False) -> Json:
+    async def create(
+        self, resource: Resource, body: Json, *, dry_run: bool = False, strict: bool = False
+    ) -> Json:
+        """With `strict`, a field that the server does not know is refused instead of dropped."""
         namespace = body["metadata"].get("namespace", "")
         query = {"dryRun": "All"} if dry_run else {}
+        query |= {"fieldValidation": "Strict"} if strict else {}
         return await self._call("POST", resource, namespace, query=query, body=body)
 
     async def update(self, resource: Resource, body: Json) -> Json:

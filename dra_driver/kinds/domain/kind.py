@@ -1,11 +1,13 @@
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Literal, TypeVar
 
 from tenacity import AsyncRetrying, retry_if_result, stop_after_delay
 
+from dra_driver.domains.features import NETWORK_ATTRIBUTE
 from dra_driver.domains.members import MAX_MEMBERS, mac_address
 from dra_driver.domains.node import contents, membership
 from dra_driver.domains.node.claim_files import ClaimFiles, Slot
@@ -47,25 +49,36 @@ class DomainConfig(Schema):
 
 
 class DomainKind(Kind):
-    """Its state: the Domain's `name` and `uid`, and a member's `index`."""
+    """Its state: the Domain's `name`, `uid` and any `subnet`, and a member's `index`."""
 
     description = DESCRIPTION
     settings_schema = DomainSettings
     parameter_schemas = (DomainConfig,)
+    prepares_first = True  # a tap joins the Domain's network
     rights = ((DOMAINS, "get"), (DOMAINS, "list"), (DOMAINS, "watch"))
 
     def __init__(self, settings: DomainSettings, node: Node) -> None:
         self._settings, self._node = settings, node
         self._files = ClaimFiles(node.state, node.domains.directories)
         self._type = DomainType(
-            DOMAINS, node.state.holds, _render, self._files.update_all, disposable=True
+            DOMAINS,
+            node.state.holds,
+            _render,
+            self._files.update_all,
+            disposable=True,
+            deleted=_mark_deleted,
         )
         node.domains.register(self._type)
 
     def scan(self) -> Offer:
         if self._node.api is None:
             return Offer(note="domains need an API server")
-        device = Device(membership.DEVICE, "domain", shared=Shared(self._settings.slots))
+        device = Device(
+            membership.DEVICE,
+            "domain",
+            {NETWORK_ATTRIBUTE: True},
+            shared=Shared(self._settings.slots),
+        )
         return Offer((device,))
 
     async def prepare(self, grant: Grant) -> State:
@@ -141,6 +154,8 @@ class DomainKind(Kind):
                     f"not {uid}: it was deleted and made again, so make the claim again too"
                 )
             contents.check(domain)
+            if subnet := contents.checked_subnet(domain):
+                state["subnet"] = str(subnet)
             note = self._slot(claim, state).model_dump_json()
             await domains.join(self._type, domain, claim.ref.uid, note)
             pod = membership.member_pod(claim, name)
@@ -174,3 +189,9 @@ async def _retry_while_not_found(join: Callable[[], Awaitable[T | None]]) -> T |
 def _render(domain: Json, directory: Path) -> None:
     # Durable, because a deleted Domain's files can't be fetched again after a power cut.
     project(directory, contents.shared_files(domain, projected(directory)), durable=True)
+    (directory / contents.DELETED).unlink(missing_ok=True)  # an etcd restore can bring it back
+
+
+def _mark_deleted(directory: Path) -> None:
+    with suppress(FileNotFoundError):
+        (directory / contents.DELETED).touch()

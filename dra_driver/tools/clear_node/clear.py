@@ -51,6 +51,12 @@ async def survey(loaded: Config, api: Api | None, scan_kinds: ScanKinds, *, forc
     undos = pending_undos(loaded)
     runnable = [undo for undo in undos if not force and loaded.kinds.keys() >= {*undo.kind_keys}]
     not_undone = [str(undo) for undo in undos if undo not in runnable]
+    hook = on_node.moved_tap_hook(config)
+    if hook and not hook.parent.is_dir():
+        hook_dir = f"/{hook.parent.relative_to(config.host_root)}"
+        unseen = [f"the tap hook in {hook_dir} is out of sight: mount that directory, or --force"]
+    else:
+        unseen = []
     traces = [
         *(
             Trace("change", str(undo), partial(run_undo, undo, loaded, scan_kinds))
@@ -59,11 +65,13 @@ async def survey(loaded: Config, api: Api | None, scan_kinds: ScanKinds, *, forc
         *(await _in_cluster(api, config.node_name, marked) if api else []),
         *(_file("socket", path) for path in on_node.dead_sockets(config)),
         *(_file("CDI spec", spec.path) for spec in specs),
+        *([_file("hook", hook)] if hook and hook.exists() else []),
         # Last, since it says which labels are ours and which claims to ask about.
         *([_file("state", state)] if state.exists() else []),
     ]
     refusals = [] if force else await _in_use(config, api, specs)
     refusals += [f"{undo} {_KIND_IS_OFF}" for undo in not_undone if not force]
+    refusals += [] if force else unseen
     if marked and not (api or force):
         refusals.append(f"the Node may have our label {', '.join(marked)}: pass --kubeconfig")
     if on_node.agent_runs(config):  # asked last, so that the answer is fresh

@@ -10,6 +10,8 @@ from dra_driver.agent.config.schema import DriverConfig
 from dra_driver.infra.storage import files
 from dra_driver.infra.storage.sockets import is_listening
 from dra_driver.infra.storage.state import DriverState
+from dra_driver.kinds.tap.helper_files import HOOK_NAME, HelperFiles
+from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER
 from dra_driver.tools.clear_node.footprints import footprint
 
@@ -27,11 +29,26 @@ class Spec:
 
 
 def agent_runs(config: DriverConfig) -> bool:
-    """By its locks, or by its socket in case somebody has deleted the state under it."""
-    return DriverState(config.kubelet_dir).locks.any_held() or any(
-        _is_our_registration(path) and is_listening(path)
-        for path in _sockets_in(config.kubelet_dir / "plugins_registry")
+    """By its locks, or by its socket in case somebody has deleted the state under it.
+
+    The tap helper counts too, since it would put its hook back.
+    """
+    state = DriverState(config.kubelet_dir)
+    return (
+        state.locks.any_held()
+        or HelperFiles(state).locks.any_held()
+        or any(
+            _is_our_registration(path) and is_listening(path)
+            for path in _sockets_in(config.kubelet_dir / "plugins_registry")
+        )
     )
+
+
+def moved_tap_hook(config: DriverConfig) -> Path | None:
+    """Return where the tap hook was installed, if that is outside the driver's own directory."""
+    helper_files = HelperFiles(DriverState(config.kubelet_dir))
+    hook_dir = files.read_regular(helper_files.hook_dir_note, 4096)
+    return Host(config.host_root).path(hook_dir.decode()) / HOOK_NAME if hook_dir else None
 
 
 def dead_sockets(config: DriverConfig) -> list[Path]:

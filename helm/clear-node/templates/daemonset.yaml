@@ -54,6 +54,9 @@ spec:
             - {name: pod-resources, mountPath: /kubelet/pod-resources, readOnly: true}
             - {name: device-plugins, mountPath: /device-plugins}
             - {name: cdi, mountPath: /cdi}
+            {{- with .tapHookDir }}
+            - {name: tap-hook, mountPath: {{ quote . }}}
+            {{- end }}
       containers:
         - name: done
           image: {{ quote .image }}
@@ -69,4 +72,8 @@ spec:
           hostPath: {path: {{ quote .devicePluginDir }}, type: Directory}
         - name: cdi
           hostPath: {path: {{ quote .cdiDir }}, type: DirectoryOrCreate}
+        {{- with .tapHookDir }}
+        - name: tap-hook
+          hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}
+        {{- end }}
     {{- end }}

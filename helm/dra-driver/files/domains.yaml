@@ -54,9 +54,16 @@ spec:
                     put larger data in a volume
                 - rule: >-
                     has(self.claimTemplate) == has(oldSelf.claimTemplate)
-                    && (!has(self.claimTemplate) || self.claimTemplate == oldSelf.claimTemplate)
+                    && (!has(self.claimTemplate) || self.claimTemplate.name == oldSelf.claimTemplate.name)
                   message: >-
-                    claimTemplate is immutable: delete the Domain and create it again
+                    claimTemplate.name is immutable, so a claimTemplate can't be added, removed or
+                    renamed: delete the Domain and create it again
+                - rule: >-
+                    has(self.network) == has(oldSelf.network)
+                    && (!has(self.network) || self.network == oldSelf.network)
+                  message: >-
+                    network is immutable, because running guests have their addresses from it:
+                    delete the Domain and create it again
               properties:
                 settings:
                   description: Becomes settings.json in each pod, and is kept current.
@@ -81,13 +88,71 @@ spec:
                   format: int32
                   minimum: 1
                   maximum: 1024
+                network:
+                  description: Joins the guests of members that have a tap in one Ethernet segment. Immutable.
+                  type: object
+                  required: [subnet]
+                  properties:
+                    subnet:
+                      description: >-
+                        An IPv4 subnet, such as 198.19.0.0/24. Its first address is the gateway,
+                        and a member's guest has address number index + 2.
+                      type: string
+                      maxLength: 18
+                      x-kubernetes-validations:
+                        - rule: >-
+                            self.matches(r'^(((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)\.){3}(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))/([89]|[12]\d|30)$')
+                          message: must be an IPv4 subnet from /8 to /30, such as 198.19.0.0/24
+                artifacts:
+                  description: >-
+                    Large files that each node downloads once, checks, and shows read-only as
+                    artifacts/<name>. A claim keeps the ones that it was prepared with.
+                  type: array
+                  maxItems: 32
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [name]
+                  items:
+                    type: object
+                    required: [name, url, sha256, size]
+                    properties:
+                      name:
+                        description: The name of the file.
+                        type: string
+                        maxLength: 253
+                        x-kubernetes-validations:
+                          - rule: "self.matches('^[A-Za-z0-9._-]+$') && self != '.' && !self.startsWith('..')"
+                            message: >-
+                              an artifact's name is 1 to 253 letters, digits, ".", "_" or "-",
+                              is not "." and does not start with ".."
+                      url:
+                        description: Where to download it. The agent's config must list the source.
+                        type: string
+                        maxLength: 2048
+                        x-kubernetes-validations:
+                          - rule: self.matches(r'^(?i)https?://[^\s/?#@]+([/?]\S*)?$')
+                            message: >-
+                              must be an http or https URL with no spaces, user name or password:
+                              credentials belong in the headersFile of the agent's source
+                      sha256:
+                        description: The file's SHA-256 digest, as 64 hex digits in either case.
+                        type: string
+                        maxLength: 64
+                        pattern: '^[0-9a-fA-F]{64}$'
+                      size:
+                        description: The file's exact size in bytes, up to 1 TiB.
+                        type: integer
+                        format: int64
+                        minimum: 1
+                        maximum: 1099511627776
                 claimTemplate:
-                  description: The ResourceClaimTemplate to make for this Domain's members. Immutable.
+                  description: >-
+                    The ResourceClaimTemplate to make for this Domain's members. An edit replaces
+                    the template, and running members keep their claims.
                   type: object
                   required: [name]
                   properties:
                     name:
-                      description: The name of the template.
+                      description: The name of the template. Immutable.
                       type: string
                       maxLength: 253
                       pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'
@@ -99,12 +164,105 @@ spec:
                         type: string
                         maxLength: 253
                         pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'
+                    # What is not spelled out below is checked by a dry run of the template, so
+                    # that each cluster accepts the fields that its own version knows.
+                    requests:
+                      description: More requests, as in a resource.k8s.io/v1 ResourceClaim.
+                      type: array
+                      maxItems: 31
+                      x-kubernetes-list-type: map
+                      x-kubernetes-list-map-keys: [name]
+                      items:
+                        type: object
+                        required: [name]
+                        x-kubernetes-validations:
+                          - rule: has(self.exactly) != has(self.firstAvailable)
+                            message: >-
+                              a request has either exactly or firstAvailable, as in
+                              {name: gpu, exactly: {deviceClassName: CLASS}}
+                        properties:
+                          name:
+                            type: string
+                            maxLength: 63
+                            pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?$'
+                            x-kubernetes-validations:
+                              - rule: self != 'domain'
+                                message: >-
+                                  the request named "domain" is the member's Domain slot:
+                                  choose another name
+                          exactly:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            required: [deviceClassName]
+                            properties:
+                              deviceClassName: {type: string, maxLength: 253}
+                              adminAccess:
+                                type: boolean
+                                x-kubernetes-validations:
+                                  - rule: "!self"
+                                    message: >-
+                                      a Domain's members can't have adminAccess:
+                                      ask for it in a ResourceClaim of your own
+                          firstAvailable:
+                            type: array
+                            minItems: 1
+                            maxItems: 8
+                            items:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              required: [name, deviceClassName]
+                              properties:
+                                name: {type: string, maxLength: 63}
+                                deviceClassName: {type: string, maxLength: 253}
+                    constraints:
+                      description: Constraints, as in a ResourceClaim.
+                      type: array
+                      maxItems: 32
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    config:
+                      description: More configuration, as in a ResourceClaim.
+                      type: array
+                      maxItems: 31
+                      items:
+                        type: object
+                        required: [opaque]
+                        properties:
+                          requests:
+                            type: array
+                            maxItems: 32
+                            items: {type: string, maxLength: 127}
+                          opaque:
+                            type: object
+                            required: [driver, parameters]
+                            x-kubernetes-validations:
+                              - rule: >-
+                                  self.driver != 'dra.hypervisor' || !has(self.parameters.kind)
+                                  || self.parameters.kind != 'DomainConfig'
+                                message: >-
+                                  the controller writes the template's DomainConfig: remove this
+                                  one, and join another Domain with a second claim
+                            properties:
+                              driver: {type: string, maxLength: 63}
+                              parameters:
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  kind: {type: string, maxLength: 253}
             status:
               description: Written by the controller.
               type: object
               properties:
                 observedGeneration: {type: integer, format: int64}
                 memberCount: {type: integer, format: int32}
+                readyMembers:
+                  description: The number of members whose pods are Ready.
+                  type: integer
+                  format: int32
+                formed:
+                  description: True from the first time that size is met, for the rest of the Domain's life.
+                  type: boolean
                 members:
                   description: The live member pods, by index.
                   type: array
@@ -120,6 +278,9 @@ spec:
                       node: {type: string, maxLength: 253}
                       address: {type: string, maxLength: 45}
                       mac: {type: string, maxLength: 17}
+                      ready:
+                        description: Whether the pod itself is Ready.
+                        type: boolean
                 departed:
                   description: Free indexes, each with the name of the pod that had it last.
                   type: array

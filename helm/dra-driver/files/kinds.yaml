@@ -53,6 +53,11 @@ vm:
       devices.kubevirt.io/kvm: {kind: hypervisor, type: kvm}
       devices.kubevirt.io/tun: {kind: tun}
       devices.kubevirt.io/vhost-net: {kind: vhost-net}
+tap:
+  hostPaths:
+    dev: {path: /dev, type: Directory}
+  deviceClasses:
+    tap.dra.hypervisor: {kind: tap}
 hostDevices:
   hostPaths:
     dev: {path: /dev, type: Directory}

@@ -17,6 +17,7 @@ Object = dict[str, Any]
 
 DRIVER = "dra.hypervisor"
 CLASSIC_RESOURCE = "hyperlight.dev/hypervisor"
+EMULATED = {"lab.dra.hypervisor/emulated": "true"}  # the label of an emulated node
 KVM_GROUP = 993  # on the lab's nodes
 # On a machine without KVM the lab's nodes have a stand-in, which pods can open and do no more with.
 KVM_IS_SIMULATED = not (os.environ.get("DRA_TEST_KUBECONFIG") or Path("/dev/kvm").is_char_device())
@@ -53,9 +54,10 @@ class Cluster:
         """`body`, as docs/install.md tells the users of such a cluster to write it."""
         if body["kind"] == "List":
             return body | {"items": [self._adapted(item) for item in body["items"]]}
+        _check_guests_are_emulated(body)
         if not self.has_cdi:
             body = _in_kvm_group(body)
-        if KVM_IS_SIMULATED:
+        if KVM_IS_SIMULATED and not _is_emulated(body):
             body = _without_kvm_ioctl(body)
         return written_for(self.dra_version, body) if self.dra_version else body
 
@@ -120,11 +122,25 @@ def _number(quantity: str) -> int:
     return int(quantity.replace("k", "000"))
 
 
+def pod_of(body: Object) -> Object | None:
+    """The pod itself, or a workload's template."""
+    return body if body["kind"] == "Pod" else body.get("spec", {}).get("template")
+
+
+def _is_emulated(body: Object) -> bool:
+    return EMULATED.items() <= (pod_of(body) or {}).get("spec", {}).get("nodeSelector", {}).items()
+
+
+def _check_guests_are_emulated(body: Object) -> None:
+    """An ordinary node's /dev/kvm is this machine's, and no guest may run on that."""
+    if re.search("-accel kvm|hyperlight_sandbox", json.dumps(body)) and not _is_emulated(body):
+        raise RuntimeError(f"{body['metadata']['name']} runs a guest, but not on an emulated node")
+
+
 def _in_kvm_group(body: Object) -> Object:
     """Without CDI, /dev/kvm keeps the host's owner. A pod that lists its own groups keeps those."""
     copy = deepcopy(body)
-    pod = copy if copy["kind"] == "Pod" else copy.get("spec", {}).get("template")
-    if pod:
+    if pod := pod_of(copy):
         pod["spec"].setdefault("securityContext", {}).setdefault("supplementalGroups", [KVM_GROUP])
     return copy
 

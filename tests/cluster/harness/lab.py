@@ -36,17 +36,27 @@ class Lab:
         self.run("install")
         roots = [arg for item in KUBELET_DIRS.items() for arg in ("--root-dir", "=".join(item))]
         with ThreadPoolExecutor() as pool:
-            archives = pool.submit(self._build_images)
+            archives = pool.submit(lambda: [self.archive(name) for name in ("base-image", "image")])
             self.run("up", str(len(self.nodes)), *roots)
         self.run("load", *archives.result())
-        for archive in archives.result():
-            archive.unlink()
 
-    def _build_images(self) -> list[Path]:
-        archives = {name: self._directory / f"{name}.tar" for name in ("base-image", "image")}
-        for command, archive in archives.items():
+    def archive(self, command: str) -> Path:
+        """The image that a lab command writes, which is built when it is first needed."""
+        archive = self._directory / f"{command}.tar"
+        if not archive.exists():
             self.run(command, archive)
-        return list(archives.values())
+        return archive
+
+    @contextmanager
+    def emulated_node(self, name: str, *images: str) -> Iterator["Node"]:
+        self.run("emulate", name, *map(self.archive, ("image", *images)))
+        try:
+            node = Node(self, name, "/var/lib/kubelet")
+            assert node.sh("cat /sys/class/dmi/id/sys_vendor") == "QEMU"
+            assert f"/{name}" in node.sh("cat /proc/cmdline")
+            yield node
+        finally:
+            self.run("remove", name)
 
     def down(self) -> None:
         self.run("down")

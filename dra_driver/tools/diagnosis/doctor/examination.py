@@ -22,6 +22,7 @@ from dra_driver.tools.diagnosis.doctor.checks import (
     rivals,
     selinux,
     slices,
+    taps,
 )
 from dra_driver.tools.diagnosis.doctor.cluster_view import ClusterView, view_cluster
 from dra_driver.tools.diagnosis.doctor.context import CheckContext
@@ -42,6 +43,7 @@ CHECKS: Mapping[str, Callable[[CheckContext], Awaitable[list[Verdict]]]] = {
     "slices": slices.check,
     "cdi": cdi.check,
     "device-access": device_access.check,
+    "taps": taps.check,
     "records": records.check,
     "selinux": selinux.check,
 }

@@ -25,6 +25,8 @@ _NOT_FOUND_PATTERN = re.compile(
     "no such|not found|nonexistent|not exist|not set|unbound|KeyError", re.I
 )
 _PERMISSION_DENIED_PATTERN = re.compile("permission denied", re.I)
+# The runtime quotes the hook's one line within an error of its own.
+_TAP_HOOK_PATTERN = re.compile(r"dra\.hypervisor can't make tap (\S+): (.+?)(?:: unknown|\n|\\n|$)")
 _CDI_FIX = "turn CDI on in the node's runtime (containerd 1.7: `enable_cdi = true`)"
 _DOCTOR_HINT = "`dra-driver doctor` on the host itself checks that"
 _GROUP_FIX = (
@@ -43,7 +45,12 @@ async def check_containers(
     for status in container_statuses(context.pod):
         name, state = status["name"], status.get("state") or {}
         waiting, terminated = state.get("waiting") or {}, _last_termination(status)
-        message = excerpt(f"{waiting.get('message', '')} {terminated.get('message', '')}")
+        whole_message = f"{waiting.get('message', '')} {terminated.get('message', '')}"
+        if hook := _TAP_HOOK_PATTERN.search(whole_message):
+            problem, _, fix = excerpt(hook[2], 600).rpartition(": ")
+            problem = f'container "{name}" can\'t start without tap {hook[1]}: {problem or fix}'
+            return Finding(Cause.TAP_FAILED, problem, fix)
+        message = excerpt(whole_message)
         if "CDI device" in message:
             return Finding(
                 Cause.CDI_UNRESOLVED,

@@ -45,6 +45,7 @@ class Cause(StrEnum):
     NO_CONTROLLER = "no-controller"
     PREPARE_FAILED = "prepare-failed"
     CDI_UNRESOLVED = "cdi-unresolved"
+    TAP_FAILED = "tap-failed"
     CDI_OFF = "cdi-off"
     DEVICE_DENIED = "device-denied"
     CLAIM_UNUSED = "claim-unused"

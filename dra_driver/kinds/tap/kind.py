@@ -1,0 +1,100 @@
+import asyncio
+import time
+from collections.abc import Mapping
+
+from dra_driver.infra.concurrency.tasks import waiting_for
+from dra_driver.infra.concurrency.threads import on_disk
+from dra_driver.infra.storage import files
+from dra_driver.kinds.tap import guest_settings
+from dra_driver.kinds.tap.description import DESCRIPTION
+from dra_driver.kinds.tap.helper_files import NOT_RUNNING, HelperFiles, HelperStatus, TapId
+from dra_driver.kinds.tap.plan import TapPlan, plan_tap
+from dra_driver.kinds.tap.settings import TapConfig, TapSettings
+from dra_driver.model.devices import Device, Offer, Shared
+from dra_driver.model.edits import DeviceNode, Edits, Hook, Mount
+from dra_driver.model.errors import ClaimError, quoted
+from dra_driver.sdk.interface import Grant, Kind, Node, State
+
+TUN = "/dev/net/tun"
+# A helper that is being restarted or upgraded is back within this time, and Prepare waits for it.
+_HELPER_GRACE_PERIOD = 60.0
+_HELPER_POLL_INTERVAL = 0.2
+
+
+class TapKind(Kind):
+    """Prepare only decides, because the pod has no network yet. A hook has the tap made later."""
+
+    description = DESCRIPTION
+    settings_schema = TapSettings
+    parameter_schemas = (TapConfig,)
+
+    def __init__(self, settings: TapSettings, node: Node) -> None:
+        self._settings, self._host = settings, node.host
+        self._files = HelperFiles(node.state)
+        self._helper_seen = time.monotonic()
+
+    def scan(self) -> Offer:
+        if self._host.character_device(TUN) is None:
+            return Offer(note=f"no {TUN}: load the tun module")
+        problem = None
+        if status := self._files.status():
+            self._helper_seen = time.monotonic()
+            problem = status.hook_fault or status.kernel_fault
+        elif time.monotonic() - self._helper_seen > _HELPER_GRACE_PERIOD:
+            problem = NOT_RUNNING
+        return Offer((Device("tap", "tap", shared=Shared(self._settings.slots), problem=problem),))
+
+    async def prepare(self, grant: Grant) -> State:
+        plan = TapPlan.from_state(grant.state) if grant.state else self._plan(grant)
+        status = await self._wait_for_helper()
+        tunnel_fault = status.tunnel_fault if plan.segment else None
+        if not grant.state and (fault := status.hook_fault or status.kernel_fault or tunnel_fault):
+            raise ClaimError(fault)
+        return grant.state or plan.as_state()
+
+    def restore(self, grant: Grant) -> None:
+        assert grant.claim
+        plan = TapPlan.from_state(grant.state)
+        directory = self._files.taps_of(grant.claim.ref.uid) / plan.name
+        for name, content in guest_settings.config_files(plan).items():
+            files.replace(directory / name, content)
+
+    def edits(self, device: Device, grant: Grant) -> Edits:
+        assert grant.claim
+        plan, uid = TapPlan.from_state(grant.state), grant.claim.ref.uid
+        hook = str(self._files.hook(self._settings.hook_dir))
+        arguments = (hook, str(self._files.socket), plan.name, TapId(uid, grant.request).alias)
+        return Edits(
+            nodes=(DeviceNode(TUN, mode=0o666),),
+            mounts=(Mount(str(self._files.taps_of(uid) / plan.name), f"/run/taps/{plan.name}"),),
+            hooks=(Hook("createRuntime", hook, arguments),),
+            groups=(plan.gid,),
+        )
+
+    def variables(self, grant: Grant) -> Mapping[str, str]:
+        return guest_settings.variables(TapPlan.from_state(grant.state))
+
+    def _plan(self, grant: Grant) -> TapPlan:
+        if len(grant.devices) > 1:
+            raise ClaimError(
+                f"request {quoted(grant.request)} asks for {len(grant.devices)} taps, which would "
+                "all have one name and subnet: use one request for each, with its own TapConfig"
+            )
+        others = [TapPlan.from_state(state) for state in grant.states_of("tap")]
+        joined = {other.segment.domain_uid for other in others if other.segment}
+        networks = (
+            slot
+            for slot in grant.states_of("domain")
+            if "index" in slot and "subnet" in slot and slot["uid"] not in joined
+        )
+        config = grant.config(TapConfig) or TapConfig(kind="TapConfig")
+        plan = plan_tap(self._settings, config, next(networks, None))
+        plan.check_fits_beside(others)
+        return plan
+
+    async def _wait_for_helper(self) -> HelperStatus:
+        """A pod that waits here starts later, where a failed hook might end it for good."""
+        with waiting_for(lambda: f"a tap, because {NOT_RUNNING}"):
+            while (status := await on_disk(self._files.status)) is None:  # noqa: ASYNC110
+                await asyncio.sleep(_HELPER_POLL_INTERVAL)
+        return status

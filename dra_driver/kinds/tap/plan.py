@@ -1,0 +1,121 @@
+"""All that is decided about one tap at Prepare. The claim's record keeps it for the helper."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from ipaddress import IPv4Address, IPv4Network
+
+from pydantic import BaseModel, ConfigDict
+
+from dra_driver.domains.members import mac_address
+from dra_driver.domains.network import gateway_address, guest_address, guest_capacity
+from dra_driver.infra.parsing.schema import Uid
+from dra_driver.kinds.tap.settings import Egress, Port, TapConfig, TapName, TapSettings
+from dra_driver.model.errors import ClaimError
+
+
+class Segment(BaseModel):
+    """The tap's place in a Domain's network."""
+
+    model_config = ConfigDict(frozen=True)
+
+    domain_uid: Uid
+    index: int
+
+    @property
+    def vni(self) -> int:
+        """The VXLAN network identifier, which every member works out alike."""
+        return int.from_bytes(hashlib.sha256(f"vni {self.domain_uid}".encode()).digest()[:3])
+
+
+class TapPlan(BaseModel):
+    """This is a stored format, so a new field needs a default."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: TapName
+    subnet: IPv4Network
+    guest: IPv4Address
+    mtu: int
+    gid: int
+    multi_queue: bool
+    ports: tuple[Port, ...]
+    egress: Egress
+    allow_link_local: tuple[IPv4Network, ...]
+    tunnel_port: int
+    segment: Segment | None = None
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, str]) -> "TapPlan":
+        return cls.model_validate_json(state["plan"])
+
+    def as_state(self) -> dict[str, str]:
+        return {"plan": self.model_dump_json(by_alias=True)}
+
+    @property
+    def gateway(self) -> IPv4Address:
+        return gateway_address(self.subnet)
+
+    @property
+    def gateway_mac(self) -> str:
+        return _mac_for(self.gateway)
+
+    @property
+    def guest_mac(self) -> str:
+        segment = self.segment
+        return mac_address(segment.domain_uid, segment.index) if segment else _mac_for(self.guest)
+
+    def check_fits_beside(self, others: Iterable["TapPlan"]) -> None:
+        """Raise ClaimError if another tap of the pod has its name, its subnet or a port of its."""
+        for other in others:
+            if other.name == self.name:
+                raise ClaimError(
+                    f"two taps are named {self.name}: give each its own name in a TapConfig"
+                )
+            if other.subnet.overlaps(self.subnet):
+                raise ClaimError(
+                    f"subnet {self.subnet} of {self.name} overlaps {other.subnet} of {other.name}: "
+                    "give each tap its own subnet in a TapConfig"
+                )
+            if shared := {*map(str, self.ports)} & {*map(str, other.ports)}:
+                raise ClaimError(
+                    f"port {min(shared)} leads to both {other.name} and {self.name}: "
+                    "keep it in one TapConfig"
+                )
+
+
+def _mac_for(address: IPv4Address) -> str:
+    """A local MAC that follows from the address, so that a snapshot restores in any pod."""
+    return (b"\x06\x00" + address.packed).hex(":")
+
+
+def plan_tap(settings: TapSettings, config: TapConfig, member: Mapping[str, str] | None) -> TapPlan:
+    """`member` is the state of a Domain slot whose network the tap joins."""
+    for port in config.ports:
+        if (port.port, port.protocol) == (settings.tunnel_port, "UDP"):
+            raise ClaimError(
+                f"bad opaque parameters in TapConfig: ports: {port} is kept for the tunnels of "
+                "Domains' networks: choose another port"
+            )
+    subnet, index, segment = config.subnet or settings.subnet, 0, None
+    if member:
+        subnet, index = IPv4Network(member["subnet"]), int(member["index"])
+        segment = Segment(domain_uid=member["uid"], index=index)
+    if (guest := guest_address(subnet, index)) is None:
+        raise ClaimError(
+            f"this member has index {index}, and its Domain's subnet {subnet} has addresses only "
+            f"for indexes below {guest_capacity(subnet)}: run fewer members, or make the Domain "
+            "again with a larger network.subnet"
+        )
+    return TapPlan(
+        name=config.name,
+        subnet=subnet,
+        guest=guest,
+        mtu=settings.mtu,
+        gid=settings.gid,
+        multi_queue=config.multi_queue,
+        ports=config.ports,
+        egress=config.egress,
+        allow_link_local=settings.allow_link_local,
+        tunnel_port=settings.tunnel_port,
+        segment=segment,
+    )

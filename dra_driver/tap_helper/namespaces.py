@@ -1,0 +1,42 @@
+"""Entering network namespaces. The helper has one thread, and is inside one only for a moment."""
+
+import ctypes
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from dra_driver.infra.storage import files
+
+_CLONE_NEWNET = 0x40000000
+_libc = ctypes.CDLL(None, use_errno=True)  # `os.setns` came with Python 3.12
+
+
+def _check(result: int) -> None:
+    if result != 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+@contextmanager
+def entered(descriptor: int | None) -> Iterator[None]:
+    """Run inside this namespace or, given None, inside a new one that goes away afterwards."""
+    with open("/proc/thread-self/ns/net", "rb") as own:
+        if descriptor is None:
+            _check(_libc.unshare(_CLONE_NEWNET))
+        else:
+            _check(_libc.setns(descriptor, _CLONE_NEWNET))
+        try:
+            yield
+        finally:
+            if _libc.setns(own.fileno(), _CLONE_NEWNET) != 0:
+                raise SystemExit("can't leave a pod's network namespace")
+
+
+def name_in(directory: Path, descriptor: int) -> str | None:
+    """Return the name of the file in which the container runtime keeps this namespace."""
+    wanted = os.fstat(descriptor)
+    for name in files.names_in(directory):
+        with suppress(FileNotFoundError):
+            if os.path.samestat(wanted, (directory / name).stat()):
+                return name
+    return None

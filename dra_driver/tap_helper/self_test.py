@@ -1,0 +1,69 @@
+"""Tries the hook and the kernel, so that a fault shows before a pod meets it."""
+
+import socket
+import subprocess
+from collections.abc import Callable
+from ipaddress import IPv4Address
+from pathlib import Path
+
+from pyroute2 import IPRoute, NetlinkError
+
+from dra_driver.kinds.tap.helper_files import HelperStatus, TapId
+from dra_driver.kinds.tap.plan import plan_tap
+from dra_driver.kinds.tap.settings import Port, TapConfig, TapSettings
+from dra_driver.model.errors import describe
+from dra_driver.tap_helper.namespaces import entered
+from dra_driver.tap_helper.nftables import Transaction
+from dra_driver.tap_helper.rules import TapRules
+from dra_driver.tap_helper.taps import create_tunnel
+
+_USAGE_STATUS = 2
+
+
+def self_test(hook: Path) -> HelperStatus:
+    member = {"uid": "self-test", "index": "0", "subnet": "198.19.0.0/24"}
+    return HelperStatus(
+        hook_fault=_fault(
+            lambda: _run_hook(hook),
+            "the tap hook can't be run ({}): if its directory is mounted noexec, set "
+            "kinds.tap.hookDir to one that is not",
+        ),
+        kernel_fault=_fault(
+            lambda: _try_rules(None),
+            "the kernel refuses a tap's rules ({}): load the modules nf_tables, nft_ct, "
+            "nft_chain_nat, nft_nat and nft_masq",
+        ),
+        tunnel_fault=_fault(
+            lambda: _try_rules(member),
+            "the kernel refuses the tunnel of a Domain's network ({}): load the modules vxlan and "
+            "nft_fwd_netdev",
+        ),
+    )
+
+
+def _fault(attempt: Callable[[], None], message: str) -> str | None:
+    try:
+        attempt()
+    except (OSError, NetlinkError, subprocess.SubprocessError) as error:
+        return message.format(describe(error))
+    return None
+
+
+def _run_hook(hook: Path) -> None:
+    status = subprocess.run([hook], capture_output=True, timeout=10).returncode
+    if status != _USAGE_STATUS:
+        raise OSError(f"it ended with status {status}")
+
+
+def _try_rules(member: dict[str, str] | None) -> None:
+    """Install real rules in a namespace of their own, with its loopback in the tap's place."""
+    config = TapConfig(kind="TapConfig", ports=(Port(port=80),))
+    plan = plan_tap(TapSettings(), config, member).model_copy(update={"name": "lo"})
+    addresses = [IPv4Address("192.0.2.1")]
+    with entered(None), IPRoute() as netlink:
+        tunnel_link = create_tunnel(netlink, plan, TapId("self-test", "tap")) if member else None
+        rules = TapRules(plan, socket.if_nametoindex("lo"), addresses, addresses, tunnel_link)
+        transaction = Transaction()
+        for table in rules.tables():
+            transaction.add_table(table)
+        transaction.commit()

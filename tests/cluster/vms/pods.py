@@ -1,0 +1,90 @@
+"""Pods that run guests or stand in for a VMM, and where they may run."""
+
+import json
+
+from ..harness.cluster import DRIVER, EMULATED, Cluster, Object, pod_of
+from ..harness.manifests import example_pod, shipped
+from ..harness.namespace import Namespace
+from ..harness.waiting import eventually
+
+VM_POOL: Object = {
+    "config": {
+        "rescanInterval": "3s",
+        "kinds": {
+            "tap": {},
+            "vm": {},
+            "hostDevices": [{"name": "serial", "paths": ["/dev/ttyUSB*"], "serve": "dra"}],
+        },
+    }
+}
+GUEST_TIMEOUT = 600  # an emulated CPU is slow, and a guest inside it is slower
+
+
+def wait_for_slots(cluster: Cluster, node: str, *kinds: str, seconds: float = 120) -> None:
+    for attempt in eventually(seconds):
+        with attempt:
+            assert all(cluster.slots(node, kind) for kind in kinds)
+
+
+def on_emulated_nodes(objects: list[Object]) -> list[Object]:
+    """The objects as they are written, but for the nodes that their pods may run on."""
+    for pod in filter(None, map(pod_of, objects)):
+        pod["spec"]["nodeSelector"] = EMULATED
+    return objects
+
+
+def under_emulation(objects: list[Object], *nodes: str) -> list[Object]:
+    """The objects for ordinary nodes, where QEMU has to emulate the CPU instead of using KVM."""
+    changed = json.loads(json.dumps(objects).replace("-accel kvm -cpu host", "-accel tcg"))
+    names = {"key": "kubernetes.io/hostname", "operator": "In", "values": nodes}
+    required = {"nodeSelectorTerms": [{"matchExpressions": [names]}]}
+    for pod in filter(None, map(pod_of, changed)):
+        pod["spec"]["affinity"] = {
+            "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}
+        }
+    return changed
+
+
+def tap_template(name: str, **config: object) -> Object:
+    template = shipped("examples/web-vm.yaml")[0]
+    template["metadata"]["name"] = name
+    devices = template["spec"]["spec"]["devices"]
+    devices["requests"] = devices["requests"][1:]
+    parameters = {"apiVersion": f"{DRIVER}/v1alpha1", "kind": "TapConfig", **config}
+    devices["config"][0]["opaque"]["parameters"] = parameters
+    return template
+
+
+def python_pod(name: str, node: str, template: str, script: str) -> Object:
+    pod = example_pod("hypervisor-pod.yaml", name=name, node=node, template=template)
+    pod["spec"]["containers"][0]["command"] = ["python3", "-uc", script]
+    pod["spec"]["terminationGracePeriodSeconds"] = 1
+    return pod
+
+
+def wait_for_log(namespace: Namespace, target: str, *texts: str, container: str = "") -> str:
+    for attempt in eventually(GUEST_TIMEOUT):
+        with attempt:
+            log = namespace.kubectl("logs", target, f"--container={container}")
+            assert [text for text in texts if text not in log] == [], log
+    return log
+
+
+def fetch(namespace: Namespace, url: str) -> str:
+    """Get a page from a pod of the namespace that has no claim."""
+    if not namespace.get("pods", "--field-selector=metadata.name=client")["items"]:
+        client = example_pod("classic-pod.yaml", name="client", node="node-2", script="sleep inf")
+        client["spec"]["containers"][0] |= {"image": "busybox:1.37", "resources": {}}
+        namespace.create(client)
+    for attempt in eventually(GUEST_TIMEOUT):
+        with attempt:
+            page = namespace.sh("client", f"wget -qO- -T 5 {url}")
+    return page
+
+
+def assert_guests_greet_each_other(namespace: Namespace) -> None:
+    """For examples/vm-network.yaml."""
+    greetings = [f"guest-{index}.lan is lan-{index}" for index in range(3)]
+    for index in range(3):
+        wait_for_log(namespace, f"lan-{index}", *greetings)
+    assert len({member["node"] for member in namespace.get("domain/lan")["status"]["members"]}) == 2

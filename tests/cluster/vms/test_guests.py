@@ -1,0 +1,121 @@
+"""Real guests, on an emulated node's own /dev/kvm, with cgroups v2 and USB."""
+
+import pytest
+
+from ..harness.lab import Node
+from ..harness.manifests import example_pod, shipped
+from ..harness.namespace import Namespace, new_namespace
+from ..harness.waiting import eventually
+from .pods import (
+    assert_guests_greet_each_other,
+    fetch,
+    on_emulated_nodes,
+    wait_for_log,
+    wait_for_slots,
+)
+
+pytestmark = [pytest.mark.guest, pytest.mark.usefixtures("emulated")]
+
+HYPERLIGHT = """
+from hyperlight_sandbox import Sandbox
+sandbox = Sandbox(backend="wasm", module="python_guest.path")
+print(sandbox.run("import sys; print(sys.platform, 'says', 6 * 7)").stdout)
+"""
+# The guest answers on its vsock port with the answer to a sum, which the pod then prints.
+VSOCK = r"""
+qemu-system-x86_64 -accel kvm -cpu host -m 256 -nodefaults -display none -serial stdio \
+  -device vhost-vsock-pci,guest-cid=$VSOCK_GUEST_CID -kernel /guest/vmlinuz -initrd /guest/initrd \
+  -append "console=ttyS0 quiet -- socat VSOCK-LISTEN:1234 EXEC:sh" &
+until (echo 'echo $(uname -s) says $((6 * 7)) with $(dmesg | grep -o "detected: KVM")'; sleep 20) |
+  socat - VSOCK-CONNECT:$VSOCK_GUEST_CID:1234 2>/dev/null; do :; done
+"""
+
+
+def test_a_hyperlight_guest_prints_its_result_on_both_routes(namespace: Namespace) -> None:
+    pods = [example_pod("hypervisor-pod.yaml", name="claim"), example_pod("classic-pod.yaml")]
+    for pod in pods:
+        container = pod["spec"]["containers"][0]
+        container |= {"image": "hyperlight:lab", "command": ["python3", "-c", HYPERLIGHT]}
+
+    namespace.create(*shipped("templates/hypervisor.yaml"), *on_emulated_nodes(pods))
+
+    for name in ("claim", "classic"):
+        wait_for_log(namespace, name, "wasi says 42")
+
+
+def test_only_the_container_with_the_claim_opens_the_device_under_cgroups_v2(
+    emulated: Node, namespace: Namespace
+) -> None:
+    assert emulated.sh("stat -f -c %T /sys/fs/cgroup") == "cgroup2fs"
+    # Even root, with a node for the device of its own making, is stopped by the device cgroup.
+    script = "mknod /dev/own c 10 232; if (exec 3<>/dev/own); then echo opened; fi; echo done"
+    rooted = example_pod("hypervisor-pod.yaml", name="root", script=script)
+    spec = rooted["spec"]
+    holder = spec["containers"][0] | {"image": "busybox:1.37", "securityContext": {}}
+    spec["containers"] = [holder, holder | {"name": "other", "resources": {}}]
+    del spec["securityContext"]
+    restricted = example_pod("hypervisor-pod.yaml", name="first")
+    spec = restricted["spec"]
+    look = {"name": "other", "resources": {}, "command": ["sh", "-c", "ls /dev; echo done"]}
+    spec["containers"].append(spec["containers"][0] | look)
+
+    with new_namespace(namespace.cluster, "baseline") as baseline:
+        baseline.create(*shipped("templates/hypervisor.yaml"), *on_emulated_nodes([rooted]))
+        namespace.create(*shipped("templates/hypervisor.yaml"), *on_emulated_nodes([restricted]))
+
+        wait_for_log(baseline, "root", "opened")
+        other = wait_for_log(baseline, "root", "done", container="other")
+        assert ("Operation not permitted" in other, "opened" in other) == (True, False)
+    wait_for_log(namespace, "first", "KVM API version 12")
+    assert "kvm" not in wait_for_log(namespace, "first", "done", container="other").split()
+
+
+def test_host_devices_follows_a_usb_adapter_that_is_unplugged_and_plugged_in(
+    emulated: Node, namespace: Namespace
+) -> None:
+    lab, cluster = emulated.lab, namespace.cluster
+    before = cluster.devices(emulated.name, "serial")
+    assert [device["vendorID"] for device in before.values()] == ["0403"]
+
+    lab.run("monitor", emulated.name, "device_del adapter")
+    for attempt in eventually():
+        with attempt:
+            assert cluster.devices(emulated.name, "serial") == {}
+    plug_in = "device_add usb-serial,id=adapter,chardev=serial,always-plugged=on,serial=LAB1"
+    lab.run("monitor", emulated.name, plug_in)
+    wait_for_slots(cluster, emulated.name, "serial")
+
+    assert cluster.devices(emulated.name, "serial").keys() == before.keys()
+    [template] = shipped("templates/hypervisor.yaml")
+    [request] = template["spec"]["spec"]["devices"]["requests"]
+    request["exactly"]["deviceClassName"] = "serial.dra.hypervisor"
+    pod = example_pod("hypervisor-pod.yaml", name="serial", script="stty -F /dev/ttyUSB0")
+    namespace.create(template, *on_emulated_nodes([pod]))
+    wait_for_log(namespace, "serial", "speed 9600 baud")
+
+
+@pytest.mark.slow
+def test_qemu_boots_linux_with_kvm_and_talks_to_it_over_vsock(namespace: Namespace) -> None:
+    pod = example_pod("hypervisor-pod.yaml", name="qemu", template="qemu", script=VSOCK)
+    pod["spec"]["containers"][0]["image"] = "example-vm:1"
+
+    namespace.create(*shipped("templates/qemu.yaml"), *on_emulated_nodes([pod]))
+
+    wait_for_log(namespace, "qemu", "Linux says 42 with detected: KVM")
+
+
+@pytest.mark.slow
+def test_the_web_server_example_works_as_written(namespace: Namespace) -> None:
+    namespace.create(*on_emulated_nodes(shipped("examples/web-vm.yaml")))
+
+    assert fetch(namespace, "web-vm").startswith("web-vm-")
+
+
+@pytest.mark.slow
+def test_the_network_example_works_as_written(emulated: Node, namespace: Namespace) -> None:
+    with emulated.lab.emulated_node("node-9", "vm-image") as second:
+        wait_for_slots(namespace.cluster, second.name, "hypervisor", "tap", seconds=600)
+
+        namespace.create(*on_emulated_nodes(shipped("examples/vm-network.yaml")))
+
+        assert_guests_greet_each_other(namespace)

@@ -1,0 +1,181 @@
+"""Taps on the real kubelet and containerd. The guests here run under QEMU's software emulation."""
+
+import json
+
+import pytest
+
+from ..harness.cluster import Cluster
+from ..harness.lab import Node
+from ..harness.manifests import shipped
+from ..harness.namespace import Namespace, new_namespace
+from ..harness.release import NAMESPACE, Release, merged
+from ..harness.waiting import eventually
+from ..test_explain import assert_named
+from .pods import (
+    VM_POOL,
+    assert_guests_greet_each_other,
+    fetch,
+    python_pod,
+    tap_template,
+    under_emulation,
+    wait_for_log,
+)
+
+# Attaches each tap, and has its gateway answer an ARP request.
+ASK_GATEWAYS = """
+import fcntl, glob, json, os, socket, struct
+for path in sorted(glob.glob("/run/taps/*/network.json")):
+    facts = json.load(open(path))
+    tap = os.open("/dev/net/tun", os.O_RDWR)
+    fcntl.ioctl(tap, 0x400454CA, struct.pack("16sH22x", facts["name"].encode(), 0x1002))
+    mac = bytes.fromhex(facts["mac"].replace(":", ""))
+    me, gateway = (socket.inet_aton(facts[key].split("/")[0]) for key in ("address", "gateway"))
+    request = bytes.fromhex("ff" * 6) + mac + bytes.fromhex("08060001080006040001") + mac + me
+    os.set_blocking(tap, False)
+    while os.write(tap, request + bytes(6) + gateway):
+        try:
+            print(facts["name"], "has gateway", os.read(tap, 100)[6:12].hex(":"))
+            break
+        except BlockingIOError:
+            pass
+    os.close(tap)
+"""
+STAY = "import time; time.sleep(3600)"
+DEFAULT_GATEWAY = "tap0 has gateway 06:00:cb:00:71:01"
+
+
+def ask_gateways(namespace: Namespace, pod: str, container: str = "main") -> str:
+    for attempt in eventually():
+        with attempt:
+            answer = namespace.kubectl(
+                "exec", pod, "-c", container, "--", "python3", "-c", ASK_GATEWAYS
+            )
+    return answer.strip()
+
+
+def helpers(cluster: Cluster) -> dict[str, str]:
+    selector = "--selector=app.kubernetes.io/component=tap-helper"
+    pods = cluster.items("pods", f"--namespace={NAMESPACE}", selector)
+    return {pod["metadata"]["name"]: pod["spec"]["nodeName"] for pod in pods}
+
+
+@pytest.mark.usefixtures("vm_image")
+def test_a_guest_serves_behind_a_service_and_reaches_it_by_name(namespace: Namespace) -> None:
+    template, deployment, service = under_emulation(shipped("examples/web-vm.yaml"), "node-1")
+    client = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "caller"}}
+    client["spec"] = json.loads(json.dumps(deployment["spec"]["template"]["spec"]))
+    container, url = client["spec"]["containers"][0], f"web-vm.{namespace.name}.svc.cluster.local"
+    script = f"until page=\\$(wget -qO- -T 5 {url}); do sleep 1; done; echo got \\$page; sleep inf"
+    container["command"][2] = container["command"][2].replace(
+        "httpd=80", f'-- sh -c \\"{script}\\"'
+    )
+    del container["readinessProbe"]
+
+    namespace.create(template, deployment, service, client)
+
+    page = fetch(namespace, "web-vm")
+    assert page == namespace.get("pods", "--selector=app=web-vm")["items"][0]["metadata"]["name"]
+    wait_for_log(namespace, "caller", f"got {page}")
+
+
+@pytest.mark.usefixtures("vm_image")
+def test_three_guests_on_two_nodes_reach_each_other_by_name(namespace: Namespace) -> None:
+    objects = under_emulation(shipped("examples/vm-network.yaml"), "node-1", "node-2")
+
+    namespace.create(*objects, *shipped("policies/domain-network.yaml"))
+
+    assert_guests_greet_each_other(namespace)
+
+
+def test_containers_of_any_user_share_several_taps_and_leave_nothing(
+    namespace: Namespace, node: Node
+) -> None:
+    pod = python_pod("taps", node.name, "first", STAY)
+    spec = pod["spec"]
+    spec["resourceClaims"].append({"name": "second", "resourceClaimTemplateName": "second"})
+    spec["containers"][0]["resources"]["claims"].append({"name": "second"})
+    other_user = {"runAsUser": 4000, "runAsGroup": 4001}
+    spec["containers"].append(
+        merged(spec["containers"][0], {"name": "other", "securityContext": other_user})
+    )
+    second = tap_template("second", name="tap1", subnet="10.200.0.0/30")
+    links = node.sh("ip -o link | wc -l")
+    namespace.create(tap_template("first"), second, pod)
+
+    for container in ("main", "other"):
+        answers = ask_gateways(namespace, "taps", container).splitlines()
+        assert answers == [DEFAULT_GATEWAY, "tap1 has gateway 06:00:0a:c8:00:01"]
+
+    uids = [claim["metadata"]["uid"] for claim in namespace.get("resourceclaims")["items"]]
+    namespace.kubectl("delete", "pod", "taps")
+    for attempt in eventually():
+        with attempt:
+            assert [trace for uid in uids for trace in node.traces_of(uid)] == []
+            assert int(node.sh("ip -o link | wc -l")) <= int(links)
+
+
+def test_describe_and_explain_say_why_a_tap_cannot_be_made(namespace: Namespace) -> None:
+    namespace.create(
+        tap_template("overlap", subnet="198.18.0.0/16"),
+        tap_template("bad", ports=[{"port": 70000}]),
+        python_pod("overlap", "node-1", "overlap", STAY),
+        python_pod("bad", "node-1", "bad", STAY),
+    )
+    with new_namespace(namespace.cluster, "privileged") as privileged:
+        on_host = python_pod("on-host", "node-1", "plain", STAY)
+        on_host["spec"]["hostNetwork"] = True
+        privileged.create(tap_template("plain"), on_host)
+        assert_named(privileged, {"on-host": ("tap-failed", "the pod has hostNetwork")})
+
+    assert_named(
+        namespace,
+        {
+            "overlap": ("tap-failed", "subnet 198.18.0.0/16 overlaps 198.18.1.0/24"),
+            "bad": ("prepare-failed", "ports[0].port: 70000 should be less than or equal to 65535"),
+        },
+    )
+    assert "choose another subnet in the TapConfig" in namespace.kubectl("describe", "pod/overlap")
+
+
+def test_a_tap_outlasts_restarts_upgrades_a_new_sandbox_and_a_reboot(
+    namespace: Namespace, release: Release, node: Node
+) -> None:
+    pod = python_pod("lasting", node.name, "plain", STAY)
+    pod["spec"]["restartPolicy"] = "Always"
+    namespace.create(tap_template("plain"), pod)
+    namespace.running("lasting")
+    before = helpers(release.cluster)
+    assert sorted(before.values()) == ["node-1", "node-2"]
+
+    def replaced_by(event) -> None:
+        def container_id() -> str:
+            return namespace.get("pod/lasting")["status"]["containerStatuses"][0]["containerID"]
+
+        old = container_id()
+        event()
+        for attempt in eventually(240):
+            with attempt:
+                assert container_id() != old
+        assert ask_gateways(namespace, "lasting") == DEFAULT_GATEWAY
+
+    def kill(kind: str) -> None:
+        labels = f'labels."io.kubernetes.pod.namespace"=={namespace.name}'
+        labels += f',labels."io.cri-containerd.kind"=={kind}'
+        ctr = "ctr -n k8s.io"
+        node.sh(f"for id in $({ctr} c ls -q '{labels}'); do {ctr} t kill -s 9 $id || true; done")
+
+    release.upgrade(release.with_pool("default", VM_POOL | {"podLabels": {"upgraded": "yes"}}))
+    replaced_by(lambda: kill("container"))
+    replaced_by(lambda: kill("sandbox"))
+    release.wait_until_rolled_out()
+    assert helpers(release.cluster).keys() != before.keys()
+    assert ask_gateways(namespace, "lasting") == DEFAULT_GATEWAY
+    replaced_by(node.reboot)
+    release.wait_until_rolled_out()
+
+
+def test_doctor_checks_the_helper_the_hook_and_the_kernel(release: Release) -> None:
+    printed = release.in_agent("node-2", "sh", "-c", "dra-driver doctor -o json || true")
+
+    [taps] = [check for check in json.loads(printed)["checks"] if check["check"] == "taps"]
+    assert taps["status"] == "ok", taps

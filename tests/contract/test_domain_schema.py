@@ -1,0 +1,127 @@
+"""What the API server lets into a Domain."""
+
+import secrets
+
+import pytest
+
+from dra_driver.infra.cluster.resources import DOMAINS
+from dra_driver.infra.cluster.transport import ApiError
+
+LIMIT = 256 * 1024
+ARTIFACT = {"name": "rootfs", "url": "https://example.com/a?v=7", "sha256": "aB" * 32, "size": 9}
+REQUEST = {"name": "tun", "exactly": {"deviceClassName": "tun.dra.hypervisor"}}
+NETWORK = {"subnet": "198.19.0.0/24"}
+
+
+def create(api, spec):
+    metadata = {"namespace": "default", "name": f"lab-{secrets.token_hex(4)}"}
+    domain = {"apiVersion": "dra.hypervisor/v1alpha1", "kind": "Domain", "metadata": metadata}
+    return api.create(DOMAINS, domain | {"spec": spec})
+
+
+def replace_spec(api, domain, spec):
+    return api.call("PUT", api.path_of(DOMAINS, domain), domain | {"spec": spec})
+
+
+def template(**fields):
+    return {"claimTemplate": {"name": "a", **fields}}
+
+
+def config(driver, kind):
+    return {"opaque": {"driver": driver, "parameters": {"kind": kind, "ports": [{"port": 80}]}}}
+
+
+def test_a_domain_at_every_limit_is_accepted(api):
+    settings = {f"{n:03}": "" for n in range(256)}
+    files = {f".{n:0252}": "" for n in range(64)}
+    settings["000"] = "x" * (LIMIT - sum(map(len, [*settings, *files])))
+    artifacts = [ARTIFACT | {"name": f"{n:0253}", "size": 2**40} for n in range(32)]
+    spec = {"settings": settings, "files": files, "size": 1024, "artifacts": artifacts}
+
+    assert create(api, spec)["spec"] == spec
+
+
+def test_a_claim_template_keeps_every_field_of_a_claim(api):
+    selectors = [{"cel": {"expression": "true"}}]
+    fields = {"deviceClassName": "a", "count": 2, "selectors": selectors}
+    spec = template(
+        requests=[
+            {"name": "one", "exactly": fields | {"adminAccess": False}},
+            {"name": "two", "firstAvailable": [fields | {"name": "first"}]},
+        ],
+        constraints=[{"requests": ["one", "two"], "matchAttribute": "example.com/numa"}],
+        config=[config("dra.hypervisor", "TapConfig"), config("example.com", "DomainConfig")],
+    )
+
+    assert create(api, spec)["spec"] == spec
+
+
+@pytest.mark.parametrize(
+    ("spec", "rule"),
+    [
+        ({"files": {"a/b": ""}}, "a file name is"),
+        ({"files": {".": ""}}, "a file name is"),
+        ({"files": {"..data": ""}}, "a file name is"),
+        ({"files": {"a\n": ""}}, "a file name is"),
+        ({"files": {"a" * 254: ""}}, "a file name is"),
+        ({"files": {str(n): "" for n in range(65)}}, "at most 64"),
+        ({"settings": {str(n): "" for n in range(257)}}, "at most 256"),
+        ({"settings": {"vcpus": 2}}, "must be of type string"),
+        ({"settings": {"a": "x" * (LIMIT - 1)}, "files": {"b": ""}}, "256 KiB"),
+        ({"files": {"a": "é" * (LIMIT // 2)}}, "256 KiB"),
+        ({"size": 0}, "greater than or equal to 1"),
+        ({"size": 1025}, "less than or equal to 1024"),
+        ({"claimTemplate": {"name": "Not_A_Name"}}, "should match"),
+        ({"network": {}}, "subnet: Required"),
+        ({"network": {"subnet": "198.19.0.0"}}, "an IPv4 subnet"),
+        ({"network": {"subnet": "198.19.0.0/31"}}, "an IPv4 subnet"),
+        ({"network": {"subnet": "198.256.0.0/24"}}, "an IPv4 subnet"),
+        ({"network": {"subnet": "fd00::/16"}}, "an IPv4 subnet"),
+        ({"artifacts": [ARTIFACT, ARTIFACT]}, "Duplicate value"),
+        ({"artifacts": [ARTIFACT | {"name": str(n)} for n in range(33)]}, "at most 32"),
+        ({"artifacts": [ARTIFACT | {"name": "../a"}]}, "an artifact's name is"),
+        ({"artifacts": [ARTIFACT | {"name": ".."}]}, "an artifact's name is"),
+        ({"artifacts": [ARTIFACT | {"url": "file:///a"}]}, "http or https URL"),
+        ({"artifacts": [ARTIFACT | {"url": "https://me:pw@example.com/a"}]}, "headersFile"),
+        ({"artifacts": [ARTIFACT | {"sha256": "ab"}]}, "should match"),
+        ({"artifacts": [ARTIFACT | {"size": 0}]}, "greater than or equal to 1"),
+        (template(requests=[REQUEST | {"name": "domain"}]), "choose another name"),
+        (template(requests=[{"name": "a", "deviceClassName": "a"}]), "either exactly or"),
+        (
+            template(
+                requests=[REQUEST | {"exactly": {"deviceClassName": "a", "adminAccess": True}}]
+            ),
+            "can't have adminAccess",
+        ),
+        (template(config=[config("dra.hypervisor", "DomainConfig")]), "the controller writes"),
+    ],
+)
+def test_a_domain_past_a_limit_is_refused(api, spec, rule):
+    with pytest.raises(ApiError, match=rule):
+        create(api, spec)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "field"),
+    [
+        (template(), template(name="b"), "claimTemplate.name"),
+        (template(), {}, "claimTemplate.name"),
+        (template(), None, "claimTemplate.name"),
+        ({}, template(), "claimTemplate.name"),
+        ({"network": NETWORK}, {"network": {"subnet": "198.19.1.0/24"}}, "network"),
+        ({"network": NETWORK}, {}, "network"),
+        ({}, {"network": NETWORK}, "network"),
+    ],
+)
+def test_the_network_and_the_name_of_the_template_are_immutable(api, before, after, field):
+    domain = create(api, before)
+
+    with pytest.raises(ApiError, match=f"{field} is immutable"):
+        replace_spec(api, domain, after)
+
+
+def test_everything_else_can_be_edited(api):
+    domain = create(api, {"network": NETWORK} | template(deviceClasses=["a"]))
+    spec = {"network": NETWORK, "size": 2, "artifacts": [ARTIFACT]} | template(requests=[REQUEST])
+
+    assert replace_spec(api, domain, spec)["spec"] == spec

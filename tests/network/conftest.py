@@ -1,0 +1,39 @@
+import os
+import shutil
+
+import pytest
+
+from dra_driver.simulator.api_server import ApiServer
+from tests.network.node import TapNode, build_hook
+from tests.support.needs import lacks
+
+
+@pytest.fixture(scope="session")
+def hook(tmp_path_factory):
+    programs = ("cc", "ip", "nft", "nsenter", "setpriv")
+    if os.geteuid() != 0 or not all(map(shutil.which, programs)):
+        lacks(f"needs root and {', '.join(programs)}")
+    return build_hook(tmp_path_factory.mktemp("hook"))
+
+
+@pytest.fixture(scope="session")
+def api():
+    server = ApiServer()
+    server.start()
+    yield server.client
+    server.stop()
+
+
+@pytest.fixture(scope="module")
+def node(api, hook):
+    """One for a whole file, whose tests leave its helper running."""
+    node = TapNode(api, hook, allowLinkLocal=["169.254.20.10"])
+    yield node
+    node.close()
+
+
+@pytest.fixture
+def own_node(api, hook):
+    node = TapNode(api, hook)
+    yield node
+    node.close()

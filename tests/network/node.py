@@ -1,0 +1,150 @@
+"""A node with the real agent, helper and hook. The kubelet and the API server are stand-ins."""
+
+import json
+import shutil
+import subprocess
+from contextlib import ExitStack, contextmanager
+
+from dra_driver.domains.members import MEMBER_LABEL, mac_address
+from dra_driver.infra.cluster.resources import DOMAINS
+from dra_driver.simulator.node import wait_for
+from tests.network.hosts import RESOLVER, Guest, Pod, Router
+from tests.support.fixtures import REPOSITORY
+from tests.support.rig import Rig, owned_by, parameters, uid
+
+CAPABILITIES = "-all,+net_admin,+sys_admin"  # as in the chart
+
+
+class HookError(Exception):
+    pass
+
+
+def build_hook(directory):
+    hook, source = directory / "tap-hook", REPOSITORY / "hook/tap-hook.c"
+    subprocess.run(["cc", "-O1", "-Wall", "-Wextra", "-Werror", "-o", hook, source], check=True)
+    return hook
+
+
+class TapNode:
+    def __init__(self, api, hook, **settings):
+        self._hook, self._stack = hook, ExitStack()
+        self.rig = rig = Rig(api)
+        self._stack.callback(rig.close)
+        self.netns_dir = rig.root / "netns"
+        self.netns_dir.mkdir()
+        self.network = self._own(Router(self.netns_dir))
+        rig.host.add_node("/dev/net/tun")
+        rig.run(kinds={"tap": settings})
+        self._domains = 0
+        self.helper = self.start_helper()
+        wait_for("the helper", lambda: self.helper.log)
+
+    def close(self):
+        logs = [process.log for process in self.rig.processes]
+        self._stack.close()
+        print(*logs, sep="\n")
+        assert not any("Traceback" in log for log in logs)
+
+    def _own(self, namespace):
+        self._stack.callback(namespace.close)
+        return namespace
+
+    def start_helper(self, *flags):
+        rig, program = self.rig, self.rig.program
+        limits = [f"--bounding-set={CAPABILITIES}", "--no-new-privs"]
+        rig.program = [shutil.which("unshare"), "--net", "setpriv", *limits, *program]
+        own = [f"--kubelet-dir={rig.kubelet.root}", f"--netns-dir={self.netns_dir}"]
+        helper = rig.start("tap-helper", f"--hook={self._hook}", *own, *flags)
+        rig.program = program
+        return helper
+
+    def pod(self, **options):
+        return self._own(Pod(self.netns_dir, self.network, **options))
+
+    def claim(self, **config):
+        return self.rig.claim({"net": "tap-0"}, parameters("TapConfig", **config))
+
+    def start_container(self, pod, container, resolver=RESOLVER, user_namespace=None):
+        """Run the container's hooks as runc does, and raise HookError with what one printed."""
+        with self._container_process(pod, resolver, user_namespace) as pid:
+            state = {"ociVersion": "1.2.0", "annotations": {"pid": '"pid": 1'}, "pid": pid}
+            for hook in container.hooks:
+                assert (hook["hookName"], hook["args"][0]) == ("createRuntime", hook["path"])
+                command = [*self.network.enter, *hook["args"]]
+                done = subprocess.run(
+                    command, input=json.dumps(state).encode(), capture_output=True
+                )
+                if done.returncode:
+                    raise HookError(done.stderr.decode())
+
+    @contextmanager
+    def _container_process(self, pod, resolver, gid_map):
+        source, target = (self.rig.root / f"{name}-{pod.number}-resolv.conf" for name in "ab")
+        source.write_text(f"search cluster.local\nnameserver ::1\nnameserver {resolver}\n")
+        target.touch()
+        enter_user = "unshare --user" if gid_map else ""
+        script = f"mount --bind {source} {target}; exec {enter_user} sh -c 'echo; exec cat'"
+        command = [*pod.enter, "unshare", "--mount", "sh", "-ec", script]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            process.stdout.readline()
+            if gid_map:
+                with open(f"/proc/{process.pid}/gid_map", "w") as file:
+                    file.write(gid_map)
+            yield process.pid
+
+    def boot(self, pod, container, **options):
+        return self._own(Guest(self.netns_dir, pod, container, **options))
+
+    def vm(self, **config):
+        """Return a new pod with a tap, and its guest."""
+        pod, container = self.pod(), self.rig.run_claim(self.claim(**config))
+        self.start_container(pod, container)
+        return pod, self.boot(pod, container)
+
+    def segment(self, subnet="198.19.0.0/24"):
+        self._domains += 1
+        return Segment(self, self.rig.domain(f"net-{self._domains}", network={"subnet": subnet}))
+
+
+class Segment:
+    """A Domain with a network. The test writes its status, as the controller would."""
+
+    def __init__(self, node, domain):
+        self._node, self.domain, self.members = node, domain, {}
+
+    def publish(self):
+        status = {"members": list(self.members.values())}
+        self._node.rig.api.patch(DOMAINS, self.domain, {"status": status})
+
+    def prepare(self, index, **config):
+        rig, name = self._node.rig, self.domain["metadata"]["name"]
+        owner = rig.pod(f"{name}-{index}")
+        self.members[index] = {"index": index, "pod": f"{name}-{index}", "podUID": uid(owner)}
+        self.members[index]["mac"] = mac_address(uid(self.domain), index)
+        self.publish()
+        configs = parameters("DomainConfig", domain=name), parameters("TapConfig", **config)
+        metadata = {"labels": {MEMBER_LABEL: name}, "ownerReferences": owned_by(owner)}
+        return rig.run_claim(rig.claim({"net": "tap-0", "slot": "domain-0"}, *configs, **metadata))
+
+    def start(self, index, container, **pod_options):
+        """Give the member a sandbox and its tap, but don't publish its address yet."""
+        pod = self._node.pod(**pod_options)
+        self._node.start_container(pod, container)
+        self.members[index]["address"] = pod.address
+        return pod, self._node.boot(pod, container)
+
+    def join(self, index, **config):
+        pod, guest = self.start(index, self.prepare(index, **config))
+        self.publish()
+        return pod, guest
+
+
+def wait_for_peers(pod, *peers):
+    """Wait until the pod's tunnel floods to exactly these pods."""
+
+    def matches():
+        entries = json.loads(pod.run("bridge", "-j", "fdb"))
+        flooded = {entry["dst"] for entry in entries if entry["mac"] == "00:00:00:00:00:00"}
+        return flooded == {peer.address for peer in peers}
+
+    wait_for("the tunnel's peers", matches)

@@ -37,6 +37,17 @@ spec:
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
 metadata:
+  name: userfaultfd.dra.hypervisor
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "dra.hypervisor"
+          && device.attributes["dra.hypervisor"].kind == "userfaultfd"
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
   name: tap.dra.hypervisor
 spec:
   selectors:

@@ -105,6 +105,11 @@ class Agent:
             loops |= {f"run {name}": partial(d.run, cleanups) for name, d in self._drivers.items()}
         if self._cluster and self._instance.leads:
             loops["clean up"] = self._cleanups.run
+            if self._fixed.wake_pods:
+                ended = self._domains.artifacts.ended_downloads
+                loops["wake pods after downloads"] = partial(
+                    self._drivers[DRIVER].wake_after, ended
+                )
             events = NodeEvents(
                 self._cluster.api, self._cluster.node, lambda: notices(self.components)
             )

@@ -11,7 +11,7 @@ from dra_driver.cli.output import as_document, print_json, print_table, warn
 
 if TYPE_CHECKING:
     from dra_driver.agent.config.loading import Config
-    from dra_driver.tools.diagnosis.holdings import Holding, Holdings
+    from dra_driver.tools.diagnosis.holdings import HeldArtifact, Holding, Holdings
 
 _HEADERS = ("POD", "ROUTE", "CLAIM OR RESOURCE", "DEVICES", "DOMAIN", "STATE", "AGE")
 _COLOURS = {
@@ -19,6 +19,8 @@ _COLOURS = {
     "unconfirmed": "yellow",
     "unpreparing": "red",
     "unreadable": "red",
+    "downloading": "yellow",
+    "failed": "red",
 }
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60))
 
@@ -28,7 +30,7 @@ _UNITS = (("d", 86400), ("h", 3600), ("m", 60))
 @flags("kubeconfig")
 @output_flag
 def claims(config: str | None, output: str, **given: str | None) -> None:
-    """Show who holds what on this node, through claims and classic resources.
+    """Show who holds what on this node, through claims and classic resources, and its artifacts.
 
     Run it in the agent's pod, or on the host with the agent's flags. It reads the agent's records
     and asks the kubelet, so it needs no agent and no cluster, and it changes nothing.
@@ -38,7 +40,8 @@ def claims(config: str | None, output: str, **given: str | None) -> None:
         warn(f"there is no directory {loaded.agent.kubelet_dir}: pass the kubelet's --kubelet-dir")
     found = run_on_node(_holdings(loaded))
     if output == "json":
-        print_json(as_document(found))
+        document = as_document(found)
+        print_json({key: value for key, value in document.items() if key != "artifacts" or value})
     elif found.claims:
         print_table(_HEADERS, map(_row, found.claims), _COLOURS)
         for holding in found.claims:
@@ -46,6 +49,8 @@ def claims(config: str | None, output: str, **given: str | None) -> None:
                 warn(f"claim {holding.claim} has a pending undo: {error}")
     else:
         click.echo(f"Nothing is held on {found.node}.")
+    if found.artifacts and output != "json":
+        _print_artifacts(found.artifacts)
     for gap in found.gaps:
         warn(gap)
     sys.exit(1 if found.gaps else 0)
@@ -56,6 +61,26 @@ async def _holdings(config: "Config") -> "Holdings":
     from dra_driver.tools.diagnosis.survey import survey
 
     return await holdings(config.agent, await survey(config, os.environ))
+
+
+def _print_artifacts(artifacts: list["HeldArtifact"]) -> None:
+    from dra_driver.domains.artifacts.spec import readable_size
+
+    rows = (
+        [
+            f"{artifact.namespace}/{artifact.name}",
+            artifact.sha256[:12],
+            artifact.state,
+            f"{readable_size(artifact.received)} of {readable_size(artifact.size)}",
+            str(artifact.claims),
+        ]
+        for artifact in artifacts
+    )
+    click.echo()
+    print_table(("ARTIFACT", "SHA256", "STATE", "RECEIVED", "CLAIMS"), rows, _COLOURS)
+    for artifact in artifacts:
+        if artifact.error:
+            warn(f"artifact {artifact.namespace}/{artifact.name} failed: {artifact.error}")
 
 
 def _row(holding: "Holding") -> list[str]:

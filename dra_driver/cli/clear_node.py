@@ -27,9 +27,9 @@ def clear_node(
 ) -> None:
     """Remove what the driver left of itself on this node.
 
-    That is its state, CDI specs, sockets, tap hook, node labels and ResourceSlices. First it undoes what
-    kinds changed on the host. Run it on the node once the agent is gone. It refuses while an agent
-    runs or a pod holds a device.
+    That is its state, CDI specs, sockets, tap hook, node labels and ResourceSlices. First it
+    undoes what kinds changed on the host. Run it on the node once the agent is gone. It refuses
+    while an agent runs or a pod holds a device.
     """
     import asyncio
 

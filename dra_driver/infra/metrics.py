@@ -39,7 +39,9 @@ _PREPARE_SECONDS = Histogram(
 _PREPARE_ERRORS = _counter("prepare_errors", "Prepares and Allocates that failed.", "kind", "route")
 UNPREPARE_ERRORS = _counter("unprepare_errors", "Claims that could not be unprepared.")
 CLEANUPS = _counter("cleanups", "Cleanup passes: complete, or postponed on doubt.", "result")
-REMOVALS = _counter("cleanup_removals", "Stale claims and domain directories removed.", "object")
+REMOVALS = _counter("cleanup_removals", "Claims, domains and artifacts removed.", "object")
+DOWNLOADS = _counter("artifact_downloads", "Downloads that ended: complete, or failed.", "result")
+DOWNLOADED_BYTES = _counter("artifact_downloaded_bytes", "Bytes of artifacts that have arrived.")
 API_ERRORS = _counter("api_errors", "Failed API requests, by status. 0 is no answer.", "code")
 
 
@@ -50,7 +52,9 @@ def start_at_zero(kinds: Collection[str]) -> None:
             _PREPARE_ERRORS.labels(kind, route)
     for result in ("complete", "postponed"):
         CLEANUPS.labels(result)
-    for removed in ("claim", "domain"):
+    for result in ("complete", "failed"):
+        DOWNLOADS.labels(result)
+    for removed in ("claim", "domain", "artifact"):
         REMOVALS.labels(removed)
 
 

@@ -28,6 +28,11 @@ def is_object_name(text: str) -> bool:
     return len(text) <= 253 and _SUBDOMAIN.fullmatch(text) is not None
 
 
+def is_file_name(text: str) -> bool:
+    """Whether a Domain may give a file this name, which follows the rule for a ConfigMap's key."""
+    return re.fullmatch(r"(?!\.\.|\.$)[A-Za-z0-9._-]{1,253}", text) is not None
+
+
 def shortened(name: str, longest: int) -> str:
     """The name itself if it fits, or else its start and a digest that keeps it distinct."""
     if len(name) <= longest:

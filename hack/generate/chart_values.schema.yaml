@@ -106,6 +106,7 @@ definitions:
         type: object
         propertyNames: {$ref: '#/definitions/directory'}
         additionalProperties: {type: string, minLength: 1}
+      secrets: {$ref: '#/definitions/settings/properties/configMaps'}
       privileged: {type: boolean}
       seLinuxOptions:
         type: object

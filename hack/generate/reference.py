@@ -21,7 +21,8 @@ HEAD = """\
 <!-- `make generate` writes this page from the models. Edit their docstrings, not the page. -->
 
 Every key of the [config file](configuration.md), and of a claim's opaque parameters.
-A duration is written as in Go: `30s`, `10m`, `1h30m`."""
+A duration is written as in Go: `30s`, `10m`, `1h30m`.
+A size is written as in Kubernetes: `512Mi`, `20Gi`."""
 COLUMNS = "| Key | Takes | Default | Meaning |\n|---|---|---|---|"
 TYPES = {"string": "text", "number": "duration", "object": "mapping"}
 
@@ -53,6 +54,8 @@ def takes(schema: dict[str, Any]) -> str:
             return f"list: {takes(item)}"
         case {"$ref": _}:
             return "mapping"
+        case {"type": ["string", "integer"]}:
+            return "size"
         case {"type": name}:
             return TYPES.get(name, name)
     return "anything"

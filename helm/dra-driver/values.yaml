@@ -51,6 +51,8 @@ agent:
   hostPaths: {}
   # ConfigMaps to mount, by directory, for a kind that reads files: {/etc/nvidia: device-plugin-config}.
   configMaps: {}
+  # Secrets to mount, by directory, for an artifact source's headersFile: {/etc/artifacts: artifacts}.
+  secrets: {}
 
   logFormat: text
   logLevel: info

@@ -49,7 +49,7 @@ spec:
             - name: GUEST_SCRIPT
               value: >-
                 for peer in guest-0.lan guest-1.lan guest-2.lan; do
-                until answer=$(wget -qO- -T 5 $peer); do sleep 1; done;
+                until answer=$(timeout 5 wget -qO- $peer); do sleep 1; done;
                 echo $peer is $answer;
                 done;
                 sleep inf

@@ -25,6 +25,7 @@ spec:
          ["vhost-net.dra.hypervisor", "vhost-net.dra.hypervisor.dra.hypervisor",
           "vhost-net.devices.kubevirt.io.dra.hypervisor"],
          ["vsock.dra.hypervisor", "vsock.dra.hypervisor.dra.hypervisor"],
+         ["userfaultfd.dra.hypervisor", "userfaultfd.dra.hypervisor.dra.hypervisor"],
          ["tap.dra.hypervisor"],
          ["fuse.dra.hypervisor"],
          ["shared-gpu.dra.hypervisor", "gpu-shared.nvidia.com.dra.hypervisor"],

@@ -20,6 +20,7 @@ spec:
     vhost-net.dra.hypervisor.deviceclass.resource.k8s.io/devices: 20
     vsock.dra.hypervisor.deviceclass.resource.k8s.io/devices: 20
     tap.dra.hypervisor.deviceclass.resource.k8s.io/devices: 20
+    userfaultfd.dra.hypervisor.deviceclass.resource.k8s.io/devices: 0
     fuse.dra.hypervisor.deviceclass.resource.k8s.io/devices: 10
     shared-gpu.dra.hypervisor.deviceclass.resource.k8s.io/devices: 8
     shared-mig.dra.hypervisor.deviceclass.resource.k8s.io/devices: 8
@@ -34,6 +35,8 @@ spec:
     vhost-net.dra.hypervisor.dra.hypervisor.deviceclass.resource.k8s.io/devices: 10
     requests.dra.hypervisor/vsock: 10
     vsock.dra.hypervisor.dra.hypervisor.deviceclass.resource.k8s.io/devices: 10
+    requests.dra.hypervisor/userfaultfd: 0
+    userfaultfd.dra.hypervisor.dra.hypervisor.deviceclass.resource.k8s.io/devices: 0
     requests.nvidia.com/gpu.shared: 8
     gpu-shared.nvidia.com.dra.hypervisor.deviceclass.resource.k8s.io/devices: 8
     requests.devices.kubevirt.io/kvm: 0

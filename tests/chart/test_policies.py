@@ -15,7 +15,10 @@ POLICIES = REPOSITORY / "resourceclasses/policies"
 def shared_classes():
     """The DeviceClasses of every shared device, by its `kind` attribute and then by name."""
     kinds = {key: {} for key in KINDS if key != "computeDomain"}
-    kinds |= {"vm": {"kubevirt": True}, "hostDevices": [{"name": "fuse", "paths": ["/dev/fuse"]}]}
+    kinds |= {
+        "vm": {"kubevirt": True, "userfaultfd": True},
+        "hostDevices": [{"name": "fuse", "paths": ["/dev/fuse"]}],
+    }
     rendered = render({"agent": {"config": {"kinds": kinds}}}, kubernetes="1.36.0")
     by_kind = {}
     for name, device_class in of_kind("DeviceClass", rendered).items():

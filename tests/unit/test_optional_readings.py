@@ -84,12 +84,12 @@ def assert_served_without(harness, before, lost, caplog):
 @pytest.mark.parametrize(
     ("path", "lost"),
     [
-        ("/proc/cpuinfo", {"cpuVendor", "virtualized"}),
-        ("/sys/module/kvm_intel/parameters/nested", {"nested"}),
+        ("/proc/cpuinfo", {"cpuVendor", "cpuModel", "cpuFingerprint", "virtualized"}),
+        ("/sys/module/kvm_intel/parameters/nested", {"nested", "cpuFingerprint"}),
         ("/sys/module/kvm_amd", set()),
         ("/sys/class/misc/kvm/dev", set()),
         ("/sys/class/misc/kvm", set()),
-        ("/sys", {"nested"}),
+        ("/sys", {"nested", "cpuFingerprint"}),
     ],
 )
 def test_a_hypervisor_outlasts_its_files(harness, break_paths, caplog, path, lost, error):

@@ -36,6 +36,7 @@ def test_a_claim_gets_the_hypervisor_until_it_is_unprepared(rig, version):
     assert container.nodes == {
         "/dev/kvm": {"path": "/dev/kvm", "permissions": "rw", "fileMode": 0o660}
     }
+    assert container.env.pop("DRA_CPU_FINGERPRINT")
     assert container.env == {"HYPERLIGHT_HYPERVISOR": "kvm", "HYPERLIGHT_DEVICE_PATH": "/dev/kvm"}
     assert (rig.state / "claims" / uid(claim)).is_dir()
 

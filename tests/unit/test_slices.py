@@ -1,6 +1,7 @@
 """What the scheduler sees."""
 
 import platform
+from unittest.mock import ANY
 
 import pytest
 
@@ -30,6 +31,9 @@ def test_there_are_as_many_slots_as_the_node_takes_pods(rig):
         "type": {"string": "kvm"},
         "architecture": {"string": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]},
         "cpuVendor": {"string": "GenuineIntel"},
+        "cpuModel": {"string": "GenuineIntel"},
+        "cpuFingerprint": {"string": ANY},
+        "kernelVersion": {"string": platform.release()},
         "nested": {"bool": True},
         "virtualized": {"bool": False},
     }

@@ -39,6 +39,7 @@ class ClaimStore:
     def __init__(self, state: DriverState, cdi_dir: Path, driver: str) -> None:
         self.specs = ClaimSpecs(cdi_dir, driver)
         self.records = Records(state.claims)
+        self.holds = state.holds
         self.allocated: dict[str, tuple[Result, ...]] = {}  # by claim, for health and slot limits
         self._state = state
 

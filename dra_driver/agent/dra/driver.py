@@ -103,6 +103,9 @@ class Driver:
                     loops[f"wake the pods of {self.name}"] = self._waker.annotate_pods
                 await tasks.keep_only(loops)
 
+    async def wake_after(self, ended_downloads: Signal) -> None:
+        await self._waker.annotate_after(ended_downloads)
+
     async def finish_calls(self) -> None:
         """The kubelet hangs up on a plugin that has left, and retries a minute or more later."""
         await self._claims.calls.pause(at_most=_LAST_CALLS)

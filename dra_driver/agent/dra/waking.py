@@ -6,6 +6,7 @@ A driver has two ways to make it sync a pod at once: a change in the health of t
 where it follows the health stream, and a change to the pod's annotations.
 """
 
+import asyncio
 import logging
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,10 +15,12 @@ from pathlib import Path
 
 from dra_driver.agent.claims.store import ClaimStore
 from dra_driver.agent.kubelet.sockets import identity
+from dra_driver.domains.artifacts.cache import HOLD_PREFIX
 from dra_driver.infra.cluster.api import Api, retry_transient
 from dra_driver.infra.cluster.claims import reserving_pods
 from dra_driver.infra.cluster.resources import CLAIMS, PODS
 from dra_driver.infra.cluster.transport import ApiError
+from dra_driver.infra.concurrency.signals import Signal, ticks
 from dra_driver.infra.concurrency.threads import on_disk
 from dra_driver.model.claims import Claim, ObjectRef
 from dra_driver.model.errors import DriverError
@@ -26,6 +29,7 @@ from dra_driver.model.names import DRIVER
 log = logging.getLogger(__name__)
 
 ANNOTATION = f"{DRIVER}/woken-at"
+_FINISH_TIME = 1.0  # for a Prepare that is still waiting, whose pod needs no waking
 _GONE_OR_REPLACED = (404, 409, 422)
 
 
@@ -41,9 +45,26 @@ class Waker:
         return {result.device for claim in claims for result in claim.results}
 
     async def annotate_pods(self) -> None:
+        await self._annotate_pods_of(await on_disk(self._waiting))
+
+    async def annotate_after(self, ended_downloads: Signal) -> None:
+        """A Prepare that ran out of time while a file was downloaded is retried as late."""
+        async for _ in ticks(ended_downloads):
+            await asyncio.sleep(_FINISH_TIME)
+            await self._annotate_pods_of(await on_disk(self._waiting_for_artifacts))
+
+    def _waiting_for_artifacts(self) -> list[Claim]:
+        holds, claims = self.store.holds, []
+        for uid in {uid for key in holds.keys(HOLD_PREFIX) for uid in holds.holders(key)}:
+            with suppress(DriverError, OSError):
+                if (record := self.store.records.peek(uid)) and not record.prepared:
+                    claims.append(record.claim)
+        return claims
+
+    async def _annotate_pods_of(self, claims: list[Claim]) -> None:
         now = datetime.now(UTC).isoformat(timespec="milliseconds")
         pods: set[ObjectRef] = set()
-        for claim in await on_disk(self._waiting):
+        for claim in claims:
             for pod in await self._pods_of(claim.ref) - pods:
                 pods.add(pod)
                 await self._annotate(pod, now)

@@ -1,11 +1,12 @@
 """The agent's present state as Prometheus gauges, read at each scrape."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, get_args
 
 from prometheus_client.core import GaugeMetricFamily
 
 from dra_driver.agent.reports.components import Components
+from dra_driver.domains.artifacts.cache import Item, State
 from dra_driver.model.devices import Route
 
 
@@ -28,6 +29,7 @@ def gauges(components: Components) -> Iterator[GaugeMetricFamily]:
     yield _gauge("kind_ready", "0 if the kind is stopped, as by its own config.", ready, "kind")
     yield _gauge("claims", "Claims that are prepared on this node.", claims, "driver")
     yield _gauge("domains", "Domains that this node watches.", {(): components.domains.watched})
+    yield from _artifact_gauges(components.domains.artifacts.cache.items())
     yield _gauge("registered", "1 if the kubelet has the name.", registered, "route", "name")
     yield _gauge("slices_published", "1 if the slices are current.", published, "driver")
     yield _gauge(
@@ -36,6 +38,14 @@ def gauges(components: Components) -> Iterator[GaugeMetricFamily]:
     yield _gauge(
         "config_rejected", "1 if the last reload failed.", {(): components.config_rejected}
     )
+
+
+def _artifact_gauges(items: Sequence[Item]) -> Iterator[GaugeMetricFamily]:
+    by_state = {state: [item for item in items if item.state == state] for state in get_args(State)}
+    counts = {state: len(members) for state, members in by_state.items()}
+    sizes = {state: sum(item.reserved for item in members) for state, members in by_state.items()}
+    yield _gauge("artifacts", "Artifacts on this node.", counts, "state")
+    yield _gauge("artifact_bytes", "What they count for against the limits.", sizes, "state")
 
 
 def _gauge(

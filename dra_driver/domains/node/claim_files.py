@@ -29,6 +29,7 @@ class Slot(BaseModel):
     domain: ObjectRef
     node: str
     pod: ObjectRef | None = None  # the claim's owner
+    artifacts: dict[str, str] | None = None  # the digests that it was prepared with, by name
 
     def identity(self, peers: list[Json]) -> Json:
         identity = self.model_dump(exclude_none=True)

@@ -1,7 +1,6 @@
 """The files that a Domain shows to all of its claims."""
 
 import logging
-import re
 from contextlib import suppress
 from ipaddress import IPv4Network
 
@@ -11,7 +10,7 @@ from dra_driver.infra.storage.files import as_json
 from dra_driver.infra.storage.projection import Contents
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import ClaimError, quoted
-from dra_driver.model.names import Json
+from dra_driver.model.names import Json, is_file_name
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +27,7 @@ def check(domain: Json) -> None:
     settings, files = spec.get("settings") or {}, spec.get("files") or {}
     prefix = f'domain "{ref.name}" in namespace "{ref.namespace}"'
     for name in files:
-        if not re.fullmatch(r"(?!\.\.|\.$)[A-Za-z0-9._-]{1,253}", name):
+        if not is_file_name(name):
             raise ClaimError(
                 f"{prefix} has a file named {quoted(name)}: "
                 'use letters, digits, ".", "_" and "-", and don\'t start with ".."'

@@ -32,6 +32,7 @@ class Origin(BaseModel):
 
 class DomainDirectories:
     def __init__(self, state: DriverState) -> None:
+        self.state = state
         self._root = state.root / "domains"
         self._origins = state.root / "origins"
         self._locks = state.locks

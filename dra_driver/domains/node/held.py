@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
+from dra_driver.domains.artifacts.node_artifacts import NodeArtifacts
 from dra_driver.domains.node.cleanup import DomainCleanup
 from dra_driver.domains.node.directories import DomainDirectories
 from dra_driver.domains.node.types import DomainType, hold_key
@@ -11,9 +12,10 @@ from dra_driver.domains.node.updates import DomainUpdater
 from dra_driver.domains.node.watch import Condition
 from dra_driver.domains.node.watches import MAX_IDLE_WATCHES, DomainWatches
 from dra_driver.infra.cluster.api import Api, retry_transient
+from dra_driver.infra.cluster.resources import DOMAINS
 from dra_driver.infra.concurrency.priority import in_background
 from dra_driver.infra.concurrency.signals import Signal, ticks
-from dra_driver.infra.concurrency.tasks import running, waiting_for
+from dra_driver.infra.concurrency.tasks import Tasks, waiting_for
 from dra_driver.infra.concurrency.threads import on_disk
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import ClaimError
@@ -26,6 +28,7 @@ _LATE_TURN = 1.0
 class HeldDomains:
     def __init__(self, api: Api | None, directories: DomainDirectories) -> None:
         self.directories = directories
+        self.artifacts = NodeArtifacts(directories.state)
         self._loop = asyncio.get_running_loop()
         self._types: dict[str, DomainType] = {}
         self._new_types = Signal()
@@ -45,7 +48,9 @@ class HeldDomains:
         try:
             await after()
             with in_background():
-                async with running("stop watching unused domains", watches.trim_after_releases):
+                async with Tasks() as tasks:
+                    tasks.start("stop watching unused domains", watches.trim_after_releases)
+                    tasks.start("clean up artifacts", self._keep_artifacts)
                     async for _ in ticks(self._new_types):
                         await self._watch_stored()
                         watches.may_connect.set()
@@ -60,7 +65,16 @@ class HeldDomains:
         """
         await self._watches.may_connect.wait()
         self._watches.may_remove.set()
+        self.artifacts.changes.notify()
         await DomainCleanup(self._updater, self._watches, self._types).sweep()
+
+    async def _keep_artifacts(self) -> None:
+        async def read_domain(ref: ObjectRef) -> Json | None:
+            async with self._updater.background_reads.acquire(ref.namespace):
+                domain = await self._updater.api.get(DOMAINS, ref.namespace, ref.name)
+            return domain if domain and ObjectRef.of(domain) == ref else None
+
+        await self.artifacts.run(self._watches.may_remove, read_domain)
 
     async def _watch_stored(self) -> None:
         """Watch each domain that a claim holds, and a few of the others."""
@@ -143,3 +157,8 @@ class HeldDomains:
     def released(self) -> None:
         """Note that a claim has gone. It may have been the last one of its domain."""
         self._watches.releases.notify()
+        self.artifacts.changes.notify()
+
+    def updated(self) -> None:
+        """Note that a Domain has changed, and may name other artifacts. Any thread may call it."""
+        self._loop.call_soon_threadsafe(self.artifacts.changes.notify)

@@ -7,7 +7,7 @@ They are kept apart from the records, so a hold outlives a record that can't be 
 UID is enough to release all that it holds.
 """
 
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from dra_driver.infra.storage import files
@@ -23,13 +23,17 @@ class Holds:
         self._by_claim = root / "by-claim"
         self._locks = locks
 
+    def locked(self, key: str) -> AbstractContextManager[None]:
+        """Meanwhile no claim takes or releases the key."""
+        return self._locks.holding(f"hold {key}")
+
     def share(self, key: str, claim_uid: str, note: str = "", *, durable: bool = False) -> None:
-        with self._locks.holding(f"hold {key}"):
+        with self.locked(key):
             self._write(key, claim_uid, note, durable=durable)
 
     def take(self, key: str, claim_uid: str, note: str = "") -> str | None:
         """Hold the key alone, durably. If another claim has it, return that claim's UID."""
-        with self._locks.holding(f"hold {key}"):
+        with self.locked(key):
             for holder in self.holders(key):
                 if holder != claim_uid:
                     return holder
@@ -38,12 +42,13 @@ class Holds:
 
     def release(self, claim_uid: str) -> None:
         for key in self.held_by(claim_uid):
-            with self._locks.holding(f"hold {key}"):
-                files.remove(self._by_key / key / claim_uid)
-                files.remove(self._by_key / key / f"{claim_uid}{files.TEMPORARY}")
-                with suppress(OSError):  # others still hold it
-                    (self._by_key / key).rmdir()
+            self._remove_holder(key, claim_uid)
         files.remove(self._by_claim / claim_uid)
+
+    def drop(self, key: str, claim_uid: str) -> None:
+        """Release one key, and keep the claim's others."""
+        self._remove_holder(key, claim_uid)
+        files.remove(self._by_claim / claim_uid / key)
 
     def has(self, key: str, claim_uid: str, note: str) -> bool:
         """Return whether the claim holds the key with this note, and its index says so."""
@@ -74,3 +79,10 @@ class Holds:
     def _write(self, key: str, claim_uid: str, note: str, *, durable: bool) -> None:
         files.replace(self._by_claim / claim_uid / key, b"", durable=durable)
         files.replace(self._by_key / key / claim_uid, note.encode(), durable=durable)
+
+    def _remove_holder(self, key: str, claim_uid: str) -> None:
+        with self.locked(key):
+            files.remove(self._by_key / key / claim_uid)
+            files.remove(self._by_key / key / f"{claim_uid}{files.TEMPORARY}")
+            with suppress(OSError):  # others still hold it
+                (self._by_key / key).rmdir()

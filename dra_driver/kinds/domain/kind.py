@@ -5,9 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, TypeVar
 
+from pydantic import Field
 from tenacity import AsyncRetrying, retry_if_result, stop_after_delay
 
-from dra_driver.domains.features import NETWORK_ATTRIBUTE
+from dra_driver.domains.artifacts import spec as artifact_spec
+from dra_driver.domains.artifacts.settings import ArtifactSettings
+from dra_driver.domains.features import ARTIFACTS_ATTRIBUTE, NETWORK_ATTRIBUTE
 from dra_driver.domains.members import MAX_MEMBERS, mac_address
 from dra_driver.domains.node import contents, membership
 from dra_driver.domains.node.claim_files import ClaimFiles, Slot
@@ -37,6 +40,8 @@ _INDEX_TIMEOUT = 20.0  # long enough for the controller to fail over
 class DomainSettings(ClaimOnlySettings):
     slots: Slots | None = None
     """How many claims for a Domain the node takes. The default is the node's pod limit."""
+    artifacts: ArtifactSettings = Field(default_factory=ArtifactSettings)
+    """Where Domains' [artifacts](artifacts.md) may come from, and how much a node keeps."""
 
 
 class DomainConfig(Schema):
@@ -49,7 +54,7 @@ class DomainConfig(Schema):
 
 
 class DomainKind(Kind):
-    """Its state: the Domain's `name`, `uid` and any `subnet`, and a member's `index`."""
+    """Its state: the Domain's `name`, `uid`, `subnet` and `artifacts`, and a member's `index`."""
 
     description = DESCRIPTION
     settings_schema = DomainSettings
@@ -64,28 +69,70 @@ class DomainKind(Kind):
             DOMAINS,
             node.state.holds,
             _render,
-            self._files.update_all,
+            self._updated,
             disposable=True,
             deleted=_mark_deleted,
         )
+        self._artifacts = node.domains.artifacts
+        self._artifacts.configure(settings.artifacts)
         node.domains.register(self._type)
 
     def scan(self) -> Offer:
         if self._node.api is None:
             return Offer(note="domains need an API server")
-        device = Device(
-            membership.DEVICE,
-            "domain",
-            {NETWORK_ATTRIBUTE: True},
-            shared=Shared(self._settings.slots),
-        )
-        return Offer((device,))
+        attributes = {NETWORK_ATTRIBUTE: True}
+        if self._settings.artifacts.sources:
+            attributes[ARTIFACTS_ATTRIBUTE] = True
+        shared = Shared(self._settings.slots)
+        return Offer((Device(membership.DEVICE, "domain", attributes, shared=shared),))
 
     async def prepare(self, grant: Grant) -> State:
         assert grant.claim
+        state = grant.state  # a claim keeps its Domain, even one that has been deleted since
+        if not (state and self._files.has_files(state["uid"])):
+            joined = await self._join_named(grant)
+            state = state or joined
+        if artifacts := artifact_spec.from_text(state.get("artifacts")):
+            domain = self._slot(grant.claim, state).domain
+            if not grant.state:
+                self._artifacts.check_sources(domain, artifacts)
+            await self._artifacts.fetch(grant.claim.ref.uid, domain, artifacts)
+        return state
+
+    def restore(self, grant: Grant) -> None:
+        assert grant.claim
+        slot = self._slot(grant.claim, grant.state)
+        self._node.domains.hold(self._type, slot.domain, slot.claim.uid, slot.model_dump_json())
+        self._files.write_claim_files(slot)
+        if artifacts := artifact_spec.from_text(grant.state.get("artifacts")):
+            directory = self._files.directory(slot) / "artifacts"
+            self._artifacts.show(slot.claim.uid, slot.domain, artifacts, directory)
+
+    def edits(self, device: Device, grant: Grant) -> Edits:
+        assert grant.claim
+        slot = self._slot(grant.claim, grant.state)
+        inside = f"/run/domains/{slot.domain.name}"
+        env = {
+            "DRA_DOMAIN_NAME": slot.domain.name,
+            "DRA_DOMAIN_NAMESPACE": slot.domain.namespace,
+            "DRA_DOMAIN_UID": slot.domain.uid,
+            "DRA_DOMAIN_DIR": inside,
+        }
+        if index := grant.state.get("index"):
+            env["DRA_DOMAIN_INDEX"] = index
+            env["DRA_DOMAIN_MAC"] = mac_address(slot.domain.uid, int(index))
+        return Edits(mounts=(Mount(str(self._files.directory(slot)), inside),), env=env)
+
+    async def unprepare(self, claim_uid: str) -> None:
+        self._node.domains.released()
+
+    def _updated(self, domain_uid: str) -> None:
+        self._node.domains.updated()
+        self._files.update_all(domain_uid)
+
+    async def _join_named(self, grant: Grant) -> State:
+        assert grant.claim
         claim = grant.claim
-        if grant.state and self._files.has_files(grant.state["uid"]):
-            return grant.state  # a claim keeps its Domain, even one that has been deleted since
         config = grant.config(DomainConfig)
         if config is None:
             raise ClaimError(
@@ -106,36 +153,14 @@ class DomainKind(Kind):
             state["index"] = await self._wait_for_index(self._slot(claim, state).domain, pod)
         return state
 
-    def restore(self, grant: Grant) -> None:
-        assert grant.claim
-        slot = self._slot(grant.claim, grant.state)
-        self._node.domains.hold(self._type, slot.domain, slot.claim.uid, slot.model_dump_json())
-        self._files.write_claim_files(slot)
-
-    def edits(self, device: Device, grant: Grant) -> Edits:
-        assert grant.claim
-        slot = self._slot(grant.claim, grant.state)
-        inside = f"/run/domains/{slot.domain.name}"
-        env = {
-            "DRA_DOMAIN_NAME": slot.domain.name,
-            "DRA_DOMAIN_NAMESPACE": slot.domain.namespace,
-            "DRA_DOMAIN_UID": slot.domain.uid,
-            "DRA_DOMAIN_DIR": inside,
-        }
-        if index := grant.state.get("index"):
-            env["DRA_DOMAIN_INDEX"] = index
-            env["DRA_DOMAIN_MAC"] = mac_address(slot.domain.uid, int(index))
-        return Edits(mounts=(Mount(str(self._files.directory(slot)), inside),), env=env)
-
-    async def unprepare(self, claim_uid: str) -> None:
-        self._node.domains.released()
-
     def _slot(self, claim: Claim, state: State) -> Slot:
+        artifacts = artifact_spec.from_text(state.get("artifacts"))
         return Slot(
             claim=claim.ref,
             domain=ObjectRef(claim.ref.namespace, state["name"], state["uid"]),
             node=self._node.name,
             pod=claim.pod,
+            artifacts={artifact.name: artifact.sha256 for artifact in artifacts} or None,
         )
 
     async def _join(self, claim: Claim, name: str, uid: str | None) -> dict[str, str] | None:
@@ -156,6 +181,8 @@ class DomainKind(Kind):
             contents.check(domain)
             if subnet := contents.checked_subnet(domain):
                 state["subnet"] = str(subnet)
+            if artifacts := artifact_spec.artifacts_of(domain):
+                state["artifacts"] = artifact_spec.to_text(artifacts)
             note = self._slot(claim, state).model_dump_json()
             await domains.join(self._type, domain, claim.ref.uid, note)
             pod = membership.member_pod(claim, name)

@@ -57,6 +57,9 @@ class HypervisorKind(Kind):
         else:
             node = DeviceNode(path)
         env = {"HYPERLIGHT_HYPERVISOR": device.name, "HYPERLIGHT_DEVICE_PATH": path}
+        # The kubelet keeps a classic answer across reboots, after which this could be out of date.
+        if grant.claim and (fingerprint := device.attributes.get("cpuFingerprint")):
+            env["DRA_CPU_FINGERPRINT"] = str(fingerprint)
         return Edits(nodes=(node,), env=env)
 
     def _device(self, name: str, verdict: Verdict) -> Device:

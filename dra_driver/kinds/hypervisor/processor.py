@@ -2,10 +2,12 @@
 
 import platform
 
+from dra_driver.kinds.hypervisor import fingerprint
 from dra_driver.model.devices import Attribute
 from dra_driver.model.host import Host
 from dra_driver.sdk.optional_readings import log_failed_reading, read_optional
 
+_MAX_ATTRIBUTE_BYTES = 64
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}  # as in kubernetes.io/arch
 _ARM_VENDORS = {"0x41": "ARM", "0x4e": "NVIDIA", "0x51": "Qualcomm", "0xc0": "Ampere"}
 
@@ -32,15 +34,30 @@ def attributes(host: Host, hypervisor: str) -> dict[str, Attribute]:
     found: dict[str, Attribute] = {
         "type": hypervisor,
         "architecture": _ARCHITECTURES.get(platform.machine(), platform.machine()),
+        "kernelVersion": _fit(platform.release()),  # a container has the host's kernel
     }
+    if (nested := hypervisor == "kvm" and _allows_nesting(host)) is not None:
+        found["nested"] = nested
     if (cpu := _first_cpu(host)) is not None:
         implementer = cpu.get("CPU implementer", "unknown")
         vendor = cpu.get("vendor_id") or _ARM_VENDORS.get(implementer, implementer)
         found["cpuVendor"] = vendor[:16]
         found["virtualized"] = "hypervisor" in cpu.get("flags", "").split()
-    if (nested := hypervisor == "kvm" and _allows_nesting(host)) is not None:
-        found["nested"] = nested
+        found["cpuModel"] = _fit(_model(cpu, vendor))
+        digest = nested is not None and fingerprint.of(cpu, hypervisor, platform.release(), nested)
+        if digest:
+            found["cpuFingerprint"] = digest
     return found
+
+
+def _model(cpu: dict[str, str], vendor: str) -> str:
+    """Arm's kernel knows only a part number, such as 0xd0c for the Neoverse N1."""
+    name = cpu.get("model name") or f"{vendor} {cpu.get('CPU part', '')}"
+    return " ".join(name.split())
+
+
+def _fit(text: str) -> str:
+    return text.encode(errors="replace")[:_MAX_ATTRIBUTE_BYTES].decode(errors="ignore")
 
 
 def _allows_nesting(host: Host) -> bool | None:

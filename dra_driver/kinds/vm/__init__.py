@@ -1,1 +1,1 @@
-"""The devices around a VM: tun, vhost-net and vsock, and KubeVirt's classic names."""
+"""The devices around a VM: tun, vhost-net, vsock and userfaultfd, and KubeVirt's classic names."""

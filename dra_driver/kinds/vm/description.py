@@ -6,6 +6,7 @@ from dra_driver.model.names import DRIVER
 from dra_driver.sdk.description import HOST_DEV, DeviceType, KindDescription, WhenSet
 
 DEVICE_NODES = {"tun": "/dev/net/tun", "vhost-net": "/dev/vhost-net", "vsock": "/dev/vhost-vsock"}
+USERFAULTFD = {"userfaultfd": "/dev/userfaultfd"}
 
 _TYPES = {
     name: DeviceType(
@@ -15,7 +16,7 @@ _TYPES = {
         log_patterns=[path],
         device_name=name,
     )
-    for name, path in DEVICE_NODES.items()
+    for name, path in (DEVICE_NODES | USERFAULTFD).items()
 }
 _KUBEVIRT_NAMES = {
     "kvm": KVM,
@@ -31,8 +32,11 @@ _KUBEVIRT_TYPES = [
 ]
 
 DESCRIPTION = KindDescription(
-    device_types=list(_TYPES.values()),
-    when_set=[WhenSet("kubevirt", device_types=_KUBEVIRT_TYPES)],
+    device_types=[_TYPES[name] for name in DEVICE_NODES],
+    when_set=[
+        WhenSet("kubevirt", device_types=_KUBEVIRT_TYPES),
+        WhenSet("userfaultfd", device_types=[_TYPES["userfaultfd"]]),
+    ],
     host_paths=[HOST_DEV],
     # Its devices are ready-made host devices, so they leave the same files as those.
     classic_sockets=[

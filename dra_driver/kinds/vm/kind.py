@@ -8,7 +8,7 @@ from dra_driver.kinds.host_devices.kind import HostDeviceKind
 from dra_driver.kinds.host_devices.settings import HostDeviceSettings
 from dra_driver.kinds.vm import kubevirt
 from dra_driver.kinds.vm.cids import classic_cid, hold_cid, take_cid
-from dra_driver.kinds.vm.description import DESCRIPTION, DEVICE_NODES
+from dra_driver.kinds.vm.description import DESCRIPTION, DEVICE_NODES, USERFAULTFD
 from dra_driver.model.devices import Device, Offer
 from dra_driver.model.edits import Edits
 from dra_driver.model.errors import ClaimError
@@ -25,18 +25,21 @@ class VmSettings(KindSettings):
     """Also serve KubeVirt's classic names."""
     kubevirt_count: ClassicCount = 1000
     """How many ids each of KubeVirt's names has."""
+    userfaultfd: bool = False
+    """Also offer `/dev/userfaultfd`, with which a VMM loads a snapshot's memory on demand."""
 
 
 class VmKind(Kind):
-    """Three ready-made host devices, and a context id for each holder of vsock."""
+    """Ready-made host devices, and a context id for each holder of vsock."""
 
     description = DESCRIPTION
     settings_schema = VmSettings
 
     def __init__(self, settings: VmSettings, node: Node) -> None:
+        self._paths = DEVICE_NODES | (USERFAULTFD if settings.userfaultfd else {})
         self._parts = {
             name: _host_device(node, settings, name, path, f"{DRIVER}/{name}")
-            for name, path in DEVICE_NODES.items()
+            for name, path in self._paths.items()
         }
         if settings.kubevirt:
             for name, path in kubevirt.HYPERVISORS.items():
@@ -54,8 +57,8 @@ class VmKind(Kind):
         if self._settings.kubevirt:
             classic += kubevirt.resources(devices, self._settings.kubevirt_count)
         note = "; ".join(
-            f"no {path}: load the {path.rpartition('/')[2].replace('-', '_')} module"
-            for name, path in DEVICE_NODES.items()
+            f"no {path}: {_how_to_get(path)}"
+            for name, path in self._paths.items()
             if name not in devices
         )
         return Offer(tuple(devices.values()), tuple(classic), note)
@@ -97,6 +100,12 @@ def _host_device(
     # After validation, which would refuse a shared entry with a count of 1.
     shared = entry.model_copy(update={"exclusive": False, "count": settings.count})
     return HostDeviceKind(shared, node)
+
+
+def _how_to_get(path: str) -> str:
+    if path in USERFAULTFD.values():
+        return "use Linux 6.1 or later, built with CONFIG_USERFAULTFD"
+    return f"load the {path.rpartition('/')[2].replace('-', '_')} module"
 
 
 def _has_vsock(grant: Grant) -> bool:

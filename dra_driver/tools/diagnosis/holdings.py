@@ -14,6 +14,7 @@ from dra_driver.agent.config.schema import DriverConfig
 from dra_driver.agent.inventory.scanner import KindStatus
 from dra_driver.agent.kubelet.pod_resources import PodResources
 from dra_driver.agent.routes.records import RouteRecords
+from dra_driver.domains.artifacts.cache import ArtifactCache, Item, State
 from dra_driver.domains.node.directories import DomainDirectories
 from dra_driver.domains.node.types import HOLD_PREFIX
 from dra_driver.infra.storage.state import DriverState
@@ -44,10 +45,37 @@ class UnpreparingHolding(Holding):
 
 
 @dataclass(frozen=True)
+class HeldArtifact:
+    namespace: str
+    name: str
+    sha256: str
+    state: State
+    size: int
+    received: int
+    claims: int  # how many hold it, or wait for it
+    error: str | None
+
+    @classmethod
+    def of(cls, item: Item) -> "HeldArtifact":
+        key, entry = item.key, item.entry
+        return cls(
+            namespace=key.namespace,
+            name=entry.name,
+            sha256=key.sha256,
+            state=item.state,
+            size=entry.size,
+            received=item.received,
+            claims=len(item.holders),
+            error=entry.error if item.state == "failed" else None,
+        )
+
+
+@dataclass(frozen=True)
 class Holdings:
     node: str
     claims: list[Holding]
     gaps: list[str]  # why the list may be incomplete
+    artifacts: list[HeldArtifact]
 
 
 async def holdings(config: DriverConfig, statuses: list[KindStatus]) -> Holdings:
@@ -71,7 +99,8 @@ async def holdings(config: DriverConfig, statuses: list[KindStatus]) -> Holdings
     found = [_of_claim(stored, users, domains) for stored in stored_claims(config.kubelet_dir)]
     found += _classic(_by_pod(listed), _by_pod(checkpointed), config.kubelet_dir / "pods")
     found.sort(key=lambda holding: (holding.pods, holding.claim or "", holding.resource or ""))
-    return Holdings(config.node_name, found, gaps)
+    artifacts = ArtifactCache(DriverState(config.kubelet_dir)).items()
+    return Holdings(config.node_name, found, gaps, [HeldArtifact.of(item) for item in artifacts])
 
 
 def _classic_names(kubelet_dir: Path, statuses: list[KindStatus]) -> set[str]:

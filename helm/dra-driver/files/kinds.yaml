@@ -53,6 +53,12 @@ vm:
       devices.kubevirt.io/kvm: {kind: hypervisor, type: kvm}
       devices.kubevirt.io/tun: {kind: tun}
       devices.kubevirt.io/vhost-net: {kind: vhost-net}
+  - setting: userfaultfd
+    boolean: true
+    deviceClasses:
+      userfaultfd.dra.hypervisor: {kind: userfaultfd}
+    classicNames:
+      dra.hypervisor/userfaultfd: {kind: userfaultfd}
 tap:
   hostPaths:
     dev: {path: /dev, type: Directory}

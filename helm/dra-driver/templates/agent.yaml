@@ -112,7 +112,14 @@ spec:
             {{- range $path, $name := .configMaps }}
             - {name: map-{{ sha256sum $path | trunc 8 }}, mountPath: {{ quote $path }}, readOnly: true}
             {{- end }}
+            {{- range $path, $name := .secrets }}
+            - {name: secret-{{ sha256sum $path | trunc 8 }}, mountPath: {{ quote $path }}, readOnly: true}
+            {{- end }}
       volumes:
+        {{- range $path, $name := .secrets }}
+        - name: secret-{{ sha256sum $path | trunc 8 }}
+          secret: {secretName: {{ quote $name }}, defaultMode: 0400}
+        {{- end }}
         {{- range $path, $name := .configMaps }}
         - name: map-{{ sha256sum $path | trunc 8 }}
           configMap: {name: {{ quote $name }}}

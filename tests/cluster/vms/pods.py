@@ -17,7 +17,7 @@ VM_POOL: Object = {
         },
     }
 }
-GUEST_TIMEOUT = 600  # an emulated CPU is slow, and a guest inside it is slower
+GUEST_TIMEOUT = 300  # an emulated CPU is slow, and a guest inside it is slower
 
 
 def wait_for_slots(cluster: Cluster, node: str, *kinds: str, seconds: float = 120) -> None:
@@ -78,7 +78,7 @@ def fetch(namespace: Namespace, url: str) -> str:
         namespace.create(client)
     for attempt in eventually(GUEST_TIMEOUT):
         with attempt:
-            page = namespace.sh("client", f"wget -qO- -T 5 {url}")
+            page = namespace.sh("client", f"timeout 5 wget -qO- {url}")
     return page
 
 

@@ -75,7 +75,7 @@ def test_host_devices_follows_a_usb_adapter_that_is_unplugged_and_plugged_in(
 ) -> None:
     lab, cluster = emulated.lab, namespace.cluster
     before = cluster.devices(emulated.name, "serial")
-    assert [device["vendorID"] for device in before.values()] == ["0403"]
+    assert [device["usbVendor"] for device in before.values()] == ["0403"]
 
     lab.run("monitor", emulated.name, "device_del adapter")
     for attempt in eventually():

@@ -1,18 +1,23 @@
 """Checks the Domains that a pod's claims name."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
+from dra_driver.domains.features import needed_attributes, selector_for
 from dra_driver.domains.members import MEMBER_LABEL, count_with_address, is_ready, members_of
 from dra_driver.infra.cluster.claims import allocated
 from dra_driver.infra.cluster.resources import DOMAINS
 from dra_driver.model.names import DRIVER, Json, is_object_name
-from dra_driver.model.wording import counted
+from dra_driver.model.wording import counted, first_few
 from dra_driver.tools.diagnosis.api_objects import name_of
 from dra_driver.tools.diagnosis.explain.claims import PodClaim
 from dra_driver.tools.diagnosis.explain.context import PodContext
+from dra_driver.tools.diagnosis.explain.devices import PublishedDevices
 from dra_driver.tools.diagnosis.explain.findings import CONTROLLER_FIX, Cause, Finding
 from dra_driver.tools.diagnosis.explain.reader import ForbiddenError
+from dra_driver.tools.diagnosis.explain.slot_features import missing_feature_finding
 
 
 async def check_domains(
@@ -33,6 +38,36 @@ async def check_domains(
                     finding = _missing_domain_finding(context, name, replaced=domain is not None)
                 if finding:
                     return finding
+    return None
+
+
+def check_artifacts(context: PodContext, prepare_error: str) -> Finding | None:
+    """The kubelet's Event repeats what the agent said of a download."""
+    if progress := re.search(r"the download of domain .*%\)", prepare_error):
+        problem = f"the agent on {context.node} is busy with {progress[0]}"
+        return Finding(Cause.WAITING, problem, "the pod starts once the files are there")
+    if failure := re.search(r'artifact "[^"]+" of domain .*', prepare_error):
+        problem, _, fix = failure[0].rpartition(": ")
+        return Finding(
+            Cause.ARTIFACT_FAILED, f"the agent on {context.node} can't get {problem}", fix
+        )
+    return None
+
+
+async def check_agent_features(
+    context: PodContext, claims: Sequence[PodClaim], devices: PublishedDevices | None
+) -> Finding | None:
+    """A claim without the template's selectors may get a slot of an agent that is too old."""
+    published = devices.driver_devices_on(context.node) if devices else []
+    slots = [device for device in published if device.attributes.get("kind") == "domain"]
+    for name, _ in (reference for claim in claims for reference in _domain_references(claim)):
+        with suppress(ForbiddenError):
+            domain = await context.reader.get(DOMAINS, context.namespace, name) or {}
+            for attribute in needed_attributes(domain) if slots else ():
+                if finding := missing_feature_finding(context.node, slots[0], attribute):
+                    selector = selector_for(attribute)["cel"]["expression"]
+                    fix = f"{finding.fix}; to keep claims off such nodes, select on `{selector}`"
+                    return replace(finding, fix=fix)
     return None
 
 
@@ -61,6 +96,9 @@ def _check_membership(
 ) -> Finding | None:
     name, members = name_of(domain), members_of(domain)
     context.add_step("domain", f"{name} exists, with {counted(len(members), 'member')}")
+    if names := [str(entry.get("name")) for entry in domain.get("spec", {}).get("artifacts") or []]:
+        where = "`dra-driver claims` on the node shows which are cached"
+        context.add_step("artifacts", f"{name} names {first_few(names)}; {where}")
     labels = (claim.claim or {})["metadata"].get("labels") or {}
     if labels.get(MEMBER_LABEL) != name:
         return None

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from dra_driver.agent.dra.slices import UNHEALTHY_TAINT
+from dra_driver.domains.features import ARTIFACTS_ATTRIBUTE, NETWORK_ATTRIBUTE, selector_for
 from dra_driver.model.errors import quoted
 from dra_driver.model.names import Json
 from dra_driver.model.wording import excerpt, first_few
@@ -21,6 +22,7 @@ from dra_driver.tools.diagnosis.explain.kind_matching import kinds_requested
 from dra_driver.tools.diagnosis.explain.known_kinds import KnownKind
 from dra_driver.tools.diagnosis.explain.nodes import allocatable, untolerated_taints
 from dra_driver.tools.diagnosis.explain.requests import Request, Subrequest, expressions
+from dra_driver.tools.diagnosis.explain.slot_features import missing_feature_finding
 from dra_driver.tools.diagnosis.explain.snapshot import ClusterSnapshot
 
 
@@ -119,6 +121,11 @@ class _SubrequestFit:
 
     def _no_match_finding(self) -> Finding:
         subrequest = self.subrequest
+        for attribute in (NETWORK_ATTRIBUTE, ARTIFACTS_ATTRIBUTE):
+            if selector_for(attribute)["cel"]["expression"] in subrequest.selectors and (
+                finding := missing_feature_finding(name_of(self.node), self.in_class[0], attribute)
+            ):
+                return finding
         if self.selected:
             requirement = f"has capacity {', '.join(map('='.join, subrequest.capacity.items()))}"
         else:

@@ -43,6 +43,8 @@ class Cause(StrEnum):
     ADMISSION = "admission"
     MISSING_DOMAIN = "missing-domain"
     NO_CONTROLLER = "no-controller"
+    AGENT_TOO_OLD = "agent-too-old"
+    ARTIFACT_FAILED = "artifact-failed"
     PREPARE_FAILED = "prepare-failed"
     CDI_UNRESOLVED = "cdi-unresolved"
     TAP_FAILED = "tap-failed"

@@ -24,7 +24,11 @@ from dra_driver.tools.diagnosis.explain.containers import (
 )
 from dra_driver.tools.diagnosis.explain.context import PodContext
 from dra_driver.tools.diagnosis.explain.devices import PublishedDevices
-from dra_driver.tools.diagnosis.explain.domains import check_domains
+from dra_driver.tools.diagnosis.explain.domains import (
+    check_agent_features,
+    check_artifacts,
+    check_domains,
+)
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
 from dra_driver.tools.diagnosis.explain.health import check_device_health
 from dra_driver.tools.diagnosis.explain.reader import ForbiddenError
@@ -64,6 +68,7 @@ async def explain_scheduled(context: PodContext, claims: Sequence[PodClaim]) -> 
         context.add_step("runtime", warning)
     return (
         await check_device_health(context, claims, agents, node_devices, node)
+        or await check_agent_features(context, claims, node_devices)
         or await check_containers(context, claims, agents)
         or check_unused_claims(context, claims)
         or await check_domains(context, claims, prepared=True)
@@ -135,6 +140,8 @@ async def _explain_unprepared(
     if unregistered and not agents.pod_on(context.node):
         problem = f"the kubelet on {context.node} found no agent to prepare its claims: {error}"
         return Finding(Cause.NO_AGENT, problem, f"have the agent there checked; {_RETRY_HINT}")
+    if finding := check_artifacts(context, error):
+        return finding
     if error:
         doctor = f"if that lasts, run {agents.command_on(context.node, 'doctor')}"
         fix = doctor if unregistered else "do as that says"

@@ -44,6 +44,7 @@ _CLOSEST_FIRST = (
     Cause.NODE_TAINT,
     Cause.TOO_FEW,
     Cause.NO_MATCH,
+    Cause.AGENT_TOO_OLD,
     Cause.DRA_ONLY,
     Cause.CLASSIC_ONLY,
     Cause.AGENT_NOT_READY,

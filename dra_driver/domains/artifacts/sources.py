@@ -1,0 +1,83 @@
+"""Which of the admin's sources an address belongs to, and what is sent there."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dra_driver.domains.artifacts.addresses import Address
+from dra_driver.domains.artifacts.settings import Source
+from dra_driver.domains.artifacts.spec import ArtifactError
+
+_HEADER = re.compile(r"([-!#$%&'*+.^_`|~0-9A-Za-z]+)\s*:\s*([\t -~]*)")
+_SETTING = "kinds.domain.artifacts.sources"
+
+
+@dataclass(frozen=True)
+class Permit:
+    """One namespace's right to download one address."""
+
+    address: Address
+    source: Source
+    sources: "Sources"
+    namespace: str
+
+    def headers_for(self, address: Address) -> dict[str, str]:
+        """Return the headers for the first request or a redirect. Raise if it is not allowed."""
+        if self.sources.owner(address, self.namespace) is self.source:
+            return read_headers(self.source.headers_file)
+        if any(address.is_below(Address.parse(prefix)) for prefix in self.source.redirects):
+            return {}
+        raise ArtifactError(
+            f"the server redirects it to a place on {address.url.origin()} that its source does "
+            f"not list: have that added to `redirects` in {_SETTING}"
+        )
+
+
+class Sources:
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self._by_prefix = [(Address.parse(source.prefix), source) for source in sources]
+
+    def owner(self, address: Address, namespace: str) -> Source | None:
+        """The longest prefix decides, so a source can close a part of a wider one."""
+        above = [(len(p.segments), source) for p, source in self._by_prefix if address.is_below(p)]
+        longest = max((length for length, _ in above), default=0)
+        for length, source in above:
+            if length == longest and (source.namespaces is None or namespace in source.namespaces):
+                return source
+        return None
+
+    def permit(self, url: str, namespace: str) -> Permit:
+        try:
+            address = Address.parse(url)
+        except ValueError as rule:
+            raise ArtifactError(f"its url {rule}") from None
+        if source := self.owner(address, namespace):
+            return Permit(address, source, self, namespace)
+        raise ArtifactError(
+            f'{address} is not below any source that namespace "{namespace}" may use on this node: '
+            f"correct the url, or have its prefix added to {_SETTING}"
+        )
+
+
+def read_headers(path: str | None) -> dict[str, str]:
+    """It is read for each request, as its Secret may be rotated. No error quotes what it holds."""
+    if path is None:
+        return {}
+    try:
+        lines = Path(path).read_text(encoding="utf-8-sig").splitlines()
+    except (OSError, UnicodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
+        raise ArtifactError(
+            f"the agent can't read its source's headersFile {path} ({cause}): have that corrected"
+        ) from None
+    headers = {}
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if header := _HEADER.fullmatch(line):
+            headers[header[1]] = header[2]
+        elif line and not line.startswith("#"):
+            raise ArtifactError(
+                f"line {number} of its source's headersFile {path} is not a header in ASCII: "
+                "have it written as `Name: value`"
+            )
+    return headers

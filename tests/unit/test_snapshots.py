@@ -9,7 +9,6 @@ import yaml
 from dra_driver.kinds.hypervisor import fingerprint
 from dra_driver.simulator.hardware import add_vm_devices
 from dra_driver.tools.diagnosis.explain.cel.selectors import matches_selector, selector_input
-from tests.support.bench import Bench
 from tests.support.fixtures import REPOSITORY
 
 XEON = {
@@ -40,13 +39,12 @@ EPYC = XEON | {"model name": "AMD EPYC 7R13 48-Core Processor"}
 
 
 @pytest.fixture
-def attributes(tmp_path):
-    bench = Bench(tmp_path)
-    bench.host.add_hypervisor()
+def attributes(harness):
+    harness.host.add_hypervisor()
 
     def of(cpu):
-        bench.host.write("/proc/cpuinfo", "".join(f"{k}\t: {v}\n" for k, v in cpu.items()))
-        return bench.start(hypervisor={})["kvm"].attributes
+        harness.host.write("/proc/cpuinfo", "".join(f"{k}\t: {v}\n" for k, v in cpu.items()))
+        return harness.start("hypervisor")["kvm"].attributes
 
     return of
 
@@ -130,13 +128,12 @@ def test_a_container_gets_the_published_fingerprint_and_userfaultfd(rig):
     assert devices["userfaultfd-0"]["attributes"]["kind"] == {"string": "userfaultfd"}
 
 
-def test_userfaultfd_is_offered_only_on_request_and_its_absence_names_the_kernel(tmp_path):
-    bench = Bench(tmp_path)
-    add_vm_devices(bench.host)
+def test_userfaultfd_is_offered_only_on_request_and_its_absence_names_the_kernel(harness):
+    add_vm_devices(harness.host)
 
-    assert "userfaultfd" not in bench.start(vm={"userfaultfd": True})
-    assert bench.offer.note.startswith("no /dev/userfaultfd: use Linux 6.1 or later")
+    assert "userfaultfd" not in harness.start("vm", {"userfaultfd": True})
+    assert harness.offer.note.startswith("no /dev/userfaultfd: use Linux 6.1 or later")
 
-    bench.host.add_node("/dev/userfaultfd")
-    assert "userfaultfd" not in bench.start(vm={})
-    assert "userfaultfd" in bench.start(vm={"userfaultfd": True})
+    harness.host.add_node("/dev/userfaultfd")
+    assert "userfaultfd" not in harness.start("vm")
+    assert "userfaultfd" in harness.start("vm", {"userfaultfd": True})

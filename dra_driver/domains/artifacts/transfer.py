@@ -41,7 +41,8 @@ def transfer(permit: Permit, size: int, file: PartialFile, stall_timeout: float)
             if not chunk:
                 break
             file.append(chunk)
-        if file.length < size and response.chunked and not file.was_removed:
+        is_whole_file = response.chunked and response.status == HTTPStatus.OK
+        if file.length < size and is_whole_file and not file.was_removed:
             raise _wrong_size(str(file.length), size)
     if file.length < size:
         raise TransientError(

@@ -65,7 +65,9 @@ def test_a_guest_serves_behind_a_service_and_reaches_it_by_name(namespace: Names
     client = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "caller"}}
     client["spec"] = json.loads(json.dumps(deployment["spec"]["template"]["spec"]))
     container, url = client["spec"]["containers"][0], f"web-vm.{namespace.name}.svc.cluster.local"
-    script = f"until page=\\$(timeout 5 wget -qO- {url}); do sleep 1; done; echo got \\$page; sleep inf"
+    script = (
+        f"until page=\\$(timeout 5 wget -qO- {url}); do sleep 1; done; echo got \\$page; sleep inf"
+    )
     container["command"][2] = container["command"][2].replace(
         "httpd=80", f'-- sh -c \\"{script}\\"'
     )

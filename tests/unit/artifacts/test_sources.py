@@ -1,0 +1,140 @@
+"""Which addresses the agent may download from, and how it reads a source's headers."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dra_driver.domains.artifacts.settings import ArtifactSettings
+from dra_driver.domains.artifacts.sources import Sources, read_headers
+from dra_driver.domains.artifacts.spec import ArtifactError, artifacts_of
+from dra_driver.infra.parsing.schema import validate
+from dra_driver.model.errors import ClaimError, InputError
+
+PREFIX = "https://images.example.com/ci/"
+
+
+def sources(*entries):
+    return Sources(validate(ArtifactSettings, {"sources": entries}).sources)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://images.example.com/ci/rootfs",
+        "HTTPS://Images.Example.COM:443/ci/rootfs",
+        "https://images.example.com/other/../ci/./rootfs#part",
+        "https://images.example.com/%63i/rootfs",
+    ],
+)
+def test_an_address_is_requested_in_the_normal_form_that_was_checked(url):
+    permit = sources({"prefix": PREFIX}).permit(url, "ci")
+
+    assert permit.address.requested == "https://images.example.com/ci/rootfs"
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "http://images.example.com/ci/rootfs",
+        "https://images.example.com:8443/ci/rootfs",
+        "https://images.example.com.other.example/ci/rootfs",
+        "https://images.example.com@other.example/ci/rootfs",
+        "https://images.example.com\\@other.example/ci/rootfs",
+        "https://other.example/?https://images.example.com/ci/",
+        "https://images.example.com/ci-private/rootfs",
+        "https://images.example.com/ci/../private/rootfs",
+        "https://images.example.com/ci/%2e%2e/private/rootfs",
+        "https://images.example.com/ci/..%2fprivate/rootfs",
+        "https://images.example.com/ci/%252e%252e%252fprivate",
+        "https://images.example.com/ci/..;/private/rootfs",
+        "https://images.example.com/ci/a\r\nHost: other.example",
+        "file:///ci/rootfs",
+        "https://[/ci/",
+    ],
+)
+@pytest.mark.parametrize("prefix", [PREFIX, PREFIX.removesuffix("/")])
+def test_an_address_that_only_looks_like_a_sources_is_refused(prefix, url):
+    with pytest.raises(ArtifactError):
+        sources({"prefix": prefix}).permit(url, "ci")
+
+
+@given(st.lists(st.sampled_from(["/", "..", ".", "%2e", "%2f", "ci", "@", "?", "#", "\\", ";"])))
+def test_whatever_follows_the_prefix_nothing_outside_it_is_requested(parts):
+    try:
+        address = sources({"prefix": PREFIX}).permit(PREFIX + "".join(parts), "ci").address
+    except ArtifactError:
+        return
+    assert f"{address}/".startswith(PREFIX)
+    assert ".." not in address.segments
+
+
+def test_the_longest_prefix_decides_which_namespaces_may_download():
+    listed = sources({"prefix": PREFIX}, {"prefix": f"{PREFIX}secret/", "namespaces": ["a"]})
+
+    assert listed.permit(f"{PREFIX}secret/disk", "a").source.namespaces == ("a",)
+    assert listed.permit(f"{PREFIX}disk", "b").source.namespaces is None
+    with pytest.raises(ArtifactError, match='any source that namespace "b" may use'):
+        listed.permit(f"{PREFIX}secret/disk", "b")
+
+
+def test_a_signed_query_is_sent_as_written_and_is_in_no_message():
+    query = "X-Signature=a%2Fb%2bc&z=1"
+
+    assert sources({"prefix": PREFIX}).permit(f"{PREFIX}a?{query}", "ci").address.query == query
+    with pytest.raises(ArtifactError) as refusal:
+        sources().permit(f"{PREFIX}a?{query}", "ci")
+    assert "Signature" not in str(refusal.value)
+
+
+def test_a_headers_file_reads_the_same_however_it_was_saved(tmp_path):
+    path = tmp_path / "headers"
+    path.write_bytes(b"\xef\xbb\xbf# for ci\r\nAuthorization:  Bearer a:b \r\n\r\nx-team: ci")
+
+    assert read_headers(str(path)) == {"Authorization": "Bearer a:b", "x-team": "ci"}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"A: b\nBearer hunter2\n", "line 2 of its source's headersFile"),
+        ("Authorization: hunter2".encode("utf-16"), "it is not UTF-8"),
+        (None, "No such file"),
+    ],
+)
+def test_a_bad_headers_file_is_named_and_never_quoted(tmp_path, content, cause):
+    if content:
+        (tmp_path / "headers").write_bytes(content)
+
+    with pytest.raises(ArtifactError, match=cause) as refusal:
+        read_headers(str(tmp_path / "headers"))
+    assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("size", "number"), [("20Gi", 20 * 2**30), ("1.5 GiB", 3 * 2**29), ("2g", 2 * 10**9), (7, 7)]
+)
+def test_a_limit_is_a_size_as_people_write_one(size, number):
+    assert validate(ArtifactSettings, {"nodeLimit": size}).node_limit == number
+
+
+@pytest.mark.parametrize(
+    ("settings", "rule"),
+    [
+        ({"nodeLimit": "lots"}, "such as 512Mi"),
+        ({"sources": [{"prefix": "images.example.com/"}]}, "should start with https://"),
+        ({"sources": [{"prefix": f"{PREFIX}?key=1"}]}, "should have no query"),
+    ],
+)
+def test_a_bad_setting_names_its_rule(settings, rule):
+    with pytest.raises(InputError, match=rule):
+        validate(ArtifactSettings, settings)
+
+
+@pytest.mark.parametrize(
+    "change", [{"name": "../x"}, {"name": ".."}, {"sha256": "../" * 21 + "a"}, {"size": 0}]
+)
+def test_the_agent_refuses_an_artifact_that_got_past_the_api_server(change):
+    artifact = {"name": "disk", "url": PREFIX, "sha256": "a" * 64, "size": 1} | change
+
+    with pytest.raises(ClaimError, match="has a bad artifact"):
+        artifacts_of({"metadata": {"name": "pool"}, "spec": {"artifacts": [artifact]}})

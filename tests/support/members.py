@@ -12,12 +12,12 @@ def start_controller(rig, *flags):
     return rig.start("controller", *own, *flags)
 
 
-def member(rig, domain, name, **pod_metadata):
-    """A pod on the rig's node, and its allocated claim."""
+def member(rig, domain, name, devices=None, **pod_metadata):
+    """A pod on the rig's node, and its allocated claim, which may have further devices."""
     pod, domain_name = rig.pod(name, **pod_metadata), domain["metadata"]["name"]
     config = parameters("DomainConfig", domain=domain_name, uid=uid(domain))
     metadata = {"labels": {MEMBER_LABEL: domain_name}, "ownerReferences": owned_by(pod)}
-    return pod, rig.claim({"slot": "domain-0"}, config, **metadata)
+    return pod, rig.claim({**(devices or {}), "slot": "domain-0"}, config, **metadata)
 
 
 def give_address(rig, pod, address):

@@ -1,0 +1,46 @@
+"""The tap helper, and the Secrets of artifact sources."""
+
+from .test_chart import (  # noqa: F401
+    agent_pod,
+    container,
+    helm_on_path,
+    host_mounts,
+    of_kind,
+    render,
+)
+
+
+def test_the_helper_runs_only_in_pools_with_taps_and_the_agent_gains_nothing():
+    vms = {"name": "vms", "nodeSelector": {"a": "b"}, "config": {"kinds": {"tap": {}}}}
+    objects = render({"pools": [vms, {"name": "default"}]})
+
+    assert [name for name in of_kind("DaemonSet", objects) if "tap" in name] == [
+        "dra-driver-vms.tap-helper"
+    ]
+    agent, helper = agent_pod(objects, "vms"), agent_pod(objects, "vms.tap-helper")
+    assert container(agent)["securityContext"]["capabilities"] == {"drop": ["ALL"]}
+    capabilities = container(helper)["securityContext"]["capabilities"]
+    assert capabilities == {"drop": ["ALL"], "add": ["NET_ADMIN", "SYS_ADMIN"]}
+    assert not helper["spec"].keys() & {"hostNetwork", "hostPID", "serviceAccountName"}
+    assert helper["spec"].get("affinity") == agent["spec"].get("affinity")
+    assert "tap.dra.hypervisor" in of_kind("DeviceClass", objects)
+
+
+def test_the_helper_sees_a_hook_directory_of_the_admins_choice():
+    objects = render({"agent": {"config": {"kinds": {"tap": {"hookDir": "/opt/hooks/"}}}}})
+    helper = agent_pod(objects, "default.tap-helper")
+
+    assert "--hook-dir=/opt/hooks" in container(helper)["args"]
+    assert host_mounts(helper)["/opt/hooks"] == "/host/opt/hooks"
+
+
+def test_a_sources_secret_is_mounted_and_no_role_may_read_secrets():
+    objects = render({"agent": {"secrets": {"/etc/artifacts": "ci-images"}}})
+    pod = agent_pod(objects)
+
+    [volume] = [volume for volume in pod["spec"]["volumes"] if "secret" in volume]
+    assert volume["secret"]["secretName"] == "ci-images"
+    mount = {"name": volume["name"], "mountPath": "/etc/artifacts", "readOnly": True}
+    assert mount in container(pod)["volumeMounts"]
+    roles = of_kind("ClusterRole", objects) | of_kind("Role", objects)
+    assert "secrets" not in str([role.get("rules") for role in roles.values()])

@@ -1,0 +1,43 @@
+"""Pods whose Domain has artifacts or a network. The lab's tests cover a tap that can't be made."""
+
+from dra_driver.domains.features import selector_for
+from dra_driver.infra.cluster.resources import DOMAINS
+from dra_driver.model.devices import Device, Shared
+from tests.unit.explain.test_on_node import CREATING, FAILED_PREPARE, LAB, placed
+from tests.unit.explain.world import assert_names, kvm, wish
+
+
+def slots(**attributes):
+    return Device("domain", "domain", attributes, shared=Shared(2))
+
+
+def needing(attribute):
+    return wish("domain.dra.hypervisor", selector_for(attribute)["cel"]["expression"])
+
+
+def test_a_download_is_a_wait_and_its_failure_has_a_fix(world):
+    world.node("a", kvm(), slots(network=True, artifacts=True))
+    world.add(DOMAINS, "lab")
+    pod = placed(world, CREATING, [LAB])
+
+    progress = 'the download of domain "lab", which goes on: artifact "disk" has 1 B of 4 B (25%)'
+    world.event(pod, FAILED_PREPARE, f"timed out waiting for {progress}")
+    assert_names(world.explain(), "waiting", "25%")
+
+    world.event(pod, FAILED_PREPARE, 'artifact "disk" of domain "lab": 404: check the url')
+    assert (world.explain().cause, world.explain().fix) == ("artifact-failed", "check the url")
+
+
+def test_an_agent_of_release_0_1_0_is_named_as_too_old(world):
+    world.node("a", kvm(), slots())
+    world.add(DOMAINS, "lab", spec={"network": {"subnet": "198.19.0.0/24"}})
+
+    assert_names(world.asking(needing("network")), "agent-too-old", "upgrade the agent")
+    placed(world, CREATING, [LAB])
+    assert_names(world.explain(), "agent-too-old", "to keep claims off such nodes, select on")
+
+
+def test_an_agent_without_sources_is_not_called_old(world):
+    world.node("a", slots(network=True))
+
+    assert_names(world.asking(needing("artifacts")), "not-offered", "artifacts.sources")

@@ -1,0 +1,162 @@
+"""What a long-lived pool needs of its Domain: a template that can change, and readiness."""
+
+import json
+
+import pytest
+
+from dra_driver.domains.cluster import template_spec
+from dra_driver.infra.cluster.resources import CLAIM_TEMPLATES, CLAIMS, DOMAINS, PODS
+from dra_driver.model.claims import ObjectRef
+from dra_driver.simulator.api_server import Reply
+from dra_driver.simulator.node import wait_for
+from tests.support.members import condition, give_address, member, start_controller, status
+from tests.support.rig import parameters, uid
+from tests.unit.test_controller import read, template_of
+
+SELECTOR = {"cel": {"expression": 'device.attributes["dra.hypervisor"].type == "kvm"'}}
+REQUEST = {"name": "vm", "exactly": {"deviceClassName": "dra.hypervisor", "selectors": [SELECTOR]}}
+CONFIG = {"opaque": {"driver": "dra.hypervisor", "parameters": parameters("TapConfig")}}
+CONSTRAINT = {"requests": ["vm"], "matchAttribute": "dra.hypervisor/type"}
+ARTIFACT = {"name": "disk", "url": "https://example.com/disk", "sha256": "a" * 64, "size": 1}
+
+
+def devices_of(template):
+    return template["spec"]["spec"]["devices"]
+
+
+def replacement_of(rig, domain, template):
+    wait_for("another template", lambda: uid(template_of(rig, domain)) != uid(template))
+    return template_of(rig, domain)
+
+
+def edit(rig, domain, **fields):
+    rig.api.patch(DOMAINS, domain, {"spec": {"claimTemplate": fields}})
+
+
+def refusal_of(rig, domain):
+    wait_for("a refusal", lambda: condition(rig, domain, "TemplateReady")["reason"] == "Refused")
+    return condition(rig, domain, "TemplateReady")["message"]
+
+
+def test_an_edit_replaces_the_template_once_and_members_keep_their_claims(rig):
+    controller = start_controller(rig)
+    domain = rig.domain(claimTemplate={"name": "lab"})
+    first = template_of(rig, domain)
+    _, claim = member(rig, domain, "a")
+
+    edit(rig, domain, requests=[REQUEST], constraints=[CONSTRAINT], config=[CONFIG])
+
+    second = replacement_of(rig, domain, first)
+    devices = devices_of(second)
+    assert [request["name"] for request in devices["requests"]] == ["domain", "vm"]
+    assert devices["requests"][1]["exactly"]["selectors"] == [SELECTOR]
+    assert (devices["constraints"], devices["config"][1]) == ([CONSTRAINT], CONFIG)
+    assert rig.api.get(CLAIMS, claim) == claim
+
+    controller.stop()
+    start_controller(rig)
+    member(rig, domain, "b")
+    wait_for("the next controller", lambda: status(rig, domain).get("memberCount") == 2)
+    assert uid(template_of(rig, domain)) == uid(second)
+
+
+def test_an_edit_that_the_api_server_refuses_keeps_the_earlier_template(rig, server):
+    start_controller(rig)
+    domain = rig.domain(claimTemplate={"name": "lab"})
+    first = template_of(rig, domain)
+    invalid = Reply(422, {"message": "compilation failed"})
+    server.intercept = lambda r: invalid if r.method == "POST" and "templates" in r.path else None
+
+    edit(rig, domain, requests=[REQUEST])
+
+    assert "still get the earlier template" in refusal_of(rig, domain)
+    assert "compilation failed" in refusal_of(rig, domain)
+    assert rig.api.get(CLAIM_TEMPLATES, first) == first
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"requests": [REQUEST | {"name": "domain"}]}, "is the Domain slot"),
+        ({"requests": [{"name": "a", "exactly": {"adminAccess": True}}]}, "adminAccess"),
+        ({"requests": [{"name": "a", "adminAccess": True}]}, "adminAccess"),
+        (
+            {"config": [{"opaque": CONFIG["opaque"] | {"parameters": parameters("DomainConfig")}}]},
+            "DomainConfig",
+        ),
+    ],
+)
+def test_the_controller_lends_a_tenant_none_of_its_rights(fields, words):
+    assert words in template_spec.refusal(fields)
+
+
+def test_requests_are_converted_for_an_older_cluster(rig, server):
+    server.dra_versions = ["v1beta1"]
+    start_controller(rig)
+
+    template = template_of(rig, rig.domain(claimTemplate={"name": "lab", "requests": [REQUEST]}))
+
+    assert devices_of(template)["requests"][1] == {"name": "vm", **REQUEST["exactly"]}
+
+
+def test_a_template_of_release_0_1_0_counts_as_up_to_date():
+    domain, wanted = ObjectRef("ci", "lab", "1"), {"deviceClasses": ["dra.hypervisor"]}
+    defaults = {"allocationMode": "ExactCount", "count": 1}
+    requests = [
+        {"name": "domain", "exactly": {"deviceClassName": "domain.dra.hypervisor", **defaults}},
+        {"name": "hypervisor", "exactly": {"deviceClassName": "dra.hypervisor", **defaults}},
+    ]
+    own = parameters("DomainConfig", domain="lab", uid="1")
+    config = [{"requests": ["domain"], "opaque": {"driver": "dra.hypervisor", "parameters": own}}]
+    stored = {
+        "metadata": {},
+        "spec": {"spec": {"devices": {"requests": requests, "config": config}}},
+    }
+
+    assert template_spec.stored_digest(stored) == template_spec.digest_of(
+        template_spec.devices_for(domain, wanted, ())
+    )
+
+
+def test_members_are_kept_off_agents_that_cannot_serve_what_the_domain_has(rig):
+    def selectors(template):
+        listed = devices_of(template)["requests"][0]["exactly"].get("selectors", [])
+        return " ".join(selector["cel"]["expression"] for selector in listed)
+
+    start_controller(rig)
+    domain = rig.domain(claimTemplate={"name": "lab"}, network={"subnet": "198.19.0.0/24"})
+    first = template_of(rig, domain)
+    assert ("network" in selectors(first), "artifacts" in selectors(first)) == (True, False)
+
+    rig.api.patch(DOMAINS, domain, {"spec": {"artifacts": [ARTIFACT]}})
+
+    assert "artifacts" in selectors(replacement_of(rig, domain, first))
+
+
+def test_formed_outlasts_a_member_and_each_peer_has_its_own_readiness(rig, make_rig):
+    rig.run()
+    start_controller(rig)
+    domain = rig.domain(size=2)
+    first, claim = member(rig, domain, "a")
+    here = rig.run_claim(claim).mounted("/run/domains/lab")
+    assert not (here / "formed").exists()
+
+    second, _ = member(rig, domain, "b")
+    give_address(rig, first, "198.18.0.1")
+    give_address(rig, second, "198.18.0.2")
+    rig.api.patch(PODS, second, {"status": {"conditions": [{"type": "Ready", "status": "True"}]}})
+
+    def readiness():
+        return [peer["ready"] for peer in json.loads(read(here, "peers.json"))]
+
+    wait_for("b to be ready", lambda: readiness() == [False, True] and (here / "ready").exists())
+    assert (status(rig, domain)["readyMembers"], status(rig, domain)["formed"]) == (1, True)
+
+    rig.api.patch(PODS, second, {"status": {"phase": "Succeeded"}})
+
+    wait_for("b to leave", lambda: not (here / "ready").exists())
+    assert ((here / "formed").exists(), status(rig, domain)["formed"]) == (True, True)
+    other = make_rig(rig.api, rig.namespace)
+    other.run()
+    there = other.run_claim(other.domain_claim()).mounted("/run/domains/lab")
+    assert ((there / "formed").exists(), (there / "ready").exists()) == (True, False)

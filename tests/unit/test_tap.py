@@ -1,0 +1,197 @@
+"""What the agent decides about a tap. tests/network has what the helper then makes of it."""
+
+import json
+import socket
+from contextlib import contextmanager
+
+import pytest
+import yaml
+
+from dra_driver.infra.storage.state import DriverState
+from dra_driver.kinds.tap.helper_files import HelperFiles, HelperStatus
+from dra_driver.model.errors import ClaimError, InputError
+from dra_driver.simulator.node import wait_for
+from tests.support.commands import report
+from tests.support.members import give_address, member, start_controller
+from tests.support.rig import parameters
+from tests.unit.test_clear_node import clear
+from tests.unit.test_controller import read
+
+
+@contextmanager
+def listening_helper(kubelet_dir, **faults):
+    """The agent knows the helper only by these files."""
+    helper_files = HelperFiles(DriverState(kubelet_dir))
+    helper_files.directory.mkdir(parents=True, exist_ok=True)
+    helper_files.hook(None).touch(0o755)
+    helper_files.status_file.write_text(HelperStatus(**faults).model_dump_json())
+    with socket.socket(socket.AF_UNIX) as listener:
+        helper_files.socket.unlink(missing_ok=True)
+        listener.bind(str(helper_files.socket))
+        listener.listen(4096)
+        yield helper_files
+
+
+@pytest.fixture
+def tap(harness):
+    """Prepares a claim with this TapConfig, and gives its container."""
+    harness.host.add_node("/dev/net/tun")
+    with listening_helper(harness.kubelet_dir):
+        harness.start("tap", {"slots": 4})
+        yield lambda **config: harness.prepare(
+            harness.claim("tap-0", parameters={"kind": "TapConfig", **config})
+        )
+
+
+@pytest.fixture
+def tap_node(rig):
+    rig.host.add_node("/dev/net/tun")
+    with listening_helper(rig.kubelet.root):
+        rig.run(kinds={"tap": {}})
+        yield rig
+
+
+def for_request(request, **config):
+    opaque = {"driver": "dra.hypervisor", "parameters": parameters("TapConfig", **config)}
+    return {"source": "FromClaim", "requests": [request], "opaque": opaque}
+
+
+def test_every_pod_gets_the_same_addresses_so_that_a_snapshot_restores_in_any(tap):
+    first, second = tap(), tap()
+
+    assert (
+        first.env
+        == second.env
+        == {
+            "DRA_TAP_NAME": "tap0",
+            "DRA_TAP_MTU": "1280",
+            "DRA_GUEST_MAC": "06:00:cb:00:71:02",
+            "DRA_GUEST_ADDRESS": "203.0.113.2/24",
+            "DRA_GUEST_GATEWAY": "203.0.113.1",
+            "DRA_GUEST_IP_ARG": "203.0.113.2::203.0.113.1:255.255.255.0::eth0:off:203.0.113.1",
+        }
+    )
+    assert list(first.nodes) == ["/dev/net/tun"]
+
+
+def test_the_files_say_what_the_variables_do(tap):
+    container = tap(name="lan", subnet="10.9.0.0/30")
+
+    directory = container.mounted("/run/taps/lan")
+    facts = json.loads(read(directory, "network.json"))
+    cloud_init = yaml.safe_load(read(directory, "network-config"))["ethernets"]["lan"]
+    assert [facts["address"]] == cloud_init["addresses"] == ["10.9.0.2/30"]
+    assert facts["mac"] == cloud_init["match"]["macaddress"] == container.env["DRA_GUEST_MAC"]
+    assert cloud_init["routes"] == [{"to": "0.0.0.0/0", "via": "10.9.0.1"}]
+
+
+def test_numbers_may_be_quoted_and_a_protocol_in_lower_case(tap):
+    assert tap(ports=[{"port": "53", "protocol": "udp"}], egress={"deny": ["10.0.0.1"]})
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        ({"name": "tap0; reboot"}, "up to 15 of a-z"),
+        ({"name": "../../etc"}, "up to 15 of a-z"),
+        ({"name": "lo"}, "a reserved interface name"),
+        ({"subnet": "10.0.0.0/31"}, "10.0.0.0/31"),
+        ({"subnet": "169.254.0.0/24"}, "169.254.0.0/24"),
+        ({"subnet": "fd00::/64"}, "fd00::/64"),
+        ({"ports": [{"port": 80}, {"port": 80}]}, "lists 80/TCP twice"),
+        ({"ports": [{"port": 4797, "protocol": "UDP"}]}, "kept for the tunnels"),
+        ({"egress": {"deny": ["10.0.0.0/8 accept"]}}, "egress.deny"),
+        ({"mtu": 9000}, "mtu"),
+    ],
+)
+def test_bad_parameters_fail_prepare_and_leave_nothing(harness, tap, config, words):
+    with pytest.raises(ClaimError, match=words):
+        tap(**config)
+
+    assert list(harness.cdi_dir.glob("*")) == []
+
+
+def test_only_link_local_ranges_can_be_allowed(harness):
+    with pytest.raises(InputError, match=r"should all be within 169\.254\.0\.0/16"):
+        harness.start("tap", {"allowLinkLocal": ["10.0.0.0/8"]})
+
+
+def test_a_claim_keeps_its_tap_when_the_admins_defaults_change(harness, tap):
+    claim = harness.claim("tap-0")
+    before = harness.prepare(claim)
+
+    harness.start("tap", {"slots": 4, "subnet": "10.1.0.0/24", "mtu": 1400})
+
+    assert harness.container(claim) == before
+    assert tap().env["DRA_GUEST_ADDRESS"] == "10.1.0.2/24"
+
+
+def test_prepare_waits_for_the_helper_and_repeats_its_faults(harness):
+    harness.host.add_node("/dev/net/tun")
+    harness.start("tap", {"slots": 4})
+    with pytest.raises(ClaimError, match="the tap helper does not run on this node"):
+        harness.prepare(harness.claim("tap-0"), timeout=0.5)
+
+    with listening_helper(harness.kubelet_dir, kernel_fault="no NAT: load nft_masq"):
+        with pytest.raises(ClaimError, match="load nft_masq"):
+            harness.prepare(harness.claim("tap-0"))
+        assert harness.scan()["tap"].problem == "no NAT: load nft_masq"
+
+
+def test_the_taps_of_one_claim_may_not_collide(tap_node):
+    def prepare(**second):
+        configs = for_request("a", ports=[{"port": 80}]), for_request("b", **second)
+        return tap_node.run_claim(tap_node.claim({"a": "tap-0", "b": "tap-1"}, *configs))
+
+    apart = {"name": "tap1", "subnet": "10.0.0.0/24"}
+    with pytest.raises(ClaimError, match="two taps are named tap0"):
+        prepare()
+    with pytest.raises(ClaimError, match="give each tap its own subnet"):
+        prepare(name="tap1")
+    with pytest.raises(ClaimError, match="port 80/TCP leads to both"):
+        prepare(**apart, ports=[{"port": 80}])
+    assert prepare(**apart).mounted("/run/taps/tap1").is_dir()
+
+
+def test_a_members_guest_has_its_mac_and_the_address_of_its_index(tap_node):
+    rig = tap_node
+    start_controller(rig)
+    domain = rig.domain(network={"subnet": "198.19.0.0/30"})
+
+    def join(name):
+        pod, claim = member(rig, domain, name, devices={"tap": "tap-0"})
+        give_address(rig, pod, "198.18.0.9")
+        return rig.run_claim(claim)
+
+    first = join("a")
+    assert first.env["DRA_GUEST_ADDRESS"] == "198.19.0.2/30"
+    assert first.env["DRA_GUEST_MAC"] == first.env["DRA_DOMAIN_MAC"]
+    directory = first.mounted("/run/domains/lab")
+    wait_for("its name", lambda: "198.19.0.2 guest-0.lab\n" in read(directory, "hosts"))
+    assert json.loads(read(directory, "peers.json"))[0]["guestAddress"] == "198.19.0.2"
+    with pytest.raises(ClaimError, match="has index 1.*a larger network.subnet"):
+        join("b")
+
+
+def test_doctor_names_what_the_helper_found(rig):
+    def taps():
+        checks = report(rig, "doctor", cluster=False)["checks"]
+        return [(check["status"], check["fix"]) for check in checks if check["check"] == "taps"]
+
+    rig.configure(kinds={"tap": {}})
+    assert [status for status, _ in taps()] == ["broken"]
+    with listening_helper(rig.kubelet.root, hook_fault="noexec: set hookDir", tunnel_fault="a: b"):
+        assert taps() == [("broken", "set hookDir"), ("warning", "b")]
+
+
+def test_clear_node_removes_a_hook_that_was_installed_elsewhere(rig):
+    rig.host.write("/opt/hooks/dra-tap-hook", "")
+    rig.host.write("/opt/hooks/other", "")
+    with listening_helper(rig.kubelet.root) as helper_files:
+        helper_files.hook_dir_note.write_text("/opt/hooks")
+
+    assert "is out of sight" in clear(rig, f"--host-root={rig.root}").stderr
+    assert clear(rig, f"--host-root={rig.host.root}").returncode == 0
+
+    assert [path.name for path in rig.host.path("/opt/hooks").iterdir()] == ["other"]
+    assert not helper_files.directory.exists()

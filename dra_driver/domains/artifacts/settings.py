@@ -41,7 +41,7 @@ class Source(Schema):
     namespaces: tuple[ObjectName, ...] | None = None
     """The namespaces that may use it. Without this key, all may."""
     headers_file: AbsolutePath | None = None
-    """A file of `Name: value` lines, such as `Authorization`, that are sent to this source alone."""
+    """A file of `Name: value` lines, such as `Authorization`, to send to this source alone."""
     ca_file: AbsolutePath | None = None
     """Certificates to trust, beside the system's."""
     redirects: tuple[Prefix, ...] = ()

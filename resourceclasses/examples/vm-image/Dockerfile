@@ -16,6 +16,7 @@ RUN /src/make-root /root-files /kernel /src/init \
     && mkdir /guest \
     && cp /kernel/boot/vmlinuz-* /guest/vmlinuz \
     && (cd /root-files && find . | busybox cpio -o -H newc) > /guest/initrd \
+    && echo v1 > /root-files/version \
     && mkfs.ext4 -q -O ^has_journal -d /root-files /guest/rootfs.ext4 32M
 
 FROM ${BASE_IMAGE}

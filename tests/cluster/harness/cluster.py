@@ -48,12 +48,12 @@ class Cluster:
         return list(self.get(*args)["items"])
 
     def send(self, verb: str, body: Object, *args: str) -> str:
-        return self.kubectl(verb, "--filename=-", *args, stdin=json.dumps(self._adapted(body)))
+        return self.kubectl(verb, "--filename=-", *args, stdin=json.dumps(self.adapted(body)))
 
-    def _adapted(self, body: Object) -> Object:
+    def adapted(self, body: Object) -> Object:
         """`body`, as docs/install.md tells the users of such a cluster to write it."""
         if body["kind"] == "List":
-            return body | {"items": [self._adapted(item) for item in body["items"]]}
+            return body | {"items": [self.adapted(item) for item in body["items"]]}
         _check_guests_are_emulated(body)
         if not self.has_cdi:
             body = _in_kvm_group(body)

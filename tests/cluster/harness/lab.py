@@ -27,7 +27,10 @@ class Lab:
         self.cdi = self._env.get("CDI") or "on"
         kubeconfig = directory / "lab" / "kubeconfig"
         self.cluster = Cluster(kubeconfig, self._env, [SCRIPT, "control"], self.cdi == "on")
-        self.nodes = {name: Node(self, name, root) for name, root in KUBELET_DIRS.items()}
+        self.nodes = {name: self.node(name) for name in KUBELET_DIRS}
+
+    def node(self, name: str) -> "Node":
+        return Node(self, name, KUBELET_DIRS.get(name, "/var/lib/kubelet"))
 
     def run(self, *args: str | Path) -> str:
         return run([SCRIPT, *args], self._env, timeout=900)
@@ -51,7 +54,7 @@ class Lab:
     def emulated_node(self, name: str, *images: str) -> Iterator["Node"]:
         self.run("emulate", name, *map(self.archive, ("image", *images)))
         try:
-            node = Node(self, name, "/var/lib/kubelet")
+            node = self.node(name)
             assert node.sh("cat /sys/class/dmi/id/sys_vendor") == "QEMU"
             assert f"/{name}" in node.sh("cat /proc/cmdline")
             yield node

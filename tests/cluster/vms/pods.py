@@ -6,12 +6,13 @@ from ..harness.cluster import DRIVER, EMULATED, Cluster, Object, pod_of
 from ..harness.manifests import example_pod, shipped
 from ..harness.namespace import Namespace
 from ..harness.waiting import eventually
+from .guide import admins_kinds
 
 VM_POOL: Object = {
     "config": {
         "rescanInterval": "3s",
         "kinds": {
-            "tap": {},
+            **admins_kinds(),
             "vm": {},
             "hostDevices": [{"name": "serial", "paths": ["/dev/ttyUSB*"], "serve": "dra"}],
         },
@@ -33,7 +34,7 @@ def on_emulated_nodes(objects: list[Object]) -> list[Object]:
     return objects
 
 
-def under_emulation(objects: list[Object], *nodes: str) -> list[Object]:
+def under_emulation(objects: list[Object], nodes: list[str]) -> list[Object]:
     """The objects for ordinary nodes, where QEMU has to emulate the CPU instead of using KVM."""
     changed = json.loads(json.dumps(objects).replace("-accel kvm -cpu host", "-accel tcg"))
     names = {"key": "kubernetes.io/hostname", "operator": "In", "values": nodes}

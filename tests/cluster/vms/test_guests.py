@@ -1,11 +1,14 @@
 """Real guests, on an emulated node's own /dev/kvm, with cgroups v2 and USB."""
 
+from pathlib import Path
+
 import pytest
 
 from ..harness.lab import Node
 from ..harness.manifests import example_pod, shipped
 from ..harness.namespace import Namespace, new_namespace
 from ..harness.waiting import eventually
+from .guide import follow_guide
 from .pods import (
     assert_guests_greet_each_other,
     fetch,
@@ -109,6 +112,12 @@ def test_the_web_server_example_works_as_written(namespace: Namespace) -> None:
     namespace.create(*on_emulated_nodes(shipped("examples/web-vm.yaml")))
 
     assert fetch(namespace, "web-vm").startswith("web-vm-")
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("vm_image")
+def test_the_pool_guide_works_as_written(emulated: Node, tmp_path: Path) -> None:
+    follow_guide(emulated.lab, tmp_path, on_emulated_nodes)
 
 
 @pytest.mark.slow

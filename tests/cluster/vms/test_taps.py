@@ -61,7 +61,7 @@ def helpers(cluster: Cluster) -> dict[str, str]:
 
 @pytest.mark.usefixtures("vm_image")
 def test_a_guest_serves_behind_a_service_and_reaches_it_by_name(namespace: Namespace) -> None:
-    template, deployment, service = under_emulation(shipped("examples/web-vm.yaml"), "node-1")
+    template, deployment, service = under_emulation(shipped("examples/web-vm.yaml"), ["node-1"])
     client = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "caller"}}
     client["spec"] = json.loads(json.dumps(deployment["spec"]["template"]["spec"]))
     container, url = client["spec"]["containers"][0], f"web-vm.{namespace.name}.svc.cluster.local"
@@ -82,7 +82,7 @@ def test_a_guest_serves_behind_a_service_and_reaches_it_by_name(namespace: Names
 
 @pytest.mark.usefixtures("vm_image")
 def test_three_guests_on_two_nodes_reach_each_other_by_name(namespace: Namespace) -> None:
-    objects = under_emulation(shipped("examples/vm-network.yaml"), "node-1", "node-2")
+    objects = under_emulation(shipped("examples/vm-network.yaml"), ["node-1", "node-2"])
 
     namespace.create(*objects, *shipped("policies/domain-network.yaml"))
 

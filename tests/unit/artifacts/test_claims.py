@@ -148,7 +148,7 @@ def test_knowing_a_digest_does_not_get_another_namespace_the_file(rig, images):
     rig.namespace = new_namespace(rig.api)
     rig.domain(artifacts=[artifact | {"url": f"{images.url}/ci/guess"}])
 
-    with pytest.raises(ClaimError, match='artifact "rootfs" of domain "lab": .* 404 Not Found'):
+    with pytest.raises(ClaimError, match=r'artifact "rootfs" of domain "lab": .* 404 Not Found'):
         rig.prepare(rig.domain_claim())
 
 
@@ -171,7 +171,7 @@ def test_without_a_source_nothing_is_requested_and_the_slots_do_not_say_artifact
     rig.run()
     rig.domain(artifacts=[images.add("/ci/rootfs", CONTENT)])
 
-    with pytest.raises(ClaimError, match="added to kinds.domain.artifacts.sources"):
+    with pytest.raises(ClaimError, match=r"added to kinds.domain.artifacts.sources"):
         rig.prepare(rig.domain_claim())
 
     assert (images.requests, cached(rig)) == ([], [])

@@ -3,7 +3,7 @@
 from dra_driver.domains.features import selector_for
 from dra_driver.infra.cluster.resources import DOMAINS
 from dra_driver.model.devices import Device, Shared
-from tests.unit.explain.test_on_node import CREATING, FAILED_PREPARE, LAB, placed
+from tests.unit.explain.test_on_node import CREATING, FAILED_PREPARE, LAB, RUNNING, placed
 from tests.unit.explain.world import assert_names, kvm, wish
 
 
@@ -33,7 +33,7 @@ def test_an_agent_of_release_0_1_0_is_named_as_too_old(world):
     world.add(DOMAINS, "lab", spec={"network": {"subnet": "198.19.0.0/24"}})
 
     assert_names(world.asking(needing("network")), "agent-too-old", "upgrade the agent")
-    placed(world, CREATING, [LAB])
+    placed(world, RUNNING, [LAB])  # such an agent prepares the claim, without the network
     assert_names(world.explain(), "agent-too-old", "to keep claims off such nodes, select on")
 
 

@@ -20,7 +20,7 @@ async def check(context: CheckContext) -> list[Verdict]:
             raise
         raise CannotTellError("the API server publishes no schema for Domains", _FIX) from None
     schemas = document.get("components", {}).get("schemas", {})
-    domain = next((schemas[name] for name in schemas if name.endswith(".Domain")), {})
+    domain: Json = next((schemas[name] for name in schemas if name.endswith(".Domain")), {})
     if missing := [field for field in _NEWER_FIELDS if not _has_field(domain, field)]:
         return [warning(f"the Domain CRD is old, and lacks {', '.join(missing)}", _FIX)]
     return [ok("the Domain CRD has every field of this release")]

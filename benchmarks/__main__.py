@@ -9,6 +9,7 @@ import click
 
 from benchmarks.hardware import Machine
 from benchmarks.rows import (
+    artifacts,
     burst,
     controller,
     forming,
@@ -22,6 +23,7 @@ from benchmarks.rows import (
     restart,
     settings,
     start,
+    taps,
     traffic,
 )
 from benchmarks.server import running_server
@@ -42,6 +44,8 @@ ON_LOOPBACK = {
     "traffic": traffic.measure,
     "forming": forming.measure,
     "controller": controller.measure,
+    "artifacts": artifacts.measure,
+    "taps": taps.measure,
     "profile": profile.measure,
 }
 ROWS = [*ON_LOOPBACK, "pod-start"]

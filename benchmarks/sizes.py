@@ -19,6 +19,11 @@ class Sizes:
     past_domains: int = 1120  # more than the usual limit on descriptors
     members: int = 1024
     formings: int = 5  # of each size
+    artifact_bytes: int = 2**30
+    downloads: int = 5  # timed one by one, on each side
+    taps: int = 110
+    guests: int = 64  # in one Domain's network
+    stream_seconds: float = 1
     quiet_seconds: float = 1  # with no work for this long, an agent has settled
 
 
@@ -38,5 +43,10 @@ SMOKE = Sizes(
     past_domains=4,
     members=4,
     formings=1,
+    artifact_bytes=2**20,
+    downloads=1,
+    taps=2,
+    guests=3,
+    stream_seconds=0.05,
     quiet_seconds=0.05,
 )

@@ -46,13 +46,14 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - targets: chart-test contract-test
+          - targets: chart-test contract-test network-test
           - targets: cluster-test K8S=1.34.3
           - targets: gates-test
+          - targets: guest-test
           - targets: cluster-test K8S=1.29.4
     steps:
       - uses: actions/checkout@v4
-        with: {persist-credentials: false}
+        with: {persist-credentials: false, fetch-depth: 0}
       - uses: mamba-org/setup-micromamba@v2
         with: {micromamba-binary-path: /usr/local/bin/micromamba, init-shell: none}
       - run: make ${{ matrix.targets }}

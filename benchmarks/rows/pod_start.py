@@ -1,4 +1,4 @@
-"""Pods with a claim and without, in turn, on the lab's real kubelet with the chart's defaults."""
+"""Pods with a hypervisor, with a tap too, and with no claim, in turn, on the lab's real kubelet."""
 
 import os
 import shutil
@@ -38,24 +38,31 @@ def measure(sizes: Sizes) -> Iterator[Line]:
         return
     try:
         with _cluster() as cluster, new_namespace(cluster) as namespace, _watch(namespace) as seen:
-            namespace.create(*shipped("templates/hypervisor.yaml"))
-            sides = [partial(_start, namespace, seen, sizes, claim) for claim in (True, False)]
+            with_tap = shipped("examples/web-vm.yaml")[0]
+            namespace.create(*shipped("templates/hypervisor.yaml"), with_tap)
+            templates = "hypervisor", with_tap["metadata"]["name"], None
+            sides = [partial(_start, namespace, seen, sizes, template) for template in templates]
             in_turns(sides, [sizes.pods])  # to warm up
-            ours, base = ([*zip(*side, strict=True)] for side in in_turns(sides, range(sizes.pods)))
+            times = in_turns(sides, range(sizes.pods))
     except CommandError as error:
         raise DriverError(f"the lab failed: {' '.join(str(error).split())}") from None
+    ours, tap, base = ([*zip(*side, strict=True)] for side in times)
     yield compared(_NAME, mean(ours[0]), mean(base[0]), "a pod without", 1.1)
     name = "The same, until its command runs"
     yield compared(name, median(ours[1]), median(base[1]), "a pod without", None)
+    only = "a pod with only a hypervisor"
+    yield compared("Pod start with a tap too", mean(tap[0]), mean(ours[0]), only, 1.15)
+    yield compared(name, median(tap[1]), median(ours[1]), only, None)
 
 
 def _start(
-    namespace: Namespace, seen: Seen, sizes: Sizes, with_claim: bool, number: int
+    namespace: Namespace, seen: Seen, sizes: Sizes, template: str | None, number: int
 ) -> tuple[float, float]:
     """The seconds from a pod's creation until it is seen Running, and until its command runs."""
-    name = f"{'claim' if with_claim else 'plain'}-{number}"
-    pod = example_pod("hypervisor-pod.yaml", name=name, script="date +%s.%N; exec sleep 1d")
-    if not with_claim:
+    name = f"{template or 'plain'}-{number}"
+    script = "date +%s.%N; exec sleep 1d"
+    pod = example_pod("hypervisor-pod.yaml", name=name, template=template, script=script)
+    if not template:
         del pod["spec"]["resourceClaims"], pod["spec"]["containers"][0]["resources"]
     # The last pod was seen just after a relist, so this spreads the starts evenly between two.
     time.sleep(_RELIST * number / sizes.pods)
@@ -76,7 +83,8 @@ def _cluster() -> Iterator[Cluster]:
             lab.run("load", *archives.values())
             create_namespace(lab.cluster, NAMESPACE, "privileged")
             repository, _, tag = IMAGE.partition(":")
-            release = Release(lab.cluster, {"image": {"repository": repository, "tag": tag}})
+            image, config = {"repository": repository, "tag": tag}, {"kinds": {"tap": {}}}
+            release = Release(lab.cluster, {"image": image, "agent": {"config": config}})
             release.install()
             release.wait_until_rolled_out()
             os.sync()  # or the images are written out under the first pods

@@ -1,8 +1,7 @@
 # A VMM with no capabilities attaches a tap. Needs ../templates/firecracker.yaml.
 #
-# Pod Security level: privileged. Making a tap takes NET_ADMIN, which baseline forbids, and no device
-# can grant that. Only the init container has it, and only in the pod's own network namespace. Where
-# a CNI plugin makes the tap for user 65534, drop the init container and the pod is restricted.
+# Pod Security level: privileged, because the init container makes the tap with NET_ADMIN. In
+# web-vm.yaml the kind tap makes it instead, and the pod is restricted.
 #   kubectl logs tap
 apiVersion: v1
 kind: Pod

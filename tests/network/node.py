@@ -39,10 +39,11 @@ class TapNode:
         self.helper = self.start_helper()
         wait_for("the helper", lambda: self.helper.log)
 
-    def close(self):
+    def close(self, *, print_logs=True):
         logs = [process.log for process in self.rig.processes]
         self._stack.close()
-        print(*logs, sep="\n")
+        if print_logs:
+            print(*logs, sep="\n")
         assert not any("Traceback" in log for log in logs)
 
     def _own(self, namespace):

@@ -169,7 +169,7 @@ def test_a_members_guest_has_its_mac_and_the_address_of_its_index(tap_node):
     directory = first.mounted("/run/domains/lab")
     wait_for("its name", lambda: "198.19.0.2 guest-0.lab\n" in read(directory, "hosts"))
     assert json.loads(read(directory, "peers.json"))[0]["guestAddress"] == "198.19.0.2"
-    with pytest.raises(ClaimError, match="has index 1.*a larger network.subnet"):
+    with pytest.raises(ClaimError, match=r"has index 1.*a larger network.subnet"):
         join("b")
 
 

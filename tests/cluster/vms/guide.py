@@ -48,7 +48,9 @@ def follow_guide(lab: Lab, directory: Path, place: Callable[[list[Object]], list
             f"/api/v1/namespaces/pool/pods/{pod['metadata']['name']}:8080/proxy"
             for pod in pool.get("pods")["items"]
         ]
-        pages = ([sh(f"kubectl get --raw {url}/{page}") for page in ("", "version")] for url in urls)
+        pages = (
+            [sh(f"kubectl get --raw {url}/{page}") for page in ("", "version")] for url in urls
+        )
         return dict(pages)
 
     def cached() -> list[str]:
@@ -81,7 +83,9 @@ def follow_guide(lab: Lab, directory: Path, place: Callable[[list[Object]], list
         with attempt:
             for node in map(lab.node, nodes):
                 assert [trace for uid in uids for trace in node.traces_of(uid)] == []
-                assert node.sh(f"find {node.state_dir} -path '*artifact*' ! -path '*/locks/*'") == ""
+                assert (
+                    node.sh(f"find {node.state_dir} -path '*artifact*' ! -path '*/locks/*'") == ""
+                )
 
 
 def _copy_guest_files(lab: Lab, directory: Path) -> None:

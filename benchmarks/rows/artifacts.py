@@ -1,0 +1,147 @@
+"""Downloads from a web server on loopback, and what they cost other claims."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from itertools import cycle
+from pathlib import Path
+from statistics import median
+
+from benchmarks.node import Node
+from benchmarks.plugin import Plugin
+from benchmarks.server import Server
+from benchmarks.sizes import Sizes
+from benchmarks.table import Line, compared, mebibytes, percentile
+from benchmarks.turns import in_turns
+from dra_driver.infra.cluster.resources import DOMAINS
+from dra_driver.model.errors import ClaimError
+from dra_driver.model.names import Json
+from dra_driver.simulator.node import SimulatedNode, wait_for
+from tests.support.rig import free_port, new_namespace, page
+
+_DOWNLOADS = 4
+_MAX_EXTRA_MEMORY = 16 * 2**20
+
+
+def measure(server: Server, sizes: Sizes) -> Iterator[Line]:
+    if not shutil.which("curl"):
+        yield Line("Artifacts", "not measured: it needs curl")
+        return
+    with _served_file(sizes.artifact_bytes) as artifact, Node(server, sizes) as node:
+        settings = {"sources": [{"prefix": artifact["url"]}], "minFreePercent": 0}
+        SimulatedNode.configure(node, kinds={"domain": {"artifacts": settings}})
+        agent = node.serve()
+        yield from _during_downloads(node, agent, artifact, sizes)
+
+        sides = partial(_first_claim, node, agent, artifact), partial(_by_hand, node, artifact)
+        times = map(median, in_turns(sides, range(sizes.downloads)))
+        name = f"The first claim for an artifact of {mebibytes(artifact['size'])}"
+        yield compared(name, *times, "`curl`, `sha256sum` and `sync`", 1.2)
+
+        _, claim = _new_tenant(node, artifact)
+        node.domain("plain")
+        sides = [partial(_cycle, agent, each) for each in (claim, node.domain_claim("plain"))]
+        times = map(median, in_turns(sides, range(sizes.prepares_under_load)))
+        yield compared("A later claim for it", *times, "one in a Domain with no artifact", 1.2)
+
+
+def _during_downloads(node: Node, agent: Plugin, artifact: Json, sizes: Sizes) -> Iterator[Line]:
+    sides, others = [agent.cycle, node.serve_floor().cycle], node.claims(sizes.claims)
+    in_turns(sides, others)  # to warm up
+    node.settle()
+    memory = [node.private_bytes()]
+    tenants = [_new_tenant(node, artifact) for _ in range(_DOWNLOADS)]
+    with ThreadPoolExecutor(_DOWNLOADS) as pool:
+        waiting = [pool.submit(_prepare_patiently, agent, claim) for _, claim in tenants]
+
+        def until_one_ends() -> Iterator[Json]:
+            for claim in cycle(others):
+                yield claim
+                memory.append(node.private_bytes())
+                if any(download.done() for download in waiting):
+                    return
+
+        ours, base = in_turns(sides, until_one_ends())
+        for download in waiting:
+            download.result()
+    _remove(node, agent, *tenants)
+    yield Line(
+        f"Private memory during {_DOWNLOADS} downloads",
+        f"at most {mebibytes(max(memory))}; when idle, {mebibytes(memory[0])}",
+        f"at most {mebibytes(_MAX_EXTRA_MEMORY)} more",
+        max(memory) - memory[0] <= _MAX_EXTRA_MEMORY,
+    )
+    name = "A hypervisor's Prepare meanwhile, p99"
+    yield compared(name, percentile(ours, 99), percentile(base, 99), "the floor", 3)
+
+
+def _new_tenant(node: Node, artifact: Json) -> tuple[Json, Json]:
+    """Return a Domain and a claim in a new namespace, which has to download its own copy."""
+    node.namespace = new_namespace(node.api)
+    return node.domain(artifacts=[artifact]), node.domain_claim()
+
+
+def _remove(node: Node, agent: Plugin, *tenants: tuple[Json, Json]) -> None:
+    for domain, claim in tenants:
+        agent.unprepare(claim)
+        node.api.call("DELETE", node.api.path_of(DOMAINS, domain))
+    wait_for("the files to be removed", lambda: not (node.state / "artifacts").exists())
+    os.sync()
+
+
+def _prepare_patiently(agent: Plugin, claim: Json) -> None:
+    while True:
+        try:
+            agent.prepare(claim)
+            return
+        except ClaimError as error:
+            if "which goes on" not in str(error):
+                raise
+
+
+def _cycle(agent: Plugin, claim: Json, _: int) -> float:
+    return agent.cycle(claim)
+
+
+def _first_claim(node: Node, agent: Plugin, artifact: Json, _: int) -> float:
+    tenant = _new_tenant(node, artifact)
+    started = time.perf_counter()
+    _prepare_patiently(agent, tenant[1])
+    seconds = time.perf_counter() - started
+    _remove(node, agent, tenant)
+    return seconds
+
+
+def _by_hand(node: Node, artifact: Json, _: int) -> float:
+    script = 'curl --fail --silent --noproxy "*" -o "$1" "$0" && sha256sum "$1" && sync "$1"'
+    copy, started = node.root / "by-hand", time.perf_counter()
+    subprocess.run(["sh", "-c", script, artifact["url"], copy], check=True, capture_output=True)
+    seconds = time.perf_counter() - started
+    copy.unlink()
+    os.sync()
+    return seconds
+
+
+@contextmanager
+def _served_file(size: int) -> Iterator[Json]:
+    """The file is random, so that it has no holes."""
+    with tempfile.TemporaryDirectory() as directory, Path(directory, "disk").open("w+b") as file:
+        subprocess.run(["head", f"--bytes={size}", "/dev/urandom"], stdout=file, check=True)
+        os.fsync(file.fileno())
+        file.seek(0)
+        digest, port = hashlib.file_digest(file, "sha256").hexdigest(), free_port()
+        httpd = subprocess.Popen(["busybox", "httpd", "-fp", f"127.0.0.1:{port}", "-h", directory])
+        try:
+            wait_for("the web server", lambda: page(port, "/")[0])
+            url = f"http://127.0.0.1:{port}/disk"
+            yield {"name": "disk", "url": url, "sha256": digest, "size": size}
+        finally:
+            httpd.kill()
+            httpd.wait()

@@ -1,14 +1,15 @@
 # The base needs Python 3.11+ as python3, its venv module, and libstdc++ for grpcio.
 ARG BASE_IMAGE=python:3.11-slim
-# The tap hook is compiled in this image, which needs Debian's apt.
+# The hooks are compiled in this image, which needs Debian's apt.
 ARG HOOK_IMAGE=${BASE_IMAGE}
 
 FROM ${HOOK_IMAGE} AS hook
 RUN apt-get update && apt-get install --yes --no-install-recommends linux-libc-dev musl-tools
-COPY hook/tap-hook.c /src/
-# It runs on the node itself, so it is static. musl has no kernel headers of its own.
-RUN musl-gcc -static -Os -s -Wall -Wextra -Werror -o /tap-hook /src/tap-hook.c \
-    -idirafter /usr/include -idirafter "/usr/include/$(gcc -dumpmachine)"
+COPY hook /src
+# They run on the node itself, so they are static. musl has no kernel headers of its own.
+RUN mkdir /hooks && for name in tap-hook memlock-hook; do \
+    musl-gcc -static -Os -s -Wall -Wextra -Werror -o "/hooks/$name" "/src/$name.c" \
+    -idirafter /usr/include -idirafter "/usr/include/$(gcc -dumpmachine)" || exit; done
 
 FROM ${BASE_IMAGE} AS build
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
@@ -28,7 +29,7 @@ FROM ${BASE_IMAGE}
 RUN python3 -m compileall -q -x '/(site-packages|tests?)/' \
     "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 COPY --from=build /opt/dra-driver /opt/dra-driver
-COPY --from=hook /tap-hook /opt/dra-driver/libexec/tap-hook
+COPY --from=hook /hooks /opt/dra-driver/libexec
 ENV PATH=/opt/dra-driver/bin:$PATH PYTHONUNBUFFERED=1
 # glibc gives each thread a heap of its own. Python runs one at a time, so they only waste memory.
 ENV MALLOC_ARENA_MAX=1

@@ -25,6 +25,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "oci-state.h"
+
 #define HELPER_TIMEOUT 30 /* seconds, which is enough for the helper to restart */
 
 enum { POD_NETWORK, NODE_NETWORK, TUN, GID_MAP, RESOLV_CONF, DESCRIPTORS };
@@ -50,19 +52,6 @@ static int open_proc(long pid, const char *name)
     char path[64];
     snprintf(path, sizeof path, "/proc/%ld/%s", pid, name);
     return must_open(path, O_RDONLY);
-}
-
-/* Every other value in the state is a string, so only the real key is followed by a number. */
-static long read_pid(void)
-{
-    char *state = NULL;
-    size_t size;
-    long pid;
-    if (getdelim(&state, &size, '\0', stdin) > 0)
-        for (char *key = state; (key = strstr(key, "\"pid\"")); key++)
-            if (sscanf(key, "\"pid\" : %ld", &pid) == 1 && pid > 0)
-                return pid;
-    fail("the container runtime gave the hook no process id", "");
 }
 
 /* The container has its mounts by now, but still has the node's root directory. */
@@ -137,7 +126,9 @@ int main(int argc, char **argv)
         return 2;
     }
     tap = argv[2];
-    long pid = read_pid();
+    long pid = container_pid();
+    if (!pid)
+        fail("the container runtime gave the hook no process id", "");
     int descriptors[DESCRIPTORS] = {
         [POD_NETWORK] = open_proc(pid, "ns/net"),
         [NODE_NETWORK] = must_open("/proc/self/ns/net", O_RDONLY),

@@ -83,6 +83,9 @@ boot_emulated() { # NODE
     -drive "file=$dir/disk.img,if=virtio,format=raw,cache=unsafe"
     -netdev "tap,id=lab,ifname=$node,script=no,downscript=no"
     -device "virtio-net-pci,netdev=lab,romfile=,mac=$(printf 02:00:00:00:01:%02x "$n")"
+    -device pcie-root-port,id=port1,chassis=1 -device e1000e,id=nic,bus=port1,romfile=
+    -device pcie-root-port,id=port2,chassis=2 -device nvme-subsys,id=subsystem
+    -device nvme,bus=port2,serial=LAB2,subsys=subsystem,sriov_max_vfs=2,sriov_vq_flexible=4,sriov_vi_flexible=2
     -device qemu-xhci -chardev null,id=serial -device usb-serial,id=adapter,chardev=serial,always-plugged=on,serial=LAB1
   )
   inside control "$self" _daemon "$node/qemu" qemu-system-x86_64 "${machine[@]}"
@@ -102,7 +105,7 @@ _start_emulated_node() { # NODE
   ln -s /proc/self/fd /dev/fd
   mount --bind "$KERNEL/lib/modules" /lib/modules
   mount --make-rshared /
-  modprobe -a kvm_amd tun vhost_net vhost_vsock xhci_pci ftdi_sio
+  modprobe -a kvm_amd tun vhost_net vhost_vsock xhci_pci ftdi_sio e1000e nvme vfio_pci vfio_iommu_type1
   chown "0:$KVM_GROUP" /dev/kvm
   chmod 660 /dev/kvm
   configure_network "$1"

@@ -56,6 +56,17 @@ spec:
           device.driver == "dra.hypervisor"
           && device.attributes["dra.hypervisor"].kind == "tap"
 ---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: vfio.dra.hypervisor
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "dra.hypervisor"
+          && device.attributes["dra.hypervisor"].kind == "vfio"
+---
 # An example, for hostDevices with {"name": "fuse"}.
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass

@@ -1,7 +1,7 @@
 """The node agent: which parts run, and when."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -27,6 +27,7 @@ from dra_driver.infra.concurrency.signals import Signal, ticks, until
 from dra_driver.infra.concurrency.tasks import Loop, Tasks, running
 from dra_driver.infra.storage.leadership import Instance
 from dra_driver.infra.storage.state import DriverState
+from dra_driver.model.devices import Device
 from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER
 from dra_driver.sdk.interface import Node
@@ -144,6 +145,10 @@ class Agent:
         def classic_ids_held(resource: str) -> set[str]:
             return asyncio.run_coroutine_threadsafe(self._holders.ids(resource), loop).result()
 
+        def devices_of_other_kinds(key: str) -> Mapping[str, Sequence[Device]]:
+            devices = self._inventory.devices_of_other_kinds(key)
+            return asyncio.run_coroutine_threadsafe(devices, loop).result()
+
         return Node(
             name=self._fixed.node_name,
             host=Host(self._fixed.host_root),
@@ -156,4 +161,5 @@ class Agent:
             rescan=rescan,
             classic_ids_held=classic_ids_held,
             leads=lambda: self._instance.leads,
+            devices_of_other_kinds=devices_of_other_kinds,
         )

@@ -79,8 +79,17 @@ def _notes(found: "Offers") -> list[str]:
         for kind in found.kinds
         if kind.note or not kind.offered
     ]
-    return of_kinds + [
-        f"{device.name}: {device.problem}"
-        for device in found.devices
-        if device.problem and not any(device.problem in note for note in of_kinds)
+    withheld = [
+        f"{name} is withheld: {reason}"
+        for kind in found.kinds
+        for name, reason in kind.withheld.items()
     ]
+    return (
+        of_kinds
+        + withheld
+        + [
+            f"{device.name}: {device.problem}"
+            for device in found.devices
+            if device.problem and not any(device.problem in note for note in of_kinds)
+        ]
+    )

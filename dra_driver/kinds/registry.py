@@ -20,6 +20,7 @@ KINDS = {
     "computeDomain": "dra_driver.kinds.compute_domain.kind:ComputeDomainKind",
     "vm": "dra_driver.kinds.vm.kind:VmKind",
     "tap": "dra_driver.kinds.tap.kind:TapKind",
+    "vfio": "dra_driver.kinds.vfio.kind:VfioKind",
     "hostDevices": "dra_driver.kinds.host_devices.kind:HostDeviceKind",
     "nitroEnclave": "dra_driver.kinds.nitro.enclave:NitroEnclaveKind",
     "nitroCpu": "dra_driver.kinds.nitro.cpu:NitroCpuKind",

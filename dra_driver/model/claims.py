@@ -56,6 +56,7 @@ class Claim:
     configs: tuple[OpaqueConfig, ...] = ()  # weakest first: the class's, then the claim's
     labels: Mapping[str, str] = field(default_factory=dict)  # those under our API group
     pod: ObjectRef | None = None  # the pod that owns it
+    pod_claim_name: str | None = None  # if it was made from a template: what its pod calls it
 
     def same_allocation(self, other: "Claim") -> bool:
         return (self.results, self.configs) == (other.results, other.configs)

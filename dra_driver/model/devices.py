@@ -9,8 +9,10 @@ from functools import partial
 from dra_driver.aliases import renamed
 from dra_driver.model.edits import Edits
 from dra_driver.model.errors import DriverError, quoted
-from dra_driver.model.names import is_dns_label
+from dra_driver.model.names import Json, is_dns_label
 
+# Kubernetes' own name, so that one claim can align the devices of several drivers.
+NUMA_NODE = "resource.kubernetes.io/numaNode"
 MAX_SLOTS = 2048
 MAX_SHARED_NAME_LENGTH = 63 - len(f"-{MAX_SLOTS}")
 _MAX_ATTRIBUTES = 30  # of Kubernetes' 32, one is `kind` and one the slot capacity
@@ -35,6 +37,19 @@ class Version:
 
 
 Attribute = str | int | bool | Version
+
+
+def typed_attribute(value: Attribute) -> Json:
+    """Return the value in the form that the resource.k8s.io API has."""
+    match value:
+        case bool():
+            return {"bool": value}
+        case int():
+            return {"int": value}
+        case Version():
+            return {"version": str(value)}
+        case str():
+            return {"string": value}
 
 
 @dataclass(frozen=True)
@@ -130,6 +145,8 @@ class Offer:
     note: str = ""  # for people: how health was judged, or why nothing is offered
     ready: bool = True  # False fails the agent's readiness; the other kinds keep serving
     revision: object = None  # whatever else the edits depend on: a change rebuilds the CDI specs
+    # The hardware that is left out on purpose: why, by the name that its device would have.
+    withheld: Mapping[str, str] = field(default_factory=dict)
 
 
 __getattr__ = partial(renamed, __name__)

@@ -45,6 +45,9 @@ class Node:
     classic_dir: Path = Path("/var/lib/kubelet/device-plugins")  # where the kubelet's socket is
     # False while another agent, which may have another config, has the node. A scan follows.
     leads: Callable[[], bool] = lambda: True
+    # Takes this kind's key, and returns the other kinds' devices by theirs. It blocks until each
+    # of those has made its first scan.
+    devices_of_other_kinds: Callable[[str], Mapping[str, Sequence[Device]]] = lambda _: {}
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,8 @@ class Kind(Protocol):
     edits_only: ClassVar[bool] = False
     # True if other kinds read its state, so that its requests are prepared before theirs.
     prepares_first: ClassVar[bool] = False
+    # True gives its requests the device metadata file even where `deviceMetadata` is off.
+    needs_metadata: ClassVar[bool] = False
 
     def __init__(self, settings: Any, node: Node) -> None:
         """Does no I/O. A reload that changes the settings makes a new instance."""

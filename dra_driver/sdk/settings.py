@@ -1,15 +1,16 @@
 """The settings that every kind has."""
 
 import logging
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, field_validator
 
 from dra_driver.infra.parsing.schema import Integer, Schema, lowercase, validate
 from dra_driver.model.devices import MAX_SLOTS, Route
 from dra_driver.model.errors import InputError
-from dra_driver.model.names import Json, is_dns_label
+from dra_driver.model.names import Json, is_dns_label, is_object_name
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +19,49 @@ _ENTRY_NAME_RULES: Json = {
     "pattern": "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$",
     "maxLength": _MAX_ENTRY_NAME_LENGTH,
 }
+_CLASSIC_NAME_RULES: Json = {
+    "pattern": r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
+    r"/[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$",
+    "allOf": [{"pattern": "^[^/]{1,253}/"}],
+    "not": {"pattern": r"kubernetes\.io/"},
+}
 
+
+def _entry_name(name: str) -> str:
+    if not is_dns_label(name) or len(name) > _MAX_ENTRY_NAME_LENGTH:
+        raise ValueError(f"should be up to {_MAX_ENTRY_NAME_LENGTH} of a-z, 0-9 and inner '-'")
+    return name
+
+
+def _classic_name(name: str) -> str:
+    domain, _, rest = name.partition("/")
+    well_formed = re.fullmatch(r"[A-Za-z0-9]([-.\w]{0,61}[A-Za-z0-9])?", rest, re.ASCII)
+    if not (well_formed and is_object_name(domain)) or domain.endswith("kubernetes.io"):
+        raise ValueError("should be like example.com/fuse, in a domain outside kubernetes.io")
+    return name
+
+
+def hex_id(command: str, example: str) -> Callable[[object], str]:
+    """Return a validator of a vendor's or a product's id, which `command` prints.
+
+    A number is refused, because YAML reads 0403 as 259, and 0x1a86 as 6790.
+    """
+
+    def check(given: object) -> str:
+        text = lowercase(given)
+        if not (isinstance(text, str) and re.fullmatch(r"(0x)?[0-9a-f]{4}", text)):
+            raise ValueError(
+                f'should be four hex digits as {command} prints them, in quotes: "{example}"'
+            )
+        return text.removeprefix("0x")
+
+    return check
+
+
+EntryName = Annotated[str, AfterValidator(_entry_name), Field(json_schema_extra=_ENTRY_NAME_RULES)]
+ClassicName = Annotated[
+    str, AfterValidator(_classic_name), Field(json_schema_extra=_CLASSIC_NAME_RULES)
+]
 Serve = Annotated[Literal["both", "dra", "classic"], BeforeValidator(lowercase)]
 # For the reference page and the chart's schema. Validators refuse the other word, with the reason.
 _OneRoute = Annotated[Serve, WithJsonSchema({"enum": ["dra", "classic"], "anyCase": True})]
@@ -100,12 +143,5 @@ class EntrySettings(KindSettings):
 
     distinct: ClassVar[tuple[str, ...]] = ("name",)  # the fields that no two entries may share
 
-    name: Annotated[str, Field(json_schema_extra=_ENTRY_NAME_RULES)]
+    name: EntryName
     """Up to 40 of `a-z`, `0-9` and `-`. It is the devices' `kind` attribute."""
-
-    @field_validator("name")
-    @classmethod
-    def _label(cls, name: str) -> str:
-        if not is_dns_label(name) or len(name) > _MAX_ENTRY_NAME_LENGTH:
-            raise ValueError(f"should be up to {_MAX_ENTRY_NAME_LENGTH} of a-z, 0-9 and inner '-'")
-        return name

@@ -13,12 +13,12 @@ from pathlib import Path
 from pyroute2 import IPRoute, NetlinkError
 
 from dra_driver.domains.node.directories import DomainDirectories
+from dra_driver.infra.network_namespaces import entered, name_in
 from dra_driver.infra.storage import files
 from dra_driver.kinds.tap.helper_files import HelperFiles, TapId
 from dra_driver.kinds.tap.plan import TapPlan
 from dra_driver.model.errors import ClaimError, DriverError, describe
 from dra_driver.tap_helper import tunnel
-from dra_driver.tap_helper.namespaces import entered, name_in
 from dra_driver.tap_helper.peers import Peer, change_peers, read_peers, version_of_peers
 from dra_driver.tap_helper.requests import Request
 

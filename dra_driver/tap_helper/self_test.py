@@ -8,11 +8,11 @@ from pathlib import Path
 
 from pyroute2 import IPRoute, NetlinkError
 
+from dra_driver.infra.network_namespaces import entered
 from dra_driver.kinds.tap.helper_files import HelperStatus, TapId
 from dra_driver.kinds.tap.plan import plan_tap
 from dra_driver.kinds.tap.settings import Port, TapConfig, TapSettings
 from dra_driver.model.errors import describe
-from dra_driver.tap_helper.namespaces import entered
 from dra_driver.tap_helper.nftables import Transaction
 from dra_driver.tap_helper.rules import TapRules
 from dra_driver.tap_helper.taps import create_tunnel

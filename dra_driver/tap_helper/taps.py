@@ -11,11 +11,11 @@ from pathlib import Path
 from pyroute2 import IPRoute
 
 from dra_driver.agent.claims.records import Records
+from dra_driver.infra.network_namespaces import entered
 from dra_driver.kinds.tap.helper_files import TapId
 from dra_driver.kinds.tap.plan import TapPlan
 from dra_driver.model.errors import ClaimError
 from dra_driver.tap_helper import tunnel
-from dra_driver.tap_helper.namespaces import entered
 from dra_driver.tap_helper.nftables import Table, Transaction
 from dra_driver.tap_helper.pod_network import PodNetwork
 from dra_driver.tap_helper.requests import Request

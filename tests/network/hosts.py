@@ -12,7 +12,7 @@ import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dra_driver.tap_helper.namespaces import entered
+from dra_driver.infra.network_namespaces import entered
 
 TUNSETIFF, IFF_TAP, IFF_MULTI_QUEUE, IFF_NO_PI = 0x400454CA, 0x0002, 0x0100, 0x1000
 NODE_ADDRESS, SERVER, OTHER_SERVER, RESOLVER = (f"192.0.2.{n}" for n in (1, 80, 81, 53))

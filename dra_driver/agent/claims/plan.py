@@ -7,6 +7,7 @@ from dra_driver.agent.cdi.host_paths import HostPathCheck
 from dra_driver.agent.inventory.catalog import Catalog, Entry
 from dra_driver.infra.parsing.schema import Schema, suggestion, validate
 from dra_driver.model.claims import Claim, OpaqueConfig, Result
+from dra_driver.model.devices import Device
 from dra_driver.model.edits import Edits, merged
 from dra_driver.model.errors import ClaimError, InputError, quoted
 from dra_driver.sdk.interface import Grant, HostChangingKind, Kind, State
@@ -64,6 +65,7 @@ class Plan:
     claim: Claim
     steps: tuple[Step, ...]
     host_paths: HostPathCheck
+    device_metadata: bool = False  # whether every request gets the metadata file
 
     def edits(self, states: Mapping[str, State]) -> dict[int, Edits]:
         """Return the edits by position in the results, or raise if they name a missing path."""
@@ -73,6 +75,13 @@ class Plan:
         for position, device_edits in edits.items():
             self.host_paths.require(self.claim.results[position].device, device_edits)
         return edits
+
+    @property
+    def devices_with_metadata(self) -> dict[int, Device]:
+        """By position in the results. A request that has the file lists all of its devices."""
+        wanted = {s.request for s in self.steps if self.device_metadata or s.kind.needs_metadata}
+        steps = (step for step in self.steps if step.request in wanted)
+        return {position: entry.device for s in steps for position, entry in s.entries.items()}
 
     @property
     def exclusive(self) -> list[str]:
@@ -126,6 +135,7 @@ class Planner:
     driver: str
     pool: str
     host_paths: HostPathCheck
+    device_metadata: bool = False
 
     def plan(self, claim: Claim, catalog: Catalog) -> Plan:
         groups: dict[tuple[str, str], dict[int, Entry]] = {}
@@ -137,7 +147,8 @@ class Planner:
         configs = [(config, _parse(config, catalog.kinds(self.driver))) for config in claim.configs]
         for config, parameters in configs:
             _check_fit(config, parameters, steps)
-        return Plan(claim, tuple(_configured(step, configs) for step in steps), self.host_paths)
+        configured = tuple(_configured(step, configs) for step in steps)
+        return Plan(claim, configured, self.host_paths, self.device_metadata)
 
     def _find(self, result: Result, catalog: Catalog) -> Entry:
         if result.pool != self.pool:
@@ -147,6 +158,8 @@ class Planner:
             )
         if entry := catalog.find(self.driver, result.device):
             return entry
+        if reason := catalog.withheld.get(result.device):
+            raise ClaimError(f"device {result.device} is withheld: {reason}")
         raise ClaimError(
             f'device {quoted(result.device)} is not on node "{self.pool}": '
             "see the agent's log for why, or delete the pod so that it is scheduled again"

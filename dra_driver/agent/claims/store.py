@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dra_driver.agent.cdi.specs import ClaimSpecs
+from dra_driver.agent.claims.metadata import write_metadata
 from dra_driver.agent.claims.plan import Plan
 from dra_driver.agent.claims.records import NewerRecordError, Record, RecordedChange, Records
 from dra_driver.agent.routes.records import RouteRecords
 from dra_driver.infra.storage import files
 from dra_driver.infra.storage.state import DriverState
 from dra_driver.model.claims import Claim, Result
+from dra_driver.model.edits import Edits, merged
 from dra_driver.model.errors import ClaimError
 from dra_driver.sdk.interface import State
 
@@ -41,7 +43,7 @@ class ClaimStore:
         self.records = Records(state.claims)
         self.holds = state.holds
         self.allocated: dict[str, tuple[Result, ...]] = {}  # by claim, for health and slot limits
-        self._state = state
+        self._state, self._driver = state, driver
 
     def claim_uids(self) -> set[str]:
         """Return every claim that has left anything on this node."""
@@ -239,10 +241,15 @@ class ClaimStore:
                 )
 
     def _write_claim_files(self, plan: Plan, states: Mapping[str, State]) -> None:
-        files.make_directory(self._state.claim_directory(plan.claim.ref.uid))
+        directory = self._state.claim_directory(plan.claim.ref.uid)
+        files.make_directory(directory)
         for step in plan.steps:
             step.kind.restore(step.grant(states))
-        self.specs.write(plan.claim, plan.edits(states))
+        edits = plan.edits(states)
+        mounts = write_metadata(directory, self._driver, plan.claim, plan.devices_with_metadata)
+        for position, mount in mounts.items():
+            edits[position] = merged([edits[position], Edits(mounts=(mount,))])
+        self.specs.write(plan.claim, edits)
         self._note_allocation(plan.claim)
 
     def _note_allocation(self, claim: Claim) -> None:

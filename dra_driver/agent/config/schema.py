@@ -45,6 +45,9 @@ class DriverConfig(ProcessConfig):
     keep_slots: bool = False
     """Publish a shared device as one device for each slot, even where the cluster has consumable
     capacity. See [Upgrading](install.md#to-kubernetes-136)."""
+    device_metadata: bool = False
+    """Give every request Kubernetes' [device metadata file](routes.md#device-metadata-files).
+    `vfio` requests always have it."""
     kinds: dict[str, Any] | None = None
     """Each kind's settings. `hypervisor` and `domain` are on; naming another turns it on."""
 
@@ -64,4 +67,5 @@ FIXED_AT_START = (
     "http_address",
     "wake_pods",
     "keep_slots",
+    "device_metadata",
 )

@@ -62,7 +62,9 @@ class Driver:
         self._cluster, self._inventory, self._instance = cluster, inventory, instance
         api, kubelet_dir = cluster.api, config.kubelet_dir
         self._has_leftover_claims = False  # if so, it is served though it offers nothing
-        self._planner = planner = Planner(name, config.node_name, host_paths)
+        self._planner = planner = Planner(
+            name, config.node_name, host_paths, config.device_metadata
+        )
         self._store = store = ClaimStore(DriverState(kubelet_dir, name), config.cdi_dir, name)
         self._publisher = Publisher(
             api,

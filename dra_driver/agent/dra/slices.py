@@ -5,12 +5,17 @@ from dataclasses import dataclass
 from operator import itemgetter
 
 from dra_driver.infra.cluster.own_node import DEFAULT_PODS
-from dra_driver.model.devices import MAX_SLOTS, Attribute, Device, Shared, Version, slot_names
+from dra_driver.model.devices import (
+    MAX_SLOTS,
+    NUMA_NODE,
+    Device,
+    Shared,
+    slot_names,
+    typed_attribute,
+)
 from dra_driver.model.names import DRIVER, Json
 
 UNHEALTHY_TAINT = {"key": f"{DRIVER}/unhealthy", "effect": "NoSchedule"}
-# Kubernetes' own name, so that one claim can align the devices of several drivers.
-NUMA_NODE = "resource.kubernetes.io/numaNode"
 _MAX_ATTRIBUTES_AND_CAPACITIES = 32
 _MAX_DEVICES = 128
 _MAX_DEVICES_WITH_TAINTS = 64
@@ -71,7 +76,9 @@ def as_written(stored: Json) -> list[Json]:
 
 def _entries(device: Device, features: SliceFeatures) -> Iterator[Json]:
     attributes = {"kind": device.kind, **device.attributes}
-    fields: Json = {"attributes": {key: _typed(value) for key, value in attributes.items()}}
+    fields: Json = {
+        "attributes": {key: typed_attribute(value) for key, value in attributes.items()}
+    }
     capacity: Json = {key: {"value": quantity(value)} for key, value in device.capacity.items()}
     if device.shared and features.shares:
         fields["allowMultipleAllocations"] = True
@@ -84,25 +91,13 @@ def _entries(device: Device, features: SliceFeatures) -> Iterator[Json]:
         }
     has_room = len(attributes) + len(capacity) < _MAX_ATTRIBUTES_AND_CAPACITIES
     if device.numa_node is not None and has_room:
-        fields["attributes"][NUMA_NODE] = _typed(device.numa_node)
+        fields["attributes"][NUMA_NODE] = typed_attribute(device.numa_node)
     if capacity:
         fields["capacity"] = capacity
     if device.problem:
         fields["taints"] = [UNHEALTHY_TAINT]
     for name in features.names(device):
         yield {"name": name, **({"basic": fields} if features.version == "v1beta1" else fields)}
-
-
-def _typed(value: Attribute) -> Json:
-    match value:
-        case bool():
-            return {"bool": value}
-        case int():
-            return {"int": value}
-        case Version():
-            return {"version": str(value)}
-        case str():
-            return {"string": value}
 
 
 def quantity(amount: int) -> str:

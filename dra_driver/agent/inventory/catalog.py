@@ -34,10 +34,12 @@ class Catalog:
 
     def __init__(self, statuses: Iterable[KindStatus] = ()) -> None:
         self.classic: dict[str, ClassicEntry] = {}
+        self.withheld: dict[str, str] = {}  # why, by device
         self._entries: dict[str, dict[str, Entry]] = {}  # by driver, then by device
         self._kinds: dict[str, Kind] = {}
         for status in statuses:
             self._kinds[status.key] = status.kind
+            self.withheld |= status.offer.withheld
             self._add_devices(status)
             if status.offered_on(Route.CLASSIC):
                 self._add_classic(status, status.offer.classic)

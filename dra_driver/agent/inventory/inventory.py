@@ -7,7 +7,7 @@ from dra_driver.agent.inventory.scanner import KindStatus, Scanner
 from dra_driver.infra.concurrency.signals import Signal, ticks, until
 from dra_driver.infra.concurrency.tasks import Tasks
 from dra_driver.kinds.registry import KindConfig
-from dra_driver.model.devices import Route
+from dra_driver.model.devices import Device, Route
 from dra_driver.sdk.interface import Kind, Node
 
 
@@ -73,6 +73,15 @@ class Inventory:
         """Return the kind once it has made its first scan, or None if it is off."""
         await until(lambda: key not in self._scanners or self.scanned(key), self.scans)
         return status.kind if (status := self.scanned(key)) else None
+
+    async def devices_of_other_kinds(self, key: str) -> dict[str, tuple[Device, ...]]:
+        """Return them by their kinds' keys, once each of those kinds has made its first scan."""
+
+        def others() -> dict[str, KindStatus | None]:
+            return {other: self.scanned(other) for other in self._scanners if other != key}
+
+        await until(lambda: all(others().values()), self.scans)
+        return {other: status.offer.devices for other, status in others().items() if status}
 
     def admit(self, status: KindStatus) -> None:
         """The status of a kind that keeps to one route reaches the catalog only through this."""

@@ -18,6 +18,7 @@ from dra_driver.sdk.settings import KindSettings
 log = logging.getLogger(__name__)
 
 _TIMEOUT = 10.0
+_MAX_WITHHELD_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -114,4 +115,7 @@ def _summary(offer: Offer) -> str:
     healthy = sum(1 for device in offer.devices if not device.problem)
     count = f"{healthy} of {len(offer.devices)} devices healthy" if offer.devices else ""
     reasons = [problem for problem in problems if problem not in offer.note]
-    return "; ".join(filter(None, [count, offer.note, *reasons])) or "no devices"
+    withheld = [f"{name} is withheld: {reason}" for name, reason in offer.withheld.items()]
+    if len(withheld) > _MAX_WITHHELD_SHOWN:
+        withheld[_MAX_WITHHELD_SHOWN:] = ["`dra-driver devices` lists the other withheld ones"]
+    return "; ".join(filter(None, [count, offer.note, *reasons, *withheld])) or "no devices"

@@ -2,7 +2,7 @@
 
 from dra_driver.model.claims import Claim, ObjectRef, OpaqueConfig, Result
 from dra_driver.model.errors import ClaimError, quoted
-from dra_driver.model.names import DRIVER, Json
+from dra_driver.model.names import DRIVER, Json, is_dns_label
 
 
 def allocated(api_claim: Json, field: str) -> list[Json]:
@@ -57,6 +57,13 @@ def _configs(api_claim: Json, driver: str) -> tuple[OpaqueConfig, ...]:
     )
 
 
+def _pod_claim_name(api_claim: Json) -> str | None:
+    """It becomes part of a path, and whoever makes a claim by hand can write any annotation."""
+    annotations = api_claim["metadata"].get("annotations") or {}
+    name: str = annotations.get("resource.kubernetes.io/pod-claim-name", "")
+    return name if is_dns_label(name) else None
+
+
 def claim_of(api_claim: Json, driver: str) -> Claim:
     """The part of the claim that is this driver's."""
     labels = api_claim["metadata"].get("labels") or {}
@@ -66,4 +73,5 @@ def claim_of(api_claim: Json, driver: str) -> Claim:
         configs=_configs(api_claim, driver),
         labels={key: value for key, value in labels.items() if key.startswith(f"{DRIVER}/")},
         pod=owner_pod(api_claim),
+        pod_claim_name=_pod_claim_name(api_claim),
     )

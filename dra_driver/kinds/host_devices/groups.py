@@ -1,12 +1,12 @@
 """The settings that say which host files make up a device."""
 
 import posixpath
-import re
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from dra_driver.infra.parsing.schema import AbsolutePath, Integer, Schema, lowercase
+from dra_driver.sdk.settings import hex_id
 
 # The kubelet takes 4 MiB in one device list, and this many of the longest ids fit.
 MAX_COUNT = 50_000
@@ -28,17 +28,9 @@ def _permissions(letters: str) -> str:
     return "".join(letter for letter in "rwm" if letter in letters)
 
 
-def _usb_id(given: object) -> str:
-    """A number is refused, because YAML reads 0403 as 259, and 0x1a86 as 6790."""
-    text = lowercase(given)
-    if not (isinstance(text, str) and re.fullmatch(r"(0x)?[0-9a-f]{4}", text)):
-        raise ValueError('should be four hex digits as lsusb prints them, in quotes: "0403"')
-    return text.removeprefix("0x")
-
-
 Count = Annotated[Integer, Field(ge=1, le=MAX_COUNT)]
 PlainPath = Annotated[AbsolutePath, AfterValidator(_plain)]
-UsbId = Annotated[str, BeforeValidator(_usb_id)]
+UsbId = Annotated[str, BeforeValidator(hex_id("lsusb", "0403"))]
 
 
 class NodePath(Schema):

@@ -30,10 +30,6 @@ HostDeviceSettings:
     env:
       propertyNames: {pattern: '^[-._A-Za-z0-9]+$'}
       additionalProperties: {pattern: '^[^\x00]*$'}
-    classicName:
-      pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$'
-      allOf: [{pattern: '^[^/]{1,253}/'}]
-      not: {pattern: 'kubernetes\.io/'}
   allOf:
     - $comment: An entry names a device.
       anyOf:

@@ -7,22 +7,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from dra_driver.infra.parsing.schema import Schema, lowercase
 from dra_driver.kinds.host_devices.groups import Count, Group, NodePath, PlainPath, UsbMatch
-from dra_driver.model.names import is_object_name
-from dra_driver.sdk.settings import EntrySettings, Serve
+from dra_driver.sdk.settings import ClassicName, EntrySettings, Serve
 
 # An entry's name is its `kind` attribute and its DeviceClass, so these would pose as another kind.
 _TAKEN = (
     *("hypervisor", "kvm", "mshv", "domain", "nitro-enclave", "nitro-core", "dpu"),
     *("gpu", "mig", "shared-gpu", "shared-mig"),
 )
-
-
-def _resource_name(name: str) -> str:
-    domain, _, rest = name.partition("/")
-    well_formed = re.fullmatch(r"[A-Za-z0-9]([-.\w]{0,61}[A-Za-z0-9])?", rest, re.ASCII)
-    if not (well_formed and is_object_name(domain)) or domain.endswith("kubernetes.io"):
-        raise ValueError("should be like example.com/fuse, in a domain outside kubernetes.io")
-    return name
 
 
 def _variables(env: dict[str, str]) -> dict[str, str]:
@@ -86,7 +77,7 @@ class HostDeviceSettings(EntrySettings):
     exclusive: bool | None = None
     """`false` with no count shares a device among as many claims as the node takes pods, and 110
     classic pods."""
-    classic_name: Annotated[str, AfterValidator(_resource_name)] | None = None
+    classic_name: ClassicName | None = None
     """The extended resource. Without it, the entry serves claims only."""
 
     @property

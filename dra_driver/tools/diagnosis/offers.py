@@ -27,6 +27,7 @@ class KindSummary:
     devices: int
     offered: int  # those that are healthy, and on some route
     note: str
+    withheld: Mapping[str, str]  # why, by device
 
 
 @dataclass(frozen=True)
@@ -70,10 +71,11 @@ def _devices(status: KindStatus, *, dra: bool) -> Iterator[OfferedDevice]:
 
 
 def _summary(status: KindStatus, devices: list[OfferedDevice], *, dra: bool) -> KindSummary:
-    notes = [status.offer.note or ("" if devices else "no devices were found")]
+    withheld = status.offer.withheld
+    notes = [status.offer.note or ("" if devices or withheld else "no devices were found")]
     if status.withheld:
         notes.append(f"withheld from the {status.settings.serve} route: {status.withheld.reason}")
     elif devices and not dra and not any(device.routes for device in devices):
         notes.append("it needs DRA, which the cluster does not serve")
     offered = sum(1 for device in devices if device.healthy and device.routes)
-    return KindSummary(status.key, len(devices), offered, "; ".join(filter(None, notes)))
+    return KindSummary(status.key, len(devices), offered, "; ".join(filter(None, notes)), withheld)

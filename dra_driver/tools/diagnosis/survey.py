@@ -1,7 +1,7 @@
 """One scan of each kind, as the agent would make it, that leaves the node as it is."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -17,7 +17,7 @@ from dra_driver.infra.cluster.own_node import OwnNode
 from dra_driver.infra.cluster.transport import ApiError, Transport
 from dra_driver.infra.concurrency.threads import may_hang
 from dra_driver.infra.storage.state import DriverState
-from dra_driver.model.devices import Offer
+from dra_driver.model.devices import Device, Offer
 from dra_driver.model.errors import DriverError, describe
 from dra_driver.model.host import Host
 from dra_driver.sdk.interface import Node
@@ -53,6 +53,12 @@ async def _survey(config: Config, environ: Mapping[str, str], api: Api) -> list[
     def classic_ids_held(resource: str) -> set[str]:
         return asyncio.run_coroutine_threadsafe(holders.ids(resource), loop).result()
 
+    async def scan_others(key: str) -> dict[str, tuple[Device, ...]]:
+        return {other: (await task).offer.devices for other, task in scans.items() if other != key}
+
+    def devices_of_other_kinds(key: str) -> Mapping[str, Sequence[Device]]:
+        return asyncio.run_coroutine_threadsafe(scan_others(key), loop).result()
+
     async def scan(key: str) -> KindStatus:
         settings, kind_class = config.kinds[key].settings, config.kinds[key].kind
         node = Node(
@@ -66,6 +72,7 @@ async def _survey(config: Config, environ: Mapping[str, str], api: Api) -> list[
             own=own,
             rescan=lambda: None,
             classic_ids_held=classic_ids_held,
+            devices_of_other_kinds=devices_of_other_kinds,
         )
         kind = kind_class(settings, node)
         try:
@@ -78,4 +85,5 @@ async def _survey(config: Config, environ: Mapping[str, str], api: Api) -> list[
             reason = describe(error)
         return KindStatus(key, kind, settings, Offer(note=f"scan failed: {reason}", ready=False))
 
-    return await asyncio.gather(*map(scan, config.kinds))
+    scans = {key: asyncio.create_task(scan(key)) for key in config.kinds}
+    return await asyncio.gather(*scans.values())

@@ -64,6 +64,22 @@ tap:
     dev: {path: /dev, type: Directory}
   deviceClasses:
     tap.dra.hypervisor: {kind: tap}
+vfio:
+  hostPaths:
+    dev: {path: /dev, type: Directory}
+    sys: {path: /sys, type: Directory}
+  deviceClasses:
+    vfio.dra.hypervisor: {kind: vfio}
+  whenSet:
+  - setting: devices.classicName
+    classicNames:
+      '{classicName}': {kind: vfio, name: '{name}'}
+  - setting: devices.bind
+    boolean: true
+    privileged: true
+    hostPaths:
+      sys: {path: /sys, type: Directory, writable: true}
+      proc: {path: /proc, type: Directory}
 hostDevices:
   hostPaths:
     dev: {path: /dev, type: Directory}

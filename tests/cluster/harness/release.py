@@ -68,7 +68,9 @@ class Release:
                     status = daemon_set["status"]
                     wanted = status["desiredNumberScheduled"]
                     assert status.get("observedGeneration") == daemon_set["metadata"]["generation"]
-                    assert status.get("updatedNumberScheduled") == status["numberReady"] == wanted
+                    assert (
+                        status.get("updatedNumberScheduled", 0) == status["numberReady"] == wanted
+                    )
                 assert not any("deletionTimestamp" in pod["metadata"] for pod in self.agents())
                 for deployment in self.cluster.items("deployments", f"--namespace={NAMESPACE}"):
                     assert deployment["status"].get("readyReplicas")

@@ -4,13 +4,12 @@ import pytest
 
 from ..harness.lab import Lab, Node
 from ..harness.release import Release
-from .pods import VM_POOL, wait_for_slots
+from .pods import vm_pools, wait_for_slots
 
 
 @pytest.fixture(scope="package", autouse=True)
 def vm_kinds(dra: None, kvm: None, lab: Lab, release: Release) -> Iterator[None]:
-    """The pool "default" has node-1, node-2 and any emulated node."""
-    with release.upgraded(release.with_pool("default", VM_POOL)):
+    with release.upgraded(vm_pools(release)):
         release.wait_until_rolled_out()
         for name in ("node-1", "node-2"):
             wait_for_slots(lab.cluster, name, "tap")

@@ -5,6 +5,7 @@ import json
 from ..harness.cluster import DRIVER, EMULATED, Cluster, Object, pod_of
 from ..harness.manifests import example_pod, shipped
 from ..harness.namespace import Namespace
+from ..harness.release import Release, merged
 from ..harness.waiting import eventually
 from .guide import admins_kinds
 
@@ -18,7 +19,22 @@ VM_POOL: Object = {
         },
     }
 }
+# Only emulated nodes get this, since an ordinary lab node sees this machine's own PCI bus.
+_PCI_IDS = {"nic": "8086:10d3", "nvme": "1b36:0010", "uplink": "1af4:1000", "disk": "1af4:1001"}
+_VFIO_ENTRIES = [
+    {"name": name, "vendor": ids[:4], "device": ids[5:], "bind": True}
+    for name, ids in _PCI_IDS.items()
+]
+EMULATED_POOL: Object = merged(
+    VM_POOL | {"name": "emulated", "nodeSelector": EMULATED},
+    {"config": {"kinds": {"vfio": {"serve": "dra", "devices": _VFIO_ENTRIES}}}},
+)
 GUEST_TIMEOUT = 300  # an emulated CPU is slow, and a guest inside it is slower
+
+
+def vm_pools(release: Release, default: Object = VM_POOL) -> Object:
+    """The pool "default" has node-1 and node-2."""
+    return {"pools": [EMULATED_POOL, *release.with_pool("default", default)["pools"]]}
 
 
 def wait_for_slots(cluster: Cluster, node: str, *kinds: str, seconds: float = 120) -> None:
@@ -46,7 +62,7 @@ def under_emulation(objects: list[Object], nodes: list[str]) -> list[Object]:
     return changed
 
 
-def tap_template(name: str, **config: object) -> Object:
+def tap_template(name: str, /, **config: object) -> Object:
     template = shipped("examples/web-vm.yaml")[0]
     template["metadata"]["name"] = name
     devices = template["spec"]["spec"]["devices"]

@@ -18,6 +18,7 @@ from .pods import (
     python_pod,
     tap_template,
     under_emulation,
+    vm_pools,
     wait_for_log,
 )
 
@@ -166,7 +167,7 @@ def test_a_tap_outlasts_restarts_upgrades_a_new_sandbox_and_a_reboot(
         ctr = "ctr -n k8s.io"
         node.sh(f"for id in $({ctr} c ls -q '{labels}'); do {ctr} t kill -s 9 $id || true; done")
 
-    release.upgrade(release.with_pool("default", VM_POOL | {"podLabels": {"upgraded": "yes"}}))
+    release.upgrade(vm_pools(release, VM_POOL | {"podLabels": {"upgraded": "yes"}}))
     replaced_by(lambda: kill("container"))
     replaced_by(lambda: kill("sandbox"))
     release.wait_until_rolled_out()

@@ -75,6 +75,13 @@ class Clinic:
         assert words in f"{result['message']} {result['fix']}"
         return result
 
+    def expect_among(self, check, status, words, *arguments, **options):
+        """The one result of the check that has this status."""
+        results = self.results(check, *arguments, **options)
+        [result] = [each for each in results if each["status"] == status]
+        assert words in f"{result['message']} {result['fix']}"
+        return result
+
     def expect_from_afar(self, check, status, words):
         return self.expect(check, status, words, "--cluster", flags=False)
 

@@ -18,6 +18,7 @@ from dra_driver.tools.diagnosis.doctor.checks import (
     dra,
     kubelet_root,
     kubelet_version,
+    memlock,
     rbac,
     records,
     rivals,
@@ -46,6 +47,7 @@ CHECKS: Mapping[str, Callable[[CheckContext], Awaitable[list[Verdict]]]] = {
     "cdi": cdi.check,
     "device-access": device_access.check,
     "taps": taps.check,
+    "memlock": memlock.check,
     "records": records.check,
     "selinux": selinux.check,
 }

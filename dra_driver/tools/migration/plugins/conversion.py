@@ -13,6 +13,7 @@ from dra_driver.tools.migration.plugins import handover
 from dra_driver.tools.migration.plugins.config_maps import ConfigMaps
 from dra_driver.tools.migration.plugins.daemon_set import labels_of, settings_of
 from dra_driver.tools.migration.plugins.host_entries import name_entries
+from dra_driver.tools.migration.plugins.kubevirt_devices import pci_assignment
 from dra_driver.tools.migration.plugins.leftovers import report_leftovers
 from dra_driver.tools.migration.plugins.plugin import Plugin
 from dra_driver.tools.migration.plugins.pools import Assignment, pools_for
@@ -45,13 +46,14 @@ class Conversion:
 
 def convert(manifests: Sequence[Manifest], notes: Notes, *, by_label: bool = False) -> Conversion:
     reader = _Reader(manifests, by_label)
-    daemon_sets = [manifest for manifest in manifests if manifest.kind == "DaemonSet"]
-    for daemon_set in daemon_sets:
+    readers = {"DaemonSet": reader.add, "KubeVirt": reader.add_kubevirt}
+    sources = [manifest for manifest in manifests if manifest.kind in readers]
+    for source in sources:
         try:
-            reader.add(daemon_set, notes.about(str(daemon_set)))
+            readers[source.kind](source, notes.about(str(source)))
         except InputError as error:
-            raise InputError(f"{daemon_set}: {fault}" for fault in error.faults) from None
-    used = set(map(id, [*daemon_sets, *reader.used_config_maps]))
+            raise InputError(f"{source}: {fault}" for fault in error.faults) from None
+    used = set(map(id, [*sources, *reader.used_config_maps]))
     if not reader.plugins:
         known = ", ".join(plugin.name for plugin in KNOWN_PLUGINS)
         notes.error(
@@ -97,6 +99,13 @@ class _Reader:
         if not any(plugin.stays for plugin, _ in plugins):
             report_leftovers(daemon_set, pod, [plugin for _, plugin in plugins], covered, notes)
         self.used_config_maps += maps.used
+
+    def add_kubevirt(self, kubevirt: Manifest, notes: Notes) -> None:
+        if assignment := pci_assignment(kubevirt, notes):
+            if self.by_label:
+                notes.warn("KubeVirt gives up its PCI devices on all nodes at once, not by label")
+            self.plugins.append(FoundPlugin("kubevirt-pci", str(kubevirt), None, None))
+            self.assignments.append(assignment)
 
     def _add_plugin(self, daemon_set: Manifest, plugin: Plugin, process: Process) -> Sequence[str]:
         """Returns the names of the other containers whose work it covers."""

@@ -28,9 +28,7 @@ def labels_of(pod: PodSpec, notes: Notes) -> dict[str, str]:
 def settings_of(process: Process, replacement: Replacement) -> Json:
     """The keys of a pool, but for its nodes and kinds, where they are not the chart's defaults."""
     pod = process.pod
-    settings: Json = {
-        "tolerations": [_without_blanks(toleration) for toleration in pod.tolerations]
-    }
+    settings: Json = {"tolerations": tolerations_of(pod)}
     if pod.priority_class_name not in ("", "system-node-critical"):
         settings["priorityClassName"] = pod.priority_class_name
     for context in (pod.security_context, process.container.security_context):
@@ -42,6 +40,10 @@ def settings_of(process: Process, replacement: Replacement) -> Json:
         if not path.startswith("/") or path == "/":
             raise InputError([f"the host path {quoted(path)} should be an absolute path below /"])
     return settings | directories | ({"hostPaths": host_paths} if host_paths else {})
+
+
+def tolerations_of(pod: PodSpec) -> list[Json]:
+    return [_without_blanks(toleration) for toleration in pod.tolerations]
 
 
 def _without_blanks(toleration: Toleration) -> Json:

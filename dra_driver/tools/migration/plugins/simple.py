@@ -43,7 +43,8 @@ def _dpu(process: Process) -> Replacement:
 
 def _kubevirt(process: Process) -> Replacement:
     process.notes.warn(
-        "KubeVirt's other devices, such as sev, iommufd, PCI and mediated ones, are not served"
+        "KubeVirt's other devices, such as sev, iommufd and mediated ones, are not served. "
+        "For its PCI devices, add the KubeVirt resource to the input"
     )
     settings: Json = {"kubevirt": True}
     if count := process.take_option("max-devices"):

@@ -1,6 +1,7 @@
 """Whether each kind that is on has healthy devices to offer."""
 
 import re
+from itertools import chain
 
 from dra_driver.agent.inventory.scanner import KindStatus
 from dra_driver.kinds.dpu.kind import VENDOR_VERDICT
@@ -13,7 +14,10 @@ from dra_driver.tools.diagnosis.doctor.verdicts import Status, Verdict, broken, 
 
 async def check(context: CheckContext) -> list[Verdict]:
     if context.node_view:
-        return [_of_scan(found) for found in context.node_view.statuses] or [ok("no kind is on")]
+        statuses = context.node_view.statuses
+        return [*map(_of_scan, statuses), *chain(*map(_withheld, statuses))] or [
+            ok("no kind is on")
+        ]
     verdicts: list[Verdict] = []
     for key in dict(context.kinds):
         troubles = {node: said.trouble for node, said in context.reports if said.name == key}
@@ -30,6 +34,12 @@ def _of_scan(found: KindStatus) -> Verdict:
         return _judge(found.key, found.trouble, Status.BROKEN, found.kind.remedy())
     healthy = counted(len(found.offer.devices), "healthy device")
     return ok("; ".join(filter(None, [f"{found.key}: {healthy}", found.offer.note])))
+
+
+def _withheld(found: KindStatus) -> list[Verdict]:
+    fix = f"mend that to have it offered, or else take it out of kinds.{found.key}"
+    withheld = found.offer.withheld
+    return [warning(f"{name} is withheld: {reason}", fix) for name, reason in withheld.items()]
 
 
 def _judge(

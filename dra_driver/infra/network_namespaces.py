@@ -1,4 +1,4 @@
-"""Entering network namespaces. The helper has one thread, and is inside one only for a moment."""
+"""Entering network namespaces. Only the calling thread does, and only for a moment."""
 
 import ctypes
 import os
@@ -21,6 +21,9 @@ def _check(result: int) -> None:
 def entered(descriptor: int | None) -> Iterator[None]:
     """Run inside this namespace or, given None, inside a new one that goes away afterwards."""
     with open("/proc/thread-self/ns/net", "rb") as own:
+        if descriptor is not None and os.path.sameopenfile(descriptor, own.fileno()):
+            yield
+            return
         if descriptor is None:
             _check(_libc.unshare(_CLONE_NEWNET))
         else:
@@ -29,7 +32,7 @@ def entered(descriptor: int | None) -> Iterator[None]:
             yield
         finally:
             if _libc.setns(own.fileno(), _CLONE_NEWNET) != 0:
-                raise SystemExit("can't leave a pod's network namespace")
+                raise SystemExit("can't leave another network namespace")
 
 
 def name_in(directory: Path, descriptor: int) -> str | None:

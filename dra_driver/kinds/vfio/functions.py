@@ -1,0 +1,119 @@
+"""PCI functions, as sysfs shows them. A reading that fails raises OSError."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from dra_driver.infra.storage.files import names_in
+from dra_driver.model.host import Host
+
+VFIO_DRIVER = "vfio-pci"
+BUS = "/sys/bus/pci"
+_BRIDGE_CLASS = "0604"
+_NETWORK_CLASS = "02"
+
+
+@dataclass(frozen=True)
+class Function:
+    """Each property reads sysfs anew."""
+
+    host: Host
+    address: str
+
+    @property
+    def path(self) -> Path:
+        return self.host.path(f"{BUS}/devices/{self.address}")
+
+    @property
+    def ids(self) -> tuple[str, str]:
+        """The vendor's and the device's, as four hex digits each."""
+        return self._hex("vendor"), self._hex("device")
+
+    @property
+    def driver(self) -> str | None:
+        return self._link("driver")
+
+    @property
+    def is_on_host_driver(self) -> bool:
+        return self.driver not in (None, VFIO_DRIVER)
+
+    @property
+    def driver_override(self) -> str:
+        return self._read("driver_override").replace("(null)", "")
+
+    @property
+    def group(self) -> str | None:
+        return self._link("iommu_group")
+
+    @property
+    def is_in_fake_group(self) -> bool:
+        """In the kernel's no-IOMMU mode, a function gets a group that isolates nothing."""
+        return self._read("iommu_group/name", if_absent="") == "vfio-noiommu"
+
+    @property
+    def is_bridge(self) -> bool:
+        return self._hex("class").startswith(_BRIDGE_CLASS)
+
+    @property
+    def is_network_controller(self) -> bool:
+        return self._hex("class").startswith(_NETWORK_CLASS)
+
+    @property
+    def is_boot_display(self) -> bool:
+        return self._read("boot_vga", if_absent="0") != "0"
+
+    @property
+    def has_virtual_functions(self) -> bool:
+        return self._read("sriov_numvfs", if_absent="0") != "0"
+
+    @property
+    def can_reset(self) -> bool:
+        return (self.path / "reset").exists()
+
+    @property
+    def iommufd_node(self) -> str | None:
+        """Since Linux 6.1 sysfs has the name, even in kernels that make no such node."""
+        paths = (f"/dev/vfio/devices/{name}" for name in names_in(self.path / "vfio-dev"))
+        return next(filter(self.host.exists, paths), None)
+
+    def group_members(self) -> list["Function"]:
+        """Return the functions of its IOMMU group that have to leave their host drivers."""
+        members = (
+            Function(self.host, name) for name in names_in(self.path / "iommu_group/devices")
+        )
+        return [member for member in members if not member.is_bridge]
+
+    def children(self, sysfs_class: str) -> list[Path]:
+        """Return its devices of a class such as `net` or `block`, however far below it they are."""
+        directory, own = self.host.path(f"/sys/class/{sysfs_class}"), self.path.resolve()
+        entries = ((directory / name).resolve() for name in names_in(directory))
+        return [entry for entry in entries if entry.is_relative_to(own)]
+
+    def _read(self, name: str, *, if_absent: str | None = None) -> str:
+        try:
+            return (self.path / name).read_text(errors="replace").strip()
+        except FileNotFoundError:
+            if if_absent is None:
+                raise
+            return if_absent
+
+    def _hex(self, name: str) -> str:
+        return self._read(name).removeprefix("0x")
+
+    def _link(self, name: str) -> str | None:
+        try:
+            return os.path.basename(os.readlink(self.path / name))
+        except FileNotFoundError:
+            return None
+
+
+def all_functions(host: Host) -> list[Function]:
+    return [Function(host, address) for address in names_in(host.path(f"{BUS}/devices"))]
+
+
+def has_driver(host: Host, name: str) -> bool:
+    return host.exists(f"{BUS}/drivers/{name}")
+
+
+def has_iommu(host: Host) -> bool:
+    return bool(names_in(host.path("/sys/kernel/iommu_groups")))

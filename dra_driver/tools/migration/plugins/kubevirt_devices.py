@@ -1,0 +1,93 @@
+"""The `permittedHostDevices` of a KubeVirt resource, as settings of the `vfio` kind."""
+
+import re
+
+from dra_driver.infra.parsing.schema import key_path, validate
+from dra_driver.kinds.vfio.settings import MAX_ENTRIES, VfioEntry
+from dra_driver.model.errors import InputError, quoted
+from dra_driver.model.names import Json, shortened
+from dra_driver.model.wording import first_few
+from dra_driver.tools.migration.manifests import Manifest, dig
+from dra_driver.tools.migration.naming import MAX_STEM_LENGTH, unused_name
+from dra_driver.tools.migration.notes import Notes
+from dra_driver.tools.migration.plugins.daemon_set import labels_of, tolerations_of
+from dra_driver.tools.migration.plugins.pools import Assignment
+from dra_driver.tools.migration.plugins.selection import terms_of
+from dra_driver.tools.migration.pods import PodSpec
+
+_PERMITTED = ("spec", "configuration", "permittedHostDevices")
+_PLACEMENT = ("spec", "workloads", "nodePlacement")
+_LEFT_TO_KUBEVIRT = {"mediatedDevices": "mediated devices", "usb": "USB devices"}
+
+
+def pci_assignment(kubevirt: Manifest, notes: Notes) -> Assignment | None:
+    for key, description in _LEFT_TO_KUBEVIRT.items():
+        if names := [str(entry.get("resourceName")) for entry in _entries(kubevirt, key)]:
+            notes.warn(f"its {description} stay with KubeVirt: {first_few(names)}")
+    listed = _entries(kubevirt, "pciHostDevices")
+    if not listed:
+        notes.note("it permits no PCI host devices")
+        return None
+    names_by_resource: dict[str, str] = {}
+    devices = [_device(entry, index, names_by_resource) for index, entry in enumerate(listed)]
+    _advise(listed, notes)
+    placement = dig(kubevirt.body, _PLACEMENT) or {}
+    given = {**placement, "containers": []} if isinstance(placement, dict) else placement
+    pod = validate(PodSpec, given, _PLACEMENT)
+    labels = labels_of(pod, notes)
+    kinds, settings = {"vfio": {"devices": devices}}, {"tolerations": tolerations_of(pod)}
+    return Assignment("kubevirt pci", labels, terms_of(pod), kinds, settings, notes)
+
+
+def _entries(kubevirt: Manifest, key: str) -> list[Json]:
+    entries = dig(kubevirt.body, (*_PERMITTED, key)) or []
+    is_list = isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)
+    if not is_list or len(entries) > MAX_ENTRIES:
+        rule = f"should be a list of at most {MAX_ENTRIES} mappings"
+        raise InputError([f"{key_path([*_PERMITTED, key])}: {quoted(entries)} {rule}"])
+    return list(entries)
+
+
+def _device(entry: Json, index: int, names_by_resource: dict[str, str]) -> Json:
+    at = (*_PERMITTED, "pciHostDevices", index)
+    selector, resource = entry.get("pciVendorSelector"), str(entry.get("resourceName") or "")
+    ids = re.fullmatch("([0-9a-f]{4}):([0-9a-f]{4})", str(selector).strip().lower())
+    if not ids:
+        rule = 'should be a vendor and a device, in quotes: "10de:1eb8"'
+        raise InputError([f"{key_path([*at, 'pciVendorSelector'])}: {quoted(selector)} {rule}"])
+    if resource not in names_by_resource:
+        words = re.findall("[a-z0-9]+", resource.rpartition("/")[2].lower()) or ["pci"]
+        stem = shortened("-".join(words), MAX_STEM_LENGTH)
+        names_by_resource[resource] = unused_name(stem, set(names_by_resource.values()))
+    name = names_by_resource[resource]
+    device = {"name": name, "vendor": ids[1], "device": ids[2], "classicName": resource}
+    try:
+        validate(VfioEntry, device)
+    except InputError:
+        rule = "should be like example.com/nic, in a domain outside kubernetes.io"
+        raise InputError(
+            [f"{key_path([*at, 'resourceName'])}: {quoted(resource)} {rule}"]
+        ) from None
+    return device
+
+
+def _advise(entries: list[Json], notes: Notes) -> None:
+    external = {
+        entry["resourceName"]
+        for entry in entries
+        if str(entry.get("externalResourceProvider")).lower() in ("true", "yes", "on")
+    }
+    if own := {entry["resourceName"] for entry in entries} - external:
+        notes.warn(
+            f"first set externalResourceProvider: true in its entries for {first_few(own)}: until "
+            "then KubeVirt serves those names itself, and the agent stands by"
+        )
+    if external:
+        notes.warn(
+            f"externalResourceProvider is already true for {first_few(external)}: if another "
+            "plugin serves those names, remove that plugin or leave them out of the values"
+        )
+    notes.warn(
+        "unlike KubeVirt, the agent withholds a device that can't be reset or shares its IOMMU "
+        "group with a function that is not listed: run `dra-driver devices` on a node to check"
+    )

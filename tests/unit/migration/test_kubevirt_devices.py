@@ -1,0 +1,71 @@
+"""The PCI devices that a KubeVirt resource permits."""
+
+import pytest
+
+from dra_driver.infra.parsing.schema import validate
+from dra_driver.kinds.vfio.settings import VfioSettings
+from dra_driver.model.errors import InputError
+from tests.support.migration import daemon_set
+from tests.unit.migration.test_plugins import Converted
+
+T4 = {"pciVendorSelector": "10DE:1EB8", "resourceName": "nvidia.com/TU104GL_Tesla_T4"}
+
+
+def kubevirt(*pci, placement=None, **others):
+    spec = {"configuration": {"permittedHostDevices": {"pciHostDevices": list(pci), **others}}}
+    return {
+        "apiVersion": "kubevirt.io/v1",
+        "kind": "KubeVirt",
+        "metadata": {"name": "kubevirt", "namespace": "kubevirt"},
+        "spec": spec | {"workloads": {"nodePlacement": placement}},
+    }
+
+
+def test_pci_entries_become_vfio_entries_on_kubevirts_nodes_and_the_rest_is_named():
+    second_model = T4 | {"pciVendorSelector": "10de:1eb9"}
+    other = {"pciVendorSelector": "8086:6f54", "resourceName": "intel.com/qat"}
+    resource = kubevirt(
+        T4,
+        second_model,
+        other | {"externalResourceProvider": True},
+        placement={"nodeSelector": {"vms": "yes"}},
+        mediatedDevices=[{"mdevNameSelector": "GRID T4-1Q", "resourceName": "nvidia.com/T4-1Q"}],
+        usb=[{"resourceName": "kubevirt.io/storage"}],
+    )
+
+    result = Converted(resource)
+
+    entries = validate(VfioSettings, result.kinds["vfio"]).devices
+    assert [(entry.name, entry.vendor, entry.device, entry.classic_name) for entry in entries] == [
+        ("tu104gl-tesla-t4", "10de", "1eb8", T4["resourceName"]),
+        ("tu104gl-tesla-t4", "10de", "1eb9", T4["resourceName"]),
+        ("qat", "8086", "6f54", "intel.com/qat"),
+    ]
+    assert result.agent["nodeSelector"] == {"vms": "yes"}
+    for words in (
+        f"first set externalResourceProvider: true in its entries for {T4['resourceName']}:",
+        "already true for intel.com/qat",
+        "mediated devices stay with KubeVirt: nvidia.com/T4-1Q",
+        "USB devices stay with KubeVirt: kubevirt.io/storage",
+    ):
+        assert words in result.said("warning")
+    assert result.said("error") == ""
+
+
+def test_the_resource_and_virt_handler_share_one_pool():
+    handler = daemon_set("kubevirt", nodeSelector={"kubernetes.io/os": "linux"})
+
+    assert Converted(handler, kubevirt(T4)).kinds.keys() == {"vm", "vfio"}
+
+
+@pytest.mark.parametrize(
+    ("entry", "fault"),
+    [
+        (T4 | {"pciVendorSelector": "10de"}, r'pciHostDevices\[0\].pciVendorSelector: "10de"'),
+        (T4 | {"resourceName": "t4"}, r'pciHostDevices\[0\].resourceName: "t4"'),
+        ("text", "should be a list of at most 256 mappings"),
+    ],
+)
+def test_a_bad_entry_is_named(entry, fault):
+    with pytest.raises(InputError, match=fault):
+        Converted(kubevirt(entry))

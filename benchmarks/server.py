@@ -41,6 +41,7 @@ class Server:
         admin, self._directory = real.client, directory
         self.port = int(admin.url.rpartition(":")[2])
         self._ca, self.write_kubeconfig = admin.ca, admin.write_kubeconfig
+        self.admin = admin  # slower than `api`, but it can write a kubeconfig
         self.api = Client(
             Credentials(admin.url, ssl.create_default_context(cafile=admin.ca), admin.token)
         )

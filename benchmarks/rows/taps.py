@@ -37,7 +37,7 @@ def measure(server: Server, sizes: Sizes) -> Iterator[Line]:
     with tempfile.TemporaryDirectory() as directory:
         hook = build_hook(Path(directory))
         for part in (_throughput, _memory, _new_member):
-            node = TapNode(server.api, hook)
+            node = TapNode(server.admin, hook)
             try:
                 yield from list(part(node, sizes))
             finally:

@@ -9,6 +9,7 @@ from ..harness.manifests import shipped
 from ..harness.namespace import Namespace
 from ..harness.release import Release
 from ..harness.waiting import eventually
+from ..test_explain import assert_named
 from .pods import on_emulated_nodes, wait_for_log
 
 pytestmark = [pytest.mark.guest, pytest.mark.usefixtures("emulated")]
@@ -93,6 +94,20 @@ def test_a_container_may_pin_up_to_its_memory_limit_and_finds_the_metadata(
     usual = emulated.sh("ulimit -l")
     wait_for_log(namespace, "limits", f"may pin {usual}\n", "done", container="unlimited")
     namespace.kubectl("delete", "pod/limits")
+    wait_for_driver(emulated, NIC, "e1000e")
+
+
+@pytest.mark.slow
+def test_explain_names_the_missing_memory_limit_that_stops_qemu(
+    emulated: Node, namespace: Namespace
+) -> None:
+    template, pod = on_emulated_nodes(shipped("examples/vfio-vm.yaml"))
+    del pod["spec"]["containers"][0]["resources"]["limits"]
+
+    namespace.create(template, pod)
+
+    wait_for_log(namespace, "vfio-vm", "Cannot allocate memory")
+    assert_named(namespace, {"vfio-vm": ("no-memory-limit", "has no memory limit")})
     wait_for_driver(emulated, NIC, "e1000e")
 
 

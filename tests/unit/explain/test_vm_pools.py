@@ -41,3 +41,16 @@ def test_an_agent_without_sources_is_not_called_old(world):
     world.node("a", slots(network=True))
 
     assert_names(world.asking(needing("artifacts")), "not-offered", "artifacts.sources")
+
+
+def test_a_container_with_a_vfio_device_is_told_that_it_lacks_a_memory_limit(world):
+    entry = {"name": "nic", "vendor": "8086", "device": "10d3", "classicName": "example.com/nic"}
+    world.node("a", kinds={"vfio": {"devices": [entry]}})
+    on_node = {"nodeName": "a", "status": RUNNING}
+
+    def warnings(**limits):
+        steps = world.limited_to({"example.com/nic": 1, **limits}, **on_node).steps
+        return [step["found"] for step in steps if step["stage"] == "memory"]
+
+    assert warnings(memory="1Gi") == []
+    assert 'container "main" has no memory limit' in warnings()[0]

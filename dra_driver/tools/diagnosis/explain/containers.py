@@ -18,6 +18,7 @@ from dra_driver.tools.diagnosis.explain.kind_matching import (
     kinds_requested,
 )
 from dra_driver.tools.diagnosis.explain.known_kinds import KnownKind
+from dra_driver.tools.diagnosis.explain.memlock import check_memlock, memlock_warning
 from dra_driver.tools.diagnosis.explain.requests import classic_limits
 
 STARTING_REASONS = ("ContainerCreating", "PodInitializing")
@@ -42,6 +43,7 @@ _OWNER_FIX = (
 async def check_containers(
     context: PodContext, claims: Sequence[PodClaim], agents: Agents
 ) -> Finding | None:
+    warnings = await _memlock_warnings(context, claims, agents)
     for status in container_statuses(context.pod):
         name, state = status["name"], status.get("state") or {}
         waiting, terminated = state.get("waiting") or {}, _last_termination(status)
@@ -60,6 +62,8 @@ async def check_containers(
         if terminated and terminated["exitCode"]:
             log = await context.reader.log(context.pod, name, previous=not state.get("terminated"))
             lines = [*log.splitlines(), terminated.get("message", "")]
+            if finding := check_memlock(warnings.get(name, ""), lines):
+                return finding
             if finding := await _check_log(context, claims, agents, name, lines):
                 return finding
             exit_status = f"status {terminated['exitCode']} ({terminated.get('reason', 'Error')})"
@@ -71,6 +75,22 @@ async def check_containers(
             problem = f'container "{name}" can\'t start: {reason}: {message}'.removesuffix(": ")
             return Finding(Cause.CONTAINER, problem, "see `kubectl describe pod`")
     return None
+
+
+async def _memlock_warnings(
+    context: PodContext, claims: Sequence[PodClaim], agents: Agents
+) -> dict[str, str]:
+    """Return them by container, and record each as a step."""
+    known, warnings = agents.kinds(context.node), {}
+    for container in containers_of(context.pod):
+        kinds = kinds_named(classic_limits(container), known)
+        for claim in claims:
+            if claim.pod_claim_name in _claim_names(container):
+                kinds += await _kinds_of_claim(context, claim, known)
+        if warning := memlock_warning(container, kinds):
+            context.add_step("memory", warning)
+            warnings[container["name"]] = warning
+    return warnings
 
 
 def _last_termination(status: Json) -> Json:

@@ -48,6 +48,7 @@ class Cause(StrEnum):
     PREPARE_FAILED = "prepare-failed"
     CDI_UNRESOLVED = "cdi-unresolved"
     TAP_FAILED = "tap-failed"
+    NO_MEMORY_LIMIT = "no-memory-limit"
     CDI_OFF = "cdi-off"
     DEVICE_DENIED = "device-denied"
     CLAIM_UNUSED = "claim-unused"

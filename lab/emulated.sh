@@ -16,7 +16,7 @@ install_emulator() {
   work=$(mktemp -d "$KERNEL.XXXXXX")
   private_apt bookworm "$work" update
   package=$(private_apt bookworm "$work" --print-uris --no-install-recommends install linux-image-amd64 |
-    grep -om1 'linux-image-[0-9][^_]*-amd64')
+    grep -o 'linux-image-[0-9][^_ ]*-amd64' | sort -u)
   private_apt bookworm "$work" download "$package"
   dpkg-deb -x "$work"/*.deb "$work/root"
   depmod -b "$work/root" "${package#linux-image-}"
@@ -69,15 +69,17 @@ _unpack_images() { # VAR-LIB TAR...
   wait
 }
 
+# Without tsc=reliable the kernel reads the time from an emulated HPET, which takes most of the CPU.
+# With two CPUs under QEMU 7.2, the kernel has been seen to spin for good on both.
 boot_emulated() { # NODE
   local node=$1 dir=$LAB/$1 n=${1#node-}
   local machine=(
-    -accel tcg -smp 2 -m 4096 -M q35,kernel-irqchip=split -cpu EPYC,+svm,+npt
+    -accel tcg -smp 1 -m 4096 -M q35,kernel-irqchip=split -cpu EPYC,+svm,+npt
     -nodefaults -display none -serial stdio -no-reboot
     -monitor "tcp:127.0.0.1:$(monitor_port "$node"),server=on,wait=off"
     -device intel-iommu,intremap=on,caching-mode=on
     -kernel "$KERNEL"/boot/vmlinuz-* -initrd "$dir/initrd"
-    -append "console=ttyS0 quiet panic=-1 intel_iommu=on iommu=pt mitigations=off net.ifnames=0 node_dir=$dir"
+    -append "console=ttyS0 quiet panic=-1 intel_iommu=on iommu=pt mitigations=off tsc=reliable init_on_alloc=0 norandmaps net.ifnames=0 node_dir=$dir"
     -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap
     -virtfs "local,path=$dir,mount_tag=node,security_model=none"
     -drive "file=$dir/disk.img,if=virtio,format=raw,cache=unsafe"
@@ -89,9 +91,12 @@ boot_emulated() { # NODE
     -device qemu-xhci -chardev null,id=serial -device usb-serial,id=adapter,chardev=serial,always-plugged=on,serial=LAB1
   )
   inside control "$self" _daemon "$node/qemu" qemu-system-x86_64 "${machine[@]}"
-  until_ok 300 on_emulated "$node" true
+  until_ok 300 is_booted_or_dead "$node"
+  on_emulated "$node" true || die "$node did not boot: $(tail -n 20 "$dir/qemu.log")"
   until_ok 300 inside control kubectl wait --for=condition=Ready "node/$node"
 }
+
+is_booted_or_dead() { on_emulated "$1" true || grep -q "Kernel panic" "$LAB/$1/qemu.log"; }
 
 _start_emulated_node() { # NODE
   hostname "$1"
@@ -127,16 +132,17 @@ on_emulated() { # NODE CMD...
 
 monitor() { # NODE COMMAND
   is_emulated "$1" || die "\"$1\" is not an emulated node in $LAB"
-  inside control bash -c 'exec 3<>"/dev/tcp/127.0.0.1/$0" && echo "$1" >&3 && grep -am2 "(qemu)" <&3' \
-    "$(monitor_port "$1")" "$2" >/dev/null
+  # QEMU prompts with "(qemu)" before the command, and again when it is done.
+  inside control bash -ec 'exec 3<>"/dev/tcp/127.0.0.1/$0"; echo "$1" >&3; for _ in 1 2; do read -rt 30 -d ")" <&3; done' \
+    "$(monitor_port "$1")" "$2"
 }
 
 remove_emulated() { # NODE
   is_emulated "$1" || die "\"$1\" is not an emulated node in $LAB"
-  inside control "$self" _stop "$1/qemu"
+  inside control "$self" _stop "$1/qemu" || true # it has gone if the node panicked
   inside control ip link del "$1"
   inside control ip route del "$(pod_subnet "$1")"
   inside control kubectl delete pods --all-namespaces --field-selector="spec.nodeName=$1" --force >/dev/null 2>&1
-  inside control kubectl delete node "$1" >/dev/null
+  inside control kubectl delete node "$1" --ignore-not-found >/dev/null
   rm -r "${LAB:?}/$1"
 }

@@ -158,6 +158,9 @@ TOML
 }
 
 start_kubelet() { # NODE
+  local labels= status_period=1s
+  # An emulated CPU is some thirty times slower, and would spend all its time on the node's status.
+  if is_emulated "$1"; then labels=lab.dra.hypervisor/emulated=true status_period=10s; fi
   cat >"$LAB/$1/kubelet.yaml" <<YAML
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
@@ -174,12 +177,10 @@ imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 1Mi}
 resolvConf: ""
 volumePluginDir: /var/lib/volume-plugins
-nodeStatusUpdateFrequency: 1s # classic resources reach the Node no sooner than this
+nodeStatusUpdateFrequency: $status_period # classic resources reach the Node no sooner than this
 nodeStatusReportFrequency: 5m
 YAML
   [ ! -f "$LAB/$1/kubelet-extra.yaml" ] || cat "$LAB/$1/kubelet-extra.yaml" >>"$LAB/$1/kubelet.yaml"
-  local labels=
-  ! is_emulated "$1" || labels=lab.dra.hypervisor/emulated=true
   daemon "$1/kubelet" "$(program_of "$1" kubelet)" --config="$LAB/$1/kubelet.yaml" --kubeconfig="$KUBECONFIG" \
     -v=2 --root-dir="$(<"$LAB/$1/root-dir")" --node-ip="$(node_address "$1")" --node-labels="$labels" \
     --container-runtime-endpoint=unix:///run/containerd/containerd.sock ${GATES:+"--feature-gates=$GATES"}

@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import socket
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -86,7 +87,7 @@ class HostUse:
             entered(namespace.fileno()),
             IPRoute() as netlink,
         ):
-            names = {link["index"]: link.get("ifname") for link in netlink.get_links()}
+            names = dict(socket.if_nameindex())
             return {
                 names.get(each["index"], ""): each.get("address") for each in netlink.get_addr()
             }

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from ..harness.cluster import DRIVER, EMULATED, Cluster, Object, pod_of
 from ..harness.manifests import example_pod, shipped
 from ..harness.namespace import Namespace
@@ -25,9 +27,10 @@ _VFIO_ENTRIES = [
     {"name": name, "vendor": ids[:4], "device": ids[5:], "bind": True}
     for name, ids in _PCI_IDS.items()
 ]
+_VFIO = {"serve": "dra", "devices": _VFIO_ENTRIES}
 EMULATED_POOL: Object = merged(
     VM_POOL | {"name": "emulated", "nodeSelector": EMULATED},
-    {"config": {"kinds": {"vfio": {"serve": "dra", "devices": _VFIO_ENTRIES}}}},
+    {"config": {"rescanInterval": "30s", "kinds": {"vfio": _VFIO}}},
 )
 GUEST_TIMEOUT = 300  # an emulated CPU is slow, and a guest inside it is slower
 
@@ -79,11 +82,15 @@ def python_pod(name: str, node: str, template: str, script: str) -> Object:
     return pod
 
 
-def wait_for_log(namespace: Namespace, target: str, *texts: str, container: str = "") -> str:
+def wait_for_log(namespace: Namespace, pod: str, *texts: str, container: str = "") -> str:
     for attempt in eventually(GUEST_TIMEOUT):
         with attempt:
-            log = namespace.kubectl("logs", target, f"--container={container}")
-            assert [text for text in texts if text not in log] == [], log
+            has_ended = namespace.get("pod", pod)["status"]["phase"] in ("Succeeded", "Failed")
+            log = namespace.kubectl("logs", pod, f"--container={container}")
+            missing = [text for text in texts if text not in log]
+            if missing and has_ended:
+                pytest.fail(f"{pod} ended without printing {missing}:\n{log}")
+            assert missing == [], log
     return log
 
 

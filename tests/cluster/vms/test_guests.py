@@ -39,6 +39,9 @@ def test_a_hyperlight_guest_prints_its_result_on_both_routes(namespace: Namespac
     for pod in pods:
         container = pod["spec"]["containers"][0]
         container |= {"image": "hyperlight:lab", "command": ["python3", "-c", HYPERLIGHT]}
+        container["env"] = [{"name": "HOME", "value": "/cache"}]  # it unpacks its guest there
+        container["volumeMounts"] = [{"name": "cache", "mountPath": "/cache"}]
+        pod["spec"]["volumes"] = [{"name": "cache", "emptyDir": {}}]
 
     namespace.create(*shipped("templates/hypervisor.yaml"), *on_emulated_nodes(pods))
 

@@ -114,6 +114,7 @@ _start_emulated_node() { # NODE
   chown "0:$KVM_GROUP" /dev/kvm
   chmod 660 /dev/kvm
   configure_network "$1"
+  renice -n 8 -p $$ >/dev/null # or the kubelet's own loops take most of the CPU from the pods
   start_containerd "$1"
   start_kubelet "$1"
   daemon "$1/shell" busybox nc -ll -p $SHELL_PORT -e bash -c 'read -r line; (eval "$line") 2>&1; printf "\n%s" $?'

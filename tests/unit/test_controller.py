@@ -138,7 +138,10 @@ def test_members_on_two_nodes_find_each_other_and_a_replacement_takes_its_place(
         wait_for("ready", (directory / "ready").exists)
         assert read(directory, "hosts") == "192.0.2.1 a member-0.lab\n2001:db8::2 b member-1.lab\n"
     peer = {"index": 1, "pod": "b", "podUID": uid(b), "node": other.name, "mac": mac}
-    assert json.loads(read(here, "peers.json"))[1] == peer | {"address": "2001:db8::2"}
+    assert json.loads(read(here, "peers.json"))[1] == peer | {
+        "address": "2001:db8::2",
+        "ready": False,
+    }
     assert (status(rig, domain)["memberCount"], condition(rig, domain, "Ready")["status"]) == (
         2,
         "True",

@@ -25,7 +25,8 @@ def test_there_are_as_many_slots_as_the_node_takes_pods(rig):
 
     devices = rig.wait_for_devices(KVM + DOMAIN_SLOTS)
 
-    assert devices["domain-0"] == {"name": "domain-0", "attributes": {"kind": {"string": "domain"}}}
+    slot = {"kind": {"string": "domain"}, "network": {"bool": True}}
+    assert devices["domain-0"] == {"name": "domain-0", "attributes": slot}
     assert devices["kvm-0"]["attributes"] == {
         "kind": {"string": "hypervisor"},
         "type": {"string": "kvm"},

@@ -1,4 +1,4 @@
-"""Follows docs/microvm-pool.md. Only the web server's address and the pods' nodes are changed."""
+"""Follows docs/microvm-pool.md. It changes only the web server's address, and what `place` does."""
 
 import re
 import subprocess

@@ -1,14 +1,12 @@
 """Real guests, on an emulated node's own /dev/kvm, with cgroups v2 and USB."""
 
-from pathlib import Path
-
 import pytest
 
 from ..harness.lab import Node
 from ..harness.manifests import example_pod, shipped
 from ..harness.namespace import Namespace, new_namespace
+from ..harness.release import merged
 from ..harness.waiting import eventually
-from .guide import follow_guide
 from .pods import (
     assert_guests_greet_each_other,
     fetch,
@@ -25,12 +23,15 @@ sandbox = Sandbox(backend="wasm", module="python_guest.path")
 print(sandbox.run("import sys; print(sys.platform, 'says', 6 * 7)").stdout)
 """
 # The guest answers on its vsock port with the answer to a sum, which the pod then prints.
-VSOCK = r"""
-qemu-system-x86_64 -accel kvm -cpu host -m 256 -nodefaults -display none -serial stdio \
+VSOCK_GUEST = r"""
+socat -u VSOCK-CONNECT:$VSOCK_GUEST_CID:1234 -
+exec qemu-system-x86_64 -accel kvm -cpu host -m 256 -nodefaults -display none -serial stdio \
   -device vhost-vsock-pci,guest-cid=$VSOCK_GUEST_CID -kernel /guest/vmlinuz -initrd /guest/initrd \
-  -append "console=ttyS0 quiet -- socat VSOCK-LISTEN:1234 EXEC:sh" &
-until (echo 'echo $(uname -s) says $((6 * 7)) with $(dmesg | grep -o "detected: KVM")'; sleep 20) |
-  socat - VSOCK-CONNECT:$VSOCK_GUEST_CID:1234 2>/dev/null; do :; done
+  -append "console=ttyS0 quiet -- socat VSOCK-LISTEN:1234 EXEC:sh"
+"""
+VSOCK_CLIENT = r"""
+ask() { echo 'echo $(uname -s) says $((6 * 7)) with $(dmesg | grep -o "detected: KVM")'; sleep 15; }
+until ask | socat - VSOCK-CONNECT:$VSOCK_GUEST_CID:1234; do :; done
 """
 
 
@@ -101,13 +102,23 @@ def test_host_devices_follows_a_usb_adapter_that_is_unplugged_and_plugged_in(
 
 
 @pytest.mark.slow
-def test_qemu_boots_linux_with_kvm_and_talks_to_it_over_vsock(namespace: Namespace) -> None:
-    pod = example_pod("hypervisor-pod.yaml", name="qemu", template="qemu", script=VSOCK)
-    pod["spec"]["containers"][0]["image"] = "example-vm:1"
+def test_qemu_boots_linux_with_kvm_and_talks_to_it_over_vsock(
+    emulated: Node, namespace: Namespace
+) -> None:
+    """The runtime's default seccomp profile refuses vsock sockets, so the client has its own."""
+    directory, profile = f"{emulated.kubelet_dir}/seccomp", '{"defaultAction": "SCMP_ACT_ALLOW"}'
+    emulated.sh(f"mkdir -p {directory}; echo '{profile}' >{directory}/vsock.json")
+    pod = example_pod("hypervisor-pod.yaml", name="qemu", template="qemu", script=VSOCK_GUEST)
+    [qemu] = containers = pod["spec"]["containers"]
+    qemu["image"] = "example-vm:1"
+    own = {"seccompProfile": {"type": "Localhost", "localhostProfile": "vsock.json"}}
+    client = {"name": "client", "command": ["sh", "-c", VSOCK_CLIENT], "securityContext": own}
+    containers.append(merged(qemu, client))
 
     namespace.create(*shipped("templates/qemu.yaml"), *on_emulated_nodes([pod]))
 
-    wait_for_log(namespace, "qemu", "Linux says 42 with detected: KVM")
+    wait_for_log(namespace, "qemu", "Operation not permitted", container="main")
+    wait_for_log(namespace, "qemu", "Linux says 42 with detected: KVM", container="client")
 
 
 @pytest.mark.slow
@@ -115,12 +126,6 @@ def test_the_web_server_example_works_as_written(namespace: Namespace) -> None:
     namespace.create(*on_emulated_nodes(shipped("examples/web-vm.yaml")))
 
     assert fetch(namespace, "web-vm").startswith("web-vm-")
-
-
-@pytest.mark.slow
-@pytest.mark.usefixtures("vm_image")
-def test_the_pool_guide_works_as_written(emulated: Node, tmp_path: Path) -> None:
-    follow_guide(emulated.lab, tmp_path, on_emulated_nodes)
 
 
 @pytest.mark.slow

@@ -2,10 +2,13 @@
 
 import json
 
+import yaml
+
 from dra_driver.infra.cluster.resources import CLASSES, DAEMON_SETS, NODES, PODS
 from dra_driver.model.names import DRIVER
 from dra_driver.simulator.api_server import Reply
 from tests.support.commands import command
+from tests.support.fixtures import REPOSITORY
 
 
 def labels_of(chart, component):
@@ -95,6 +98,10 @@ class Clinic:
             return Reply(403, {"message": reason})
         if request.path == "/version":
             return Reply(200, {"gitVersion": self.version})
+        if request.path.startswith("/openapi/v3/"):
+            crd = yaml.safe_load((REPOSITORY / "helm/dra-driver/files/domains.yaml").read_text())
+            schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+            return Reply(200, {"components": {"schemas": {"v1alpha1.Domain": schema}}})
         if request.path.endswith("subjectaccessreviews"):
             asked = request.body["spec"]["resourceAttributes"]
             allowed = (asked["verb"], asked["resource"]) not in self.denied

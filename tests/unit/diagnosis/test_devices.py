@@ -71,6 +71,7 @@ def test_it_gives_the_reason_for_ill_health(rig):
         "devices": 1,
         "offered": 0,
         "note": "",
+        "withheld": {},
     }
 
 

@@ -1,4 +1,4 @@
-# A restricted pod passes a PCI device through to a Linux guest, which lists the devices it sees.
+# A restricted pod passes a PCI device through to a Linux guest, which lists the ids of its devices.
 # Needs the kind vfio on the DRA route with an entry named nic, and the image of vm-image/Dockerfile.
 #   kubectl logs vfio-vm
 apiVersion: resource.k8s.io/v1
@@ -42,7 +42,8 @@ spec:
         - >-
           exec qemu-system-x86_64 -accel kvm -cpu host -m 256 -nodefaults -display none -serial stdio
           -device vfio-pci,host=$DRA_VFIO_ADDRESSES,rombar=0
-          -kernel /guest/vmlinuz -initrd /guest/initrd -append "console=ttyS0 quiet -- lspci"
+          -kernel /guest/vmlinuz -initrd /guest/initrd
+          -append "console=ttyS0 quiet -- cut -f2 /proc/bus/pci/devices"
       resources:
         limits:
           memory: 512Mi # VFIO pins the guest's memory, and the container may pin up to this much

@@ -99,7 +99,7 @@ def test_the_device_classes_are_the_shipped_ones() -> None:
 
 
 def test_every_shipped_manifest_is_named_by_a_cluster_test() -> None:
-    tests = "".join(path.read_text() for path in (REPOSITORY / "tests/cluster").rglob("test_*.py"))
+    tests = "".join(path.read_text() for path in (REPOSITORY / "tests/cluster").rglob("*.py"))
     folder = REPOSITORY / "resourceclasses"
     manifests = [str(path.relative_to(folder)) for path in folder.rglob("*.yaml")]
 

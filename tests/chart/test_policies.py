@@ -8,7 +8,7 @@ from dra_driver.kinds.registry import KINDS
 
 from .test_chart import REPOSITORY, helm_on_path, of_kind, render  # noqa: F401
 
-EXCLUSIVE = {"gpu", "mig", "nitro-enclave", "nitro-core", "dpu"}
+EXCLUSIVE = {"vfio", "gpu", "mig", "nitro-enclave", "nitro-core", "dpu"}
 POLICIES = REPOSITORY / "resourceclasses/policies"
 
 

@@ -47,6 +47,7 @@ VALUES = [
 NODE = {"path": "/dev/a", "containerPath": "/a", "permissions": "r", "optional": True}
 GROUP = {"count": 2, "paths": [{"path": "/opt/a", "type": "mount", "limit": 2}]}
 SHARED = {"name": "gpu", "replicas": 2, "devices": "all"}
+PCI = {"name": "a", "vendor": "8086", "device": "10d3", "allowWithoutReset": True}
 EXAMPLES = [
     {"hostDevices": [{"name": "a", "paths": ["/dev/a"]}]},
     {"hostDevices": [{"name": "a", "paths": [NODE], "count": 2, "serve": "both"}]},
@@ -65,6 +66,8 @@ EXAMPLES = [
             }
         ]
     },
+    {"vfio": {"serve": "dra", "devices": [{"name": "a", "addresses": ["3b:00.0"], "bind": True}]}},
+    {"vfio": {"devices": [PCI | {"classicName": "example.com/a", "bind": False}]}},
     {"nvidiaGpu": {"sharing": {"mps": None, "timeSlicing": {"resources": [SHARED]}}}},
 ]
 

@@ -76,7 +76,7 @@ class VfioKind(HostChangingKind):
         return Offer(
             devices=tuple(devices.values()),
             classic=tuple(classic),
-            note="" if groups else "no PCI function matches an entry",
+            note="" if groups else "no PCI function matches an entry of kinds.vfio.devices",
             revision=[self._edits(self._seen[name]) for name in devices],
             withheld={name: why for name, why in reasons.items() if why and name not in devices},
         )

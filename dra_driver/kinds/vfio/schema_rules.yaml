@@ -24,4 +24,4 @@ VfioSettings:
               required: [classicName]
               properties:
                 classicName: {type: string}
-                bind: &is-false {enum: [false, 0], $comment: "bind needs serve: dra"}
+                bind: {not: {anyOf: [{enum: [true, 1]}, {type: string, pattern: '(?i)^(t|y|on|1)'}]}}

@@ -58,8 +58,6 @@ class VfioSettings(ExclusiveSettings):
 
     @model_validator(mode="after")
     def _entries_fit(self) -> Self:
-        if self.enabled and not self.devices:
-            raise ValueError("lists no devices: add an entry under devices, or set enabled: false")
         first: dict[str, VfioEntry] = {}
         names: dict[str | None, str] = {}
         for entry in self.devices:

@@ -18,7 +18,6 @@ from ..harness.waiting import eventually
 SERVER = "192.0.2.1:8099"  # the lab's control host
 PAGE = (REPOSITORY / "docs/microvm-pool.md").read_text()
 PAGE = PAGE.replace("https://images.example.com/", f"http://{SERVER}/")
-MANIFEST = "examples/microvm-pool.yaml"
 
 
 def blocks(language: str) -> list[str]:
@@ -33,9 +32,10 @@ def admins_kinds() -> Object:
 
 def follow_guide(lab: Lab, directory: Path, place: Callable[[list[Object]], list[Object]]) -> None:
     work, pool = directory / "pool", Namespace(lab.cluster, "pool")
-    manifest = work / "resourceclasses" / MANIFEST
+    manifest = work / "resourceclasses/examples/microvm-pool.yaml"
     manifest.parent.mkdir(parents=True)
-    manifest.write_text(yaml.safe_dump_all(map(lab.cluster.adapted, place(shipped(MANIFEST)))))
+    objects = place(shipped("examples/microvm-pool.yaml"))
+    manifest.write_text(yaml.safe_dump_all(map(lab.cluster.adapted, objects)))
     _copy_guest_files(lab, work)
     functions, make_domain, start, ask, scale, make_image, roll_out, delete = blocks("sh")
 

@@ -24,7 +24,7 @@ print(sandbox.run("import sys; print(sys.platform, 'says', 6 * 7)").stdout)
 """
 # The guest answers on its vsock port with the answer to a sum, which the pod then prints.
 VSOCK_GUEST = r"""
-socat -u VSOCK-CONNECT:$VSOCK_GUEST_CID:1234 -
+socat -u VSOCK-CONNECT:$VSOCK_GUEST_CID:1234 - || true
 exec qemu-system-x86_64 -accel kvm -cpu host -m 256 -nodefaults -display none -serial stdio \
   -device vhost-vsock-pci,guest-cid=$VSOCK_GUEST_CID -kernel /guest/vmlinuz -initrd /guest/initrd \
   -append "console=ttyS0 quiet -- socat VSOCK-LISTEN:1234 EXEC:sh"

@@ -53,7 +53,7 @@ def test_a_guest_sees_the_nic_which_is_back_on_its_driver_afterwards(
     namespace.create(*on_emulated_nodes(shipped("examples/vfio-vm.yaml")))
 
     wait_for_driver(emulated, NIC, "vfio-pci")
-    wait_for_log(namespace, "vfio-vm", "8086:10d3", "guest: exit 0")
+    wait_for_log(namespace, "vfio-vm", "808610d3", "guest: exit 0")
     wait_for_driver(emulated, NIC, "e1000e")
     assert emulated.sh(f"cat /sys/bus/pci/devices/{NIC}/driver_override") == "(null)"
 

@@ -151,7 +151,6 @@ def test_a_reading_that_fails_withholds_the_device(bus, scan):
 @pytest.mark.parametrize(
     ("settings", "fault"),
     [
-        ({}, "lists no devices"),
         ({"devices": [ENTRY]}, "entry card has bind: true, and the classic route"),
         ({"devices": [ENTRY | {"bind": False}]}, "entry card has no classicName"),
         ({"devices": [{"name": "a", "vendor": "8086"}]}, "both vendor and device, or addresses"),

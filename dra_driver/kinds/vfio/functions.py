@@ -83,12 +83,6 @@ class Function:
         )
         return [member for member in members if not member.is_bridge]
 
-    def children(self, sysfs_class: str) -> list[Path]:
-        """Return its devices of a class such as `net` or `block`, however far below it they are."""
-        directory, own = self.host.path(f"/sys/class/{sysfs_class}"), self.path.resolve()
-        entries = ((directory / name).resolve() for name in names_in(directory))
-        return [entry for entry in entries if entry.is_relative_to(own)]
-
     def _read(self, name: str, *, if_absent: str | None = None) -> str:
         try:
             return (self.path / name).read_text(errors="replace").strip()

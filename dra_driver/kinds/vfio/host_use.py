@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import socket
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -34,7 +35,7 @@ class HostUse:
                 yield from self._disk_use(disk)
 
     def _network_use(self, function: Function) -> Iterator[str]:
-        interfaces = function.children("net")
+        interfaces = self._interfaces.get(function.address, [])
         if function.is_network_controller and not interfaces:
             yield (
                 f"{function.address} is on the driver {function.driver}, but has no interface "
@@ -51,10 +52,9 @@ class HostUse:
 
     def _disks(self, function: Function) -> list[Path]:
         """With NVMe multipath, a controller has only a hidden path, nvme0c1n1, to disk nvme0n1."""
-        classes = self._host.path("/sys/class/block")
-        names = {re.sub(r"^(nvme\d+)c\d+", r"\1", path.name) for path in function.children("block")}
-        disks = [(classes / name).resolve() for name in names_in(classes)]
-        return [disk for disk in disks if {disk.name, disk.parent.name} & names]
+        own = self._block_devices.get(function.address, [])
+        names = dict.fromkeys(re.sub(r"^(nvme\d+)c\d+", r"\1", path.name) for path in own)
+        return [disk for name in names for disk in self._block_devices.get(name, [])]
 
     def _disk_use(self, disk: Path) -> Iterator[str]:
         name, file_systems = disk.name, self._host.path("/sys/fs")
@@ -69,6 +69,14 @@ class HostUse:
             yield f"its disk {name} is used by {', '.join(holders)}"
         if self._open_disks and _is_busy(self._host.path(f"/dev/{name}")):
             yield f"its disk {name} is in use"
+
+    @cached_property
+    def _interfaces(self) -> dict[str, list[Path]]:
+        return _by_ancestor(self._host.path("/sys/class/net"))
+
+    @cached_property
+    def _block_devices(self) -> dict[str, list[Path]]:
+        return _by_ancestor(self._host.path("/sys/class/block"))
 
     @cached_property
     def _mount_points(self) -> dict[str, str]:
@@ -91,6 +99,16 @@ class HostUse:
             return {
                 names.get(each["index"], ""): each.get("address") for each in netlink.get_addr()
             }
+
+
+def _by_ancestor(sysfs_class: Path) -> dict[str, list[Path]]:
+    """List each device of a class under its own name, and under that of every device above it."""
+    devices = defaultdict(list)
+    for name in names_in(sysfs_class):
+        device = (sysfs_class / name).resolve()
+        for ancestor in set(device.parts):
+            devices[ancestor].append(device)
+    return devices
 
 
 def _is_busy(disk: Path) -> bool:

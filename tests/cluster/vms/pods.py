@@ -41,7 +41,7 @@ def vm_pools(release: Release, default: Object = VM_POOL) -> Object:
 
 
 def wait_for_slots(cluster: Cluster, node: str, *kinds: str, seconds: float = 120) -> None:
-    for attempt in eventually(seconds):
+    for attempt in eventually(seconds, pause=2):
         with attempt:
             assert all(cluster.slots(node, kind) for kind in kinds)
 
@@ -83,7 +83,7 @@ def python_pod(name: str, node: str, template: str, script: str) -> Object:
 
 
 def wait_for_log(namespace: Namespace, pod: str, *texts: str, container: str = "") -> str:
-    for attempt in eventually(GUEST_TIMEOUT):
+    for attempt in eventually(GUEST_TIMEOUT, pause=2):
         with attempt:
             has_ended = namespace.get("pod", pod)["status"]["phase"] in ("Succeeded", "Failed")
             log = namespace.kubectl("logs", pod, f"--container={container}")
@@ -100,7 +100,7 @@ def fetch(namespace: Namespace, url: str) -> str:
         client = example_pod("classic-pod.yaml", name="client", node="node-2", script="sleep inf")
         client["spec"]["containers"][0] |= {"image": "busybox:1.37", "resources": {}}
         namespace.create(client)
-    for attempt in eventually(GUEST_TIMEOUT):
+    for attempt in eventually(GUEST_TIMEOUT, pause=2):
         with attempt:
             page = namespace.sh("client", f"timeout 5 wget -qO- {url}")
     return page

@@ -15,6 +15,7 @@ from .pods import on_emulated_nodes, wait_for_log
 pytestmark = [pytest.mark.guest, pytest.mark.usefixtures("emulated")]
 
 NIC, NVME = "0000:01:00.0", "0000:02:00.0"
+EMULATED_PAUSE = 5  # each look starts programs on the emulated CPU, which the agent needs
 METADATA = "/var/run/kubernetes.io/dra-device-attributes/resourceclaimtemplates/vm/nic"
 
 
@@ -23,7 +24,7 @@ def driver_of(node: Node, address: str) -> str:
 
 
 def wait_for_driver(node: Node, address: str, driver: str) -> None:
-    for attempt in eventually(240):
+    for attempt in eventually(240, pause=EMULATED_PAUSE):
         with attempt:
             assert driver_of(node, address) == driver
 

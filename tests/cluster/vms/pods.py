@@ -30,7 +30,10 @@ _VFIO_ENTRIES = [
 _VFIO = {"serve": "dra", "devices": _VFIO_ENTRIES}
 EMULATED_POOL: Object = merged(
     VM_POOL | {"name": "emulated", "nodeSelector": EMULATED},
-    {"config": {"rescanInterval": "30s", "kinds": {"vfio": _VFIO}}},
+    {
+        "config": {"rescanInterval": "30s", "kinds": {"vfio": _VFIO}},
+        "resources": {"requests": {"cpu": "500m"}},  # or guests starve it until a probe fails
+    },
 )
 GUEST_TIMEOUT = 300  # an emulated CPU is slow, and a guest inside it is slower
 

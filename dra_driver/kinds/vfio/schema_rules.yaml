@@ -15,13 +15,18 @@ VfioEntry:
       else: {required: [addresses], properties: {addresses: {minItems: 1}}}
 VfioSettings:
   allOf:
-    - $comment: The classic route needs a classicName, and can't bind.
-      if: {required: [serve], properties: {serve: {pattern: '(?i)dra'}}}
-      else:
+    - $comment: Binding needs the DRA route, and the classic route needs a classicName.
+      if:
+        required: [devices]
         properties:
           devices:
-            items:
-              required: [classicName]
-              properties:
-                classicName: {type: string}
-                bind: {not: {anyOf: [{enum: [true, 1]}, {type: string, pattern: '(?i)^(t|y|on|1)'}]}}
+            contains:
+              required: [bind]
+              properties: {bind: {anyOf: [{enum: [true, 1]}, {type: string, pattern: '(?i)^(t|y|on|1)'}]}}
+      then: &by-dra {required: [serve], properties: {serve: {pattern: '(?i)dra'}}}
+      else:
+        if: *by-dra
+        else:
+          properties:
+            devices:
+              items: {required: [classicName], properties: {classicName: {type: string}}}

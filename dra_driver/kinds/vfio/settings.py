@@ -25,7 +25,7 @@ PciId = Annotated[str, BeforeValidator(hex_id("lspci -n", "8086"))]
 
 class VfioEntry(Schema):
     name: EntryName
-    """The devices' `name` attribute. Entries that share a name form one pool of devices."""
+    """The devices' `name` attribute. Several entries may have the same name."""
     vendor: PciId | None = None
     """Four hex digits, in quotes. It goes with `device`."""
     device: PciId | None = None

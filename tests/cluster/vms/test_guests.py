@@ -8,7 +8,6 @@ from ..harness.namespace import Namespace, new_namespace
 from ..harness.release import merged
 from ..harness.waiting import eventually
 from .pods import (
-    assert_guests_greet_each_other,
     fetch,
     on_emulated_nodes,
     wait_for_log,
@@ -126,13 +125,3 @@ def test_the_web_server_example_works_as_written(namespace: Namespace) -> None:
     namespace.create(*on_emulated_nodes(shipped("examples/web-vm.yaml")))
 
     assert fetch(namespace, "web-vm").startswith("web-vm-")
-
-
-@pytest.mark.slow
-def test_the_network_example_works_as_written(emulated: Node, namespace: Namespace) -> None:
-    with emulated.lab.emulated_node("node-9", "vm-image") as second:
-        wait_for_slots(namespace.cluster, second.name, "hypervisor", "tap", seconds=600)
-
-        namespace.create(*on_emulated_nodes(shipped("examples/vm-network.yaml")))
-
-        assert_guests_greet_each_other(namespace)

@@ -31,6 +31,7 @@ def pci_assignment(kubevirt: Manifest, notes: Notes) -> Assignment | None:
     names_by_resource: dict[str, str] = {}
     devices = [_device(entry, index, names_by_resource) for index, entry in enumerate(listed)]
     _advise(listed, notes)
+    notes.note("if the driver is already installed, add only kinds.vfio to its present values")
     placement = dig(kubevirt.body, _PLACEMENT) or {}
     given = {**placement, "containers": []} if isinstance(placement, dict) else placement
     pod = validate(PodSpec, given, _PLACEMENT)

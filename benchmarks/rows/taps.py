@@ -25,6 +25,7 @@ _MAX_MEMORY = 48 * 2**20
 _MIN_SHARE = 0.9
 _MAX_DELAY = 2.0
 _GATEWAY, _GUEST, _MTU = "203.0.113.1", "203.0.113.2", 1280
+_GATEWAY_MAC, _GUEST_MAC = "06:00:cb:00:71:01", "06:00:cb:00:71:02"
 _MASQUERADE = f"""table ip nat {{
   chain out {{ type nat hook postrouting priority 100; ip saddr {_GUEST} masquerade; }}
 }}"""
@@ -49,7 +50,7 @@ def _throughput(node: TapNode, sizes: Sizes) -> Iterator[Line]:
     container = node.rig.run_claim(node.claim())
     node.start_container(ours, container)
     by_hand.ip(
-        "tuntap add tap0 mode tap",
+        f"tuntap add tap0 mode tap group {min(container.groups)}",
         f"addr add {_GATEWAY}/24 dev tap0",
         f"link set tap0 mtu {_MTU} up",
     )
@@ -76,9 +77,13 @@ def _wired_guest(node: TapNode, pod: Pod, groups: list[int], stack: ExitStack) -
     """The kernel passes its frames to the tap, since a VMM's own cost would hide the rules'."""
     guest = stack.enter_context(closing(Namespace(node.netns_dir)))
     stack.callback(os.close, attach(pod, "tap0", groups))  # which gives the tap its carrier
-    pod.ip(f"link add wire type veth peer eth0 netns {guest.path}", "link set wire up")
+    pod.ip(
+        f"link add wire type veth peer eth0 netns {guest.path}",
+        # With another MAC than the tap's, the kernel would take the frames for another host's.
+        *(f"link set {name} address {_GATEWAY_MAC} up" for name in ("wire", "tap0")),
+    )
     guest.ip(
-        f"link set eth0 mtu {_MTU} up",
+        f"link set eth0 address {_GUEST_MAC} mtu {_MTU} up",
         f"addr add {_GUEST}/24 dev eth0",
         f"route add default via {_GATEWAY}",
     )

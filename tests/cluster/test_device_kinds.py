@@ -192,9 +192,16 @@ def test_a_classic_name_reaches_a_kind_that_is_served_through_dra(namespace: Nam
 
 @pytest.mark.usefixtures("dra", "equipped")
 def test_the_shipped_optional_classes_are_the_installed_ones(cluster: Cluster) -> None:
-    for device_class in shipped("deviceclasses-optional.yaml"):
-        installed = cluster.get("deviceclass", device_class["metadata"]["name"])
-        assert installed["spec"] == device_class["spec"]
+    def specs(classes: list[Object]) -> dict[str, Object]:
+        return {
+            each["metadata"]["name"].removesuffix(f".{DRIVER}"): each["spec"] for each in classes
+        }
+
+    optional = specs(shipped("deviceclasses-optional.yaml"))
+    installed = specs(cluster.items("deviceclasses"))
+
+    differing = {name for name, spec in optional.items() if installed.get(name) != spec}
+    assert differing == optional.keys() - installed.keys() == {"userfaultfd", "tap", "vfio"}  # off
 
 
 def test_nitro_and_dpu_pods_run_on_the_classic_route(

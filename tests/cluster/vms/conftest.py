@@ -1,9 +1,12 @@
+import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import pytest
 
+from ..harness.cluster import Cluster, Object
 from ..harness.lab import Lab, Node
-from ..harness.release import Release
+from ..harness.release import NAME, NAMESPACE, Release
 from .pods import vm_pools, wait_for_slots
 
 
@@ -24,6 +27,25 @@ def vm_image(lab: Lab) -> None:
 
 @pytest.fixture(scope="module")
 def emulated(lab: Lab) -> Iterator[Node]:
-    with lab.emulated_node("node-8", "base-image", "vm-image", "hyperlight-image") as node:
+    images = "base-image", "vm-image", "hyperlight-image"
+    with patient_probes(lab.cluster), lab.emulated_node("node-8", *images) as node:
         wait_for_slots(lab.cluster, node.name, "hypervisor", "tap", seconds=600)
         yield node
+
+
+@contextmanager
+def patient_probes(cluster: Cluster) -> Iterator[None]:
+    """On an emulated CPU the agent may take longer to start or answer than the chart allows."""
+    agents = f"--namespace={NAMESPACE}", f"daemonset/{NAME}-emulated"
+    [agent] = cluster.get(*agents)["spec"]["template"]["spec"]["containers"]
+    probes = {name: agent[name] for name in ("startupProbe", "livenessProbe")}
+
+    def patch(fields: Object) -> None:
+        spec = {"template": {"spec": {"containers": [{"name": "agent", **fields}]}}}
+        cluster.kubectl("patch", *agents, f"--patch={json.dumps({'spec': spec})}")
+
+    patch({name: {"periodSeconds": 10, "failureThreshold": 90} for name in probes})
+    try:
+        yield
+    finally:
+        patch(probes)

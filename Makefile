@@ -86,8 +86,9 @@ release: package
 bench: .venv/dev ## The table in docs/performance.md. ROWS="prepare idle" picks some
 	@$(WITH_LAB) $(BIN)/python -m benchmarks $(ROWS)
 
-scale: .venv/dev ## The table in docs/scale.md
+scale: .venv/dev ## The tables in docs/scale.md
 	@$(WITH_LAB) $(BIN)/python -m benchmarks.scale
+	@$(WITH_LAB) $(BIN)/python -m benchmarks.scale.views
 
 protos: .venv/dev
 	$(BIN)/python -m grpc_tools.protoc -Iprotos --python_out=$(WIRE) --pyi_out=$(WIRE) protos/*.proto

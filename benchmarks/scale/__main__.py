@@ -11,7 +11,7 @@ import click
 
 from benchmarks.hardware import Machine
 from benchmarks.scale.forms import FORMS, Form
-from benchmarks.scale.population import add_nodes, add_pods
+from benchmarks.scale.population import NO_TAINTS, add_nodes, add_pods
 from benchmarks.scale.scheduling import schedule
 from benchmarks.usage import private_bytes
 from dra_driver.model.errors import DriverError
@@ -21,8 +21,6 @@ _HEAD = (
     "| A node offers | Slices a node | Stored a node | Pods a second | Scheduler CPU a pod "
     "| Scheduler memory | API server memory |\n|---|---|---|---|---|---|---|"
 )
-# No controller runs to take the not-ready taint off a new node.
-_NO_TAINTS = "--disable-admission-plugins=TaintNodesByCondition"
 
 
 def stored(etcd_url: str) -> tuple[int, int]:
@@ -39,7 +37,7 @@ def stored(etcd_url: str) -> tuple[int, int]:
 def measure(form: Form, nodes: int, pods: int, seconds: float) -> str:
     with (
         tempfile.TemporaryDirectory(prefix="dra-scale-") as directory,
-        RealServer(Path(directory), _NO_TAINTS, f"--feature-gates={form.gates}") as server,
+        RealServer(Path(directory), NO_TAINTS, f"--feature-gates={form.gates}") as server,
     ):
         add_nodes(server.client, form, nodes)
         add_pods(server.client, form, pods)

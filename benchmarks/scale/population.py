@@ -6,13 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 import yaml
 
 from benchmarks.scale.forms import Form, published_by_an_agent
-from dra_driver.infra.cluster.resources import CLAIMS, DRA_GROUP, NODES, PODS, SLICES, Resource
+from dra_driver.infra.cluster.resources import CLAIMS, CLASSES, NODES, PODS, SLICES
 from dra_driver.model.names import Json
 from dra_driver.simulator.api_client import ApiClient
 from tests.support.fixtures import REPOSITORY
 from tests.support.rig import HYPERLIGHT
 
-_CLASSES = Resource(DRA_GROUP, "deviceclasses")
+# No controller runs to take the not-ready taint off a new node.
+NO_TAINTS = "--disable-admission-plugins=TaintNodesByCondition"
 _NAMESPACE = "default"
 _WRITERS = 4
 
@@ -31,9 +32,13 @@ def add_nodes(api: ApiClient, form: Form, count: int) -> None:
         list(pool.map(add, range(1, count)))
 
 
-def add_pods(api: ApiClient, form: Form, count: int) -> None:
+def add_classes(api: ApiClient) -> None:
     for device_class in _shipped("deviceclasses.yaml"):
-        api.create(_CLASSES, device_class)
+        api.create(CLASSES, device_class)
+
+
+def add_pods(api: ApiClient, form: Form, count: int) -> None:
+    add_classes(api)
     (template,) = _shipped("templates/hypervisor.yaml")
     for number in range(count):
         metadata = {"namespace": _NAMESPACE, "name": f"pod-{number}"}

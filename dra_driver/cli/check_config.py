@@ -18,6 +18,7 @@ def check_config(file: str | None, config: str | None, output: str) -> None:
 
     It needs no cluster and changes nothing.
     """
+    from dra_driver.agent.config.conflicts import name_conflicts
     from dra_driver.agent.config.loading import load_config
     from dra_driver.kinds.registry import kind_keys
 
@@ -28,6 +29,8 @@ def check_config(file: str | None, config: str | None, output: str) -> None:
         loaded = load_config(Path(file), {})
         for kind in loaded.kinds.values():
             kind.settings.check(os.environ)
+        if conflicts := name_conflicts(loaded.kinds):
+            raise InputError(f"{file}: {conflict}" for conflict in conflicts)
     except InputError as error:
         if output == "text":
             raise

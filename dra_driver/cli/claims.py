@@ -7,7 +7,7 @@ import click
 
 from dra_driver.cli.flags import flags, output_flag
 from dra_driver.cli.node import node_config, node_flags, run_on_node
-from dra_driver.cli.output import as_document, print_json, print_table, warn
+from dra_driver.cli.output import as_document, print_json, print_table, short_age, warn
 
 if TYPE_CHECKING:
     from dra_driver.agent.config.loading import Config
@@ -22,7 +22,6 @@ _COLOURS = {
     "downloading": "yellow",
     "failed": "red",
 }
-_UNITS = (("d", 86400), ("h", 3600), ("m", 60))
 
 
 @click.command()
@@ -91,14 +90,6 @@ def _row(holding: "Holding") -> list[str]:
         ",".join(holding.devices),
         ",".join(holding.domains),
         holding.state,
-        _age(holding.since) if holding.since else None,
+        short_age((datetime.now(UTC) - holding.since).total_seconds()) if holding.since else None,
     ]
     return [cell or "-" for cell in cells]
-
-
-def _age(since: datetime) -> str:
-    seconds = max(0, int((datetime.now(UTC) - since).total_seconds()))
-    for unit, size in _UNITS:
-        if seconds >= 2 * size:
-            return f"{seconds // size}{unit}"
-    return f"{seconds}s"

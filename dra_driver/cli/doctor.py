@@ -64,7 +64,9 @@ def doctor(
             given["kubeconfig"], context, lambda cluster: examine_cluster(cluster, namespace, only)
         )
     if output == "json":
-        print_json({"healthy": not found.broken, **as_document(found)})
+        print_json(
+            {"healthy": not found.broken, "complete": not found.not_run, **as_document(found)}
+        )
     else:
         _print(found)
     sys.exit(1 if found.broken else 0)
@@ -110,6 +112,8 @@ def _summary(found: "Diagnosis") -> str:
     from dra_driver.model.wording import counted
 
     statuses = [check.status.value for check in found.checks]
-    broken, warnings, skipped = map(statuses.count, ("broken", "warning", "skipped"))
-    tally = f"{broken} broken, {counted(warnings, 'warning')}" if found.findings else "No findings"
-    return f"{tally}; {skipped} not checked from here" if skipped else tally
+    broken, warnings = map(statuses.count, ("broken", "warning"))
+    tally = f"{broken} broken, {counted(warnings, 'warning')}"
+    if found.not_run:
+        return f"{tally}; these checks could not run in full here: {', '.join(found.not_run)}"
+    return tally if found.findings else "No findings"

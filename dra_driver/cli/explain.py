@@ -1,83 +1,118 @@
 import sys
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from dra_driver.cli.cluster import ask_cluster, cluster_flags
-from dra_driver.cli.flags import output_flag
-from dra_driver.cli.output import coloured, print_json, print_table, printable
-from dra_driver.model.errors import InputError, quoted
-from dra_driver.model.names import is_dns_label
+from dra_driver.cli.completion import complete_target
+from dra_driver.cli.output import coloured, print_document, print_table, printable
+from dra_driver.cli.scope import DOCUMENT_FORMATS, print_unseen, read_cluster, view_flags
+from dra_driver.model.errors import InputError
+from dra_driver.model.names import Json
+from dra_driver.model.wording import counted, first_few
 
 if TYPE_CHECKING:
-    from dra_driver.infra.cluster.user_connection import Cluster
     from dra_driver.tools.diagnosis.explain.explanation import Explanation
+    from dra_driver.tools.diagnosis.explain.many_pods import StuckPods
 
 _COLOURS = {"healthy": "green", "waiting": "yellow", "unknown": "yellow", "stuck": "red"}
 
 
 @click.command()
-@click.argument("pod")
-@click.option("-n", "--namespace", metavar="NAME", help="Default: the context's namespace.")
-@cluster_flags
-@output_flag
-def explain(
-    pod: str, namespace: str | None, kubeconfig: str | None, context: str | None, output: str
-) -> None:
+@click.argument("pod", required=False, shell_complete=complete_target)
+@view_flags("pods")
+def explain(pod: str | None, output: str, **flags: Any) -> None:
     """Say why a pod waits or lacks its device, and what to do.
 
-    It walks from the pod to its claims, classes, slices, allocation, node agent and domain. It only
-    reads, and names what you may not read.
+    It quotes the pod's Events, and walks from the pod to its claims, classes, slices, node, agent
+    and Domain. It only reads, and names what you may not read.
 
-    POD may also be deployment/NAME, or a statefulset, daemonset, replicaset or job. That finds a
-    quota which keeps its pods from being created.
+    POD may also be domain/NAME, deployment/NAME, or a statefulset, daemonset, replicaset or job.
+    With no POD, it finds every stuck pod and groups them by cause.
 
-    Exit status 1: the pod is stuck, or the cluster could not be asked.
+    Exit status 1: something is stuck, or the cluster could not be asked.
     """
+    if pod is None:
+        _explain_many(output, flags)
+    elif flags["all_namespaces"] or flags["selector"]:
+        raise InputError(["-A and -l choose the pods themselves: leave them out, or leave out POD"])
+    else:
+        _explain_one(pod, output, flags)
+
+
+def _explain_one(name: str, output: str, flags: dict[str, Any]) -> None:
     from dra_driver.tools.diagnosis.explain.explanation import explain_target
-    from dra_driver.tools.diagnosis.explain.reader import ClusterReader
     from dra_driver.tools.diagnosis.explain.workloads import parse_target
 
-    target = parse_target(pod)
-    if namespace and not is_dns_label(namespace):
-        raise InputError([f"-n: {quoted(namespace)} should be up to 63 of a-z, 0-9 and inner '-'"])
-
-    async def question(cluster: "Cluster") -> "Explanation":
-        return await explain_target(ClusterReader(cluster), target, namespace or cluster.namespace)
-
-    explanation = ask_cluster(kubeconfig, context, question)
-    if output == "json":
-        _print_json(explanation)
-    else:
-        _print_text(explanation)
-    sys.exit(0 if explanation.finding.verdict in ("healthy", "waiting") else 1)
-
-
-def _print_json(explanation: "Explanation") -> None:
-    finding = explanation.finding
-    print_json(
-        {
-            "kind": explanation.kind,
-            "namespace": explanation.namespace,
-            "name": explanation.name,
-            "verdict": finding.verdict,
-            "cause": finding.cause,
-            "summary": f"{explanation.headline}: {finding.problem}.",
-            "fix": finding.fix,
-            "steps": [asdict(step) for step in explanation.steps],
-            "unseen": explanation.forbidden,
-        }
+    target = parse_target(name)
+    explanation, unseen = read_cluster(
+        flags, lambda reader, scope: explain_target(reader, target, scope.namespace)
     )
+    if output in DOCUMENT_FORMATS:
+        steps = [asdict(step) for step in explanation.steps]
+        print_document(_as_document(explanation) | {"steps": steps, "unseen": unseen}, output)
+    else:
+        _print_finding(explanation)
+        click.echo()
+        print_table(["STEP", "FOUND"], [(step.stage, step.found) for step in explanation.steps])
+        print_unseen(unseen)
+    sys.exit(int(explanation.finding.needs_attention))
 
 
-def _print_text(explanation: "Explanation") -> None:
+def _explain_many(output: str, flags: dict[str, Any]) -> None:
+    from dra_driver.tools.diagnosis.explain.many_pods import find_stuck_pods
+
+    found, unseen = read_cluster(flags, find_stuck_pods)
+    if output in DOCUMENT_FORMATS:
+        causes = [
+            {"cause": cause, "pods": [_as_document(pod) for pod in pods]}
+            for cause, pods in found.by_cause.items()
+        ]
+        counts = {
+            "listed": found.listed,
+            "waiting": found.waiting,
+            "notExamined": found.not_examined,
+        }
+        print_document({"causes": causes, **counts, "unseen": unseen}, output)
+    else:
+        _print_groups(found, every_pod=output == "wide")
+        print_unseen(unseen)
+    sys.exit(1 if found.by_cause or found.not_examined else 0)
+
+
+def _as_document(explanation: "Explanation") -> Json:
+    finding = explanation.finding
+    return {
+        "kind": explanation.kind,
+        "namespace": explanation.namespace,
+        "name": explanation.name,
+        "verdict": finding.verdict,
+        "cause": finding.cause,
+        "summary": f"{explanation.headline}: {finding.problem}.",
+        "fix": finding.fix,
+        "ruledOut": list(explanation.ruled_out),
+    }
+
+
+def _print_finding(explanation: "Explanation", indent: str = "") -> None:
     finding = explanation.finding
     headline = coloured(explanation.headline, _COLOURS[finding.verdict])
-    click.echo(f"{headline}: {printable(finding.problem)}.")
+    click.echo(f"{indent}{headline}: {printable(finding.problem)}.")
+    if explanation.ruled_out:
+        click.echo(f"{indent}Ruled out: {printable('; '.join(explanation.ruled_out))}.")
     if finding.fix:
-        click.echo(f"Fix: {printable(finding.fix)}.")
-    click.echo()
-    print_table(["STEP", "FOUND"], [(step.stage, step.found) for step in explanation.steps])
-    if explanation.forbidden:
-        click.echo(f"\nNot seen, for lack of permission: {', '.join(explanation.forbidden)}.")
+        click.echo(f"{indent}Fix: {printable(finding.fix)}.")
+
+
+def _print_groups(found: "StuckPods", *, every_pod: bool) -> None:
+    for cause, pods in found.by_cause.items():
+        click.echo(f"{cause}: {counted(len(pods), 'pod')}")
+        for pod in pods if every_pod else pods[:1]:
+            _print_finding(pod, "  ")
+        if pods[1:] and not every_pod:
+            click.echo(f"  Also: {first_few(f'{pod.namespace}/{pod.name}' for pod in pods[1:])}.")
+        click.echo()
+    stuck = sum(map(len, found.by_cause.values()))
+    click.echo(f"{counted(found.listed, 'pod')}: {stuck} stuck, {found.waiting} waiting.")
+    if found.not_examined:
+        click.echo(f"{found.not_examined} more may be stuck, and were not examined: use -n or -l.")

@@ -1,19 +1,28 @@
 """`kubectl-dra`, which kubectl runs for `kubectl dra`."""
 
+import sys
+
 import click
 
 from dra_driver.cli import commands, run_and_exit
+from dra_driver.cli.cluster_claims import cluster_claims
+from dra_driver.cli.cluster_devices import cluster_devices
+from dra_driver.cli.completion import print_completions
 
 _AWAY_FROM_A_NODE = ("doctor", "explain", "migrate")
 
 
 @click.group(
-    commands=[command for name, command in commands.commands.items() if name in _AWAY_FROM_A_NODE],
+    commands=[
+        cluster_claims,
+        cluster_devices,
+        *(commands.commands[name] for name in _AWAY_FROM_A_NODE),
+    ],
     context_settings=commands.context_settings,
 )
 @click.version_option(package_name="dra-driver", prog_name="kubectl-dra")
 def plugin() -> None:
-    """The commands of dra-driver that need no node.
+    """Look at dra-driver's devices, claims and pods across a cluster.
 
     Exit status: 0 fine, 1 a problem found or met, 2 bad usage or bad configuration.
     """
@@ -21,3 +30,7 @@ def plugin() -> None:
 
 def main() -> None:
     run_and_exit(plugin, "kubectl dra")
+
+
+def complete() -> None:
+    print_completions(plugin, sys.argv[1:])

@@ -3,10 +3,12 @@
 import json
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
 import click
+
+_UNITS = (("d", 86400), ("h", 3600), ("m", 60))
 
 
 def quiet_grpc() -> None:
@@ -21,6 +23,8 @@ def quiet_grpc() -> None:
 
 def printable(text: str) -> str:
     """Others' text on one line, with nothing that a terminal would obey."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
@@ -39,19 +43,57 @@ def as_document(report: Any) -> Any:
     from pydantic.alias_generators import to_camel
     from pydantic_core import to_jsonable_python
 
-    fields = asdict(report, dict_factory=lambda pairs: {to_camel(key): v for key, v in pairs})
-    return to_jsonable_python(fields)
+    values = asdict(report, dict_factory=lambda pairs: {to_camel(key): v for key, v in pairs})
+    return to_jsonable_python(values)
+
+
+def flat_documents(rows: Sequence[Any]) -> list[dict[str, Any]]:
+    """Like `as_document`, and much faster, for many dataclasses that hold only JSON values."""
+    from pydantic.alias_generators import to_camel
+
+    keys = {field.name: to_camel(field.name) for row in rows[:1] for field in fields(row)}
+    return [{key: getattr(row, name) for name, key in keys.items()} for row in rows]
 
 
 def print_json(document: object) -> None:
     click.echo(json.dumps(document, indent=2))
 
 
+def print_document(document: object, output: str) -> None:
+    """Print as JSON or as YAML."""
+    if output == "json":
+        print_json(document)
+        return
+    import yaml
+
+    # Going through JSON turns enums into strings, and keeps anchors out of the YAML.
+    plain = json.loads(json.dumps(document))
+    click.echo(yaml.dump(plain, Dumper=yaml.CSafeDumper, sort_keys=False), nl=False)
+
+
+def short_age(seconds: float) -> str:
+    whole = max(0, int(seconds))
+    for unit, size in _UNITS:
+        if whole >= 2 * size:
+            return f"{whole // size}{unit}"
+    return f"{whole}s"
+
+
 def print_table(
     headers: Sequence[str], rows: Iterable[Sequence[str]], colours: dict[str, str] | None = None
 ) -> None:
     """Columns as kubectl prints them. A cell whose whole text is a key of `colours` is coloured."""
-    from tabulate import tabulate
-
-    cells = [[coloured(cell, (colours or {}).get(cell)) for cell in row] for row in rows]
-    click.echo(tabulate(cells, headers, tablefmt="plain", disable_numparse=True))
+    # tabulate would take seconds over the 10,000 rows of a large cluster.
+    lines = [headers, *([printable(cell) for cell in row] for row in rows)]
+    widths = [
+        max(len(header) + 2, *map(len, column))
+        for header, column in zip(headers, zip(*lines, strict=True), strict=True)
+    ]
+    text = (
+        "  ".join(
+            coloured(cell, (colours or {}).get(cell)) + " " * (width - len(cell))
+            for cell, width in zip(line, widths, strict=True)
+        ).rstrip()
+        for line in lines
+    )
+    click.echo("\n".join(text))

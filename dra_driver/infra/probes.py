@@ -21,6 +21,8 @@ class Check:
     detail: str
     ok: bool = True
     trouble: Trouble | None = None
+    # On a DRA driver's check: how many unhealthy devices or slots it has, by their `kind`.
+    unhealthy: dict[str, int] | None = None
 
 
 @dataclass(frozen=True)

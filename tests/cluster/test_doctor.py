@@ -136,7 +136,7 @@ def test_a_healthy_cluster_has_no_finding_and_passes_helm_test(cluster: Cluster)
     with helm_test(cluster) as (passed, log):
         assert passed, log
         assert "hypervisor: healthy on" in log
-        assert "No findings" in log
+        assert "0 broken, 0 warnings; these checks could not run in full here: " in log
 
 
 @pytest.mark.usefixtures("cdi")
@@ -241,7 +241,7 @@ def test_the_documented_debug_pod_sees_the_host(cluster: Cluster, node: Node) ->
         printed = namespace.output(pod["metadata"]["name"])
 
     assert "the running containerd has CDI on" in printed
-    assert "No findings" in printed
+    assert "0 broken, 0 warnings" in printed
 
 
 @pytest.mark.slow

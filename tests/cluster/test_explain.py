@@ -23,20 +23,27 @@ from .harness.waiting import eventually
 pytestmark = pytest.mark.usefixtures("kvm")
 
 OPEN_KVM = "exec 3<>/dev/kvm; sleep 600"
-Expected = dict[str, tuple[str, str]]  # by target: the cause, and words of the summary
+Expected = dict[str, tuple[str, str]]  # by target: the cause, and words of the summary or the fix
 
 
-def explain(cluster: Cluster, namespace: Namespace, target: str) -> Object:
+def kubectl(cluster: Cluster, *arguments: str) -> subprocess.CompletedProcess[str]:
+    """With the plugin on its PATH."""
     env = {
         **cluster.env,
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{cluster.env['PATH']}",
         "HOME": str(cluster.kubeconfig.parent),
+        "KUBECONFIG": str(cluster.kubeconfig),
     }
-    flags = [f"--kubeconfig={cluster.kubeconfig}", "-n", namespace.name, "-o", "json"]
-    command = [*cluster.prefix, "kubectl", "dra", "explain", target, *flags]
+    command = [*cluster.prefix, "kubectl", *arguments]
     done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
     assert "Traceback" not in done.stderr
     assert done.stdout, done.stderr
+    return done
+
+
+def explain(cluster: Cluster, namespace: Namespace, target: str) -> Object:
+    flags = [f"--kubeconfig={cluster.kubeconfig}", "-n", namespace.name, "-o", "json"]
+    done = kubectl(cluster, "dra", "explain", target, *flags)
     answer: Object = json.loads(done.stdout)
     assert done.returncode == (answer["verdict"] in ("stuck", "unknown"))
     return answer
@@ -48,7 +55,8 @@ def assert_named(namespace: Namespace, expected: Expected, user: Cluster | None 
         for attempt in eventually():
             with attempt:
                 answer = explain(user or namespace.cluster, namespace, target)
-                assert (answer["cause"], words in answer["summary"]) == (cause, True), answer
+                said = f"{answer['summary']} {answer['fix']}"
+                assert (answer["cause"], words in said) == (cause, True), answer
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(check, expected))
@@ -116,6 +124,17 @@ def existing(cluster: Cluster, body: Object) -> Iterator[None]:
         cluster.send("delete", body)
 
 
+def hypervisors(cluster: Cluster, node: Node) -> dict[str, tuple[int, ...]]:
+    """The counts of `kubectl dra devices`, by route."""
+    selector = f"--selector=kubernetes.io/hostname={node.name}"
+    rows = json.loads(kubectl(cluster, "dra", "devices", selector, "-ojson").stdout)["devices"]
+    return {
+        row["route"]: (row["total"], row["used"], row["free"], row["unhealthy"])
+        for row in rows
+        if row["kind"] == "hypervisor"
+    }
+
+
 def test_classic_pods(namespace: Namespace, special_node: Node) -> None:
     limit(namespace, {f"requests.{CLASSIC_RESOURCE}": 20})
     namespace.create(classic("holder", special_node.name, 12), classic("lost", "nowhere"))
@@ -132,6 +151,10 @@ def test_classic_pods(namespace: Namespace, special_node: Node) -> None:
             "late": ("taken", f"by pod {namespace.name}/holder"),
         },
     )
+    assert hypervisors(namespace.cluster, special_node)["classic"] == (12, 12, 0, 0)
+    if namespace.cluster.minor >= 26:  # an earlier kubectl completes nothing for a plugin
+        typed = ["__complete", "dra", "explain", "-n", namespace.name, "ho"]
+        assert kubectl(namespace.cluster, *typed).stdout.split() == ["holder", ":4"]
 
 
 @pytest.mark.usefixtures("dra")
@@ -179,6 +202,17 @@ def test_pods_with_claims(
         "late": ("unknown", "cannot allocate all claims"),
     }
     assert_named(namespace, seen_by_a_tenant, tenant)
+
+    everywhere = json.loads(kubectl(namespace.cluster, "dra", "explain", "-A", "-ojson").stdout)
+    stuck = {pod["name"] for group in everywhere["causes"] for pod in group["pods"]}
+    assert ({*names, "late"} <= stuck, "holder" in stuck) == (True, False)
+    claims = json.loads(
+        kubectl(tenant, "dra", "claims", "-n", namespace.name, "-A", "-ojson").stdout
+    )
+    [held] = [row for row in claims["claims"] if row["pods"] == ["holder"]]
+    assert (held["state"], held["node"], held["count"]) == ("held", special_node.name, 7)
+    assert "resourceclaims of other namespaces" in claims["unseen"]
+    assert hypervisors(namespace.cluster, special_node)["dra"] == (7, 7, 0, 0)
 
 
 @pytest.mark.usefixtures("dra")
@@ -237,6 +271,9 @@ def test_faults_of_nodes(release: Release, namespace: Namespace, lab: Lab) -> No
             expected |= {f"claim-{n}": expected[f"classic-{n}"] for n in (2, 3)}
 
         assert_named(namespace, expected)
+        without_kvm = hypervisors(cluster, lab.nodes["node-3"])
+        assert without_kvm["classic"] == (12, 0, 0, 12)
+        assert not cluster.dra_version or without_kvm["dra"] == (7, 0, 0, 7)
         namespace.kubectl("delete", "pods", "--all", "--grace-period=1", "--wait=false")
 
 

@@ -1,6 +1,7 @@
 """`helm uninstall`, then `clear-node`, then the chart once more."""
 
 import json
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -96,8 +97,10 @@ def test_an_uninstall_leaves_no_slices_and_a_cleared_node_serves_again(
             assert f"pod {namespace.name}/{name} holds" in refused
             assert namespace.sh(name, "exec 3<>/dev/kvm; echo opened") == "opened"
         namespace.kubectl("delete", "pod", "classic")
-        # With no agent to unprepare its claim, a pod ends only by force. The files stay.
-        namespace.kubectl("delete", "pods", "--all", "--force")
+        if cluster.has_dra:  # With no agent to unprepare its claim, a pod ends only by force.
+            namespace.kubectl("delete", "pod", "hypervisor", "--wait=false")
+            [command] = re.findall("`kubectl (delete .*?)`", refusal(node))
+            cluster.kubectl(*command.split())
         assert our_files(node)
 
         with clearing(cluster, node):

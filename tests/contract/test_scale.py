@@ -4,6 +4,7 @@ import pytest
 
 from benchmarks.scale.__main__ import measure
 from benchmarks.scale.forms import FORMS
+from benchmarks.scale.views import measure_views
 
 
 @pytest.mark.parametrize(("form", "slices"), [("shared", "1"), ("slots", "2")])
@@ -11,3 +12,7 @@ def test_a_real_scheduler_places_pods_on_copies_of_an_agents_slices(form, slices
     line = measure(FORMS[form], nodes=3, pods=60, seconds=60)
 
     assert line.split(" | ")[1] == slices  # and it raises unless pods are bound
+
+
+def test_every_view_runs_against_a_real_api_server():
+    assert len(measure_views(nodes=3, claims=6)) == 6  # and it raises on a wrong exit status

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from dra_driver.domains.members import MEMBER_LABEL, mac_address
-from dra_driver.infra.cluster.resources import CLAIM_TEMPLATES, DOMAINS, LEASES, PODS
+from dra_driver.infra.cluster.resources import CLAIM_TEMPLATES, CLASSES, DOMAINS, LEASES, PODS
 from dra_driver.model.errors import ClaimError
 from dra_driver.simulator.api_server import Reply
 from dra_driver.simulator.node import wait_for
@@ -89,7 +89,7 @@ def test_someone_elses_template_is_never_taken_over(rig):
     metadata = {"namespace": rig.namespace, "name": "lab"}
     theirs = rig.api.create(CLAIM_TEMPLATES, {"metadata": metadata, "spec": {"spec": {}}})
     start_controller(rig)
-    domain = rig.domain(claimTemplate=TEMPLATE)
+    domain = rig.domain(claimTemplate={"name": "lab"})
 
     found = wait_for("the condition", lambda: condition(rig, domain, "TemplateReady"))
 
@@ -97,6 +97,19 @@ def test_someone_elses_template_is_never_taken_over(rig):
     assert rig.api.get(CLAIM_TEMPLATES, theirs) == theirs
     rig.api.delete(CLAIM_TEMPLATES, theirs)
     wait_for("ours", lambda: condition(rig, domain, "TemplateReady")["status"] == "True")
+
+
+def test_a_domain_is_not_ready_while_a_class_that_it_names_is_missing(rig):
+    start_controller(rig)
+    name = f"{rig.namespace}.example.com"
+    domain = rig.domain(claimTemplate={"name": "lab", "deviceClasses": [name]})
+
+    found = wait_for("the condition", lambda: condition(rig, domain, "Ready"))
+
+    assert (found["status"], found["reason"]) == ("False", "MissingDeviceClass")
+    assert name in found["message"]
+    rig.api.create(CLASSES, {"metadata": {"name": name}, "spec": {}})
+    wait_for("readiness", lambda: condition(rig, domain, "Ready")["status"] == "True")
 
 
 def test_a_refused_template_is_reported_and_members_do_not_wait_for_it(rig, server):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -150,7 +151,17 @@ class Driver:
             reason = plugin.refusal or "is it running, and is --kubelet-dir its root?"
             return Check(self.name, f"the kubelet has not registered it: {reason}", ok=False)
         slices = " and published" if self._publishes else "; another agent publishes"
-        return Check(self.name, problem or f"registered{slices}", ok=problem is None)
+        detail = problem or f"registered{slices}"
+        return Check(self.name, detail, ok=problem is None, unhealthy=self._count_unhealthy())
+
+    def _count_unhealthy(self) -> dict[str, int]:
+        """In a cluster without device taints, the slices don't show these."""
+        counts = Counter[str]()
+        for device in self._inventory.catalog.published(self.name):
+            if device.problem:
+                slots = self._publisher.features.slots(device.shared) if device.shared else 1
+                counts[device.kind] += slots
+        return dict(counts)
 
     @property
     def _has_work(self) -> bool:

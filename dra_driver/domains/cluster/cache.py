@@ -4,12 +4,13 @@ from collections.abc import Hashable
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+from dra_driver.domains.cluster.template_spec import device_classes
 from dra_driver.domains.cluster.views import ClaimView, DomainView, ObjectKey, PodView, TemplateView
 from dra_driver.domains.cluster.work_queue import WorkQueue
 from dra_driver.domains.members import MEMBER_LABEL
 from dra_driver.infra.cluster.api import Api
 from dra_driver.infra.cluster.informer import Informer
-from dra_driver.infra.cluster.resources import CLAIM_TEMPLATES, CLAIMS, DOMAINS, PODS
+from dra_driver.infra.cluster.resources import CLAIM_TEMPLATES, CLAIMS, CLASSES, DOMAINS, PODS
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V", bound=Hashable)
@@ -54,6 +55,14 @@ class InformerCache:
                 CLAIM_TEMPLATES, TemplateView.of, on_change=self._template_changed
             ),
         }
+        self.classes: Informer[str] = informer(
+            CLASSES, lambda found: found["metadata"]["name"], on_change=self._class_changed
+        )
+
+    def missing_classes(self, domain: DomainView) -> set[str]:
+        """Return the classes that the Domain's template names and that are known not to exist."""
+        named = device_classes(domain.claim_template or {}) if self.classes.synced else set()
+        return named.difference(self.classes.objects.values())
 
     def template_of(self, domain: DomainView) -> TemplateView | None:
         return self._templates.get(_template_key(domain))
@@ -126,6 +135,11 @@ class InformerCache:
         for key in {template.key for template in (old, new) if template}:
             for domain in self._domains_by_template[key]:
                 self._queue.add(domain)
+
+    def _class_changed(self, old: str | None, new: str | None) -> None:
+        for domain in self.domains.values() if self.classes.synced else ():
+            if (old or new) in device_classes(domain.claim_template or {}):
+                self._queue.add(domain.key)
 
 
 def _member_uids(domain: DomainView | None) -> set[str]:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+from contextlib import suppress
 from dataclasses import dataclass
 
 from dra_driver.domains.cluster import templates
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 WORKERS = 12
 WORKERS_PER_NAMESPACE = 3
 _MAX_BACKOFF = 10.0
+_CLASSES_TIMEOUT = 2.0
 _UNCACHED_POD_RECHECK = 5.0
 
 
@@ -58,17 +60,27 @@ class Reconciler:
                 tasks.start(f"watch {name}", informer.run)
             changes = [informer.changes for informer in informers.values()]
             await until(lambda: all(informer.synced for informer in informers.values()), *changes)
+            await self._watch_classes(tasks)
             log.info("watching %d domains", len(self._cache.domains))
             for _ in range(WORKERS):
                 workers.create_task(self._work())
             await self._resync_after_lists()
 
+    async def _watch_classes(self, tasks: Tasks) -> None:
+        """Wait only briefly. The chart of release 0.1.0 gives no right to list DeviceClasses."""
+        classes = self._cache.classes
+        tasks.start("watch classes", classes.run)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CLASSES_TIMEOUT):
+                await until(lambda: classes.synced, classes.changes)
+
     async def _resync_after_lists(self) -> None:
-        """Queue every Domain after each list of Domains or templates.
+        """Queue every Domain after each list of Domains, templates or classes.
 
         A restore can undo our write before the cache has seen it, and then a list shows no change.
         """
         written = [self._cache.informers[name] for name in ("domains", "templates")]
+        written.append(self._cache.classes)
         seen = [informer.lists for informer in written]
         async for _ in ticks(*(informer.changes for informer in written)):
             if (lists := [informer.lists for informer in written]) != seen:
@@ -114,8 +126,9 @@ class Reconciler:
             self._queue.add_after(key, pause.remaining, urgent=membership.members != pause.members)
             return
         existing = self._cache.template_of(domain)
+        missing = self._cache.missing_classes(domain)
         try:
-            condition = await templates.ensure_template(self._api, domain, existing)
+            condition = await templates.ensure_template(self._api, domain, existing, missing)
         except ApiError as error:  # Report the error in the status, and still update the members.
             condition = templates.refused(domain, existing, str(error))
             await self._update_status(domain, previous, membership, condition)

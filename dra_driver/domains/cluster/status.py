@@ -28,7 +28,8 @@ def membership_from_status(status: Json | None) -> Membership:
 def build_status(
     domain: DomainView, membership: Membership, template_condition: Condition | None
 ) -> Json:
-    conditions = filter(None, [_ready_condition(domain, membership), template_condition])
+    ready = _ready_condition(domain, membership, template_condition)
+    conditions = filter(None, [ready, template_condition])
     was_formed = bool((domain.status or {}).get("formed"))
     return {
         "observedGeneration": domain.generation,
@@ -78,12 +79,17 @@ async def write_status(api: Api, domain: DomainView, status: Json) -> Json | Non
     return stored.get("status")
 
 
-def _ready_condition(domain: DomainView, membership: Membership) -> Condition:
+def _ready_condition(
+    domain: DomainView, membership: Membership, template: Condition | None
+) -> Condition:
     with_address, size = count_with_address(membership.members), domain.size
     message = f"{with_address} of {size or len(membership.members)} members have an address"
     if membership.over_limit:
         message += f"; {membership.over_limit} more pods wait, as the limit is {MAX_MEMBERS}"
     ready = is_size_met(size, membership.members)
+    # A broken template does not affect a Domain whose members already run.
+    if template and not template.status and not (ready and with_address):
+        return Condition("Ready", False, template.reason, f"{message}; {template.message}")
     return Condition("Ready", ready, "SizeMet" if ready else "WaitingForMembers", message)
 
 

@@ -36,6 +36,16 @@ def devices_for(domain: ObjectRef, claim_template: Json, attributes: Sequence[st
     return devices
 
 
+def device_classes(claim_template: Json) -> set[str]:
+    """Return the DeviceClasses that the Domain names. The scheduler needs every one to exist."""
+    requested = (
+        alternative.get("deviceClassName")
+        for request in claim_template.get("requests") or []
+        for alternative in request.get("firstAvailable") or [_flattened(request)]
+    )
+    return {*(claim_template.get("deviceClasses") or []), *filter(None, requested)}
+
+
 def refusal(claim_template: Json) -> str | None:
     """The CRD refuses these too, but the controller may have rights that the tenant lacks."""
     for request in claim_template.get("requests") or []:

@@ -1,6 +1,7 @@
 """Creates the ResourceClaimTemplate that a Domain asks for, and replaces it after an edit."""
 
 import logging
+from collections.abc import Collection
 
 from dra_driver.domains.cluster import template_spec
 from dra_driver.domains.cluster.status import Condition
@@ -9,6 +10,7 @@ from dra_driver.infra.cluster.api import Api
 from dra_driver.infra.cluster.resources import CLAIM_TEMPLATES
 from dra_driver.infra.cluster.transport import ApiError
 from dra_driver.model.names import Json
+from dra_driver.model.wording import first_few
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +18,7 @@ TEMPLATE_READY = "TemplateReady"
 
 
 async def ensure_template(
-    api: Api, domain: DomainView, existing: TemplateView | None
+    api: Api, domain: DomainView, existing: TemplateView | None, missing_classes: Collection[str]
 ) -> Condition | None:
     """Make the template what the Domain asks for, and return the TemplateReady condition, if any.
 
@@ -54,6 +56,12 @@ async def ensure_template(
             f'the earlier ResourceClaimTemplate "{name}" is not gone yet: check its finalizers'
         )
         return Condition(TEMPLATE_READY, False, "Replacing", waiting)
+    if missing_classes:
+        message = (
+            f"no pod can start, because there is no DeviceClass {first_few(missing_classes)}: "
+            "correct the name in claimTemplate, or turn its kind on in the chart"
+        )
+        return Condition(TEMPLATE_READY, False, "MissingDeviceClass", message)
     return Condition(TEMPLATE_READY, True, "Made", f'pods can use ResourceClaimTemplate "{name}"')
 
 

@@ -10,7 +10,12 @@ def _hypervisor(name: str) -> DeviceType:
     return DeviceType(
         {"kind": "hypervisor", "type": name},
         device_class=f"{name}.{DRIVER}",
-        log_patterns=[f"/dev/{name}", "HYPERLIGHT_"],
+        log_patterns=[
+            f"/dev/{name}",
+            f"{name.upper()} kernel module",
+            "HYPERLIGHT_",
+            "No Hypervisor",
+        ],
         device_name=name,
     )
 

@@ -18,7 +18,6 @@ from dra_driver.tools.clear_node.undo import ScanKinds, pending_undos, run_undo
 from dra_driver.tools.clear_node.users import claim_users, classic_users
 
 _AGENT_RUNS = "an agent runs on this node: uninstall the chart, or take the node out of its pools"
-_DELETE_PODS = "delete such pods first, or pass --force, after which their containers can't restart"
 _KIND_IS_OFF = (
     "can't be undone while the kind is off: pass a --config that has it on, or --force to leave it"
 )
@@ -96,7 +95,7 @@ async def _in_use(config: DriverConfig, api: Api | None, specs: list[on_node.Spe
         users += await classic_users(config, {spec.kind for spec in specs if spec.kind})
     except DriverError as doubt:
         return [f"can't tell whether pods hold devices: {describe(doubt)}: mend that, or --force"]
-    return [f"{user}: {_DELETE_PODS}" for user in users]
+    return users
 
 
 async def _in_cluster(api: Api, node: str, marked: dict[str, str]) -> list[Trace]:

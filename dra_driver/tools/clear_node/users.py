@@ -1,4 +1,7 @@
-"""Who still needs our files. A container that restarts resolves its CDI names again."""
+"""Who still needs our files. A container that restarts resolves its CDI names again.
+
+Each user is described as a refusal, with its fix.
+"""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -13,6 +16,8 @@ from dra_driver.infra.storage.state import DriverState
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import DriverError
 from dra_driver.tools.clear_node.footprints import footprint
+
+_OR_FORCE = "or pass --force, after which its containers can't restart"
 
 
 async def claim_users(config: DriverConfig, api: Api | None) -> list[str]:
@@ -31,13 +36,20 @@ async def claim_users(config: DriverConfig, api: Api | None) -> list[str]:
     in_use = await PodResources(config.kubelet_dir).cdi_ids_in_use()
     for uid in uids:
         if any(uid in cdi_id for cdi_id in in_use):
-            users[uid] = f"a container holds the claim with UID {uid}"
+            users[uid] = f"a container holds the claim with UID {uid}: stop it, {_OR_FORCE}"
     with suppress(NoDraError):
         async for claim in api.items(CLAIMS):  # an unreadable record has no name to ask for
             ref, holders = ObjectRef.of(claim), (claim.get("status") or {}).get("reservedFor")
             if ref.uid in uids and holders:
-                users[ref.uid] = f"pod {ref.namespace}/{holders[0]['name']} holds claim {ref.name}"
+                users[ref.uid] = _claim_refusal(ref, holders[0]["name"])
     return sorted(users.values())
+
+
+def _claim_refusal(claim: ObjectRef, pod: str) -> str:
+    return (
+        f"pod {claim.namespace}/{pod} holds claim {claim.name}, and stays in Terminating if it is "
+        f"deleted with no agent here: run `kubectl delete pod -n {claim.namespace} {pod} --force`"
+    )
 
 
 async def classic_users(config: DriverConfig, cdi_kinds: Collection[str]) -> list[str]:
@@ -45,4 +57,6 @@ async def classic_users(config: DriverConfig, cdi_kinds: Collection[str]) -> lis
     holders = ClassicHolders(config.kubelet_dir, config.classic_dir)
     resources = await holders.answered_with(cdi_kinds) if cdi_kinds else set()
     listed = await holders.listed(resources) if resources else []
-    return sorted({f"pod {holder.pod} holds {holder.resource}" for holder in listed})
+    return sorted(
+        {f"pod {holder.pod} holds {holder.resource}: delete it, {_OR_FORCE}" for holder in listed}
+    )

@@ -1,6 +1,6 @@
 """What an agent's pod tells from afar: its config, as the chart writes it there, and its checks."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 
 from pydantic import BaseModel
@@ -11,12 +11,22 @@ from dra_driver.infra.parsing.yaml_file import parse_yaml
 from dra_driver.infra.probes import Check
 from dra_driver.kinds.registry import KindConfig
 from dra_driver.model.claims import ObjectRef
+from dra_driver.model.errors import InputError
 from dra_driver.model.names import DRIVER, Json
+from dra_driver.tools.diagnosis.api_objects import (
+    container_statuses,
+    has_condition,
+    is_being_deleted,
+)
 
+CHART_LABEL = "app.kubernetes.io/name"
 COMPONENT_LABEL = "app.kubernetes.io/component"
 POOL_LABEL = f"{DRIVER}/pool"
 # Not the chart's name, which is the alias where the chart is a dependency that has one.
 AGENT_LABELS = f"{POOL_LABEL},{COMPONENT_LABEL}=agent"
+_CONFIG_ANNOTATION = f"{DRIVER}/config"
+
+_Environ = tuple[tuple[str, str], ...]
 
 
 class StatusPage(BaseModel):
@@ -30,14 +40,53 @@ def environ_of(pod: Json) -> dict[str, str]:
 
 def kinds_on(pod: Json) -> Mapping[str, KindConfig]:
     """In a pod or its template. An InputError if this release can't read the config."""
-    config = (pod["metadata"].get("annotations") or {}).get(f"{DRIVER}/config", "")
-    return _kinds(config, tuple(environ_of(pod).items()))
+    return _kinds(*_config_of(pod))
+
+
+def kind_settings(pod: Json) -> Mapping[str, Json] | None:
+    """Return the settings of each kind that is on, or None if this release can't read them."""
+    return _settings(*_config_of(pod))
+
+
+def _config_of(pod: Json) -> tuple[str, _Environ]:
+    """A pool's pods all have the same, so it serves as the key of a cache."""
+    config = (pod["metadata"].get("annotations") or {}).get(_CONFIG_ANNOTATION, "")
+    return config, tuple(environ_of(pod).items())
 
 
 @cache
-def _kinds(config: str, environ: tuple[tuple[str, str], ...]) -> Mapping[str, KindConfig]:
-    """A pool's pods all have the same."""
+def _kinds(config: str, environ: _Environ) -> Mapping[str, KindConfig]:
     return kinds_of(parse_yaml(config.encode()), dict(environ))
+
+
+@cache
+def _settings(config: str, environ: _Environ) -> Mapping[str, Json] | None:
+    try:
+        kinds = _kinds(config, environ)
+    except InputError:
+        return None  # The agent may be from a newer release.
+    return {key: kind.settings.model_dump(by_alias=True) for key, kind in kinds.items()}
+
+
+def trim_agent(pod: Json) -> Json:
+    """Drop the volumes, probes and other parts that no command reads, to save memory."""
+    agent = pod["spec"]["containers"][0]
+    literal = [variable for variable in agent.get("env") or [] if "value" in variable]
+    pod["metadata"].pop("managedFields", None)
+    pod["spec"] = {
+        "nodeName": pod["spec"].get("nodeName", ""),
+        "containers": [{"env": literal, "ports": agent.get("ports")}],
+    }
+    for status in container_statuses(pod):
+        status.pop("volumeMounts", None)
+    return pod
+
+
+def agents_by_node(pods: Iterable[Json]) -> dict[str, Json]:
+    """If a node has two agents, the ready one counts."""
+    active = [pod for pod in pods if not is_being_deleted(pod)]
+    active.sort(key=lambda pod: has_condition(pod, "Ready"))
+    return {pod["spec"].get("nodeName", ""): pod for pod in active}
 
 
 def http_port(pod: Json) -> int | None:

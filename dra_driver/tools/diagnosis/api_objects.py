@@ -1,6 +1,8 @@
 """Reads fields of API objects, where the server leaves out whatever is empty."""
 
 import re
+import time
+from datetime import datetime
 
 from dra_driver.model.names import Json
 
@@ -13,8 +15,20 @@ def full_name(api_object: Json) -> str:
     return "{namespace}/{name}".format_map(api_object["metadata"])
 
 
+def kubectl_arguments(api_object: Json) -> str:
+    return "-n {namespace} {name}".format_map(api_object["metadata"])
+
+
 def is_being_deleted(api_object: Json) -> bool:
     return bool(api_object["metadata"].get("deletionTimestamp"))
+
+
+def seconds_since(timestamp: str) -> float:
+    return time.time() - datetime.fromisoformat(timestamp).timestamp()
+
+
+def age_of(api_object: Json) -> float:
+    return seconds_since(api_object["metadata"]["creationTimestamp"])
 
 
 def status_of(api_object: Json) -> Json:
@@ -31,6 +45,11 @@ def condition(api_object: Json, name: str) -> Json:
 
 def has_condition(api_object: Json, name: str) -> bool:
     return condition(api_object, name).get("status") == "True"
+
+
+def is_down(node: Json) -> bool:
+    """A node that has never reported its state is not known to be down."""
+    return bool(condition(node, "Ready")) and not has_condition(node, "Ready")
 
 
 def has_ended(pod: Json) -> bool:
@@ -66,6 +85,10 @@ def last_seen(event: Json) -> str:
     series = event.get("series") or {}
     times = (series.get("lastObservedTime"), event.get("lastTimestamp"), event.get("eventTime"))
     return str(next(filter(None, times), ""))
+
+
+def event_message(event: Json) -> str:
+    return str(event.get("message", "")).removeprefix("(combined from similar events): ")
 
 
 def version_of(text: str | None) -> tuple[int, ...]:

@@ -32,6 +32,7 @@ Most templates ask for them, and comparing every pair is slow, so the answer is 
     {{- end -}}
   {{- end -}}
   {{- $volumes := dict -}}
+  {{- $owners := dict -}}
   {{- range $name, $row := $table -}}
     {{- if and (or $row.onByDefault (hasKey $named $name)) (not (include "dra-driver.isOff" (get $named $name))) -}}
       {{- if $row.defaults -}}
@@ -43,6 +44,14 @@ Most templates ask for them, and comparing every pair is slow, so the answer is 
           {{- fail (printf "the volume name %q stands for both %s and %s: rename it in extraKinds" $volume (get $volumes $volume) $mount.path) -}}
         {{- end -}}
         {{- $_ := set $volumes $volume $mount.path -}}
+      {{- end -}}
+      {{- range $label, $names := dict "DeviceClass" $needs.deviceClasses "classic name" $needs.classicNames -}}
+        {{- range $used, $_ := $names -}}
+          {{- with get $owners $used -}}
+            {{- fail (printf "config.kinds.%s and config.kinds.%s both use the %s %s: rename one of them, or turn it off" . $name $label $used) -}}
+          {{- end -}}
+          {{- $_ := set $owners $used $name -}}
+        {{- end -}}
       {{- end -}}
       {{- $_ := set $kinds $name $needs -}}
     {{- end -}}

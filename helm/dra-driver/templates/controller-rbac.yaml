@@ -17,7 +17,7 @@ rules:
     resources: [pods]
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
-    resources: [resourceclaims]
+    resources: [resourceclaims, deviceclasses]
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaimtemplates]

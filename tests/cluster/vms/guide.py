@@ -58,7 +58,7 @@ def follow_guide(lab: Lab, directory: Path, place: Callable[[list[Object]], list
         find = "find /var/lib/kubelet/plugins/*/artifacts/pool -type f ! -name '*.*' -printf '%f\n'"
         return [name for node in nodes for name in lab.run("on", node, "sh", "-c", find).split()]
 
-    with _web_server(lab, directory):
+    with web_server(lab, directory):
         sh(make_domain)
         sh(start)
         assert sh(ask) == "v1"
@@ -100,7 +100,7 @@ def _copy_guest_files(lab: Lab, directory: Path) -> None:
 
 
 @contextmanager
-def _web_server(lab: Lab, directory: Path) -> Iterator[None]:
+def web_server(lab: Lab, directory: Path) -> Iterator[None]:
     serve = f"busybox httpd -f -p {SERVER} -h {directory} & read -r _; kill $!"
     command = [SCRIPT, "control", "sh", "-c", serve]
     with subprocess.Popen(command, env=lab.cluster.env, stdin=subprocess.PIPE):

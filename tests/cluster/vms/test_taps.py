@@ -11,6 +11,7 @@ from ..harness.namespace import Namespace, new_namespace
 from ..harness.release import NAMESPACE, Release, merged
 from ..harness.waiting import eventually
 from ..test_explain import assert_named
+from ..test_fixes import assert_run, domain, recreate
 from .pods import (
     VM_POOL,
     assert_guests_greet_each_other,
@@ -138,6 +139,23 @@ def test_describe_and_explain_say_why_a_tap_cannot_be_made(namespace: Namespace)
         },
     )
     assert "choose another subnet in the TapConfig" in namespace.kubectl("describe", "pod/overlap")
+
+    namespace.create(tap_template("mended", subnet="10.200.0.0/30", ports=[{"port": 7000}]))
+    recreate(namespace, python_pod("overlap", "node-1", "mended", STAY))
+    assert_run(namespace, "overlap")
+
+
+@pytest.mark.slow
+def test_explain_says_why_a_domains_network_cannot_be_made(namespace: Namespace) -> None:
+    def member_of(name: str, subnet: str) -> dict:
+        namespace.create(domain(name, "tap.dra.hypervisor", network={"subnet": subnet}))
+        return python_pod("member", "node-1", name, STAY)
+
+    namespace.create(member_of("overlap", "198.18.1.0/24"))
+    assert_named(namespace, {"domain/overlap": ("tap-failed", "Domain")})
+
+    recreate(namespace, member_of("apart", "198.19.0.0/24"))
+    assert_run(namespace, "member")
 
 
 def test_a_tap_outlasts_restarts_upgrades_a_new_sandbox_and_a_reboot(

@@ -109,6 +109,10 @@ def test_explain_names_the_missing_memory_limit_that_stops_qemu(
 
     wait_for_log(namespace, "vfio-vm", "Cannot allocate memory")
     assert_named(namespace, {"vfio-vm": ("no-memory-limit", "has no memory limit")})
+
+    namespace.kubectl("delete", "pod/vfio-vm")
+    namespace.create(on_emulated_nodes(shipped("examples/vfio-vm.yaml"))[1])
+    wait_for_log(namespace, "vfio-vm", "guest: exit 0")
     wait_for_driver(emulated, NIC, "e1000e")
 
 

@@ -1,12 +1,15 @@
 """`doctor`'s checks of the cluster, and how it chooses between a node and all of them."""
 
+import json
+
 import pytest
 
-from dra_driver.infra.cluster.resources import CLASSES, EVENTS, PODS, SLICES
+from dra_driver.infra.cluster.resources import CLAIMS, CLASSES, DEPLOYMENTS, EVENTS, PODS, SLICES
 from dra_driver.model.names import DRIVER
 from dra_driver.simulator.api_server import Reply
 from tests.support.commands import command
 from tests.support.rig import uid
+from tests.unit.diagnosis.clinic import labels_of
 
 WELL = [{"name": "hypervisor", "detail": "probed"}]
 NO_KVM = {"cause": "absent", "message": "no hypervisor"}
@@ -221,3 +224,58 @@ def test_text_gives_each_fix_and_a_summary_with_no_colour_off_a_terminal(clinic,
     assert "\n                          fix: " in text
     assert "\x1b" not in text
     assert text.splitlines()[-1].startswith("1 broken, 0 warnings; ")
+
+
+def test_a_node_with_claims_and_no_agent_is_broken(clinic, rig):
+    clinic.install()
+    clinic.agent_pod()
+    rig.api.create_node("bare")
+    clinic.expect_from_afar("agents", "ok", "1 agent ready")
+
+    result = {"request": "r", "driver": DRIVER, "pool": "bare", "device": "kvm-0"}
+    claim = rig.api.create(CLAIMS, {"metadata": {"namespace": "ci", "name": "held"}})
+    rig.api.patch(CLAIMS, claim, {"status": {"allocation": {"devices": {"results": [result]}}}})
+    assert clinic.expect_from_afar("agents", "broken", "claims and no agent")["nodes"] == ["bare"]
+
+
+def test_a_controller_without_replicas_is_broken(clinic, rig):
+    clinic.install()
+    clinic.agent_pod()
+    labels = labels_of(clinic.chart, "controller")
+    metadata = {"namespace": "drivers", "name": "controller", "labels": labels}
+    rig.api.create(DEPLOYMENTS, {"metadata": metadata, "spec": {"replicas": 0}})
+
+    clinic.expect_from_afar("agents", "broken", "kubectl scale deployment -n drivers controller")
+
+
+def test_a_config_is_called_bad_once_an_agent_has_refused_it(clinic, rig):
+    clinic.install(kinds={"hypervisor": {"slots": -1}})
+    pod = clinic.agent_pod(waiting="CrashLoopBackOff")
+    clinic.expect_from_afar("config", "warning", "no agent has refused it yet")
+
+    refused = {"state": {}, "lastState": {"terminated": {"exitCode": 2}}}
+    rig.api.patch(PODS, pod, {"status": {"containerStatuses": [refused]}})
+    assert "helm upgrade" in clinic.expect_from_afar("config", "broken", "slots")["fix"]
+
+
+def test_two_kinds_with_one_name_are_refused(clinic, rig):
+    kinds = {"vm": {}, "hostDevices": [{"name": "tun", "paths": ["/dev/net/tun"]}]}
+    clinic.install(kinds=kinds)
+    (file := rig.root / "conflict.json").write_text(json.dumps({"kinds": kinds}))
+
+    clinic.expect_from_afar("config", "broken", "both use the DeviceClass tun.dra.hypervisor")
+    done = command(rig, "check-config", str(file), flags=False, cluster=False)
+    assert (done.returncode, "rename one of them" in done.stderr) == (2, True)
+
+
+def test_no_findings_is_said_only_if_every_check_ran(clinic, rig):
+    clinic.install()
+    clinic.agent_pod()
+    publish(rig, rig.name)
+    rig.api.create(CLASSES, {"metadata": {"name": f"mshv.{DRIVER}"}})
+    clinic.said[rig.name] = WELL
+
+    summary = command(rig, "doctor", "--cluster", flags=False).stdout.splitlines()[-1]
+
+    assert summary.startswith("0 broken, 0 warnings; these checks could not run in full here: cdi")
+    assert not clinic.examine("--cluster", flags=False)["complete"]

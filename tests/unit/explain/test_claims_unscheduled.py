@@ -32,7 +32,9 @@ def test_a_template_that_a_domain_asks_for_is_the_controllers_to_make(world):
     world.add(DOMAINS, "lab", spec={"claimTemplate": {"name": "t"}})
     world.pod(template="t")
 
-    assert_names(world.explain(), "no-controller", 'Domain "lab"')
+    assert_names(world.explain(), "waiting", 'Domain "lab"')
+    world.controller(replicas=0)
+    assert_names(world.explain(), "no-controller", "scaled to 0")
 
 
 def test_only_the_latest_refusal_of_a_claim_counts_and_only_while_it_holds(world):

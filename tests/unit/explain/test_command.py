@@ -12,7 +12,7 @@ from dra_driver.cli import kubectl
 from dra_driver.infra.cluster.resources import Resource
 from dra_driver.tools.diagnosis.explain.findings import Cause
 from dra_driver.tools.diagnosis.explain.kind_matching import is_in_class
-from dra_driver.tools.diagnosis.explain.known_kinds import known_kinds
+from dra_driver.tools.diagnosis.known_kinds import known_kinds
 from tests.support.fixtures import REPOSITORY
 from tests.support.rig import HYPERLIGHT
 from tests.unit.explain.world import assert_names, in_state, kvm, refused
@@ -174,6 +174,8 @@ def test_others_text_cannot_steer_the_terminal(world):
         (["absent", "-n", "ci"], 1, 'pod "absent" not found in namespace "ci"'),
         (["it", "-n", "theirs"], 1, "is forbidden (HTTP 403): ask the cluster's admin"),
         (["service/web"], 2, 'can\'t explain a "service": give one of pod, deployment'),
+        (["it", "-A"], 2, "-A and -l choose the pods themselves"),
+        (["-n", "theirs"], 1, 'you may not list pods in namespace "theirs"'),
         (["pod/.."], 2, '".." is no object\'s name'),
         (["it", "-n", "a/b"], 2, '-n: "a/b" should be'),
     ],
@@ -193,12 +195,12 @@ def test_bad_input_gets_one_line(world, monkeypatch, capsys, arguments, status, 
 
 
 def test_the_plugin_speaks_of_itself_as_kubectl_does():
-    command = [Path(sys.executable).with_name("kubectl-dra"), "explain"]
+    command = [Path(sys.executable).with_name("kubectl-dra"), "explain", "a", "b"]
 
     done = subprocess.run(command, env={}, capture_output=True, text=True)
 
     assert done.returncode == 2
-    assert done.stderr.startswith("Usage: kubectl dra explain [OPTIONS] POD\n")
+    assert done.stderr.startswith("Usage: kubectl dra explain [OPTIONS] [POD]\n")
 
 
 def test_the_known_kinds_are_the_charts():

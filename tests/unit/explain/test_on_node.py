@@ -3,7 +3,7 @@
 import pytest
 
 from dra_driver.infra.cluster.resources import CLAIM_TEMPLATES, DOMAINS, NODES, PODS
-from tests.support.rig import HYPERLIGHT, parameters, uid
+from tests.support.rig import HYPERLIGHT, parameters
 from tests.unit.explain.world import assert_names, in_state, kvm, wish
 
 RUNNING = in_state(state={"running": {}}, ready=True)
@@ -56,7 +56,7 @@ def test_a_pod_that_has_ended_needs_no_claim(world):
 def test_a_pod_waits_until_prepare_fails(world):
     world.node("a", kvm())
     pod = placed(world, CREATING)
-    assert_names(world.explain(), "waiting", "setting it up")
+    assert_names(world.explain(), "waiting", "has not started its containers")
 
     world.event(pod, FAILED_PREPARE, "uid: -1 should be at least 0")
     assert_names(world.explain(), "prepare-failed", "uid: -1 should be at least 0")
@@ -97,20 +97,6 @@ def test_a_domain_that_is_missing_or_another_of_that_name(world):
 
     world.add(DOMAINS, "lab")
     assert_names(world.explain(), "missing-domain", "made again")
-
-
-def test_a_member_waits_for_its_index_and_then_for_its_peers(world):
-    world.node("a", kvm())
-    domain = world.add(DOMAINS, "lab", spec={"size": 3})
-    pod = placed(world, CREATING, [LAB], {"dra.hypervisor/member-of": "lab"})
-    assert_names(world.explain(), "no-controller", "no index")
-
-    member = {"index": 0, "pod": "it", "podUID": uid(pod), "address": "10.0.0.1"}
-    world.api.patch(DOMAINS, domain, {"status": {"members": [member]}})
-    world.api.patch(PODS, pod, {"status": RUNNING})
-    answer = world.explain()
-    assert_names(answer, "waiting", "1 of its 3 members")
-    assert answer.steps[-1]["found"] == "lab exists, with 1 member"
 
 
 @pytest.mark.parametrize("taints", [True, False])
@@ -167,7 +153,8 @@ def test_a_claim_that_no_container_lists(world):
         ("open /dev/kvm: no such file or directory", "cdi-off"),
         ("KeyError: 'HYPERLIGHT_DEVICE_PATH'", "cdi-off"),
         ("open /dev/kvm: permission denied", "device-denied"),
-        ("open /dev/net/tun: no such file or directory", "container"),
+        ("open /dev/net/tun: no such file or directory", "not-requested"),
+        ("Could not access KVM kernel module: No such file or directory", "cdi-off"),
         ("opened /dev/kvm", "container"),
         ("/dev/mshv not found, so trying the next", "container"),
     ],

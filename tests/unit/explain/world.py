@@ -2,13 +2,14 @@
 
 import itertools
 import json
+import time
 from types import SimpleNamespace
 
 import yaml
 from click.testing import CliRunner
 
 from dra_driver.agent.dra.slices import SliceFeatures, device_lists
-from dra_driver.cli import commands
+from dra_driver.cli.kubectl import plugin
 from dra_driver.infra.cluster import resources
 from dra_driver.model.devices import Device, Shared
 from dra_driver.model.names import DRIVER
@@ -25,6 +26,12 @@ CLASSES = [
 NO_DEVICES = (
     "0/1 nodes are available: 1 cannot allocate all claims. still not schedulable, preemption: no"
 )
+READY = {
+    "phase": "Running",
+    "conditions": [
+        {"type": name, "status": "True"} for name in ("PodReadyToStartContainers", "Ready")
+    ],
+}
 
 
 def kvm(slots=2, problem=None):
@@ -46,10 +53,10 @@ def agent_metadata(pool, kinds):
 
 
 class World:
-    def __init__(self, server, home):
+    def __init__(self, server, home, monkeypatch):
         self.server, self.api, self.home = server, server.client, home
         self.form, self.hidden, self.pages = SliceFeatures(), [], {}
-        self._numbers = itertools.count()
+        self._numbers, self._monkeypatch = itertools.count(), monkeypatch
         self.api.write_kubeconfig(home / "kubeconfig")
         server.intercept = self._intercept
         for device_class in CLASSES:
@@ -64,6 +71,23 @@ class World:
         """One who may read nothing outside the namespace, nor these resources inside it."""
         self.hidden = [lambda path: f"/namespaces/{NAMESPACE}/" not in path and path.count("/") > 2]
         self.hidden += [lambda path, one=one: f"/{one}" in path for one in more]
+
+    def let_minutes_pass(self, minutes):
+        later = SimpleNamespace(time=lambda: time.time() + 60 * minutes)
+        self._monkeypatch.setattr("dra_driver.tools.diagnosis.api_objects.time", later)
+
+    def controller(self, replicas):
+        """With the DaemonSet by which it is found."""
+        chart = {"app.kubernetes.io/name": "dra-driver"}
+        pool = agent_metadata("default", {})
+        template = {"metadata": pool, "spec": {"containers": [{}]}}
+        metadata = pool | {"labels": pool["labels"] | chart}
+        self.add(resources.DAEMON_SETS, "pool", None, metadata, spec={"template": template})
+        labels = chart | {"app.kubernetes.io/component": "controller"}
+        metadata = {"namespace": "system", "labels": labels}
+        self.add(resources.DEPLOYMENTS, "controller", None, metadata, spec={"replicas": replicas})
+        for number in range(replicas):
+            self.pod(f"controller-{number}", status=READY, metadata=metadata, nodeName="a")
 
     def _intercept(self, request):
         if any(hides(request.path) for hides in self.hidden):
@@ -103,7 +127,12 @@ class World:
     def event(self, subject, reason, message, kind="Pod", namespace=NAMESPACE):
         number = next(self._numbers)
         about = {"kind": kind, "name": subject["metadata"]["name"], "uid": uid(subject)}
-        fields = {"reason": reason, "message": message, "lastTimestamp": f"2026-{number:04}"}
+        fields = {
+            "type": "Normal" if reason.startswith("Pull") else "Warning",
+            "reason": reason,
+            "message": message,
+            "lastTimestamp": f"2026-{number:04}",
+        }
         name, where = f"event-{-number % 1000}", {"namespace": namespace}
         self.add(resources.EVENTS, name, None, where, involvedObject=about, **fields)
 
@@ -169,9 +198,11 @@ class World:
         return self.explain(name)
 
     def run(self, *arguments):
+        return self.kubectl_dra("explain", *arguments, "-n", NAMESPACE)
+
+    def kubectl_dra(self, *arguments):
         environ = {"HOME": str(self.home), "KUBECONFIG": str(self.home / "kubeconfig")}
-        command = ["explain", *arguments, "-n", NAMESPACE]
-        return CliRunner().invoke(commands, command, env=environ, catch_exceptions=False)
+        return CliRunner().invoke(plugin, arguments, env=environ, catch_exceptions=False)
 
     def explain(self, target="it"):
         done = self.run(target, "-o", "json")

@@ -20,18 +20,19 @@ from dra_driver.infra.cluster.resources import (
 from dra_driver.infra.cluster.transport import ApiError
 from dra_driver.infra.cluster.user_connection import Cluster
 from dra_driver.model.names import DRIVER, Json
-from dra_driver.tools.diagnosis.agent_pods import AGENT_LABELS, COMPONENT_LABEL
+from dra_driver.model.wording import excerpt
+from dra_driver.tools.diagnosis.agent_pods import AGENT_LABELS
 from dra_driver.tools.diagnosis.api_objects import (
     attributes_of,
     condition,
-    has_condition,
     is_being_deleted,
+    is_down,
     last_seen,
     name_of,
     node_info,
 )
 from dra_driver.tools.diagnosis.device_classes import classes_of
-from dra_driver.tools.diagnosis.doctor.installation import CHART_LABEL, Pod, Pool
+from dra_driver.tools.diagnosis.doctor.installation import Pod, Pool
 from dra_driver.tools.diagnosis.doctor.verdicts import CannotTellError
 
 T = TypeVar("T")
@@ -57,6 +58,7 @@ class Listed(Generic[T]):
 class NodeInfo:
     name: str
     ready: bool
+    condition: str  # the message of its Ready condition
     kubelet: str
     runtime: str
 
@@ -64,7 +66,8 @@ class NodeInfo:
     def of(cls, node: Json) -> "NodeInfo":
         return cls(
             name=name_of(node),
-            ready=has_condition(node, "Ready") or not condition(node, "Ready"),
+            ready=not is_down(node),
+            condition=excerpt(condition(node, "Ready").get("message", "")),
             kubelet=node_info(node, "kubeletVersion"),
             runtime=node_info(node, "containerRuntimeVersion"),
         )
@@ -140,13 +143,12 @@ class ClusterView:
         theirs = agent.ref.namespace, agent.pool
         return next((p for p in self.pools.items if (p.ref.namespace, p.name) == theirs), None)
 
-    async def controllers(self) -> list[Pod]:
-        """Only the chart's name, as the pools have it, tells ours from other projects'."""
-        found: list[Pod] = []
-        for namespace, chart in sorted({(p.ref.namespace, p.chart) for p in self.pools.items}):
-            query = {"labelSelector": f"{CHART_LABEL}={chart},{COMPONENT_LABEL}=controller"}
-            found += (await _list(self.api, PODS, _live_pod, namespace, query)).value
-        return found
+    async def list_of(
+        self, resource: Resource, keep: Callable[[Json], T | None], namespace: str, labels: str
+    ) -> Listed[T]:
+        """List objects that only one check needs."""
+        query = {"labelSelector": labels} if labels else {}
+        return await _list(self.api, resource, keep, namespace, query)
 
     async def event_messages(self, reason: str) -> dict[str, list[str]]:
         """The messages of such Events where the agents are: by their object's UID, latest first."""

@@ -11,6 +11,7 @@ from dra_driver.model.errors import DriverError, InputError, describe, quoted
 from dra_driver.tools.diagnosis.doctor.checks import (
     agents,
     cdi,
+    config,
     device_access,
     device_classes,
     devices,
@@ -38,6 +39,7 @@ CHECKS: Mapping[str, Callable[[CheckContext], Awaitable[list[Verdict]]]] = {
     "rbac": rbac.check,
     "device-classes": device_classes.check,
     "domain-crd": domain_crd.check,
+    "config": config.check,
     "agents": agents.check,
     "kubelet-root": kubelet_root.check,
     "kubelet-version": kubelet_version.check,
@@ -72,6 +74,11 @@ class Diagnosis:
     @property
     def broken(self) -> bool:
         return any(result.status is Status.BROKEN for result in self.findings)
+
+    @property
+    def not_run(self) -> list[str]:
+        """The checks that could not run, or could run only in part."""
+        return sorted({result.check for result in self.checks if result.status is Status.SKIPPED})
 
 
 async def examine_cluster(cluster: Cluster, namespace: str, only: str | None) -> Diagnosis:

@@ -7,10 +7,15 @@ from dra_driver.kinds.registry import KindConfig
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import InputError
 from dra_driver.model.names import Json
-from dra_driver.tools.diagnosis.agent_pods import POOL_LABEL, environ_of, http_port, kinds_on
+from dra_driver.tools.diagnosis.agent_pods import (
+    CHART_LABEL,
+    POOL_LABEL,
+    environ_of,
+    http_port,
+    kinds_on,
+)
 from dra_driver.tools.diagnosis.api_objects import has_condition, required_affinity, status_of
-
-CHART_LABEL = "app.kubernetes.io/name"
+from dra_driver.tools.diagnosis.pod_states import last_termination, not_ready_reason
 
 
 @dataclass(frozen=True)
@@ -58,22 +63,20 @@ class Pod:
     running: bool
     ready: bool
     state: str  # in the pod's own words
+    exit_status: int | None  # of the last run, unless the agent has become ready since
 
     @classmethod
     def of(cls, pod: Json) -> "Pod":
-        status = status_of(pod)
-        state: Json = next(
-            (container["state"] for container in status.get("containerStatuses") or []), {}
-        )
-        stopped = state.get("waiting") or state.get("terminated") or {}
+        agent: Json = next(iter(status_of(pod).get("containerStatuses") or []), {})
         return cls(
             ref=ObjectRef.of(pod),
             pool=pod["metadata"]["labels"].get(POOL_LABEL, ""),
             node=pod["spec"].get("nodeName") or _intended_node(pod),
             port=http_port(pod),
-            running="running" in state,
+            running="running" in agent.get("state", {}),
             ready=has_condition(pod, "Ready"),
-            state=stopped.get("reason") or status.get("phase", "Pending"),
+            state=not_ready_reason(pod),
+            exit_status=last_termination(agent).get("exitCode"),
         )
 
 

@@ -4,56 +4,35 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from dra_driver.infra.cluster.resources import PODS
-from dra_driver.model.errors import InputError
 from dra_driver.model.names import Json
 from dra_driver.model.wording import excerpt
-from dra_driver.tools.diagnosis.agent_pods import AGENT_LABELS, kinds_on
+from dra_driver.tools.diagnosis.agent_pods import kind_settings
 from dra_driver.tools.diagnosis.api_objects import (
-    container_statuses,
     full_name,
     has_condition,
-    is_being_deleted,
+    kubectl_arguments,
     last_seen,
-    status_of,
 )
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
-from dra_driver.tools.diagnosis.explain.known_kinds import KnownKind, known_kinds
-from dra_driver.tools.diagnosis.explain.reader import ClusterReader
-
-
-def kind_settings(pod: Json) -> Mapping[str, Json] | None:
-    """Return the settings of each kind that is enabled in an agent's pod or pod template.
-
-    Return None if this release can't parse the agent's config.
-    """
-    try:
-        kinds = kinds_on(pod)
-    except InputError:
-        return None  # The agent may be from a newer release.
-    return {key: kind.settings.model_dump(by_alias=True) for key, kind in kinds.items()}
+from dra_driver.tools.diagnosis.known_kinds import KnownKind, known_kinds
+from dra_driver.tools.diagnosis.pod_states import not_ready_reason
+from dra_driver.tools.diagnosis.reader import ClusterReader
 
 
 @dataclass(frozen=True)
 class Agents:
     pods: Mapping[str, Json] | None  # By node. None if the user may not list them.
-    unhealthy_messages: Mapping[
-        str, Sequence[str]
-    ]  # DeviceUnhealthy messages by node, latest first.
+    # The messages of DeviceUnhealthy Events by node, latest first.
+    unhealthy_messages: Mapping[str, Sequence[str]]
 
     @classmethod
     async def find(cls, reader: ClusterReader, node: str = "") -> "Agents":
-        fields = f"spec.nodeName={node}" if node else ""
-        pods = await reader.items(PODS, fields=fields, labels=AGENT_LABELS)
+        pods = await reader.agents(node)
         events = await reader.node_events("DeviceUnhealthy")
         unhealthy_messages = defaultdict(list)
         for event in sorted(events, key=last_seen, reverse=True):
             unhealthy_messages[event["involvedObject"]["name"]].append(event.get("message", ""))
-        active = [pod for pod in pods or [] if not is_being_deleted(pod)]
-        # If a node has two agents, the ready one comes last and wins.
-        active.sort(key=lambda pod: has_condition(pod, "Ready"))
-        by_node = {pod["spec"].get("nodeName", ""): pod for pod in active}
-        return cls(None if pods is None else by_node, unhealthy_messages)
+        return cls(pods, unhealthy_messages)
 
     def pod_on(self, node: str) -> Json | None:
         return (self.pods or {}).get(node)
@@ -81,9 +60,8 @@ class Agents:
         """
         if self.route(node, kinds) == "off":
             return ""
-        for message in self.unhealthy_messages.get(
-            node, ()
-        ):  # The format is "<key> <devices>: <problem>".
+        for message in self.unhealthy_messages.get(node, ()):
+            # The format is "<key> <devices>: <problem>".
             key, _, devices = message.partition(":")[0].partition(" ")
             if any(kind.key == key and kind.device_type.device_name in devices for kind in kinds):
                 return excerpt(message)
@@ -98,7 +76,7 @@ class Agents:
     def command_on(self, node: str, command: str) -> str:
         """Return text that tells the user how to run a `dra-driver` command on the node."""
         if agent := self.pod_on(node):
-            return f"`kubectl exec {_kubectl_arguments(agent)} -- dra-driver {command}`"
+            return f"`kubectl exec {kubectl_arguments(agent)} -- dra-driver {command}`"
         return f"`dra-driver {command}` in the agent on {node}"
 
     def check_agent(self, node: str, *, has_published: bool) -> Finding | None:
@@ -119,24 +97,6 @@ class Agents:
             return None
         return Finding(
             Cause.AGENT_NOT_READY,
-            f"the agent on {node}, pod {full_name(agent)}, is not ready: "
-            f"{_not_ready_reason(agent)}",
-            f"see `kubectl describe pod {_kubectl_arguments(agent)}`, and its log",
+            f"the agent on {node}, pod {full_name(agent)}, is not ready: {not_ready_reason(agent)}",
+            f"see `kubectl describe pod {kubectl_arguments(agent)}`, and its log",
         )
-
-
-def _kubectl_arguments(pod: Json) -> str:
-    return "-n {namespace} {name}".format_map(pod["metadata"])
-
-
-def _not_ready_reason(agent: Json) -> str:
-    for status in container_statuses(agent):
-        for state in (status.get("state", {}), status.get("lastState", {})):
-            if (terminated := state.get("terminated")) and not status.get("started"):
-                return excerpt(
-                    terminated.get("message") or f"it exited with status {terminated['exitCode']}"
-                )
-        if waiting := status.get("state", {}).get("waiting"):
-            return excerpt(waiting.get("message") or waiting.get("reason", "it waits"))
-    running = status_of(agent).get("phase") == "Running"
-    return "its readiness probe fails" if running else "it has not started"

@@ -3,24 +3,24 @@
 from dataclasses import dataclass
 
 from dra_driver.infra.cluster.claims import allocated
-from dra_driver.infra.cluster.resources import CLAIM_TEMPLATES, CLAIMS, CLASSES, DOMAINS
+from dra_driver.infra.cluster.resources import CLAIM_TEMPLATES, CLAIMS, CLASSES
 from dra_driver.model.names import DRIVER, Json
 from dra_driver.model.wording import excerpt
 from dra_driver.tools.diagnosis.api_objects import (
-    condition,
     is_being_deleted,
     name_of,
     status_of,
 )
 from dra_driver.tools.diagnosis.explain.context import PodContext
+from dra_driver.tools.diagnosis.explain.controller import explain_controller_delay
+from dra_driver.tools.diagnosis.explain.domain_status import check_template, domains_with_template
 from dra_driver.tools.diagnosis.explain.findings import (
-    CONTROLLER_FIX,
     Cause,
     Finding,
     creation_refused_finding,
 )
-from dra_driver.tools.diagnosis.explain.reader import ForbiddenError
-from dra_driver.tools.diagnosis.explain.requests import Request, Subrequest, parse_requests
+from dra_driver.tools.diagnosis.reader import ForbiddenError
+from dra_driver.tools.diagnosis.requests import Request, Subrequest, parse_requests
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,14 @@ class PodClaim:
     @property
     def requests(self) -> list[Request]:
         return parse_requests(self.pod_claim_name, self.spec)
+
+    @property
+    def requests_as_written(self) -> list[Json]:
+        return (self.spec.get("devices") or {}).get("requests") or []
+
+    @property
+    def request_names(self) -> list[str]:
+        return [request["name"] for request in self.requests_as_written]
 
     @property
     def subrequests(self) -> list[Subrequest]:
@@ -72,6 +80,8 @@ async def resolve_claims(context: PodContext) -> list[PodClaim] | Finding:
             claims.append(result)
         elif result and not context.ended:
             return result
+    if claims and len(claims) == len(context.pod["spec"]["resourceClaims"]):
+        context.rule_out("a missing claim or template")
     return claims
 
 
@@ -112,22 +122,17 @@ async def _resolve_template(
     return Finding(
         Cause.WAITING,
         f'Kubernetes has yet to make claim "{pod_claim_name}" from template "{name}"',
-        "if that takes minutes, check the kube-controller-manager",
+        "if that lasts, check the kube-controller-manager",
     )
 
 
 async def _missing_template_finding(context: PodContext, name: str) -> Finding:
     problem = f'ResourceClaimTemplate "{name}" does not exist in namespace "{context.namespace}"'
-    for domain in await context.reader.items(DOMAINS, context.namespace) or []:
-        if ((domain.get("spec") or {}).get("claimTemplate") or {}).get("name") == name:
-            template_ready = condition(domain, "TemplateReady")
-            detail = (
-                f": {excerpt(template_ready['message'])}"
-                if template_ready.get("status") == "False"
-                else ""
-            )
-            problem += f', though Domain "{name_of(domain)}" asks for it{detail}'
-            return Finding(Cause.NO_CONTROLLER, problem, CONTROLLER_FIX)
+    for domain in await domains_with_template(context, {name}):
+        symptom = f'{problem}, though Domain "{name_of(domain)}" asks for it'
+        return check_template(domain) or await explain_controller_delay(
+            context.reader, symptom, overdue=context.is_overdue
+        )
     fix = "create it there, or the Domain whose claimTemplate it is, or correct the name"
     return Finding(Cause.MISSING_TEMPLATE, problem, fix)
 

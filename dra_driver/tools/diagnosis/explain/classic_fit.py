@@ -8,10 +8,10 @@ from dra_driver.tools.diagnosis.api_objects import name_of, status_of
 from dra_driver.tools.diagnosis.device_classes import classes_of
 from dra_driver.tools.diagnosis.explain.findings import TAKEN_FIX, Cause, Finding
 from dra_driver.tools.diagnosis.explain.kind_matching import kinds_named, kinds_published
-from dra_driver.tools.diagnosis.explain.known_kinds import KnownKind
 from dra_driver.tools.diagnosis.explain.nodes import allocatable
-from dra_driver.tools.diagnosis.explain.requests import CLASS_PREFIX, classic_amounts
 from dra_driver.tools.diagnosis.explain.snapshot import ClusterSnapshot
+from dra_driver.tools.diagnosis.known_kinds import KnownKind
+from dra_driver.tools.diagnosis.requests import CLASS_PREFIX, classic_amounts
 
 
 def mapped_class(snapshot: ClusterSnapshot, node: Json, resource: str) -> str | None:

@@ -1,35 +1,37 @@
 """The devices in the cluster's ResourceSlices, and the claims to which they are allocated."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 
 from kubernetes.utils.quantity import parse_quantity
 
-from dra_driver.agent.dra.slices import fields_of
 from dra_driver.infra.cluster.claims import allocated
 from dra_driver.model.names import DRIVER, Json
 from dra_driver.tools.diagnosis.api_objects import attributes_of, full_name, name_of, status_of
 from dra_driver.tools.diagnosis.explain.cel.selectors import matches_selector, selector_input
 from dra_driver.tools.diagnosis.explain.nodes import matches_node_selector
-from dra_driver.tools.diagnosis.explain.requests import Subrequest
+from dra_driver.tools.diagnosis.requests import Subrequest
+from dra_driver.tools.diagnosis.slices import DeviceGroup, Slice, is_complete, newest_pools
 
 _UNLIMITED = 2**31
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Allocation:
+    device: tuple[str, str, str]  # The driver, the pool and the device's name.
     holder: str
     consumed: Json | None  # None if the whole device is allocated.
 
 
 @dataclass(frozen=True, eq=False)
 class PublishedDevice:
+    """One device, or several free ones that differ only in their names."""
+
     driver: str
-    pool: str
-    name: str
+    names: Sequence[str]
     fields: Json
     allocations: Sequence[Allocation]
 
@@ -75,7 +77,7 @@ class PublishedDevice:
             )
             if consumed_each:
                 limits.append(int((parse_quantity(entry["value"]) - used) / consumed_each))
-        return max(min(limits), 0)
+        return max(min(limits), 0) * len(self.names)
 
     def _unqualified(self, by_name: object) -> Json:
         """Remove the driver's own domain from capacity names, since that prefix is optional."""
@@ -108,22 +110,21 @@ class PublishedDevices:
     A pool counts only when all the slices of its newest generation exist.
     """
 
-    def __init__(self, slices: Iterable[Json], claims: Iterable[Json] = ()) -> None:
+    def __init__(self, slices: Iterable[Slice], allocations: Iterable[Allocation] = ()) -> None:
         self.incomplete_nodes: set[str] = set()  # Nodes with a pool that lacks some of its slices.
         self._node_local: dict[str, list[PublishedDevice]] = defaultdict(list)
         self._multi_node: list[tuple[Json | None, PublishedDevice]] = []
-        allocations = _allocations_by_device(claims)
-        for spec in self._complete_pool_specs(slices):
-            for entry in spec.get("devices") or []:
-                device_id = spec["driver"], spec["pool"]["name"], entry["name"]
-                device = PublishedDevice(
-                    *device_id, fields_of(entry), allocations.get(device_id, ())
-                )
-                node_selection = device.fields if spec.get("perDeviceNodeSelection") else spec
-                if node_selection.get("nodeName"):
-                    self._node_local[node_selection["nodeName"]].append(device)
-                else:
-                    self._multi_node.append((node_selection.get("nodeSelector"), device))
+        self._allocations: dict[tuple[str, str], dict[str, list[Allocation]]] = defaultdict(dict)
+        for allocation in allocations:
+            driver, pool_name, name = allocation.device
+            self._allocations[driver, pool_name].setdefault(name, []).append(allocation)
+        for pool in newest_pools(slices):
+            if not is_complete(pool):
+                self.incomplete_nodes.add(pool[0].node)
+                continue
+            for resource_slice in pool:
+                for group in resource_slice.groups:
+                    self._add(resource_slice, group)
 
     def driver_devices_on(self, node: str) -> list[PublishedDevice]:
         return [device for device in self._node_local.get(node, []) if device.driver == DRIVER]
@@ -134,28 +135,38 @@ class PublishedDevices:
         ]
         return [*self._node_local.get(name_of(node), []), *multi_node]
 
-    def _complete_pool_specs(self, slices: Iterable[Json]) -> Iterator[Json]:
-        pools = defaultdict(list)
-        for spec in (resource_slice["spec"] for resource_slice in slices):
-            pools[spec["driver"], spec["pool"]["name"]].append(spec)
-        for specs in pools.values():
-            generation = max(spec["pool"].get("generation", 0) for spec in specs)
-            newest = [spec for spec in specs if spec["pool"].get("generation", 0) == generation]
-            if len(newest) == newest[0]["pool"]["resourceSliceCount"]:
-                yield from newest
-            else:
-                self.incomplete_nodes.add(newest[0].get("nodeName", ""))
+    def _add(self, resource_slice: Slice, group: DeviceGroup) -> None:
+        driver, spec = resource_slice.driver, resource_slice.spec
+        taken = self._allocations[driver, resource_slice.pool]
+        devices = [
+            PublishedDevice(driver, [name], group.fields, taken[name])
+            for name in group.names
+            if name in taken
+        ]
+        if free := [name for name in group.names if name not in taken]:
+            devices.append(PublishedDevice(driver, free, group.fields, ()))
+        node_selection = group.fields if spec.get("perDeviceNodeSelection") else spec
+        if node := node_selection.get("nodeName"):
+            self._node_local[node] += devices
+        else:
+            self._multi_node += [(node_selection.get("nodeSelector"), device) for device in devices]
 
 
-def _allocations_by_device(claims: Iterable[Json]) -> dict[tuple[str, str, str], list[Allocation]]:
-    allocations = defaultdict(list)
-    for claim in claims:
-        status, namespace = status_of(claim), claim["metadata"]["namespace"]
-        users = [f"pod {namespace}/{user['name']}" for user in status.get("reservedFor") or []]
-        holder = users[0] if users else f"claim {full_name(claim)}"
-        for result in allocated(claim, "results"):
-            if not result.get("adminAccess"):
-                consumed = result.get("consumedCapacity", {}) if result.get("shareID") else None
-                device_id = result["driver"], result["pool"], result["device"]
-                allocations[device_id].append(Allocation(holder, consumed))
-    return allocations
+def allocations_of(claim: Json) -> list[Allocation]:
+    namespace = claim["metadata"]["namespace"]
+    users = [
+        f"pod {namespace}/{user['name']}" for user in status_of(claim).get("reservedFor") or []
+    ]
+    return [
+        Allocation(
+            device=(result["driver"], result["pool"], result["device"]),
+            holder=users[0] if users else f"claim {full_name(claim)}",
+            consumed=result.get("consumedCapacity", {}) if result.get("shareID") else None,
+        )
+        for result in allocated(claim, "results")
+        if not result.get("adminAccess")
+    ]
+
+
+def count_devices(devices: Iterable[PublishedDevice]) -> int:
+    return sum(len(device.names) for device in devices)

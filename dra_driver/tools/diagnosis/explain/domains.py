@@ -6,38 +6,56 @@ from contextlib import suppress
 from dataclasses import replace
 
 from dra_driver.domains.features import needed_attributes, selector_for
-from dra_driver.domains.members import MEMBER_LABEL, count_with_address, is_ready, members_of
-from dra_driver.infra.cluster.claims import allocated
+from dra_driver.domains.members import MEMBER_LABEL, members_of
+from dra_driver.infra.cluster.claims import allocated, owner_pod
 from dra_driver.infra.cluster.resources import DOMAINS
 from dra_driver.model.names import DRIVER, Json, is_object_name
 from dra_driver.model.wording import counted, first_few
 from dra_driver.tools.diagnosis.api_objects import name_of
 from dra_driver.tools.diagnosis.explain.claims import PodClaim
 from dra_driver.tools.diagnosis.explain.context import PodContext
+from dra_driver.tools.diagnosis.explain.controller import explain_controller_delay
 from dra_driver.tools.diagnosis.explain.devices import PublishedDevices
-from dra_driver.tools.diagnosis.explain.findings import CONTROLLER_FIX, Cause, Finding
-from dra_driver.tools.diagnosis.explain.reader import ForbiddenError
+from dra_driver.tools.diagnosis.explain.domain_status import condition_steps
+from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
 from dra_driver.tools.diagnosis.explain.slot_features import missing_feature_finding
+from dra_driver.tools.diagnosis.reader import ForbiddenError
 
 
 async def check_domains(
     context: PodContext, claims: Sequence[PodClaim], *, prepared: bool
 ) -> Finding | None:
+    """Record the state of each Domain, and report one that Prepare can't find."""
     for claim in claims:
         for name, uid in _domain_references(claim):
             with suppress(ForbiddenError):
                 domain = await context.reader.get(DOMAINS, context.namespace, name)
                 if domain and uid in (None, domain["metadata"]["uid"]):
-                    finding = _check_membership(context, claim, domain, prepared)
+                    _record_domain(context, domain)
                 elif prepared:
-                    finding = None
                     context.add_step(
                         "domain", f"{name} has been deleted; the pod keeps its last files"
                     )
                 else:
-                    finding = _missing_domain_finding(context, name, replaced=domain is not None)
-                if finding:
-                    return finding
+                    return _missing_domain_finding(context, name, replaced=domain is not None)
+    return None
+
+
+async def check_index(
+    context: PodContext, claims: Sequence[PodClaim], prepare_error: str
+) -> Finding | None:
+    """Report a member that waits for its index. Any other error from Prepare comes first."""
+    if prepare_error and "this pod's index" not in prepare_error:
+        return None
+    if not prepare_error and DOMAINS.plural in context.reader.forbidden:
+        return None
+    for claim in filter(None, (claim.claim for claim in claims)):
+        name = (claim["metadata"].get("labels") or {}).get(MEMBER_LABEL, "")
+        if name and owner_pod(claim) and name not in map(name_of, context.member_of):
+            symptom = f'it has no index in Domain "{name}"'
+            return await explain_controller_delay(
+                context.reader, symptom, overdue=bool(prepare_error)
+            )
     return None
 
 
@@ -45,7 +63,9 @@ def check_artifacts(context: PodContext, prepare_error: str) -> Finding | None:
     """The kubelet's Event repeats what the agent said of a download."""
     if progress := re.search(r"the download of domain .*%\)", prepare_error):
         problem = f"the agent on {context.node} is busy with {progress[0]}"
-        return Finding(Cause.WAITING, problem, "the pod starts once the files are there")
+        return Finding(
+            Cause.WAITING, problem, "the pod starts once the files are there", may_last=True
+        )
     if failure := re.search(r'artifact "[^"]+" of domain .*', prepare_error):
         problem, _, fix = failure[0].rpartition(": ")
         return Finding(
@@ -91,22 +111,14 @@ def _missing_domain_finding(context: PodContext, name: str, *, replaced: bool) -
     )
 
 
-def _check_membership(
-    context: PodContext, claim: PodClaim, domain: Json, prepared: bool
-) -> Finding | None:
+def _record_domain(context: PodContext, domain: Json) -> None:
     name, members = name_of(domain), members_of(domain)
+    context.rule_out("a missing Domain")
     context.add_step("domain", f"{name} exists, with {counted(len(members), 'member')}")
+    for step in condition_steps(domain):
+        context.add_step(step.stage, step.found)
     if names := [str(entry.get("name")) for entry in domain.get("spec", {}).get("artifacts") or []]:
         where = "`dra-driver claims` on the node shows which are cached"
         context.add_step("artifacts", f"{name} names {first_few(names)}; {where}")
-    labels = (claim.claim or {})["metadata"].get("labels") or {}
-    if labels.get(MEMBER_LABEL) != name:
-        return None
-    if not prepared and all(member.pod_uid != context.pod["metadata"]["uid"] for member in members):
-        problem = f'the controller has given it no index in Domain "{name}"'
-        return Finding(Cause.NO_CONTROLLER, problem, CONTROLLER_FIX)
-    if prepared and not is_ready(domain, members):
-        present = count_with_address(members)
-        problem = f'Domain "{name}" has {present} of its {domain["spec"]["size"]} members'
-        return Finding(Cause.WAITING, problem, "run this command on the members that are missing")
-    return None
+    if any(member.pod_uid == context.pod["metadata"]["uid"] for member in members):
+        context.member_of.append(domain)

@@ -16,14 +16,14 @@ from dra_driver.model.names import Json
 from dra_driver.model.wording import excerpt, first_few
 from dra_driver.tools.diagnosis.api_objects import name_of
 from dra_driver.tools.diagnosis.explain.cel.evaluator import CannotEvaluateError, MissingKeyError
-from dra_driver.tools.diagnosis.explain.devices import PublishedDevice
+from dra_driver.tools.diagnosis.explain.devices import PublishedDevice, count_devices
 from dra_driver.tools.diagnosis.explain.findings import TAKEN_FIX, Cause, Finding
 from dra_driver.tools.diagnosis.explain.kind_matching import kinds_requested
-from dra_driver.tools.diagnosis.explain.known_kinds import KnownKind
 from dra_driver.tools.diagnosis.explain.nodes import allocatable, untolerated_taints
-from dra_driver.tools.diagnosis.explain.requests import Request, Subrequest, expressions
 from dra_driver.tools.diagnosis.explain.slot_features import missing_feature_finding
 from dra_driver.tools.diagnosis.explain.snapshot import ClusterSnapshot
+from dra_driver.tools.diagnosis.known_kinds import KnownKind
+from dra_driver.tools.diagnosis.requests import Request, Subrequest, expressions
 
 
 def check_dra_fit(
@@ -151,14 +151,16 @@ class _SubrequestFit:
         }
         available = {device: device.available_allocations(subrequest) for device in matching}
         if subrequest.count is None:
-            available = {device: min(count, 1) for device, count in available.items()}
+            available = {
+                device: min(count, len(device.names)) for device, count in available.items()
+            }
         free = sum(count for device, count in available.items() if not blocking_taints[device])
         description = f'matching devices of class "{subrequest.device_class}" on {node}'
-        if subrequest.count and len(matching) < subrequest.count <= free:
+        if subrequest.count and count_devices(matching) < subrequest.count <= free:
             return Finding(
                 Cause.TOO_FEW,
                 f"{subrequest.label} needs {subrequest.count} distinct {description}, "
-                f"which has {len(matching)}",
+                f"which has {count_devices(matching)}",
                 "to share one device several times, make that many requests for one",
             )
         if free >= needed:
@@ -176,7 +178,9 @@ class _SubrequestFit:
             problem = f"the {description} are taken ({free} free, {needed} needed), by {holders}"
             return Finding(Cause.TAKEN, problem, TAKEN_FIX)
         taints = {key for keys in blocking_taints.values() for key in keys}
-        names = first_few(device.name for device in matching if blocking_taints[device])
+        names = first_few(
+            name for device in matching if blocking_taints[device] for name in device.names
+        )
         if UNHEALTHY_TAINT["key"] in taints:
             problem = f"of the {description}, these are unhealthy: {names}"
             return self.snapshot.unhealthy_finding(node, problem, self._kinds())
@@ -186,7 +190,7 @@ class _SubrequestFit:
 
     @property
     def count(self) -> int:
-        return self.subrequest.count or len(self.matching)
+        return self.subrequest.count or count_devices(self.matching)
 
     def _total_needed(self, competitors: Sequence["_SubrequestFit"]) -> int:
         """Count the devices needed by this request and by others limited to the same devices."""

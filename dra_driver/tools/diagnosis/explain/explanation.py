@@ -1,23 +1,41 @@
-"""The entry point, which follows a workload to its pod, the pod's claims, and then the nodes."""
+"""The entry point, which follows a workload or Domain to a pod, its claims, and then the nodes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
+from dra_driver.domains.members import is_ready, members_of
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import Json
-from dra_driver.model.wording import excerpt, first_few
-from dra_driver.tools.diagnosis.api_objects import condition, has_condition, name_of
+from dra_driver.model.wording import counted, excerpt, first_few
+from dra_driver.tools.diagnosis.api_objects import (
+    age_of,
+    condition,
+    has_condition,
+    is_being_deleted,
+    name_of,
+    status_of,
+)
 from dra_driver.tools.diagnosis.explain import workloads
 from dra_driver.tools.diagnosis.explain.claims import resolve_claims
-from dra_driver.tools.diagnosis.explain.context import PodContext, Step
+from dra_driver.tools.diagnosis.explain.context import PATIENCE, PodContext, Step
+from dra_driver.tools.diagnosis.explain.controller import explain_controller_delay
+from dra_driver.tools.diagnosis.explain.domain_status import check_template, condition_steps
+from dra_driver.tools.diagnosis.explain.evidence import quote_warnings
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
-from dra_driver.tools.diagnosis.explain.reader import ClusterReader
-from dra_driver.tools.diagnosis.explain.requests import classic_requests
+from dra_driver.tools.diagnosis.explain.members import (
+    check_pods,
+    explain_missing_members,
+    joining_pods,
+)
 from dra_driver.tools.diagnosis.explain.scheduled import explain_scheduled
 from dra_driver.tools.diagnosis.explain.unscheduled import explain_unscheduled
 from dra_driver.tools.diagnosis.explain.workloads import Target
+from dra_driver.tools.diagnosis.reader import ClusterReader
+from dra_driver.tools.diagnosis.requests import classic_requests
 
 _LAST_APPLIED_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
-_VERDICT_WORDING = {"healthy": "fine", "unknown": "stuck, and the cause is not certain"}
+_VERDICT_WORDING = {"healthy": "fine", "unknown": "stuck, and the cause is unknown"}
 
 
 @dataclass(frozen=True)
@@ -27,7 +45,7 @@ class Explanation:
     name: str
     finding: Finding
     steps: list[Step]
-    forbidden: list[str]  # The resources that the user was not allowed to read.
+    ruled_out: Sequence[str] = ()  # Given only if the cause is unknown.
 
     @property
     def headline(self) -> str:
@@ -41,7 +59,9 @@ class Explanation:
 async def explain_target(reader: ClusterReader, target: Target, namespace: str) -> Explanation:
     if api_object := await reader.api.get(target.resource, namespace, target.name):
         if target.kind == "Pod":
-            return await _explain_pod(PodContext(reader, api_object))
+            return await explain_pod(PodContext(reader, api_object))
+        if target.kind == "Domain":
+            return await _explain_domain(reader, api_object)
         return await _explain_workload(reader, target.kind, api_object)
     if target.kind == "Pod":
         owner = await workloads.find_failed_owner(reader, namespace, target.name)
@@ -63,9 +83,9 @@ async def _explain_workload(reader: ClusterReader, kind: str, workload: Json) ->
     steps = [Step(kind.lower(), f"{name} has {active} of {desired} pods")]
     failure = await workloads.check_pod_creation(reader, workload, short_of_pods=active < desired)
     if pods and not failure:
-        return await _explain_pod(PodContext(reader, pods[0], steps))
+        return await explain_pod(PodContext(reader, pods[0], steps))
     finding = failure or _no_pods_finding(workload, desired)
-    return Explanation(kind, namespace, name, finding, steps, sorted(reader.forbidden))
+    return Explanation(kind, namespace, name, finding, steps)
 
 
 def _no_pods_finding(workload: Json, desired: int) -> Finding:
@@ -78,14 +98,59 @@ def _no_pods_finding(workload: Json, desired: int) -> Finding:
     return Finding(Cause.HEALTHY, "it wants no pods")
 
 
-async def _explain_pod(context: PodContext) -> Explanation:
-    finding, name = await _diagnose_pod(context), name_of(context.pod)
+async def _explain_domain(reader: ClusterReader, domain: Json) -> Explanation:
+    name, members = name_of(domain), counted(len(members_of(domain)), "member")
+    steps = [Step("domain", f"{name} exists, with {members}"), *condition_steps(domain)]
+    finding = await _diagnose_domain(reader, domain)
+    return Explanation("Domain", domain["metadata"]["namespace"], name, finding, steps)
+
+
+async def _diagnose_domain(reader: ClusterReader, domain: Json) -> Finding:
+    if status_of(domain).get("observedGeneration", 0) < domain["metadata"].get("generation", 1):
+        never_written = not status_of(domain) and age_of(domain) > PATIENCE
+        symptom = "its status does not describe its latest spec"
+        return await explain_controller_delay(reader, symptom, overdue=never_written)
+    if finding := check_template(domain):
+        return finding
+    members = members_of(domain)
+    if not is_ready(domain, members):
+        return await explain_missing_members(reader, domain, _diagnose_pod)
+    finding = await check_pods(reader, await joining_pods(reader, domain) or [], _diagnose_pod)
+    return finding or Finding(Cause.HEALTHY, f"it is ready, with {counted(len(members), 'member')}")
+
+
+async def explain_pod(context: PodContext) -> Explanation:
+    finding = await _diagnose_pod(context)
+    if not finding.needs_attention or finding.cause == Cause.NOT_READY:
+        finding = await _check_peers(context) or finding
+    ruled_out = context.ruled_out if finding.cause == Cause.UNKNOWN else []
     return Explanation(
-        "Pod", context.namespace, name, finding, context.steps, sorted(context.reader.forbidden)
+        "Pod", context.namespace, name_of(context.pod), finding, context.steps, ruled_out
     )
 
 
+async def _check_peers(context: PodContext) -> Finding | None:
+    """A ready member of a Domain that has formed once is not waiting for a peer that left."""
+    reader = context.reader
+    for domain in context.member_of:
+        is_served = status_of(domain).get("formed") and has_condition(context.pod, "Ready")
+        if not (is_served or is_ready(domain, members_of(domain)) or is_being_deleted(context.pod)):
+            explain = partial(explain_missing_members, reader, domain, _diagnose_pod)
+            return await reader.once(("members", domain["metadata"]["uid"]), explain)
+    return None
+
+
 async def _diagnose_pod(context: PodContext) -> Finding:
+    """Diagnose the pod by itself, whatever the other members of its Domains do."""
+    finding = await _find_cause(context)
+    if finding.cause != Cause.WAITING or finding.may_last or not context.is_overdue:
+        return finding
+    minutes = context.seconds_unchanged // 60
+    problem = f"{finding.problem}, and nothing has changed for {minutes:.0f} minutes"
+    return Finding(Cause.UNKNOWN, problem, finding.fix.removeprefix("if that lasts, "))
+
+
+async def _find_cause(context: PodContext) -> Finding:
     phase = context.status.get("phase", "Pending")
     context.add_step(
         "pod", f"{phase}, on {context.node}" if context.node else f"{phase}, with no node"
@@ -94,8 +159,10 @@ async def _diagnose_pod(context: PodContext) -> Finding:
         context.add_step(
             "limits", first_few(f"{amount} {name}" for name, amount in amounts.items())
         )
-    if phase == "Succeeded":
+    if phase == "Succeeded" and not is_being_deleted(context.pod):
         return Finding(Cause.HEALTHY, f"it ran to its end on {context.node}")
+    if not has_condition(context.pod, "Ready"):
+        await quote_warnings(context)
     if finding := await _check_dra_support(context):
         return finding
     claims = await resolve_claims(context)

@@ -13,7 +13,7 @@ from dra_driver.tools.diagnosis.explain.devices import PublishedDevices
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
 from dra_driver.tools.diagnosis.explain.kind_matching import kinds_named, kinds_requested
 from dra_driver.tools.diagnosis.explain.nodes import allocatable
-from dra_driver.tools.diagnosis.explain.requests import classic_requests
+from dra_driver.tools.diagnosis.requests import classic_requests
 
 
 async def check_device_health(
@@ -59,7 +59,9 @@ def _unhealthy_in_slices(
     In a cluster without device taints, an unhealthy device is removed from its slice. A renamed
     device is too, so a missing device counts only if the agent has reported a problem.
     """
-    published = {device.name: device for device in devices.driver_devices_on(context.node)}
+    published = {
+        name: device for device in devices.driver_devices_on(context.node) for name in device.names
+    }
     for name in (result["device"] for result in claim.results if result["driver"] == DRIVER):
         taints = [taint["key"] for taint in published[name].taints] if name in published else []
         if UNHEALTHY_TAINT["key"] in taints or (reported and name not in published):

@@ -7,8 +7,8 @@ from dra_driver.tools.diagnosis.device_classes import classes_of
 from dra_driver.tools.diagnosis.explain.cel.evaluator import CannotEvaluateError, MissingKeyError
 from dra_driver.tools.diagnosis.explain.cel.selectors import matches_selector, selector_input
 from dra_driver.tools.diagnosis.explain.devices import PublishedDevice
-from dra_driver.tools.diagnosis.explain.known_kinds import KnownKind
-from dra_driver.tools.diagnosis.explain.requests import Subrequest, expressions
+from dra_driver.tools.diagnosis.known_kinds import KnownKind
+from dra_driver.tools.diagnosis.requests import Subrequest, expressions
 
 
 def kinds_requested(

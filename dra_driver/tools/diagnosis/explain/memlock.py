@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dra_driver.model.names import Json
 from dra_driver.model.wording import excerpt
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
-from dra_driver.tools.diagnosis.explain.known_kinds import KnownKind
+from dra_driver.tools.diagnosis.known_kinds import KnownKind
 
 _PIN_FAILURE_PATTERN = re.compile("vfio.*(map|dma).*(cannot allocate memory|ENOMEM|= -12)", re.I)
 _FIX = "give the container a `resources.limits.memory` that covers its guest"

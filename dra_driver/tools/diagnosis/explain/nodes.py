@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from dra_driver.model.names import Json
 from dra_driver.tools.diagnosis.api_objects import name_of, required_affinity, status_of
-from dra_driver.tools.diagnosis.explain.requests import classic_amounts
+from dra_driver.tools.diagnosis.requests import classic_amounts
 
 _UNSCHEDULABLE_TAINT = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 

@@ -1,10 +1,8 @@
 """Explains the state of a pod that has been scheduled to a node."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
-from dra_driver.infra.cluster.resources import NODES, SLICES
-from dra_driver.model.names import DRIVER, Json
+from dra_driver.model.names import DRIVER
 from dra_driver.model.wording import excerpt, first_few
 from dra_driver.tools.diagnosis.api_objects import (
     condition,
@@ -12,27 +10,37 @@ from dra_driver.tools.diagnosis.api_objects import (
     full_name,
     has_condition,
     is_being_deleted,
+    kubectl_arguments,
     node_info,
+    seconds_since,
     status_of,
 )
 from dra_driver.tools.diagnosis.explain.agents import Agents
 from dra_driver.tools.diagnosis.explain.claims import PodClaim
-from dra_driver.tools.diagnosis.explain.containers import (
-    STARTING_REASONS,
-    check_containers,
+from dra_driver.tools.diagnosis.explain.container_devices import (
+    check_request_names,
     check_unused_claims,
 )
-from dra_driver.tools.diagnosis.explain.context import PodContext
+from dra_driver.tools.diagnosis.explain.containers import STARTING_REASONS, check_containers
+from dra_driver.tools.diagnosis.explain.context import PATIENCE, PodContext
 from dra_driver.tools.diagnosis.explain.devices import PublishedDevices
+from dra_driver.tools.diagnosis.explain.domain_status import check_template_owner
 from dra_driver.tools.diagnosis.explain.domains import (
     check_agent_features,
     check_artifacts,
     check_domains,
+    check_index,
+)
+from dra_driver.tools.diagnosis.explain.evidence import (
+    FAILED_PREPARE,
+    check_node,
+    check_setup,
+    latest_setup_event,
+    read_node,
 )
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
 from dra_driver.tools.diagnosis.explain.health import check_device_health
-from dra_driver.tools.diagnosis.explain.reader import ForbiddenError
-from dra_driver.tools.diagnosis.explain.requests import classic_requests
+from dra_driver.tools.diagnosis.requests import classic_requests
 
 _RETRY_HINT = "the kubelet tries again within 90 s"
 
@@ -49,37 +57,39 @@ async def explain_scheduled(context: PodContext, claims: Sequence[PodClaim]) -> 
         context.add_step(
             "agent", f"{full_name(agent)} is {'' if has_condition(agent, 'Ready') else 'not '}ready"
         )
-    if context.ended:
+        if has_condition(agent, "Ready"):
+            context.rule_out("an agent that is not ready")
+    if context.ended and not is_being_deleted(context.pod):
         return (
             _check_admission(context)
+            or check_request_names(context, claims)
             or await check_containers(context, claims, agents)
             or _explain_failure(context)
         )
-    slices = await context.reader.items(SLICES, fields=f"spec.nodeName={context.node}")
+    node = await read_node(context)
+    if finding := await check_node(context, node):
+        return finding
+    slices = await context.reader.slices(context.node)
     node_devices = None if slices is None else PublishedDevices(slices)
     if is_being_deleted(context.pod):
         return _explain_deletion(context, claims, agents, node_devices)
     if not _is_prepared(context):
         return await _explain_unprepared(context, claims, agents, node_devices)
-    node = await _get_node(context)
     runtime = node_info(node, "containerRuntimeVersion")
     if claims and runtime.startswith("containerd://1."):
         warning = f"{runtime} gives a claim's devices only with enable_cdi: see `doctor`"
         context.add_step("runtime", warning)
     return (
-        await check_device_health(context, claims, agents, node_devices, node)
+        await check_domains(context, claims, prepared=True)
+        or await check_device_health(context, claims, agents, node_devices, node)
         or await check_agent_features(context, claims, node_devices)
+        or check_request_names(context, claims)
         or await check_containers(context, claims, agents)
         or check_unused_claims(context, claims)
-        or await check_domains(context, claims, prepared=True)
-        or _explain_no_problem(context, claims)
+        or await _check_started(context)
+        or await _check_readiness(context)
+        or _healthy_finding(context, claims)
     )
-
-
-async def _get_node(context: PodContext) -> Json:
-    with suppress(ForbiddenError):
-        return await context.reader.get(NODES, "", context.node) or {}
-    return {}
 
 
 def _is_prepared(context: PodContext) -> bool:
@@ -124,13 +134,10 @@ async def _explain_unprepared(
                 f'claim "{claim.pod_claim_name}"',
                 "choose the node with a nodeSelector: nodeName skips the scheduler",
             )
-    # The pod's status does not change while an image is pulled. A later Pulling Event shows that
-    # Prepare has succeeded since the failure.
-    error = excerpt(
-        await context.reader.latest_event_message(
-            context.pod, "FailedPrepareDynamicResources", "Pulling"
-        )
-    )
+    reason, message = await latest_setup_event(context)
+    if finding := check_setup(context, reason, message):
+        return finding
+    error = message if reason == FAILED_PREPARE else ""
     unregistered = DRIVER in error and "not registered" in error
     finding = _check_agent(
         context, claims, agents, PublishedDevices([]) if unregistered else devices
@@ -140,15 +147,23 @@ async def _explain_unprepared(
     if unregistered and not agents.pod_on(context.node):
         problem = f"the kubelet on {context.node} found no agent to prepare its claims: {error}"
         return Finding(Cause.NO_AGENT, problem, f"have the agent there checked; {_RETRY_HINT}")
-    if finding := check_artifacts(context, error):
+    if finding := check_artifacts(context, error) or await check_index(context, claims, error):
         return finding
     if error:
         doctor = f"if that lasts, run {agents.command_on(context.node, 'doctor')}"
         fix = doctor if unregistered else "do as that says"
         problem = f"the last try to prepare its claims on {context.node} failed: {error}"
         return Finding(Cause.PREPARE_FAILED, problem, f"{fix}; {_RETRY_HINT}")
-    problem = f"the kubelet on {context.node} is setting it up"
-    return Finding(Cause.WAITING, problem, "if that lasts, see `kubectl describe pod`")
+    return _starting_finding(context, reason, message)
+
+
+def _starting_finding(context: PodContext, reason: str, message: str) -> Finding:
+    if reason == "Pulling":
+        return Finding(
+            Cause.WAITING, f"the kubelet on {context.node} says: {message}", may_last=True
+        )
+    problem = f"the kubelet on {context.node} has not started its containers yet"
+    return Finding(Cause.WAITING, problem, "if that lasts, read the kubelet's log")
 
 
 def _check_admission(context: PodContext) -> Finding | None:
@@ -178,13 +193,44 @@ def _explain_deletion(
 ) -> Finding:
     if finding := _check_agent(context, claims, agents, devices):
         problem = f"it can't be deleted until its claims are unprepared, and {finding.problem}"
-        return Finding(finding.cause, problem, finding.fix)
-    return Finding(Cause.WAITING, "it is being deleted")
+        force = f"`kubectl delete pod {kubectl_arguments(context.pod)} --force`"
+        return Finding(
+            finding.cause, problem, f"{finding.fix}; if the driver is gone for good, run {force}"
+        )
+    metadata = context.pod["metadata"]
+    problem = "it is being deleted"
+    if finalizers := first_few(metadata.get("finalizers") or []):
+        problem += f", and has the finalizers {finalizers}"
+    # This time is the end of the pod's grace period.
+    if seconds_since(metadata["deletionTimestamp"]) > PATIENCE:
+        fix = "ask what set them" if finalizers else "read the kubelet's log"
+        return Finding(Cause.UNKNOWN, f"{problem}, long after its grace period", fix)
+    return Finding(Cause.WAITING, problem, may_last=True)
 
 
-def _explain_no_problem(context: PodContext, claims: Sequence[PodClaim]) -> Finding:
-    if context.status.get("phase") != "Running":
-        return Finding(Cause.WAITING, f"its containers are starting on {context.node}")
+async def _check_started(context: PodContext) -> Finding | None:
+    if context.status.get("phase") == "Running":
+        return None
+    for status in context.status.get("initContainerStatuses") or []:
+        if "running" in (status.get("state") or {}):
+            problem = f'its init container "{status["name"]}" still runs'
+            return Finding(Cause.WAITING, problem, "if that lasts, read its log", may_last=True)
+    event = await latest_setup_event(context)
+    return check_setup(context, *event) or _starting_finding(context, *event)
+
+
+async def _check_readiness(context: PodContext) -> Finding | None:
+    ready = condition(context.pod, "Ready")
+    if ready.get("status") != "False":
+        return None
+    probe = await context.reader.latest_event_message(context.pod, "Unhealthy")
+    detail = excerpt(probe or ready.get("message") or "no reason is given")
+    cause = Cause.NOT_READY if context.is_overdue else Cause.WAITING
+    problem = f"it runs on {context.node}, and is not ready: {detail}"
+    return await check_template_owner(context) or Finding(cause, problem, "read its log")
+
+
+def _healthy_finding(context: PodContext, claims: Sequence[PodClaim]) -> Finding:
     allocated = [result["device"] for claim in claims for result in claim.results]
     allocated += [f"{amount} {name}" for name, amount in classic_requests(context.pod).items()]
     if allocated:

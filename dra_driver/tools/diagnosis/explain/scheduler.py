@@ -7,7 +7,7 @@ from dra_driver.tools.diagnosis.api_objects import condition
 from dra_driver.tools.diagnosis.explain.context import PodContext
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding, creation_refused_finding
 from dra_driver.tools.diagnosis.explain.nodes import describe_node_selection
-from dra_driver.tools.diagnosis.explain.requests import classic_requests
+from dra_driver.tools.diagnosis.requests import classic_requests
 
 _NO_NODE_PATTERN = re.compile(
     r"no nodes available|0/(\d+) nodes are available: \1 node\(s\) didn't match Pod's node affinity"

@@ -4,18 +4,23 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
-from dra_driver.infra.cluster.resources import CLAIMS, PODS, SLICES
+from dra_driver.infra.cluster.resources import CLAIMS, PODS
 from dra_driver.model.names import Json
-from dra_driver.tools.diagnosis.api_objects import full_name, has_ended, name_of
+from dra_driver.tools.diagnosis.api_objects import name_of
 from dra_driver.tools.diagnosis.explain.agents import Agents
 from dra_driver.tools.diagnosis.explain.claims import classes_by_name
 from dra_driver.tools.diagnosis.explain.context import PodContext
-from dra_driver.tools.diagnosis.explain.devices import PublishedDevice, PublishedDevices
+from dra_driver.tools.diagnosis.explain.devices import (
+    PublishedDevice,
+    PublishedDevices,
+    allocations_of,
+)
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
-from dra_driver.tools.diagnosis.explain.known_kinds import KnownKind
 from dra_driver.tools.diagnosis.explain.nodes import allocatable
-from dra_driver.tools.diagnosis.explain.requests import classic_requests
+from dra_driver.tools.diagnosis.known_kinds import KnownKind
+from dra_driver.tools.diagnosis.requests import ClassicUser, classic_requests
 
 # Amounts by node and resource, and then by pod.
 ClassicUsage = Mapping[tuple[str, str], Mapping[str, int]]
@@ -32,15 +37,14 @@ class ClusterSnapshot:
 
     @classmethod
     async def read(cls, context: PodContext, nodes: Sequence[Json]) -> "ClusterSnapshot":
-        reader, has_dra = context.reader, await context.reader.has_dra()
-        classes, slices, claims, classic_usage, agents = await asyncio.gather(
+        reader = context.reader
+        has_dra = await reader.has_dra()
+        classes, devices, classic_usage, agents = await asyncio.gather(
             classes_by_name(context),
-            reader.items(SLICES),
-            reader.items_in_all_namespaces(CLAIMS, context.namespace),
+            reader.once("devices", lambda: _read_devices(context)),
             _read_classic_usage(context, nodes),
             Agents.find(reader),
         )
-        devices = None if slices is None else PublishedDevices(slices, claims)
         return cls(classes, devices, classic_usage, agents, has_dra, reader.version)
 
     def driver_devices_on(self, node: str) -> list[PublishedDevice]:
@@ -71,6 +75,14 @@ class ClusterSnapshot:
         return Finding(Cause.NOT_OFFERED, f"{node} offers no {description}", fix, (node, checks))
 
 
+async def _read_devices(context: PodContext) -> PublishedDevices | None:
+    slices, claims = await asyncio.gather(
+        context.reader.slices(),
+        context.reader.collect_everywhere(CLAIMS, allocations_of, context.namespace),
+    )
+    return None if slices is None else PublishedDevices(slices, chain.from_iterable(claims or []))
+
+
 async def _read_classic_usage(context: PodContext, nodes: Sequence[Json]) -> ClassicUsage:
     """Return which pods use the classic resources that this pod requests.
 
@@ -81,10 +93,10 @@ async def _read_classic_usage(context: PodContext, nodes: Sequence[Json]) -> Cla
     usage: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
     if offering:
         fields = f"spec.nodeName={name_of(offering[0])}" if len(offering) == 1 else ""
-        for pod in await context.reader.items_in_all_namespaces(
-            PODS, context.namespace, fields=fields
-        ):
-            if (node := pod["spec"].get("nodeName")) and not has_ended(pod):
-                for name, amount in classic_requests(pod).items():
-                    usage[node, name][f"pod {full_name(pod)}"] = amount
+        users = await context.reader.collect_everywhere(
+            PODS, ClassicUser.of, context.namespace, fields=fields
+        )
+        for user in users or []:
+            for name, amount in user.amounts.items():
+                usage[user.node, name][f"pod {user.pod}"] = amount
     return usage

@@ -1,5 +1,6 @@
 """Explains why a pod has not been scheduled to any node."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,23 +8,21 @@ from dataclasses import dataclass, replace
 from dra_driver.infra.cluster.resources import DAEMON_SETS, NODES
 from dra_driver.model.names import Json
 from dra_driver.model.wording import counted, first_few
-from dra_driver.tools.diagnosis.agent_pods import AGENT_LABELS, POOL_LABEL
-from dra_driver.tools.diagnosis.api_objects import name_of, status_of
-from dra_driver.tools.diagnosis.explain.agents import kind_settings
+from dra_driver.tools.diagnosis.agent_pods import AGENT_LABELS, POOL_LABEL, kind_settings
+from dra_driver.tools.diagnosis.api_objects import is_down, name_of, status_of
 from dra_driver.tools.diagnosis.explain.claims import PodClaim, classes_by_name
 from dra_driver.tools.diagnosis.explain.classic_fit import check_classic_fit, mapped_class
 from dra_driver.tools.diagnosis.explain.context import PodContext
 from dra_driver.tools.diagnosis.explain.dra_fit import check_dra_fit
+from dra_driver.tools.diagnosis.explain.evidence import node_down_finding
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
 from dra_driver.tools.diagnosis.explain.kind_matching import kinds_named, kinds_requested
-from dra_driver.tools.diagnosis.explain.known_kinds import known_kinds
 from dra_driver.tools.diagnosis.explain.nodes import (
     is_selected_by_pod,
     matches_node_selector,
     node_taints,
     untolerated_taints,
 )
-from dra_driver.tools.diagnosis.explain.requests import Request, Subrequest, classic_requests
 from dra_driver.tools.diagnosis.explain.scheduler import (
     CEL_ERROR,
     SCALE_FIX,
@@ -33,6 +32,8 @@ from dra_driver.tools.diagnosis.explain.scheduler import (
     scheduler_message,
 )
 from dra_driver.tools.diagnosis.explain.snapshot import ClusterSnapshot
+from dra_driver.tools.diagnosis.known_kinds import known_kinds
+from dra_driver.tools.diagnosis.requests import Request, Subrequest, classic_requests
 
 # Each node can be rejected for a different cause. The cause to report is that of the node that came
 # closest to fitting.
@@ -41,6 +42,7 @@ _CLOSEST_FIRST = (
     Cause.TAKEN,
     Cause.UNHEALTHY,
     Cause.DEVICE_TAINT,
+    Cause.NODE_NOT_READY,
     Cause.NODE_TAINT,
     Cause.TOO_FEW,
     Cause.NO_MATCH,
@@ -52,22 +54,42 @@ _CLOSEST_FIRST = (
     Cause.NOT_OFFERED,
     Cause.CLAIM_ELSEWHERE,
 )
-_CAUSES_WITH_DEVICES = (Cause.TAKEN, Cause.UNHEALTHY, Cause.DEVICE_TAINT, Cause.UNKNOWN)
+# With one of these causes, the node has the devices or may have them.
+_CAUSES_WITH_DEVICES = (
+    Cause.TAKEN,
+    Cause.UNHEALTHY,
+    Cause.DEVICE_TAINT,
+    Cause.AGENT_NOT_READY,
+    Cause.UNKNOWN,
+)
 
 
 @dataclass(frozen=True, order=True)
 class _Rank:
     """How close a node came to fitting the pod. Lower is closer."""
 
-    tainted_without_devices: bool  # The node has an untolerated taint, and lacks the devices too.
+    closed_without_devices: bool  # The node is tainted or down, and lacks the devices too.
     distance: int
+
+
+@dataclass(frozen=True)
+class _Search:
+    """Why each node that the pod selects can't run it, or None where no reason was found."""
+
+    results: dict[str, tuple[_Rank, Finding] | None]
+    snapshot: ClusterSnapshot | None  # None if the pod selects no node.
 
 
 async def explain_unscheduled(context: PodContext, claims: Sequence[PodClaim]) -> Finding:
     if gates := first_few(
         gate["name"] for gate in context.pod["spec"].get("schedulingGates") or []
     ):
-        return Finding(Cause.WAITING, f"it has the scheduling gates {gates}", "ask what set them")
+        return Finding(
+            Cause.WAITING,
+            f"it has the scheduling gates {gates}",
+            "ask what set them",
+            may_last=True,
+        )
     if message := scheduler_message(context):
         context.add_step("scheduler", message)
     subrequests = [
@@ -78,17 +100,18 @@ async def explain_unscheduled(context: PodContext, claims: Sequence[PodClaim]) -
             if subrequest.device_class not in classes:
                 return missing_class_finding(subrequest.device_class)
             context.add_step("class", f"{subrequest.device_class} exists")
+        context.rule_out("a missing DeviceClass")
     if (all_nodes := await context.reader.items(NODES)) is None:
         return explain_from_scheduler_message(context, "you may not list the nodes to learn why")
-    nodes = [node for node in all_nodes if is_selected_by_pod(node, context.pod)]
-    context.add_step("nodes", f"the pod's selectors take {len(nodes)} of {len(all_nodes)}")
-    if not nodes:
-        return empty_pool_finding(context)
-    snapshot = await ClusterSnapshot.read(context, nodes)
-    finding = _closest_finding(
-        context, {name_of(node): _check_node(context, claims, snapshot, node) for node in nodes}
+    search = await context.reader.once(
+        _requirements(context, claims), lambda: _search_nodes(context, claims, all_nodes)
     )
-    if finding.cause == Cause.NOT_OFFERED and len(nodes) == len(all_nodes):
+    context.add_step("nodes", f"the pod's selectors take {len(search.results)} of {len(all_nodes)}")
+    if not (snapshot := search.snapshot):
+        return empty_pool_finding(context)
+    context.rule_out("a selector that matches no node")
+    finding = _closest_finding(context, search.results)
+    if finding.cause == Cause.NOT_OFFERED and len(search.results) == len(all_nodes):
         finding = await _check_empty_pools(context, subrequests, snapshot) or finding
     details = finding.agent_checks and await snapshot.agents.fetch_check_details(
         context.reader, *finding.agent_checks
@@ -96,6 +119,28 @@ async def explain_unscheduled(context: PodContext, claims: Sequence[PodClaim]) -
     if details:
         return replace(finding, problem=f"{finding.problem} (the agent says: {details})")
     return finding
+
+
+def _requirements(context: PodContext, claims: Sequence[PodClaim]) -> str:
+    """Return all that decides which nodes fit the pod, so that its replicas can share a search."""
+    placement = [
+        context.pod["spec"].get(key) for key in ("nodeSelector", "affinity", "tolerations")
+    ]
+    devices = [
+        (claim.pod_claim_name, claim.requests_as_written, claim.allocation) for claim in claims
+    ]
+    return json.dumps([placement, devices, classic_requests(context.pod)])
+
+
+async def _search_nodes(
+    context: PodContext, claims: Sequence[PodClaim], all_nodes: Sequence[Json]
+) -> _Search:
+    nodes = [node for node in all_nodes if is_selected_by_pod(node, context.pod)]
+    if not nodes:
+        return _Search({}, None)
+    snapshot = await ClusterSnapshot.read(context, nodes)
+    results = {name_of(node): _check_node(context, claims, snapshot, node) for node in nodes}
+    return _Search(results, snapshot)
 
 
 def _check_node(
@@ -106,12 +151,15 @@ def _check_node(
         _check_devices(context, claims, snapshot, node), key=_distance, default=None
     )
     taints = untolerated_taints(node_taints(node), context.pod["spec"].get("tolerations") or [])
-    if not taints:
+    if is_down(node):
+        finding = node_down_finding(node)
+    elif taints:
+        problem = f"{name_of(node)} has taints that the pod does not tolerate: {first_few(taints)}"
+        finding = Finding(Cause.NODE_TAINT, problem, "tolerate them, or mend or uncordon the node")
+    else:
         return (_Rank(False, _distance(device_finding)), device_finding) if device_finding else None
-    problem = f"{name_of(node)} has taints that the pod does not tolerate: {first_few(taints)}"
-    tainted = Finding(Cause.NODE_TAINT, problem, "tolerate them, or mend or uncordon the node")
     lacks_devices = device_finding is not None and device_finding.cause not in _CAUSES_WITH_DEVICES
-    return _Rank(lacks_devices, _distance(tainted)), tainted
+    return _Rank(lacks_devices, _distance(finding)), finding
 
 
 def _check_devices(
@@ -151,6 +199,7 @@ def _closest_finding(
     ranked = [_merge_findings(by_rank[rank]) for rank in sorted(by_rank)]
     if feasible := first_few(node for node, result in results.items() if result is None):
         context.add_step("node", f"nothing that was checked keeps it from {feasible}")
+        context.rule_out(f"taints on {feasible}")
         for finding in ranked:
             context.add_step("node", finding.problem)
         return explain_from_scheduler_message(

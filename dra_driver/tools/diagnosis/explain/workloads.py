@@ -1,8 +1,16 @@
 """Finds a workload's pods, or the reason why it has too few."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
-from dra_driver.infra.cluster.resources import DAEMON_SETS, EVENTS, PODS, Resource
+from dra_driver.infra.cluster.resources import (
+    DAEMON_SETS,
+    DEPLOYMENTS,
+    DOMAINS,
+    EVENTS,
+    PODS,
+    Resource,
+)
 from dra_driver.model.errors import InputError, quoted
 from dra_driver.model.names import Json, is_object_name
 from dra_driver.tools.diagnosis.api_objects import (
@@ -14,16 +22,18 @@ from dra_driver.tools.diagnosis.api_objects import (
     status_of,
 )
 from dra_driver.tools.diagnosis.explain.findings import Finding, creation_refused_finding
-from dra_driver.tools.diagnosis.explain.reader import ClusterReader
+from dra_driver.tools.diagnosis.reader import ClusterReader, ForbiddenError
 
 _RESOURCES = {
     "Pod": PODS,
-    "Deployment": Resource("apps", "deployments", "v1"),
+    "Deployment": DEPLOYMENTS,
     "ReplicaSet": Resource("apps", "replicasets", "v1"),
     "StatefulSet": Resource("apps", "statefulsets", "v1"),
     "DaemonSet": DAEMON_SETS,
     "Job": Resource("batch", "jobs", "v1"),
+    "Domain": DOMAINS,
 }
+TYPE_NAMES = [kind.lower() for kind in _RESOURCES]
 _SHORT_NAMES = {
     "Pod": "po",
     "Deployment": "deploy",
@@ -35,10 +45,13 @@ _SHORT_NAMES = {
 
 @dataclass(frozen=True)
 class Target:
-    """The pod or workload to explain."""
+    """The pod, workload or Domain to explain."""
 
     kind: str
     name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind.lower()}/{self.name}"
 
     @property
     def resource(self) -> Resource:
@@ -54,7 +67,7 @@ def parse_target(text: str) -> Target:
     for kind, resource in _RESOURCES.items():
         if type_name in (kind.lower(), resource.plural, _SHORT_NAMES.get(kind)):
             return Target(kind, name)
-    known = ", ".join(_RESOURCES).lower()
+    known = ", ".join(TYPE_NAMES)
     raise InputError([f"can't explain a {quoted(type_name)}: give one of {known}"])
 
 
@@ -66,6 +79,24 @@ async def find_failed_owner(reader: ClusterReader, namespace: str, pod: str) -> 
         of_deployment = kind == "ReplicaSet" and name.rpartition("-")[0] == pod
         if name in (pod, pod.rpartition("-")[0]) or of_deployment:
             return Target(kind, name) if kind in _RESOURCES else None
+    return None
+
+
+async def owner_of(reader: ClusterReader, api_object: Json) -> tuple[Target, Json] | None:
+    """Return the outermost workload that controls the object, if the user may read one."""
+    for reference in api_object["metadata"].get("ownerReferences") or []:
+        if reference.get("controller") and reference["kind"] in _RESOURCES:
+            target, namespace = (
+                Target(reference["kind"], reference["name"]),
+                api_object["metadata"]["namespace"],
+            )
+            with suppress(ForbiddenError):
+                if owner := await reader.get(target.resource, namespace, target.name):
+                    is_inner = (
+                        target.kind == "ReplicaSet" and api_object.get("kind") != "ReplicaSet"
+                    )
+                    outer = await owner_of(reader, owner) if is_inner else None
+                    return outer or (target, owner)
     return None
 
 

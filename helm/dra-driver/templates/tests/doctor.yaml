@@ -15,7 +15,7 @@ rules:
     resources: [nodes]
     verbs: [list]
   - apiGroups: [resource.k8s.io]
-    resources: [resourceslices, deviceclasses]
+    resources: [resourceslices, deviceclasses, resourceclaims]
     verbs: [list]
   # A review is a question, and is not stored.
   - apiGroups: [authorization.k8s.io]
@@ -33,7 +33,7 @@ rules:
     resources: [pods/proxy]
     verbs: [get]
   - apiGroups: [apps]
-    resources: [daemonsets]
+    resources: [daemonsets, deployments]
     verbs: [list]
 {{- range $kind, $metadata := dict "ClusterRole" $everywhere "Role" $here }}
 ---

@@ -1,12 +1,19 @@
 """Whether the agents, and the controller, run where they should."""
 
+from itertools import chain
+
+from dra_driver.infra.cluster.claims import results_of
+from dra_driver.infra.cluster.resources import CLAIMS
+from dra_driver.model.names import DRIVER, Json
 from dra_driver.model.wording import counted
+from dra_driver.tools.diagnosis.doctor.checks.controller import check_controller
 from dra_driver.tools.diagnosis.doctor.cluster_view import ClusterView
 from dra_driver.tools.diagnosis.doctor.context import CheckContext
 from dra_driver.tools.diagnosis.doctor.installation import Pod, Pool
-from dra_driver.tools.diagnosis.doctor.verdicts import Verdict, broken, ok, warning
+from dra_driver.tools.diagnosis.doctor.verdicts import CannotTellError, Verdict, broken, ok, warning
 
 _INSTALL = "install the chart, or check its nodeSelector and pools"
+_MEND_NODE = "start the node, or its kubelet and container runtime"
 
 
 async def check(context: CheckContext) -> list[Verdict]:
@@ -29,26 +36,47 @@ def _on_node(context: CheckContext) -> list[Verdict]:
 async def _in_cluster(context: CheckContext) -> list[Verdict]:
     cluster = context.cluster
     pools, agents = cluster.pools.value, cluster.agents.value
-    down = {node.name for node in cluster.nodes.value if not node.ready}
+    down = {node.name: node.condition for node in cluster.nodes.value if not node.ready}
     found = [_unready(context, pod) for pod in agents if not pod.ready and pod.node not in down]
     found += [
-        warning("the node is not ready, so its agent is not", "mend the node", pod.node)
+        warning(f"the node is not ready ({down[pod.node]})", _MEND_NODE, pod.node)
         for pod in agents
         if pod.node in down
     ]
     found += [await _short_of_pods(cluster, p) for p in pools if p.lacking > 0 and not cluster.only]
-    found += [
-        warning(f"can't read the config of {p.ref}: {p.fault}", "use the chart's release of doctor")
-        for p in pools
-        if p.fault
-    ]
     if not (agents or found):
         found.append(broken("no agent runs", _INSTALL, cluster.only))
-    controllers = [] if cluster.only else await cluster.controllers()
-    if controllers and not any(pod.ready for pod in controllers):
-        message = f"no controller is ready ({controllers[0].state}), so Domains get no members"
-        found.append(broken(message, _look_at(controllers[0])))
-    return found or [ok(f"{counted(len(agents), 'agent')} ready")]
+    skipped = []
+    for part in (
+        [_claims_without_agent] if cluster.only else [_claims_without_agent, check_controller]
+    ):
+        try:
+            found += await part(cluster)
+        except CannotTellError as error:
+            skipped.append(error.verdict)
+    return (found or [ok(f"{counted(len(agents), 'agent')} ready")]) + skipped
+
+
+async def _claims_without_agent(cluster: ClusterView) -> list[Verdict]:
+    """A node without an agent is usual, unless the driver's devices there are allocated."""
+    bare = {node.name for node in cluster.nodes.value} - {pod.node for pod in cluster.agents.value}
+    if not (bare and cluster.dra):
+        return []
+    claims = await cluster.list_of(CLAIMS, _nodes_of_claim, "", "")
+    return [
+        broken(
+            "the node has claims and no agent, so their pods can neither start nor be deleted",
+            "label the node so that a node pool selects it, or add a node pool that does; "
+            "drain a node before you take it out of its pool",
+            node,
+        )
+        for node in sorted(bare & set(chain(*claims.value)))
+    ]
+
+
+def _nodes_of_claim(claim: Json) -> list[str]:
+    """Each node's devices are in a resource pool that has the node's name."""
+    return [result.pool for result in results_of(claim, DRIVER)]
 
 
 def _unready(context: CheckContext, pod: Pod) -> Verdict:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from kubernetes.utils.quantity import parse_quantity
 
 from dra_driver.model.names import Json
+from dra_driver.tools.diagnosis.api_objects import full_name, has_ended, status_of
 
 # A pod may request any DeviceClass as an extended resource, with this prefix and the class's name.
 CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
@@ -87,3 +88,24 @@ def classic_requests(pod: Json) -> Counter[str]:
         if container.get("restartPolicy") == "Always":
             sidecars = running
     return peak | sum(map(classic_limits, pod["spec"]["containers"]), sidecars)
+
+
+def mapped_resources(pod: Json) -> set[str]:
+    """Return the pod's extended resources that the scheduler has met with a claim."""
+    status = status_of(pod).get("extendedResourceClaimStatus") or {}
+    return {mapping["resourceName"] for mapping in status.get("requestMappings") or []}
+
+
+@dataclass(frozen=True, slots=True)
+class ClassicUser:
+    """A pod that has been given classic resources."""
+
+    pod: str  # namespace/name
+    node: str
+    amounts: Counter[str]
+
+    @classmethod
+    def of(cls, pod: Json) -> "ClassicUser | None":
+        node = pod["spec"].get("nodeName")
+        amounts = classic_requests(pod) if node and not has_ended(pod) else None
+        return cls(full_name(pod), node, amounts) if amounts else None

@@ -1,0 +1,69 @@
+"""Shell completion. kubectl asks the program `kubectl_complete-dra` for a plugin's candidates."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import click
+from click.shell_completion import ShellComplete
+
+from dra_driver.cli.cluster import ask_cluster
+from dra_driver.cli.output import printable
+from dra_driver.model.errors import DriverError
+
+if TYPE_CHECKING:
+    from dra_driver.infra.cluster.resources import Resource
+    from dra_driver.infra.cluster.user_connection import Cluster
+
+# The last line of the answer is one of Cobra's directives.
+_NO_FILE_NAMES, _NO_SPACE_OR_FILE_NAMES, _FILE_NAMES = ":4", ":6", ":0"
+
+
+def print_completions(group: click.Group, arguments: Sequence[str]) -> None:
+    """The last argument is the word that is being typed, and may be empty."""
+    *typed, incomplete = arguments or [""]
+    if typed[-1:] == ["--kubeconfig"]:
+        click.echo(_FILE_NAMES)
+        return
+    items = ShellComplete(group, {}, "", "").get_completions(typed, incomplete)
+    for item in items:
+        click.echo("\t".join(printable(text) for text in (item.value, item.help) if text))
+    goes_on = bool(items) and all(item.value.endswith("/") for item in items)
+    click.echo(_NO_SPACE_OR_FILE_NAMES if goes_on else _NO_FILE_NAMES)
+
+
+def complete_namespace(context: click.Context, _: click.Parameter, incomplete: str) -> list[str]:
+    from dra_driver.infra.cluster.resources import Resource
+
+    names = _names(context, Resource("", "namespaces", "v1"), lambda _: "")
+    return [name for name in names if name.startswith(incomplete)]
+
+
+def complete_target(context: click.Context, _: click.Parameter, incomplete: str) -> list[str]:
+    from dra_driver.tools.diagnosis.explain.workloads import TYPE_NAMES, parse_target
+
+    prefix = incomplete[: incomplete.rfind("/") + 1]
+    candidates = [] if prefix else [f"{name}/" for name in TYPE_NAMES]
+    with suppress(DriverError):
+        resource = parse_target(f"{prefix}any").resource
+        names = _names(
+            context, resource, lambda cluster: context.params.get("namespace") or cluster.namespace
+        )
+        candidates += [prefix + name for name in names]
+    return [candidate for candidate in candidates if candidate.startswith(incomplete)]
+
+
+def _names(
+    context: click.Context, resource: "Resource", namespace: Callable[["Cluster"], str]
+) -> list[str]:
+    """An error would garble the user's command line, so it gives no names instead."""
+
+    async def question(cluster: "Cluster") -> list[str]:
+        items = cluster.api.items(resource, namespace(cluster))
+        return [item["metadata"]["name"] async for item in items]
+
+    with suppress(DriverError):
+        return ask_cluster(
+            context.params.get("kubeconfig"), context.params.get("context"), question
+        )
+    return []

@@ -1,0 +1,95 @@
+"""Finds every stuck pod in a namespace or in the cluster."""
+
+import asyncio
+from collections import defaultdict
+from dataclasses import dataclass
+
+from dra_driver.domains.members import is_ready, members_of
+from dra_driver.infra.cluster.resources import DOMAINS, PODS
+from dra_driver.model.names import Json
+from dra_driver.tools.diagnosis.api_objects import (
+    containers_of,
+    has_condition,
+    is_being_deleted,
+    status_of,
+)
+from dra_driver.tools.diagnosis.explain.context import PodContext
+from dra_driver.tools.diagnosis.explain.explanation import Explanation, explain_pod
+from dra_driver.tools.diagnosis.explain.findings import Cause
+from dra_driver.tools.diagnosis.reader import ClusterReader
+from dra_driver.tools.diagnosis.requests import classic_requests
+from dra_driver.tools.diagnosis.scope import Scope
+
+MAX_EXAMINED = 1000
+_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class StuckPods:
+    by_cause: dict[Cause, list[Explanation]]  # The most common cause comes first.
+    listed: int
+    waiting: int
+    not_examined: int
+
+
+class _Suspects:
+    """Keeps the pods that may be stuck. Examining a pod takes several requests."""
+
+    def __init__(self, waiting_members: set[str], unhealthy_nodes: set[str]) -> None:
+        self._waiting_members, self._unhealthy_nodes = waiting_members, unhealthy_nodes
+        self.listed = self.found = 0
+
+    def keep(self, pod: Json) -> Json | None:
+        self.listed += 1
+        if not self._is_suspect(pod):
+            return None
+        self.found += 1
+        pod["metadata"].pop("managedFields", None)
+        return pod if self.found <= MAX_EXAMINED else None
+
+    def _is_suspect(self, pod: Json) -> bool:
+        if status_of(pod).get("phase") == "Succeeded":
+            return is_being_deleted(pod)
+        claims = {entry["name"] for entry in pod["spec"].get("resourceClaims") or []}
+        resources = [container.get("resources") or {} for container in containers_of(pod)]
+        listed = [entry for resource in resources for entry in resource.get("claims") or []]
+        return (
+            not has_condition(pod, "Ready")
+            or is_being_deleted(pod)
+            or pod["metadata"]["uid"] in self._waiting_members
+            or (
+                pod["spec"].get("nodeName") in self._unhealthy_nodes
+                and bool(claims or classic_requests(pod))
+            )
+            or claims != {entry["name"] for entry in listed}
+        )
+
+
+async def find_stuck_pods(reader: ClusterReader, scope: Scope) -> StuckPods:
+    members, events = await asyncio.gather(
+        scope.collect(reader, DOMAINS, _waiting_members), reader.node_events("DeviceUnhealthy")
+    )
+    suspects = _Suspects(
+        set().union(*members or []), {event["involvedObject"]["name"] for event in events}
+    )
+    pods = await scope.collect(reader, PODS, suspects.keep, labels=scope.labels)
+    if pods is None:
+        raise scope.forbidden_error(PODS)
+    turns = asyncio.Semaphore(_AT_ONCE)
+
+    async def examine(pod: Json) -> Explanation:
+        async with turns:
+            return await explain_pod(PodContext(reader, pod))
+
+    by_cause = defaultdict(list)
+    for explanation in await asyncio.gather(*map(examine, pods)):
+        by_cause[explanation.finding.cause].append(explanation)
+    waiting = len(by_cause.pop(Cause.WAITING, []))
+    by_cause.pop(Cause.HEALTHY, None)
+    ordered = dict(sorted(by_cause.items(), key=lambda item: (-len(item[1]), item[0])))
+    return StuckPods(ordered, suspects.listed, waiting, suspects.found - len(pods))
+
+
+def _waiting_members(domain: Json) -> set[str]:
+    members = members_of(domain)
+    return set() if is_ready(domain, members) else {member.pod_uid for member in members}

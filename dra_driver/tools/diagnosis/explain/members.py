@@ -1,0 +1,122 @@
+"""Explains why a Domain has fewer members than its size."""
+
+import asyncio
+import json
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+
+from dra_driver.domains.members import MEMBER_LABEL, count_with_address, members_of
+from dra_driver.infra.cluster.claims import owner_pod
+from dra_driver.infra.cluster.resources import CLAIMS, PODS
+from dra_driver.model.names import Json
+from dra_driver.model.wording import counted, first_few
+from dra_driver.tools.diagnosis.api_objects import has_condition, name_of
+from dra_driver.tools.diagnosis.explain import workloads
+from dra_driver.tools.diagnosis.explain.context import PodContext
+from dra_driver.tools.diagnosis.explain.domain_status import template_name, templates_of
+from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
+from dra_driver.tools.diagnosis.reader import ClusterReader
+
+DiagnosePod = Callable[[PodContext], Awaitable[Finding]]
+
+_READY_FILE_PATTERN = re.compile(r"(/run/domains/[^/]+|DRA_DOMAIN_DIR\W*)/ready")
+_MAX_EXAMINED = 20
+
+
+async def joining_pods(reader: ClusterReader, domain: Json) -> list[Json] | None:
+    """Return the pods that are members or ask to be, or None if the user may not list them."""
+    namespace = domain["metadata"]["namespace"]
+    labels = f"{MEMBER_LABEL}={name_of(domain)}"
+    owners = await reader.collect(CLAIMS, owner_pod, namespace, labels=labels) or []
+    uids = {owner.uid for owner in owners} | {member.pod_uid for member in members_of(domain)}
+
+    def keep(pod: Json) -> Json | None:
+        joins = pod["metadata"]["uid"] in uids or template_name(domain) in templates_of(pod)
+        return pod if joins and workloads.is_active(pod) else None
+
+    return await reader.collect(PODS, keep, namespace)
+
+
+async def check_pods(
+    reader: ClusterReader, pods: Sequence[Json], diagnose: DiagnosePod
+) -> Finding | None:
+    """Return the finding of the first pod that is stuck. Those without an address come first."""
+    unready = [pod for pod in pods if not has_condition(pod, "Ready")]
+    unready.sort(key=lambda pod: "podIP" in pod.get("status", {}))
+    examined = unready[:_MAX_EXAMINED]
+    findings = await asyncio.gather(*(diagnose(PodContext(reader, pod)) for pod in examined))
+    for pod, finding in zip(examined, findings, strict=True):
+        if finding.needs_attention:
+            return replace(finding, problem=f'pod "{name_of(pod)}" is stuck: {finding.problem}')
+    return None
+
+
+async def explain_missing_members(
+    reader: ClusterReader, domain: Json, diagnose: DiagnosePod
+) -> Finding:
+    members, size = members_of(domain), domain["spec"]["size"]
+    state = f'Domain "{name_of(domain)}" has {count_with_address(members)} of its {size} members'
+    if (pods := await joining_pods(reader, domain)) is None:
+        return Finding(Cause.UNKNOWN, f"{state}, and you may not list its pods")
+    present = {member.pod_uid for member in members if member.address}
+    absent = [pod for pod in pods if pod["metadata"]["uid"] not in present]
+    finding = await check_pods(reader, absent, diagnose)
+    if not finding and len(pods) < size:
+        finding = await _explain_too_few_pods(reader, domain, pods)
+    if finding:
+        return replace(finding, problem=f"{state}, and {finding.problem}")
+    problem = f"{state}, and these pods are still starting: {first_few(map(name_of, absent))}"
+    return Finding(Cause.WAITING, problem, may_last=True)
+
+
+async def _explain_too_few_pods(
+    reader: ClusterReader, domain: Json, pods: Sequence[Json]
+) -> Finding:
+    size, planned = domain["spec"]["size"], 0
+    owners: dict[workloads.Target, tuple[Json, list[Json]]] = {}
+    for pod in pods:
+        if owner := await workloads.owner_of(reader, pod):
+            owners.setdefault(owner[0], (owner[1], []))[1].append(pod)
+        else:
+            planned += 1
+    planned += sum(
+        workloads.desired_pod_count(target.kind, workload)
+        for target, (workload, _) in owners.items()
+    )
+    if planned < size:
+        more = counted(size - planned, "more pod")
+        fix = (
+            f"give {first_few(map(str, owners))} {more}"
+            if owners
+            else f"create {more} with its template"
+        )
+        problem = f"no workload will add the others: {counted(planned, 'pod')} in all will join it"
+        return Finding(Cause.TOO_FEW_MEMBERS, problem, f"{fix}, or lower the Domain's `size`")
+    for target, (workload, own_pods) in owners.items():
+        if len(own_pods) < workloads.desired_pod_count(target.kind, workload) and (
+            finding := await workloads.check_pod_creation(reader, workload, short_of_pods=True)
+            or _check_ordered_start(reader, target, workload, own_pods)
+        ):
+            return finding
+    return Finding(Cause.WAITING, f"{first_few(map(str, owners))} has yet to make the others")
+
+
+def _check_ordered_start(
+    reader: ClusterReader, target: workloads.Target, workload: Json, pods: Sequence[Json]
+) -> Finding | None:
+    if target.kind != "StatefulSet" or workload["spec"].get("podManagementPolicy") == "Parallel":
+        return None
+    for pod in pods:
+        waits = (
+            _READY_FILE_PATTERN.search(json.dumps(pod["spec"]))
+            or PodContext(reader, pod).is_overdue
+        )
+        if waits and not has_condition(pod, "Ready"):
+            return Finding(
+                Cause.TOO_FEW_MEMBERS,
+                f'{target} makes no more pods until "{name_of(pod)}" is ready, '
+                "which it never is if it waits for the others",
+                "delete the StatefulSet, and create it with `podManagementPolicy: Parallel`",
+            )
+    return None

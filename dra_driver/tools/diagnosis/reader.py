@@ -1,0 +1,208 @@
+"""Reads as much of the cluster as the user is allowed to, and caches each list."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
+
+from dra_driver.infra.cluster.api import NoDraError
+from dra_driver.infra.cluster.resources import CLASSES, EVENTS, NODES, PODS, SLICES, Resource
+from dra_driver.infra.cluster.transport import ApiError
+from dra_driver.infra.cluster.user_connection import Cluster
+from dra_driver.infra.probes import Check
+from dra_driver.model.claims import ObjectRef
+from dra_driver.model.names import Json
+from dra_driver.tools.diagnosis.agent_pods import (
+    AGENT_LABELS,
+    agents_by_node,
+    checks_of,
+    http_port,
+    trim_agent,
+)
+from dra_driver.tools.diagnosis.api_objects import event_message, last_seen, status_of
+from dra_driver.tools.diagnosis.slices import Slice
+
+T = TypeVar("T")
+
+_CLUSTER_SCOPED = (NODES, SLICES, CLASSES)
+_NODE_REQUEST_TIMEOUT = 5
+_LOG_TAIL_QUERY = {"tailLines": "50", "limitBytes": "65536"}
+
+
+class ForbiddenError(Exception):
+    """The user may not read the object, so it is not known whether the object exists."""
+
+
+class ClusterReader:
+    def __init__(self, cluster: Cluster) -> None:
+        self.api, self.version = cluster.api, cluster.version or ""
+        self.forbidden: list[str] = []
+        self._answers: dict[Hashable, asyncio.Future[Any]] = {}
+
+    async def once(self, key: Hashable, compute: Callable[[], Awaitable[T]]) -> T:
+        """Compute a value for the first caller with this key, and share it with the others."""
+        if key not in self._answers:
+            self._answers[key] = asyncio.ensure_future(compute())
+        answer: T = await self._answers[key]
+        return answer
+
+    async def has_dra(self) -> bool:
+        return await self.once("DRA", self._has_dra)
+
+    async def _has_dra(self) -> bool:
+        try:
+            return bool(await self.api.dra_version())
+        except NoDraError:
+            return False
+
+    async def get(self, resource: Resource, namespace: str, name: str) -> Json | None:
+        async def read() -> Json | None:
+            found = await self.api.get(resource, namespace, name)
+            return found and _trim(found)
+
+        try:
+            return await self.once((resource, namespace, name), read)
+        except ApiError as error:
+            if self._record_if_forbidden(error, resource.plural):
+                raise ForbiddenError from None
+            return None
+
+    async def items(
+        self, resource: Resource, namespace: str = "", *, fields: str = "", labels: str = ""
+    ) -> list[Json] | None:
+        """List the objects, or return None if the user may not."""
+        return await self.collect(resource, _trim, namespace, fields=fields, labels=labels)
+
+    async def collect(
+        self,
+        resource: Resource,
+        keep: Callable[[Json], T | None],
+        namespace: str = "",
+        *,
+        fields: str = "",
+        labels: str = "",
+    ) -> list[T] | None:
+        """List what `keep` makes of each object, or return None if the user may not.
+
+        Only one page of whole objects is in memory at a time. A resource that the cluster does not
+        serve has no objects.
+        """
+
+        async def read() -> list[T] | None:
+            selectors = {"fieldSelector": fields, "labelSelector": labels}
+            query = {name: value for name, value in selectors.items() if value}
+            try:
+                found = self.api.items(resource, namespace, query)
+                return [kept async for item in found if (kept := keep(item)) is not None]
+            except ApiError as error:
+                description = resource.plural
+                if not namespace and resource not in _CLUSTER_SCOPED:
+                    description += " of other namespaces"
+                return None if self._record_if_forbidden(error, description) else []
+
+        return await self.once((resource, keep, namespace, fields, labels), read)
+
+    async def collect_everywhere(
+        self,
+        resource: Resource,
+        keep: Callable[[Json], T | None],
+        namespace: str,
+        *,
+        fields: str = "",
+        labels: str = "",
+    ) -> list[T] | None:
+        """Collect from all namespaces or, if that is forbidden, from the given namespace."""
+        found = await self.collect(resource, keep, fields=fields, labels=labels)
+        if found is None:
+            return await self.collect(resource, keep, namespace, fields=fields, labels=labels)
+        return found
+
+    async def slices(self, node: str = "") -> list[Slice] | None:
+        return await self.collect(SLICES, Slice.of, fields=_on_node(node))
+
+    async def agents(self, node: str = "") -> dict[str, Json] | None:
+        """Return the agents' pods by node."""
+        pods = await self.collect(PODS, trim_agent, fields=_on_node(node), labels=AGENT_LABELS)
+        return None if pods is None else agents_by_node(pods)
+
+    async def events(self, subject: Json) -> list[Json]:
+        """Return the object's Events, oldest first.
+
+        They are selected by UID, so those of a deleted object with the same name are ignored.
+        """
+        metadata = subject["metadata"]
+        fields = f"involvedObject.uid={metadata['uid']}"
+        events = await self.items(EVENTS, metadata["namespace"], fields=fields)
+        return sorted(events or [], key=last_seen)
+
+    async def latest_event_message(self, subject: Json, reason: str) -> str:
+        """Return the message of the object's latest Event with this reason, or ""."""
+        events = [event for event in await self.events(subject) if event.get("reason") == reason]
+        return event_message(events[-1]) if events else ""
+
+    async def node_events(self, reason: str) -> list[Json]:
+        """List the Events about nodes that have this reason.
+
+        Kubernetes keeps them in the `default` namespace. A tenant could forge them in any other.
+        """
+
+        async def read() -> list[Json]:
+            query = {"fieldSelector": f"involvedObject.kind=Node,reason={reason}"}
+            try:
+                return [_trim(event) async for event in self.api.items(EVENTS, "default", query)]
+            except ApiError as error:
+                self._record_if_forbidden(error, "events of nodes")
+                return []
+
+        return await self.once(("node events", reason), read)
+
+    async def log(self, pod: Json, container: str, *, previous: bool) -> str:
+        query = {"container": container, "previous": str(previous).lower(), **_LOG_TAIL_QUERY}
+        async with self._best_effort_node_request("pods/log"):
+            return await self.api.text(f"{_pod_path(pod)}/log", query)
+        return ""
+
+    async def agent_checks(self, agent: Json) -> list[Check]:
+        with suppress(ValueError):
+            async with self._best_effort_node_request("pods/proxy"):
+                return await checks_of(self.api, ObjectRef.of(agent), http_port(agent))
+        return []
+
+    @asynccontextmanager
+    async def _best_effort_node_request(self, description: str) -> AsyncIterator[None]:
+        """Ignore errors and timeouts in a request that the API server forwards to a node.
+
+        The API server may be unable to reach the node, and the explanation can do without the
+        answer.
+        """
+        try:
+            async with asyncio.timeout(_NODE_REQUEST_TIMEOUT):
+                yield
+        except TimeoutError:
+            pass
+        except ApiError as error:
+            if error.status == 403:
+                self._record_if_forbidden(error, description)
+
+    def _record_if_forbidden(self, error: ApiError, description: str) -> bool:
+        """Return True and record it for a 403, return False for a 404, and raise other errors."""
+        if error.status not in (403, 404):
+            raise error
+        if error.status == 403 and description not in self.forbidden:
+            self.forbidden.append(description)
+        return error.status == 403
+
+
+def _pod_path(pod: Json) -> str:
+    return "/api/v1/namespaces/{namespace}/pods/{name}".format_map(pod["metadata"])
+
+
+def _on_node(node: str) -> str:
+    return f"spec.nodeName={node}" if node else ""
+
+
+def _trim(api_object: Json) -> Json:
+    """Drop the largest parts that no command reads."""
+    api_object["metadata"].pop("managedFields", None)
+    status_of(api_object).pop("images", None)
+    return api_object

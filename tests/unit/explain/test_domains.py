@@ -1,0 +1,139 @@
+"""Domains that are not ready, and their members."""
+
+import pytest
+
+from dra_driver.infra.cluster.resources import DOMAINS
+from tests.support.rig import uid
+from tests.unit.explain.test_command import workload
+from tests.unit.explain.test_on_node import CREATING, FAILED_PREPARE, LAB, RUNNING, placed
+from tests.unit.explain.world import READY, assert_names, kvm
+
+MEMBER_OF = {"dra.hypervisor/member-of": "lab"}
+NO_INDEX = 'timed out waiting for this pod\'s index in domain "lab"'
+UNREADY = RUNNING | {"conditions": [{"type": "Ready", "status": "False"}]}
+
+
+def owned_by(kind, owner):
+    reference = {"apiVersion": "v1", "kind": kind, "name": owner["metadata"]["name"]}
+    return {"ownerReferences": [reference | {"uid": uid(owner), "controller": True}]}
+
+
+def joining(world, name="it", status=CREATING, **pod):
+    made = world.pod(name, claim=name, nodeName="a", status=status, **pod)
+    claim = world.claim(name, metadata={"labels": MEMBER_OF, **owned_by("Pod", made)})
+    world.allocate(claim, made, "a", "kvm-0", config=[LAB])
+    return made
+
+
+def domain(world, size, *members, **status):
+    entries = [
+        {"index": index, "pod": pod["metadata"]["name"], "podUID": uid(pod), "address": "10.0.0.1"}
+        for index, pod in enumerate(members)
+    ]
+    status = {"observedGeneration": 9, "members": entries, **status}
+    return world.add(DOMAINS, "lab", status, spec={"size": size})
+
+
+@pytest.fixture(autouse=True)
+def node(world):
+    world.node("a", kvm())
+
+
+@pytest.mark.parametrize(
+    ("replicas", "before", "after", "words"),
+    [
+        (0, "no-controller", "no-controller", "kubectl scale deployment -n system controller"),
+        (1, "waiting", "unknown", "although the controller is ready"),
+        (None, "waiting", "no-controller", "most likely"),
+    ],
+)
+def test_the_controller_is_blamed_for_a_missing_index_as_far_as_it_can_be_seen(
+    world, replicas, before, after, words
+):
+    if replicas is not None:
+        world.controller(replicas)
+    domain(world, 1)
+    pod = joining(world)
+    assert_names(world.explain(), before, "no index")
+
+    world.event(pod, FAILED_PREPARE, NO_INDEX)
+    assert_names(world.explain(), after, words)
+
+
+def test_a_shared_member_claim_is_reported_as_the_event_has_it(world):
+    world.controller(0)
+    domain(world, 1)
+    pod = placed(world, CREATING, [LAB], MEMBER_OF)
+    world.event(pod, FAILED_PREPARE, "a claim labelled member-of must be owned by one pod")
+
+    assert_names(world.explain(), "prepare-failed", "must be owned by one pod")
+
+
+def test_a_workload_with_fewer_replicas_than_the_size(world):
+    owner = owned_by("StatefulSet", workload(world, "statefulsets", replicas=2))
+    domain(world, 3, *(joining(world, name, READY, metadata=owner) for name in ("it", "peer")))
+
+    for target in ("it", "domain/lab"):
+        assert_names(world.explain(target), "too-few-members", "give statefulset/web 1 more pod")
+
+
+@pytest.mark.parametrize(
+    ("policy", "file", "cause"),
+    [
+        ("OrderedReady", "/run/domains/lab/ready", "too-few-members"),
+        ("OrderedReady", "/tmp/started", "waiting"),
+        ("Parallel", "/run/domains/lab/ready", "waiting"),
+    ],
+)
+def test_a_statefulset_whose_first_pod_waits_for_the_others(world, policy, file, cause):
+    owner = workload(world, "statefulsets", replicas=3, podManagementPolicy=policy)
+    main = {"name": "main", "command": ["test", file], "resources": {"claims": [{"name": "dev"}]}}
+    pod = joining(world, status=UNREADY, metadata=owned_by("StatefulSet", owner), containers=[main])
+    domain(world, 3, pod)
+
+    assert_names(world.explain(), cause, "1 of its 3 members")
+
+
+def test_a_member_is_as_stuck_as_the_peer_that_it_waits_for(world):
+    domain(world, 2, joining(world, status=UNREADY))
+    peer = joining(world, "peer")
+    assert_names(world.explain(), "waiting", "still starting: peer")
+
+    world.event(peer, "FailedMount", 'configmap "x" not found')
+    for target in ("it", "domain/lab"):
+        assert_names(world.explain(target), "setup-failed", 'pod "peer" is stuck')
+
+
+def test_a_ready_member_does_not_wait_for_a_peer_that_has_left(world):
+    domain(world, 2, joining(world, status=READY), formed=True)
+
+    assert_names(world.explain(), "healthy")
+    assert_names(world.explain("domain/lab"), "too-few-members", "create 1 more pod")
+
+
+def test_a_domains_conditions_are_quoted(world):
+    message = "there is no DeviceClass typo"
+    broken = {"type": "TemplateReady", "status": "False", "reason": "MissingDeviceClass"}
+    domain(world, None, conditions=[broken | {"message": message}])
+
+    answer = world.explain("domains.dra.hypervisor/lab")
+
+    assert_names(answer, "missing-class", message)
+    assert (
+        answer.steps[-1]["found"] == f"lab has TemplateReady=False (MissingDeviceClass): {message}"
+    )
+
+
+def test_a_domain_that_no_controller_has_seen(world):
+    world.controller(0)
+    world.add(DOMAINS, "lab", spec={})
+
+    assert_names(world.explain("domain/lab"), "no-controller", "scaled to 0")
+
+
+def test_a_domain_without_a_size_is_fine_until_one_of_its_pods_is_stuck(world):
+    domain(world, None, joining(world, status=READY))
+    assert_names(world.explain("domain/lab"), "healthy", "Domain ci/lab is fine")
+
+    world.event(joining(world, "peer"), "FailedMount", "no volume")
+    assert_names(world.explain("domain/lab"), "setup-failed")

@@ -1,0 +1,87 @@
+"""`explain` with no pod's name."""
+
+import json
+
+import yaml
+
+from tests.unit.explain.test_on_node import CREATING, placed
+from tests.unit.explain.world import READY, kvm
+
+
+def populate(world):
+    world.node("a", kvm(1))
+    world.pod("fine", nodeName="a", status=READY)
+    placed(world, CREATING)
+    for name in ("late-1", "late-2"):
+        world.claim(name)
+        world.pod(name, claim=name, metadata={"labels": {"app": "late"}})
+    world.pod("lost", template="absent", metadata={"namespace": "other"})
+
+
+def causes(world, *flags):
+    report = json.loads(world.kubectl_dra("explain", *flags, "-o", "json").stdout)
+    return {group["cause"]: [pod["name"] for pod in group["pods"]] for group in report["causes"]}
+
+
+def test_stuck_pods_are_grouped_with_the_most_common_cause_first(world):
+    populate(world)
+
+    done = world.kubectl_dra("explain", "-A")
+
+    assert done.exit_code == 1
+    assert [
+        line.partition(" is stuck")[0] for line in done.stdout.splitlines() if "Fix" not in line
+    ] == [
+        "taken: 2 pods",
+        "  Pod ci/late-1",
+        "  Also: ci/late-2.",
+        "",
+        "missing-template: 1 pod",
+        "  Pod other/lost",
+        "",
+        "6 pods: 3 stuck, 1 waiting.",
+    ]
+    assert "Pod ci/late-2 is stuck" in world.kubectl_dra("explain", "-A", "-o", "wide").stdout
+
+
+def test_a_namespace_or_a_selector_narrows_it(world):
+    populate(world)
+
+    assert causes(world, "-n", "other") == {"missing-template": ["lost"]}
+    assert causes(world, "-A", "-l", "app=late") == {"taken": ["late-1", "late-2"]}
+    assert world.kubectl_dra("explain", "-n", "empty").exit_code == 0
+
+
+def test_a_tenant_gets_their_namespace_and_is_told_of_the_rest(world):
+    populate(world)
+    world.be_a_tenant()
+
+    report = yaml.safe_load(world.run("-A", "-o", "yaml").stdout)
+
+    assert [group["cause"] for group in report["causes"]] == ["unknown"]
+    assert "pods of other namespaces" in report["unseen"]
+
+
+def test_a_ready_pod_is_examined_if_it_may_lack_its_device(world):
+    world.node("a", kvm())
+    placed(world, READY, containers=[{"name": "main"}])
+
+    assert causes(world, "-A") == {"claim-unused": ["it"]}
+
+
+def test_pods_beyond_the_limit_are_counted_and_not_taken_for_fine(world, monkeypatch):
+    monkeypatch.setattr("dra_driver.tools.diagnosis.explain.many_pods.MAX_EXAMINED", 0)
+    populate(world)
+
+    done = world.kubectl_dra("explain", "-A")
+
+    assert (done.exit_code, "4 more may be stuck" in done.stdout) == (1, True)
+
+
+def test_the_cluster_is_listed_once_for_all_pods(world):
+    populate(world)
+    world.server.requests.clear()
+
+    world.kubectl_dra("explain", "-A")
+
+    assert sum(request.path == "/api/v1/nodes" for request in world.server.requests) == 1

@@ -53,9 +53,9 @@ def populate(api: ApiClient, nodes: int, claims: int) -> None:
         list(pool.map(lambda number: _add_holder(api, *divmod(number, nodes)), range(claims)))
     for number in range(_STUCK_PODS):
         pod, _ = _add_pod(api, f"stuck-{number}", f"mshv.{DRIVER}")
-        api.patch(PODS, pod, {"status": {"conditions": [_REFUSED]}}, "status")
+        api.patch(PODS, pod, {"status": {"conditions": [_REFUSED]}})
     domain = {"metadata": {"namespace": _NAMESPACE, "name": "lab"}, "spec": {"size": 2}}
-    api.patch(DOMAINS, api.create(DOMAINS, domain), {"status": {"observedGeneration": 1}}, "status")
+    api.patch(DOMAINS, api.create(DOMAINS, domain), {"status": {"observedGeneration": 1}})
 
 
 def _agent_template() -> Json:
@@ -71,9 +71,7 @@ def _agent_template() -> Json:
 def _add_agent(api: ApiClient, template: Json, number: int) -> None:
     metadata = template["metadata"] | {"namespace": "kube-system", "name": f"agent-{number}"}
     spec = template["spec"] | {"nodeName": f"node-{number:05}"}
-    api.patch(
-        PODS, api.create(PODS, {"metadata": metadata, "spec": spec}), {"status": _RUNNING}, "status"
-    )
+    api.patch(PODS, api.create(PODS, {"metadata": metadata, "spec": spec}), {"status": _RUNNING})
 
 
 def _add_holder(api: ApiClient, slot: int, node_number: int) -> None:
@@ -82,8 +80,8 @@ def _add_holder(api: ApiClient, slot: int, node_number: int) -> None:
     result = {"request": "vm", "driver": DRIVER, "pool": node, "device": f"kvm-{slot}"}
     user = {"resource": "pods", "name": pod["metadata"]["name"], "uid": pod["metadata"]["uid"]}
     status = {"allocation": {"devices": {"results": [result]}}, "reservedFor": [user]}
-    api.patch(CLAIMS, claim, {"status": status}, "status")
-    api.patch(PODS, pod, {"status": _RUNNING}, "status")
+    api.patch(CLAIMS, claim, {"status": status})
+    api.patch(PODS, pod, {"status": _RUNNING})
 
 
 def _add_pod(api: ApiClient, name: str, device_class: str, **more: str) -> tuple[Json, Json]:
@@ -127,8 +125,9 @@ def measure_views(nodes: int, claims: int) -> list[str]:
             turns = [_run([plugin, *command.split()], kubeconfig, status) for _ in range(_TURNS)]
             seconds, memory = median(turn[0] for turn in turns), max(turn[1] for turn in turns)
             verdict = "met" if seconds < _MOST_SECONDS and memory < _MOST_MIB else "**missed**"
+            ratio = f"{seconds / baseline:.2f} times"
             lines.append(
-                f"| `{command}` | {seconds:.1f} s | {seconds / baseline:.2f} times | {memory:.0f} MiB | {verdict} |"
+                f"| `{command}` | {seconds:.1f} s | {ratio} | {memory:.0f} MiB | {verdict} |"
             )
         return lines
 

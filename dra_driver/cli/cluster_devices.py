@@ -42,10 +42,8 @@ def cluster_devices(output: str, **flags: Any) -> None:
         )
     else:
         click.echo("No devices found.", err=True)
-    if table.silent_nodes:
-        warn(
-            f"no agent reported on {first_few(table.silent_nodes)}, so unhealthy devices may be missing"
-        )
+    if nodes := first_few(table.silent_nodes):
+        warn(f"no agent reported on {nodes}, so unhealthy devices may be missing")
     print_unseen(unseen, err=True)
 
 

@@ -179,3 +179,10 @@ def test_the_agent_reads_every_key_that_the_chart_takes(tmp_path) -> None:
 def test_bad_settings_are_refused_by_name(kinds: Object, named: str) -> None:
     with pytest.raises(RefusedError, match=named):
         render(with_kinds(kinds))
+
+
+def test_two_kinds_with_one_name_are_refused() -> None:
+    kinds = {"vm": {}, "hostDevices": [{"name": "tun", "paths": ["/dev/net/tun"]}]}
+
+    with pytest.raises(RefusedError, match=r"both use the DeviceClass tun\.dra\.hypervisor"):
+        render(with_kinds(kinds))

@@ -32,9 +32,9 @@ def kubectl(cluster: Cluster, *arguments: str) -> subprocess.CompletedProcess[st
         **cluster.env,
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{cluster.env['PATH']}",
         "HOME": str(cluster.kubeconfig.parent),
-        "KUBECONFIG": str(cluster.kubeconfig),
     }
-    command = [*cluster.prefix, "kubectl", *arguments]
+    named = ["env", f"KUBECONFIG={cluster.kubeconfig}"]  # after the prefix, which sets its own
+    command = [*cluster.prefix, *named, "kubectl", *arguments]
     done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
     assert "Traceback" not in done.stderr
     assert done.stdout, done.stderr

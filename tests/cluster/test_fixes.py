@@ -10,7 +10,7 @@ from .harness.cluster import Object
 from .harness.lab import Node
 from .harness.manifests import shipped
 from .harness.namespace import Namespace
-from .harness.release import Release, merged
+from .harness.release import NAME, NAMESPACE, Release, merged
 from .harness.waiting import eventually
 from .test_doctor import finding, from_afar, healthy
 from .test_explain import assert_named, claiming, limit, of_class, template
@@ -165,13 +165,17 @@ def test_a_domain_that_can_never_form(namespace: Namespace) -> None:
 def test_a_controller_without_replicas(release: Release, namespace: Namespace, node: Node) -> None:
     namespace.create(domain("lab"))
     namespace.kubectl("wait", "domain/lab", "--for=condition=TemplateReady")
-    with release.upgraded({"controller": {"replicas": 0}}):
+    scale = ["scale", f"--namespace={NAMESPACE}", f"deployment/{NAME}-controller"]
+    release.cluster.kubectl(*scale, "--replicas=0")
+    try:
         fix = finding(from_afar(release.cluster), "agents", "scaled to 0 replicas")["fix"]
         namespace.create(claiming("it", node.name, "lab"))
         assert_named(namespace, {"it": ("no-controller", fix)})
 
         run_command_in(fix, namespace)
         assert_run(namespace, "it")
+    finally:
+        release.cluster.kubectl(*scale, "--replicas=1")
 
 
 def test_a_node_with_claims_that_has_left_its_pool(
@@ -198,7 +202,7 @@ def test_a_value_that_helm_accepts_and_the_agent_refuses(
     release: Release, namespace: Namespace, special_node: Node
 ) -> None:
     with release.upgraded(
-        release.with_pool("special", {"config": {"kinds": {"hostDevices": [{"name": "x"}]}}})
+        release.with_pool("special", {"config": {"kinds": {"tap": {"subnet": "10.0.0.0/33"}}}})
     ):
         found = finding(from_afar(release.cluster), "config", "refuse their config")
         assert found["fix"] == "correct that in the chart's values, and run `helm upgrade`"
@@ -218,7 +222,7 @@ def test_a_device_that_is_not_claimed_and_a_mount_without_a_source(
     }
     kinds = {"vm": {}, "hostDevices": [entry]}
     tun = opening("/dev/net/tun", claiming("tun", node.name))
-    mount = claiming("mount", node.name, "fuse")
+    mount = opening("/dev/fuse", claiming("mount", node.name, "fuse"))
     with release.upgraded(release.with_pool("default", {"config": {"kinds": kinds}})):
         release.wait_until_rolled_out()
         namespace.create(

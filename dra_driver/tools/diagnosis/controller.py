@@ -35,10 +35,7 @@ def controller_problem(
         return ControllerProblem("no controller is installed", INSTALL_FIX)
     arguments = kubectl_arguments(deployments[0])
     if deployments[0]["spec"].get("replicas") == 0:
-        fix = (
-            f"run `kubectl scale deployment {arguments} --replicas=1`, "
-            "and keep `controller.replicas` above 0 in the chart's values"
-        )
+        fix = f"run `kubectl scale deployment {arguments} --replicas=1`"
         return ControllerProblem("the controller is scaled to 0 replicas", fix)
     refusal = condition(deployments[0], "ReplicaFailure").get("message", "none was made yet")
     fix = f"mend that; `kubectl describe deployment {arguments}` has more"

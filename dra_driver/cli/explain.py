@@ -53,6 +53,8 @@ def _explain_one(name: str, output: str, flags: dict[str, Any]) -> None:
         print_document(_as_document(explanation) | {"steps": steps, "unseen": unseen}, output)
     else:
         _print_finding(explanation)
+        if explanation.finding.verdict == "stuck":
+            click.echo(f"Cause: {explanation.finding.cause}")
         click.echo()
         print_table(["STEP", "FOUND"], [(step.stage, step.found) for step in explanation.steps])
         print_unseen(unseen)

@@ -134,7 +134,7 @@ def test_mistakes_in_domains_and_their_claims(namespace: Namespace, node: Node) 
         },
     )
     row = namespace.kubectl("get", "domain/typo", "--no-headers").split()
-    assert row[-4:-1] == ["False", "False", "MissingDeviceClass"]
+    assert (row.count("False"), row[-2]) == (2, "MissingDeviceClass")
 
     namespace.kubectl("delete", "resourceclaimtemplate/taken")
     correct = {"spec": {"claimTemplate": {"deviceClasses": ["kvm.dra.hypervisor"]}}}

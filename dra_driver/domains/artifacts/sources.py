@@ -56,7 +56,7 @@ class Sources:
             return Permit(address, source, self, namespace)
         raise ArtifactError(
             f'{address} is not below any source that namespace "{namespace}" may use on this node: '
-            f"correct the url, or have its prefix added to {_SETTING}"
+            f"correct the url, or have its prefix and this namespace allowed in {_SETTING}"
         )
 
 

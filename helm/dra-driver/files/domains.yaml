@@ -24,6 +24,7 @@ spec:
         - {name: Size, type: integer, jsonPath: .spec.size}
         - {name: Members, type: integer, jsonPath: .status.memberCount}
         - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+        - {name: Ready-Pods, type: integer, jsonPath: .status.readyMembers}
         - {name: Template, type: string, jsonPath: '.status.conditions[?(@.type=="TemplateReady")].status'}
         - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.status=="False")].reason'}
         - {name: Message, type: string, priority: 1, jsonPath: '.status.conditions[?(@.status=="False")].message'}

@@ -132,6 +132,8 @@ def test_a_template_that_is_not_the_domains(world):
     pod = world.pod(template="t", nodeName="a", status=CRASHING | made)
     world.allocate(world.claim("c"), pod, "a", "kvm-0")
 
+    assert_names(world.explain(), "container", 'not the one that Domain "lab" asks for')
+    world.pages["/log"] = {"line": "/run/domains/lab/ready: no such file"}
     assert_names(world.explain(), "template-not-ready", 'Domain "lab" is not ready: it exists')
 
 

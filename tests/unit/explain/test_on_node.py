@@ -60,6 +60,7 @@ def test_a_pod_waits_until_prepare_fails(world):
 
     world.event(pod, FAILED_PREPARE, "uid: -1 should be at least 0")
     assert_names(world.explain(), "prepare-failed", "uid: -1 should be at least 0")
+    assert world.explain().fix.endswith("make the pod again")
 
     world.event(pod, FAILED_PREPARE, UNREGISTERED)
     assert_names(world.explain(), "prepare-failed", "dra-driver doctor")

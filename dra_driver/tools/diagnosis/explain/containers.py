@@ -15,7 +15,7 @@ from dra_driver.tools.diagnosis.explain.container_log import (
     check_other_devices,
 )
 from dra_driver.tools.diagnosis.explain.context import PodContext
-from dra_driver.tools.diagnosis.explain.domain_status import check_template_owner
+from dra_driver.tools.diagnosis.explain.domain_status import consider_template_owner
 from dra_driver.tools.diagnosis.explain.evidence import read_node
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
 from dra_driver.tools.diagnosis.explain.memlock import check_memlock, memlock_warning
@@ -43,11 +43,12 @@ async def check_containers(
             return finding
         if terminated.get("exitCode"):
             lines = await _last_lines(context, status)
-            return (
+            finding = (
                 check_memlock(warning, lines)
                 or await _check_log(context, agents, devices, lines)
                 or _exit_finding(devices, terminated, lines)
             )
+            return await consider_template_owner(context, finding, lines)
         if (reason := waiting.get("reason")) and reason not in STARTING_REASONS:
             problem = f'container "{devices.name}" can\'t start: {reason}: {excerpt(message)}'
             return Finding(
@@ -95,11 +96,9 @@ async def _check_log(
     context: PodContext, agents: Agents, devices: ContainerDevices, lines: Sequence[str]
 ) -> Finding | None:
     runtime = node_info(await read_node(context), "containerRuntimeVersion")
-    return (
-        await check_template_owner(context)
-        or check_given_devices(devices, lines, may_lack_cdi=not runtime.startswith("cri-o"))
-        or check_other_devices(devices, lines, agents.kinds(context.node))
-    )
+    return check_given_devices(
+        devices, lines, may_lack_cdi=not runtime.startswith("cri-o")
+    ) or check_other_devices(devices, lines, agents.kinds(context.node))
 
 
 def _exit_finding(devices: ContainerDevices, terminated: Json, lines: Sequence[str]) -> Finding:

@@ -1,6 +1,8 @@
 """Reads what the controller reports in a Domain's status."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from dra_driver.infra.cluster.resources import DOMAINS
 from dra_driver.model.names import Json
@@ -8,6 +10,8 @@ from dra_driver.model.wording import excerpt
 from dra_driver.tools.diagnosis.api_objects import condition, name_of, status_of
 from dra_driver.tools.diagnosis.explain.context import PodContext, Step
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
+
+_DOMAIN_PATTERN = re.compile("/run/domains|DRA_DOMAIN_")
 
 
 def template_name(domain: Json) -> str | None:
@@ -29,13 +33,14 @@ def check_template(domain: Json) -> Finding | None:
     template = condition(domain, "TemplateReady")
     if template.get("status") != "False":
         return None
-    missing_class = template.get("reason") == "MissingDeviceClass"
-    return Finding(
-        Cause.MISSING_CLASS if missing_class else Cause.TEMPLATE_NOT_READY,
-        f'the template of Domain "{name_of(domain)}" is not ready: {excerpt(template["message"])}',
-        "mend that"
-        + ("" if missing_class else ", and delete the pods that used the wrong template"),
+    problem = (
+        f'the template of Domain "{name_of(domain)}" is not ready: {excerpt(template["message"])}'
     )
+    if template.get("reason") == "MissingDeviceClass":
+        return Finding(
+            Cause.MISSING_CLASS, problem, "if you correct the name, make its pods again too"
+        )
+    return Finding(Cause.TEMPLATE_NOT_READY, problem, "correct that, and make its pods again")
 
 
 async def domains_with_template(context: PodContext, names: set[str]) -> list[Json]:
@@ -46,12 +51,20 @@ async def domains_with_template(context: PodContext, names: set[str]) -> list[Js
     return [domain for domain in domains or [] if template_name(domain) in names]
 
 
-async def check_template_owner(context: PodContext) -> Finding | None:
-    """Report a pod whose template has the name that a Domain asks for, but is not the Domain's."""
+async def consider_template_owner(
+    context: PodContext, finding: Finding, evidence: Iterable[str]
+) -> Finding:
+    """Revise the finding if a Domain asks for the name of the pod's template, and can't have it.
+
+    The pod may have meant either template, so that is the cause only if it looks for the Domain.
+    """
     for domain in await domains_with_template(context, templates_of(context.pod)):
         if condition(domain, "TemplateReady").get("reason") == "NameTaken":
-            return check_template(domain)
-    return None
+            if any(map(_DOMAIN_PATTERN.search, evidence)):
+                return check_template(domain) or finding
+            note = f'its template is not the one that Domain "{name_of(domain)}" asks for, whose name is taken'
+            return replace(finding, problem=f"{finding.problem}; also, {note}")
+    return finding
 
 
 def _without_content(domain: Json) -> Json:

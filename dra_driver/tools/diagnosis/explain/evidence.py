@@ -5,6 +5,7 @@ from contextlib import suppress
 from dra_driver.infra.cluster.resources import NODES
 from dra_driver.model.names import Json
 from dra_driver.model.wording import excerpt
+from dra_driver.tools.diagnosis.agent_pods import POOL_LABEL
 from dra_driver.tools.diagnosis.api_objects import (
     condition,
     event_message,
@@ -71,7 +72,10 @@ def check_setup(context: PodContext, reason: str, message: str) -> Finding | Non
     if reason not in _SETUP_FAILURES or reason == FAILED_PREPARE:
         return None
     problem = f"the kubelet on {context.node} can't set it up: {reason}: {message}"
-    return Finding(Cause.SETUP_FAILED, problem, "mend what that names, and the kubelet tries again")
+    fix = "correct what that error names, and the kubelet tries again"
+    if POOL_LABEL in (context.pod["metadata"].get("labels") or {}):
+        fix = "run `kubectl dra doctor`, which checks the driver's own pods"
+    return Finding(Cause.SETUP_FAILED, problem, fix)
 
 
 async def read_node(context: PodContext) -> Json:

@@ -1,7 +1,7 @@
 """The entry point, which follows a workload or Domain to a pod, its claims, and then the nodes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from dra_driver.domains.members import is_ready, members_of
@@ -36,6 +36,25 @@ from dra_driver.tools.diagnosis.requests import classic_requests
 
 _LAST_APPLIED_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
 _VERDICT_WORDING = {"healthy": "fine", "unknown": "stuck, and the cause is unknown"}
+# The fix for these may be to change the pod's spec or a claim, and neither can be edited.
+_MAY_NEED_A_NEW_POD = (
+    Cause.MISSING_CLASS,
+    Cause.NO_MATCH,
+    Cause.SELECTOR_ERROR,
+    Cause.TOO_FEW,
+    Cause.DEVICE_TAINT,
+    Cause.DRA_ONLY,
+    Cause.CLASSIC_ONLY,
+    Cause.SCHEDULER_SKIPPED,
+    Cause.PREPARE_FAILED,
+    Cause.TAP_FAILED,
+    Cause.CLAIM_UNUSED,
+    Cause.UNKNOWN_REQUEST,
+    Cause.NOT_REQUESTED,
+    Cause.DEVICE_DENIED,
+    Cause.NO_MEMORY_LIMIT,
+)
+_NEW_POD_HINT = "After a change to the pod's spec, its template or its Domain, make the pod again"
 
 
 @dataclass(frozen=True)
@@ -143,6 +162,8 @@ async def _check_peers(context: PodContext) -> Finding | None:
 async def _diagnose_pod(context: PodContext) -> Finding:
     """Diagnose the pod by itself, whatever the other members of its Domains do."""
     finding = await _find_cause(context)
+    if finding.cause in _MAY_NEED_A_NEW_POD:
+        return replace(finding, fix=f"{finding.fix}. {_NEW_POD_HINT}")
     if finding.cause != Cause.WAITING or finding.may_last or not context.is_overdue:
         return finding
     minutes = context.seconds_unchanged // 60

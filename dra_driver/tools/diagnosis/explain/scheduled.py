@@ -24,7 +24,7 @@ from dra_driver.tools.diagnosis.explain.container_devices import (
 from dra_driver.tools.diagnosis.explain.containers import STARTING_REASONS, check_containers
 from dra_driver.tools.diagnosis.explain.context import PATIENCE, PodContext
 from dra_driver.tools.diagnosis.explain.devices import PublishedDevices
-from dra_driver.tools.diagnosis.explain.domain_status import check_template_owner
+from dra_driver.tools.diagnosis.explain.domain_status import consider_template_owner
 from dra_driver.tools.diagnosis.explain.domains import (
     check_agent_features,
     check_artifacts,
@@ -151,7 +151,7 @@ async def _explain_unprepared(
         return finding
     if error:
         doctor = f"if that lasts, run {agents.command_on(context.node, 'doctor')}"
-        fix = doctor if unregistered else "do as that says"
+        fix = doctor if unregistered else "correct what that error names"
         problem = f"the last try to prepare its claims on {context.node} failed: {error}"
         return Finding(Cause.PREPARE_FAILED, problem, f"{fix}; {_RETRY_HINT}")
     return _starting_finding(context, reason, message)
@@ -227,7 +227,7 @@ async def _check_readiness(context: PodContext) -> Finding | None:
     detail = excerpt(probe or ready.get("message") or "no reason is given")
     cause = Cause.NOT_READY if context.is_overdue else Cause.WAITING
     problem = f"it runs on {context.node}, and is not ready: {detail}"
-    return await check_template_owner(context) or Finding(cause, problem, "read its log")
+    return await consider_template_owner(context, Finding(cause, problem, "read its log"), [detail])
 
 
 def _healthy_finding(context: PodContext, claims: Sequence[PodClaim]) -> Finding:

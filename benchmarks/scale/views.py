@@ -18,7 +18,7 @@ from benchmarks.scale.forms import FORMS
 from benchmarks.scale.population import NO_TAINTS, add_classes, add_nodes
 from dra_driver.infra.cluster.resources import CLAIMS, DOMAINS, PODS
 from dra_driver.model.errors import DriverError
-from dra_driver.model.names import DRIVER, Json
+from dra_driver.model.names import API_VERSION, DRIVER, Json
 from dra_driver.simulator.api_client import ApiClient
 from tests.contract.real_server import RealServer
 from tests.support.fixtures import REPOSITORY
@@ -54,7 +54,8 @@ def populate(api: ApiClient, nodes: int, claims: int) -> None:
     for number in range(_STUCK_PODS):
         pod, _ = _add_pod(api, f"stuck-{number}", f"mshv.{DRIVER}")
         api.patch(PODS, pod, {"status": {"conditions": [_REFUSED]}})
-    domain = {"metadata": {"namespace": _NAMESPACE, "name": "lab"}, "spec": {"size": 2}}
+    domain: Json = {"metadata": {"namespace": _NAMESPACE, "name": "lab"}, "spec": {"size": 2}}
+    domain |= {"apiVersion": API_VERSION, "kind": "Domain"}
     api.patch(DOMAINS, api.create(DOMAINS, domain), {"status": {"observedGeneration": 1}})
 
 

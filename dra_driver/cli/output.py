@@ -83,17 +83,7 @@ def print_table(
     headers: Sequence[str], rows: Iterable[Sequence[str]], colours: dict[str, str] | None = None
 ) -> None:
     """Columns as kubectl prints them. A cell whose whole text is a key of `colours` is coloured."""
-    # tabulate would take seconds over the 10,000 rows of a large cluster.
-    lines = [headers, *([printable(cell) for cell in row] for row in rows)]
-    widths = [
-        max(len(header) + 2, *map(len, column))
-        for header, column in zip(headers, zip(*lines, strict=True), strict=True)
-    ]
-    text = (
-        "  ".join(
-            coloured(cell, (colours or {}).get(cell)) + " " * (width - len(cell))
-            for cell, width in zip(line, widths, strict=True)
-        ).rstrip()
-        for line in lines
-    )
-    click.echo("\n".join(text))
+    from tabulate import tabulate
+
+    cells = [[coloured(cell, (colours or {}).get(cell)) for cell in row] for row in rows]
+    click.echo(tabulate(cells, headers, tablefmt="plain", disable_numparse=True))

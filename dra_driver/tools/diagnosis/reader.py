@@ -163,10 +163,13 @@ class ClusterReader:
         return ""
 
     async def agent_checks(self, agent: Json) -> list[Check]:
-        with suppress(ValueError):
-            async with self._best_effort_node_request("pods/proxy"):
-                return await checks_of(self.api, ObjectRef.of(agent), http_port(agent))
-        return []
+        async def ask() -> list[Check]:
+            with suppress(ValueError):
+                async with self._best_effort_node_request("pods/proxy"):
+                    return await checks_of(self.api, ObjectRef.of(agent), http_port(agent))
+            return []
+
+        return await self.once(("checks", agent["metadata"]["uid"]), ask)
 
     @asynccontextmanager
     async def _best_effort_node_request(self, description: str) -> AsyncIterator[None]:

@@ -62,7 +62,7 @@ async def consider_template_owner(
         if condition(domain, "TemplateReady").get("reason") == "NameTaken":
             if any(map(_DOMAIN_PATTERN.search, evidence)):
                 return check_template(domain) or finding
-            note = f'its template is not the one that Domain "{name_of(domain)}" asks for, whose name is taken'
+            note = f'its template is not the one that Domain "{name_of(domain)}" asks for'
             return replace(finding, problem=f"{finding.problem}; also, {note}")
     return finding
 

@@ -1,6 +1,7 @@
 """Matches requests, classic resource names and published devices to this driver's kinds."""
 
 from collections.abc import Container, Iterable, Mapping
+from functools import cache
 
 from dra_driver.model.names import DRIVER, Json
 from dra_driver.tools.diagnosis.device_classes import classes_of
@@ -45,13 +46,14 @@ def is_in_class(kind: KnownKind, class_name: str, spec: Json | None) -> bool:
         return False
     if spec is None:
         return class_name in (kind.device_type.device_class, *classes_of(kind.attributes))
-    fields = {"attributes": {key: {"string": text} for key, text in kind.attributes.items()}}
-    selectors = expressions(spec)
+    selectors, attributes = expressions(spec), tuple(kind.attributes.items())
     names_driver = any(DRIVER in selector for selector in selectors)
-    return names_driver and all(_may_select(selector, fields) for selector in selectors)
+    return names_driver and all(_may_select(selector, attributes) for selector in selectors)
 
 
-def _may_select(selector: str, fields: Json) -> bool:
+@cache
+def _may_select(selector: str, attributes: tuple[tuple[str, str], ...]) -> bool:
+    fields = {"attributes": {key: {"string": text} for key, text in attributes}}
     try:
         return matches_selector(selector, selector_input(DRIVER, fields))
     except (CannotEvaluateError, MissingKeyError):

@@ -137,3 +137,11 @@ def test_a_domain_without_a_size_is_fine_until_one_of_its_pods_is_stuck(world):
 
     world.event(joining(world, "peer"), "FailedMount", "no volume")
     assert_names(world.explain("domain/lab"), "setup-failed")
+
+
+def test_a_status_that_lags_behind_the_pods_is_the_controllers(world):
+    world.controller(0)
+    domain(world, 2, joining(world, status=UNREADY))
+    joining(world, "peer", READY | {"podIP": "10.0.0.2"})
+
+    assert_names(world.explain(), "no-controller", "lacks the address of peer")

@@ -1,7 +1,9 @@
 """`kubectl dra claims` and `kubectl dra devices`, and shell completion."""
 
 import json
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -9,6 +11,7 @@ import yaml
 from dra_driver.cli import kubectl
 from dra_driver.infra.cluster.resources import CLAIMS, DOMAINS
 from dra_driver.model.devices import Device
+from dra_driver.simulator.api_server import Reply
 from tests.support.rig import HYPERLIGHT
 from tests.unit.explain.test_on_node import LAB
 from tests.unit.explain.world import READY, kvm, wish
@@ -160,3 +163,18 @@ def test_completion_answers_as_kubectl_expects(world, monkeypatch, capsys, words
     kubectl.complete()
 
     assert [line.partition("\t")[0] for line in capsys.readouterr().out.splitlines()] == expected
+
+
+@pytest.mark.parametrize("command", ["claims", "devices", "explain"])
+def test_a_selector_that_the_server_refuses_gets_one_line(world, command):
+    def refuse(request):
+        is_bad = request.query.get("labelSelector") == "a b"
+        return Reply(400, {"message": "unable to parse requirement"}) if is_bad else None
+
+    world.server.intercept = refuse
+    program = Path(sys.executable).with_name("kubectl-dra")
+    words = [program, command, "-A", "-l", "a b", f"--kubeconfig={world.home / 'kubeconfig'}"]
+
+    done = subprocess.run(words, env={}, capture_output=True, text=True)
+
+    assert (done.returncode, done.stderr) == (1, "error: unable to parse requirement (HTTP 400)\n")

@@ -79,7 +79,9 @@ def check_setup(context: PodContext, reason: str, message: str) -> Finding | Non
 
 
 async def read_node(context: PodContext) -> Json:
-    """The result is empty if the user may not read the pod's node."""
+    """The result is empty if the pod has no node, or the user may not read it."""
+    if not context.node:
+        return {}
     with suppress(ForbiddenError):
         return await context.reader.get(NODES, "", context.node) or {}
     return {}

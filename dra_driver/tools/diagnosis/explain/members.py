@@ -11,9 +11,10 @@ from dra_driver.infra.cluster.claims import owner_pod
 from dra_driver.infra.cluster.resources import CLAIMS, PODS
 from dra_driver.model.names import Json
 from dra_driver.model.wording import counted, first_few
-from dra_driver.tools.diagnosis.api_objects import has_condition, name_of
+from dra_driver.tools.diagnosis.api_objects import has_condition, name_of, status_of
 from dra_driver.tools.diagnosis.explain import workloads
 from dra_driver.tools.diagnosis.explain.context import PodContext
+from dra_driver.tools.diagnosis.explain.controller import explain_controller_delay
 from dra_driver.tools.diagnosis.explain.domain_status import template_name, templates_of
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
 from dra_driver.tools.diagnosis.reader import ClusterReader
@@ -43,7 +44,7 @@ async def check_pods(
 ) -> Finding | None:
     """Return the finding of the first pod that is stuck. Those without an address come first."""
     unready = [pod for pod in pods if not has_condition(pod, "Ready")]
-    unready.sort(key=lambda pod: "podIP" in pod.get("status", {}))
+    unready.sort(key=lambda pod: "podIP" in status_of(pod))
     examined = unready[:_MAX_EXAMINED]
     findings = await asyncio.gather(*(diagnose(PodContext(reader, pod)) for pod in examined))
     for pod, finding in zip(examined, findings, strict=True):
@@ -66,6 +67,12 @@ async def explain_missing_members(
         finding = await _explain_too_few_pods(reader, domain, pods)
     if finding:
         return replace(finding, problem=f"{state}, and {finding.problem}")
+    if unlisted := [pod for pod in absent if "podIP" in status_of(pod)]:
+        symptom = (
+            f"{state}, and its status lacks the address of {first_few(map(name_of, unlisted))}"
+        )
+        overdue = any(PodContext(reader, pod).is_overdue for pod in unlisted)
+        return await explain_controller_delay(reader, symptom, overdue=overdue)
     problem = f"{state}, and these pods are still starting: {first_few(map(name_of, absent))}"
     return Finding(Cause.WAITING, problem, may_last=True)
 
@@ -91,7 +98,7 @@ async def _explain_too_few_pods(
             if owners
             else f"create {more} with its template"
         )
-        problem = f"no workload will add the others: {counted(planned, 'pod')} in all will join it"
+        problem = f"the pods and workloads that ask to join it come to {counted(planned, 'pod')}"
         return Finding(Cause.TOO_FEW_MEMBERS, problem, f"{fix}, or lower the Domain's `size`")
     for target, (workload, own_pods) in owners.items():
         if len(own_pods) < workloads.desired_pod_count(target.kind, workload) and (

@@ -171,7 +171,7 @@ def test_without_a_source_nothing_is_requested_and_the_slots_do_not_say_artifact
     rig.run()
     rig.domain(artifacts=[images.add("/ci/rootfs", CONTENT)])
 
-    with pytest.raises(ClaimError, match=r"added to kinds.domain.artifacts.sources"):
+    with pytest.raises(ClaimError, match=r"allowed in kinds.domain.artifacts.sources"):
         rig.prepare(rig.domain_claim())
 
     assert (images.requests, cached(rig)) == ([], [])

@@ -1,6 +1,7 @@
 """The agent with the vfio kind, on both routes."""
 
 import json
+from contextlib import suppress
 
 import grpc
 import pytest
@@ -140,6 +141,10 @@ def test_a_nic_is_checked_again_just_before_it_is_unbound_also_after_a_reboot(bu
     rig.wait_for_devices([NAME])
     claim = rig.claim({"nic": NAME})
 
+    def try_to_prepare():
+        with suppress(ClaimError):
+            return rig.prepare(claim)
+
     def assert_refused_until_down():
         rig.host.write(flags, "0x1003\n")
         with pytest.raises(ClaimError, match="its interface spare0 is up"):
@@ -147,8 +152,7 @@ def test_a_nic_is_checked_again_just_before_it_is_unbound_also_after_a_reboot(bu
         assert bus.state(A) == ("e1000e", "(null)")
         rig.host.write(flags, "0x1002\n")
         rig.reload(kinds=kinds(bind=True))
-        rig.wait_for_devices([NAME])
-        rig.prepare(claim)
+        wait_for("a scan to find the interface down", try_to_prepare)
         assert bus.state(A) == ON_VFIO
 
     assert_refused_until_down()

@@ -111,7 +111,7 @@ def deployment(pod: Object) -> Object:
 def tenant_of(namespace: Namespace, kubeconfig: Path) -> Cluster:
     account = f"--serviceaccount={namespace.name}:default"
     namespace.kubectl("create", "rolebinding", "tenant", "--clusterrole=edit", account)
-    if namespace.cluster.minor < 34:  # the built-in roles do not cover claims yet
+    if namespace.cluster.minor < 33:  # the built-in roles do not cover claims yet
         namespace.kubectl(
             "create", "role", "claims", "--verb=get,list", "--resource=resourceclaims"
         )

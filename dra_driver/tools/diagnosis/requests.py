@@ -1,12 +1,12 @@
 """Reads what a pod requests, both in its claims and as classic (extended) resources."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kubernetes.utils.quantity import parse_quantity
 
-from dra_driver.model.names import Json
+from dra_driver.model.names import DRIVER, Json
 from dra_driver.tools.diagnosis.api_objects import full_name, has_ended, status_of
 
 # A pod may request any DeviceClass as an extended resource, with this prefix and the class's name.
@@ -34,6 +34,20 @@ def expressions(owner: Json) -> list[str]:
     return [selector["cel"]["expression"] for selector in owner.get("selectors") or []]
 
 
+def written(claim_spec: Json, field: str) -> list[Json]:
+    """Return the `requests` or the `config` of a claim's spec."""
+    return (claim_spec.get("devices") or {}).get(field) or []
+
+
+def domain_references(configs: Iterable[Json]) -> Iterator[tuple[str, object]]:
+    """Yield the name of each Domain in a claim's config, with its UID if one is given."""
+    for config in configs:
+        opaque = config.get("opaque") or {}
+        match opaque.get("parameters") if opaque.get("driver") == DRIVER else None:
+            case {"kind": "DomainConfig", "domain": str(name), **rest}:
+                yield name, rest.get("uid")
+
+
 def parse_requests(pod_claim_name: str, claim_spec: Json) -> list[Request]:
     def subrequests(request: Json) -> Request:
         # v1beta1 has no `exactly`: its fields are the request's own.
@@ -43,9 +57,7 @@ def parse_requests(pod_claim_name: str, claim_spec: Json) -> list[Request]:
             for fields in alternatives
         ]
 
-    return [
-        subrequests(request) for request in (claim_spec.get("devices") or {}).get("requests") or []
-    ]
+    return [subrequests(request) for request in written(claim_spec, "requests")]
 
 
 def _parse_subrequest(label: str, fields: Json) -> Subrequest:

@@ -20,7 +20,7 @@ from dra_driver.tools.diagnosis.explain.findings import (
     creation_refused_finding,
 )
 from dra_driver.tools.diagnosis.reader import ForbiddenError
-from dra_driver.tools.diagnosis.requests import Request, Subrequest, parse_requests
+from dra_driver.tools.diagnosis.requests import Request, Subrequest, parse_requests, written
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,8 @@ class PodClaim:
         return parse_requests(self.pod_claim_name, self.spec)
 
     @property
-    def requests_as_written(self) -> list[Json]:
-        return (self.spec.get("devices") or {}).get("requests") or []
-
-    @property
     def request_names(self) -> list[str]:
-        return [request["name"] for request in self.requests_as_written]
+        return [request["name"] for request in written(self.spec, "requests")]
 
     @property
     def subrequests(self) -> list[Subrequest]:

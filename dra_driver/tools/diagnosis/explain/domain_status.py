@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from dra_driver.domains.members import members_of
 from dra_driver.infra.cluster.resources import DOMAINS
 from dra_driver.model.names import Json
-from dra_driver.model.wording import excerpt
+from dra_driver.model.wording import counted, excerpt
 from dra_driver.tools.diagnosis.api_objects import condition, name_of, status_of
 from dra_driver.tools.diagnosis.explain.context import PodContext, Step
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
@@ -23,7 +24,9 @@ def templates_of(pod: Json) -> set[str]:
     return set(filter(None, (entry.get("resourceClaimTemplateName") for entry in entries)))
 
 
-def condition_steps(domain: Json) -> Iterator[Step]:
+def domain_steps(domain: Json) -> Iterator[Step]:
+    members = counted(len(members_of(domain)), "member")
+    yield Step("domain", f"{name_of(domain)} exists, with {members}")
     for entry in status_of(domain).get("conditions") or []:
         state = f"{entry['type']}={entry['status']} ({entry.get('reason')})"
         yield Step("domain", f"{name_of(domain)} has {state}: {excerpt(entry.get('message', ''))}")

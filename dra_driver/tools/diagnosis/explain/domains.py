@@ -1,7 +1,7 @@
 """Checks the Domains that a pod's claims name."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,17 +9,18 @@ from dra_driver.domains.features import needed_attributes, selector_for
 from dra_driver.domains.members import MEMBER_LABEL, members_of
 from dra_driver.infra.cluster.claims import allocated, owner_pod
 from dra_driver.infra.cluster.resources import DOMAINS
-from dra_driver.model.names import DRIVER, Json, is_object_name
-from dra_driver.model.wording import counted, first_few
+from dra_driver.model.names import Json, is_object_name
+from dra_driver.model.wording import first_few
 from dra_driver.tools.diagnosis.api_objects import name_of
 from dra_driver.tools.diagnosis.explain.claims import PodClaim
 from dra_driver.tools.diagnosis.explain.context import PodContext
 from dra_driver.tools.diagnosis.explain.controller import explain_controller_delay
 from dra_driver.tools.diagnosis.explain.devices import PublishedDevices
-from dra_driver.tools.diagnosis.explain.domain_status import condition_steps
+from dra_driver.tools.diagnosis.explain.domain_status import domain_steps
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
 from dra_driver.tools.diagnosis.explain.slot_features import missing_feature_finding
 from dra_driver.tools.diagnosis.reader import ForbiddenError
+from dra_driver.tools.diagnosis.requests import domain_references
 
 
 async def check_domains(
@@ -91,13 +92,10 @@ async def check_agent_features(
     return None
 
 
-def _domain_references(claim: PodClaim) -> Iterator[tuple[str, object]]:
-    """Yield the name of each Domain in the claim's config, with its UID if one is given."""
-    for config in allocated(claim.claim or {}, "config"):
-        opaque = config.get("opaque") or {}
-        match opaque.get("parameters") if opaque.get("driver") == DRIVER else None:
-            case {"kind": "DomainConfig", "domain": str(name), **rest} if is_object_name(name):
-                yield name, rest.get("uid")
+def _domain_references(claim: PodClaim) -> list[tuple[str, object]]:
+    """Leave out a name that no Domain can have, because it would go into a request's path."""
+    references = domain_references(allocated(claim.claim or {}, "config"))
+    return [(name, uid) for name, uid in references if is_object_name(name)]
 
 
 def _missing_domain_finding(context: PodContext, name: str, *, replaced: bool) -> Finding:
@@ -114,8 +112,7 @@ def _missing_domain_finding(context: PodContext, name: str, *, replaced: bool) -
 def _record_domain(context: PodContext, domain: Json) -> None:
     name, members = name_of(domain), members_of(domain)
     context.rule_out("a missing Domain")
-    context.add_step("domain", f"{name} exists, with {counted(len(members), 'member')}")
-    for step in condition_steps(domain):
+    for step in domain_steps(domain):
         context.add_step(step.stage, step.found)
     if names := [str(entry.get("name")) for entry in domain.get("spec", {}).get("artifacts") or []]:
         where = "`dra-driver claims` on the node shows which are cached"

@@ -20,7 +20,7 @@ from dra_driver.tools.diagnosis.explain import workloads
 from dra_driver.tools.diagnosis.explain.claims import resolve_claims
 from dra_driver.tools.diagnosis.explain.context import PATIENCE, PodContext, Step
 from dra_driver.tools.diagnosis.explain.controller import explain_controller_delay
-from dra_driver.tools.diagnosis.explain.domain_status import check_template, condition_steps
+from dra_driver.tools.diagnosis.explain.domain_status import check_template, domain_steps
 from dra_driver.tools.diagnosis.explain.evidence import quote_warnings
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
 from dra_driver.tools.diagnosis.explain.members import (
@@ -118,8 +118,7 @@ def _no_pods_finding(workload: Json, desired: int) -> Finding:
 
 
 async def _explain_domain(reader: ClusterReader, domain: Json) -> Explanation:
-    name, members = name_of(domain), counted(len(members_of(domain)), "member")
-    steps = [Step("domain", f"{name} exists, with {members}"), *condition_steps(domain)]
+    name, steps = name_of(domain), list(domain_steps(domain))
     finding = await _diagnose_domain(reader, domain)
     return Explanation("Domain", domain["metadata"]["namespace"], name, finding, steps)
 

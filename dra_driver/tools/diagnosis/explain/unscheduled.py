@@ -33,7 +33,7 @@ from dra_driver.tools.diagnosis.explain.scheduler import (
 )
 from dra_driver.tools.diagnosis.explain.snapshot import ClusterSnapshot
 from dra_driver.tools.diagnosis.known_kinds import known_kinds
-from dra_driver.tools.diagnosis.requests import Request, Subrequest, classic_requests
+from dra_driver.tools.diagnosis.requests import Request, Subrequest, classic_requests, written
 
 # Each node can be rejected for a different cause. The cause to report is that of the node that came
 # closest to fitting.
@@ -127,7 +127,8 @@ def _requirements(context: PodContext, claims: Sequence[PodClaim]) -> str:
         context.pod["spec"].get(key) for key in ("nodeSelector", "affinity", "tolerations")
     ]
     devices = [
-        (claim.pod_claim_name, claim.requests_as_written, claim.allocation) for claim in claims
+        (claim.pod_claim_name, written(claim.spec, "requests"), claim.allocation)
+        for claim in claims
     ]
     return json.dumps([placement, devices, classic_requests(context.pod)])
 

@@ -84,12 +84,10 @@ async def find_failed_owner(reader: ClusterReader, namespace: str, pod: str) -> 
 
 async def owner_of(reader: ClusterReader, api_object: Json) -> tuple[Target, Json] | None:
     """Return the outermost workload that controls the object, if the user may read one."""
+    namespace = api_object["metadata"]["namespace"]
     for reference in api_object["metadata"].get("ownerReferences") or []:
         if reference.get("controller") and reference["kind"] in _RESOURCES:
-            target, namespace = (
-                Target(reference["kind"], reference["name"]),
-                api_object["metadata"]["namespace"],
-            )
+            target = Target(reference["kind"], reference["name"])
             with suppress(ForbiddenError):
                 if owner := await reader.get(target.resource, namespace, target.name):
                     is_inner = (

@@ -6,11 +6,17 @@ from dataclasses import dataclass
 from dra_driver.infra.cluster.claims import allocated, owner_pod
 from dra_driver.infra.cluster.resources import CLAIMS, DAEMON_SETS, PODS
 from dra_driver.model.devices import Route
-from dra_driver.model.names import DRIVER, Json
+from dra_driver.model.names import Json
 from dra_driver.tools.diagnosis.agent_pods import AGENT_LABELS
 from dra_driver.tools.diagnosis.api_objects import has_ended, name_of, status_of
 from dra_driver.tools.diagnosis.reader import ClusterReader
-from dra_driver.tools.diagnosis.requests import classic_requests, mapped_resources, parse_requests
+from dra_driver.tools.diagnosis.requests import (
+    classic_requests,
+    domain_references,
+    mapped_resources,
+    parse_requests,
+    written,
+)
 from dra_driver.tools.diagnosis.scope import Scope
 from dra_driver.tools.diagnosis.views.names import ClassicNames, our_drivers
 
@@ -72,7 +78,8 @@ def _key(api_object: Json) -> tuple[str, str]:
 def _claim_row(claim: Json) -> ClaimRow | None:
     all_results = allocated(claim, "results")
     results = [result for result in all_results if result["driver"] in our_drivers()]
-    requests = parse_requests("", claim.get("spec") or {})
+    spec = claim.get("spec") or {}
+    requests = parse_requests("", spec)
     classes = sorted({subrequest.device_class for request in requests for subrequest in request})
     asks_for_ours = any(name.endswith(tuple(our_drivers())) for name in classes)
     if not (results if all_results else asks_for_ours):
@@ -90,19 +97,9 @@ def _claim_row(claim: Json) -> ClaimRow | None:
         count=len(results),
         devices=[result["device"] for result in results],
         classes=classes,
-        domains=_domains_of(claim),
+        domains=sorted({name for name, _ in domain_references(written(spec, "config"))}),
         created=claim["metadata"]["creationTimestamp"],
     )
-
-
-def _domains_of(claim: Json) -> list[str]:
-    names = set()
-    for config in ((claim.get("spec") or {}).get("devices") or {}).get("config") or []:
-        match config.get("opaque"):
-            case {"driver": driver, "parameters": {"kind": "DomainConfig", "domain": str(name)}}:
-                if driver == DRIVER:
-                    names.add(name)
-    return sorted(names)
 
 
 def _classic_rows(pod: Json) -> list[ClaimRow] | None:

@@ -35,7 +35,7 @@ class DeviceRow:
     kind: str
     route: Route
     resource: str | None
-    total: int | None
+    total: int
     used: int | None
     free: int | None
     unhealthy: int | None

@@ -1,5 +1,6 @@
 """The flags that follow kubectl's habits, and what every view of the cluster does with them."""
 
+import atexit
 import gc
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -74,6 +75,7 @@ def read_cluster(
         return await question(reader, scope), sorted(reader.forbidden)
 
     gc.set_threshold(_GC_THRESHOLD)
+    atexit.register(gc.freeze)  # Python would otherwise search them all once more as it exits.
     return ask_cluster(flags["kubeconfig"], flags["context"], ask)
 
 

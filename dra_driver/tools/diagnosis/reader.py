@@ -84,16 +84,20 @@ class ClusterReader:
     ) -> list[T] | None:
         """List what `keep` makes of each object, or return None if the user may not.
 
-        Only one page of whole objects is in memory at a time. A resource that the cluster does not
-        serve has no objects.
+        Whole objects stay in memory only while their page is read. A resource that the cluster
+        does not serve has no objects.
         """
 
         async def read() -> list[T] | None:
             selectors = {"fieldSelector": fields, "labelSelector": labels}
             query = {name: value for name, value in selectors.items() if value}
             try:
-                found = self.api.items(resource, namespace, query)
-                return [kept async for item in found if (kept := keep(item)) is not None]
+                return [
+                    kept
+                    async for page in _read_ahead(self.api.pages(resource, namespace, query))
+                    for item in page["items"]
+                    if (kept := keep(item)) is not None
+                ]
             except ApiError as error:
                 description = resource.plural
                 if not namespace and resource not in _CLUSTER_SCOPED:
@@ -194,6 +198,18 @@ class ClusterReader:
         if error.status == 403 and description not in self.forbidden:
             self.forbidden.append(description)
         return error.status == 403
+
+
+async def _read_ahead(pages: AsyncIterator[Json]) -> AsyncIterator[Json]:
+    """Yield each page after asking for the next, so that the server works while the caller does."""
+    next_page = asyncio.ensure_future(anext(pages, None))
+    try:
+        while page := await next_page:
+            next_page = asyncio.ensure_future(anext(pages, None))
+            await asyncio.sleep(0)  # This lets the request be sent.
+            yield page
+    finally:
+        next_page.cancel()
 
 
 def _pod_path(pod: Json) -> str:

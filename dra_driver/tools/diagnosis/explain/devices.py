@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property
 
 from kubernetes.utils.quantity import parse_quantity
 
@@ -33,6 +32,7 @@ class PublishedDevice:
     driver: str
     names: Sequence[str]
     fields: Json
+    selector_input: str
     allocations: Sequence[Allocation]
 
     @property
@@ -43,12 +43,8 @@ class PublishedDevice:
     def attributes(self) -> Json:
         return attributes_of(self.fields)
 
-    @cached_property
-    def _selector_input(self) -> str:
-        return selector_input(self.driver, self.fields)
-
     def matches(self, selectors: Iterable[str]) -> bool:
-        return all(matches_selector(selector, self._selector_input) for selector in selectors)
+        return all(matches_selector(selector, self.selector_input) for selector in selectors)
 
     def available_allocations(
         self, subrequest: Subrequest, *, ignore_allocations: bool = False
@@ -138,13 +134,14 @@ class PublishedDevices:
     def _add(self, resource_slice: Slice, group: DeviceGroup) -> None:
         driver, spec = resource_slice.driver, resource_slice.spec
         taken = self._allocations[driver, resource_slice.pool]
+        serialized = selector_input(driver, group.fields)
         devices = [
-            PublishedDevice(driver, [name], group.fields, taken[name])
+            PublishedDevice(driver, [name], group.fields, serialized, taken[name])
             for name in group.names
             if name in taken
         ]
         if free := [name for name in group.names if name not in taken]:
-            devices.append(PublishedDevice(driver, free, group.fields, ()))
+            devices.append(PublishedDevice(driver, free, group.fields, serialized, ()))
         node_selection = group.fields if spec.get("perDeviceNodeSelection") else spec
         if node := node_selection.get("nodeName"):
             self._node_local[node] += devices

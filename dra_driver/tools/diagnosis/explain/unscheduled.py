@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from dra_driver.infra.cluster.resources import DAEMON_SETS, NODES
 from dra_driver.model.names import Json
@@ -79,6 +80,14 @@ class _Search:
     results: dict[str, tuple[_Rank, Finding] | None]
     snapshot: ClusterSnapshot | None  # None if the pod selects no node.
 
+    @cached_property
+    def ranked_findings(self) -> list[Finding]:
+        """One finding for each rank, starting with the nodes that came closest."""
+        by_rank = defaultdict(list)
+        for rank, finding in filter(None, self.results.values()):
+            by_rank[rank].append(finding)
+        return [_merge_findings(by_rank[rank]) for rank in sorted(by_rank)]
+
 
 async def explain_unscheduled(context: PodContext, claims: Sequence[PodClaim]) -> Finding:
     if gates := first_few(
@@ -110,7 +119,7 @@ async def explain_unscheduled(context: PodContext, claims: Sequence[PodClaim]) -
     if not (snapshot := search.snapshot):
         return empty_pool_finding(context)
     context.rule_out("a selector that matches no node")
-    finding = _closest_finding(context, search.results)
+    finding = _closest_finding(context, search)
     if finding.cause == Cause.NOT_OFFERED and len(search.results) == len(all_nodes):
         finding = await _check_empty_pools(context, subrequests, snapshot) or finding
     details = finding.agent_checks and await snapshot.agents.fetch_check_details(
@@ -191,13 +200,8 @@ def _distance(finding: Finding) -> int:
     return _CLOSEST_FIRST.index(finding.cause) if finding.cause in _CLOSEST_FIRST else -1
 
 
-def _closest_finding(
-    context: PodContext, results: dict[str, tuple[_Rank, Finding] | None]
-) -> Finding:
-    by_rank = defaultdict(list)
-    for rank, finding in filter(None, results.values()):
-        by_rank[rank].append(finding)
-    ranked = [_merge_findings(by_rank[rank]) for rank in sorted(by_rank)]
+def _closest_finding(context: PodContext, search: _Search) -> Finding:
+    results, ranked = search.results, search.ranked_findings
     if feasible := first_few(node for node, result in results.items() if result is None):
         context.add_step("node", f"nothing that was checked keeps it from {feasible}")
         context.rule_out(f"taints on {feasible}")

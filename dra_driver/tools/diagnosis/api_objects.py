@@ -6,6 +6,8 @@ from datetime import datetime
 
 from dra_driver.model.names import Json
 
+NODE_DOWN_FIX = "start the node, or its kubelet and container runtime"
+
 
 def name_of(api_object: Json) -> str:
     return str(api_object["metadata"]["name"])

@@ -79,6 +79,10 @@ def test_a_workload_without_pods(world):
     assert_names(world.explain("deploy/web"), "healthy", "wants no pods")
     assert_names(world.explain("sts/web"), "waiting", "no pod yet")
 
+    world.let_minutes_pass(3)
+    assert_names(world.explain("deploy/web"), "healthy", "wants no pods")
+    assert_names(world.explain("sts/web"), "unknown", "no Event says why")
+
 
 @pytest.mark.parametrize(
     ("message", "cause"),

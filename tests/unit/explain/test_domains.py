@@ -94,6 +94,16 @@ def test_a_statefulset_whose_first_pod_waits_for_the_others(world, policy, file,
     assert_names(world.explain(), cause, "1 of its 3 members")
 
 
+def test_a_workload_that_never_makes_the_other_members(world):
+    owner = workload(world, "statefulsets", replicas=3, podManagementPolicy="Parallel")
+    domain(world, 3, joining(world, status=READY, metadata=owned_by("StatefulSet", owner)))
+    assert_names(world.explain("domain/lab"), "waiting", "has yet to make the others")
+
+    world.let_minutes_pass(3)
+    for target in ("it", "domain/lab"):
+        assert_names(world.explain(target), "unknown", "no Event says why")
+
+
 def test_a_member_is_as_stuck_as_the_peer_that_it_waits_for(world):
     domain(world, 2, joining(world, status=UNREADY))
     peer = joining(world, "peer")

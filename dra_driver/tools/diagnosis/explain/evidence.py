@@ -7,6 +7,7 @@ from dra_driver.model.names import Json
 from dra_driver.model.wording import excerpt
 from dra_driver.tools.diagnosis.agent_pods import POOL_LABEL
 from dra_driver.tools.diagnosis.api_objects import (
+    NODE_DOWN_FIX,
     condition,
     event_message,
     has_condition,
@@ -33,7 +34,6 @@ _PROGRESS = ("Pulling", "Pulled", "Created", "Started")
 # The scheduler's message has a step of its own, and a pod starts in spite of the others.
 _NOT_QUOTED = ("FailedScheduling", "MissingClusterDNS", "DNSConfigForming")
 _QUOTED_WARNINGS = 3
-_NODE_FIX = "start the node, or its kubelet and container runtime"
 
 
 async def quote_warnings(context: PodContext) -> None:
@@ -96,11 +96,13 @@ async def check_node(context: PodContext, node: Json) -> Finding | None:
         events = await context.reader.events(context.pod)
         if events and events[-1].get("reason") == "NodeNotReady":
             problem = f'its last Event says of {context.node}: "{event_message(events[-1])}"'
-            return Finding(Cause.NODE_NOT_READY, problem, _NODE_FIX)
+            return Finding(Cause.NODE_NOT_READY, problem, NODE_DOWN_FIX)
     return None
 
 
 def node_down_finding(node: Json) -> Finding:
     ready = condition(node, "Ready")
     detail = excerpt(ready.get("message") or ready.get("reason") or "no reason is given")
-    return Finding(Cause.NODE_NOT_READY, f"node {name_of(node)} is not ready: {detail}", _NODE_FIX)
+    return Finding(
+        Cause.NODE_NOT_READY, f"node {name_of(node)} is not ready: {detail}", NODE_DOWN_FIX
+    )

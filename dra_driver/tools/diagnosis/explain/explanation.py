@@ -112,9 +112,15 @@ def _no_pods_finding(workload: Json, desired: int) -> Finding:
         detail = excerpt(condition(workload, "Failed").get("message") or "no reason is given")
         problem = f"it has failed, and no pod of it is left to examine: {detail}"
         return Finding(Cause.CONTAINER, problem, "run it again, and ask while it has a pod")
-    if desired:
+    if not desired:
+        return Finding(Cause.HEALTHY, "it wants no pods")
+    if age_of(workload) <= PATIENCE:
         return Finding(Cause.WAITING, "its controller has made no pod yet")
-    return Finding(Cause.HEALTHY, "it wants no pods")
+    return Finding(
+        Cause.UNKNOWN,
+        "its controller has made no pod, and no Event says why",
+        workloads.IDLE_CONTROLLER_FIX,
+    )
 
 
 async def _explain_domain(reader: ClusterReader, domain: Json) -> Explanation:

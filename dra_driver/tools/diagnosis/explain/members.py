@@ -106,7 +106,11 @@ async def _explain_too_few_pods(
             or _check_ordered_start(reader, target, workload, own_pods)
         ):
             return finding
-    return Finding(Cause.WAITING, f"{first_few(map(str, owners))} has yet to make the others")
+    problem = f"{first_few(map(str, owners))} has yet to make the others"
+    if all(PodContext(reader, pod).is_overdue for pod in pods):
+        problem += ", and no Event says why"
+        return Finding(Cause.UNKNOWN, problem, workloads.IDLE_CONTROLLER_FIX)
+    return Finding(Cause.WAITING, problem)
 
 
 def _check_ordered_start(

@@ -34,6 +34,10 @@ _RESOURCES = {
     "Domain": DOMAINS,
 }
 TYPE_NAMES = [kind.lower() for kind in _RESOURCES]
+IDLE_CONTROLLER_FIX = (
+    "ask again if the workload has just changed; otherwise check that it is not paused, "
+    "and that kube-controller-manager runs"
+)
 _SHORT_NAMES = {
     "Pod": "po",
     "Deployment": "deploy",

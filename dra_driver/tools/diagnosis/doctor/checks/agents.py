@@ -6,6 +6,7 @@ from dra_driver.infra.cluster.claims import results_of
 from dra_driver.infra.cluster.resources import CLAIMS
 from dra_driver.model.names import DRIVER, Json
 from dra_driver.model.wording import counted
+from dra_driver.tools.diagnosis.api_objects import NODE_DOWN_FIX
 from dra_driver.tools.diagnosis.doctor.checks.controller import check_controller
 from dra_driver.tools.diagnosis.doctor.cluster_view import ClusterView
 from dra_driver.tools.diagnosis.doctor.context import CheckContext
@@ -13,7 +14,6 @@ from dra_driver.tools.diagnosis.doctor.installation import Pod, Pool
 from dra_driver.tools.diagnosis.doctor.verdicts import CannotTellError, Verdict, broken, ok, warning
 
 _INSTALL = "install the chart, or check its nodeSelector and pools"
-_MEND_NODE = "start the node, or its kubelet and container runtime"
 
 
 async def check(context: CheckContext) -> list[Verdict]:
@@ -39,7 +39,7 @@ async def _in_cluster(context: CheckContext) -> list[Verdict]:
     down = {node.name: node.condition for node in cluster.nodes.value if not node.ready}
     found = [_unready(context, pod) for pod in agents if not pod.ready and pod.node not in down]
     found += [
-        warning(f"the node is not ready ({down[pod.node]})", _MEND_NODE, pod.node)
+        warning(f"the node is not ready ({down[pod.node]})", NODE_DOWN_FIX, pod.node)
         for pod in agents
         if pod.node in down
     ]

@@ -44,6 +44,8 @@ def cluster_devices(output: str, **flags: Any) -> None:
         click.echo("No devices found.", err=True)
     if nodes := first_few(table.silent_nodes):
         warn(f"no agent reported on {nodes}, so unhealthy devices may be missing")
+    if nodes := first_few(row.node for row in table.rows if row.node_ready is False):
+        warn(f"no pod can start on a node that is not ready, whatever is free there: {nodes}")
     print_unseen(unseen, err=True)
 
 

@@ -104,7 +104,7 @@ def _network_errors(address: Address, timeout: float) -> Iterator[None]:
         else:
             what = getattr(cause, "strerror", None) or "the answer broke off, or is not HTTP"
         raise TransientError(
-            f"can't download {address} ({what}): check the server, and the agent's way to it"
+            f"can't download {address} ({what}): check that the node can reach the server"
         ) from None
 
 

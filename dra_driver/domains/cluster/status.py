@@ -84,6 +84,8 @@ def _ready_condition(
 ) -> Condition:
     with_address, size = count_with_address(membership.members), domain.size
     message = f"{with_address} of {size or len(membership.members)} members have an address"
+    if not size:
+        message += "; no size is set"
     if membership.over_limit:
         message += f"; {membership.over_limit} more pods wait, as the limit is {MAX_MEMBERS}"
     ready = is_size_met(size, membership.members)

@@ -14,7 +14,7 @@ from dra_driver.model.names import DRIVER, is_uid
 HOOK_NAME = "dra-tap-hook"
 NOT_RUNNING = (
     "the tap helper does not run on this node: check the pod of the chart's DaemonSet whose name "
-    "ends in .tap-helper"
+    "ends in .tap-helper, or run `helm upgrade` if there is none"
 )
 
 

@@ -39,6 +39,10 @@ class Clinic:
         pool = self._create(DAEMON_SETS, "pool", {"template": {"metadata": metadata, "spec": spec}})
         return self.rig.api.patch(DAEMON_SETS, pool, {"status": status or {}})
 
+    def install_tap_helper(self):
+        labels = labels_of(self.chart, "tap-helper") | {f"{DRIVER}/pool": "default"}
+        self._create(DAEMON_SETS, "pool.tap-helper", {}, labels)
+
     def agent_pod(self, node=None, *, ready=True, waiting=None):
         node = node or self.rig.name
         if node != self.rig.name:

@@ -55,3 +55,11 @@ def test_a_user_who_is_not_root_is_told_to_be(clinic, rig, monkeypatch, check):
     monkeypatch.setattr(listening, lambda _: False)
 
     clinic.expect(check, "skipped", "run doctor as root")
+
+
+def test_a_deleted_tap_helper_is_seen_before_the_agent_reports_it(clinic):
+    clinic.install(kinds={"tap": {}})
+    clinic.expect_from_afar("taps", "broken", "no DaemonSet drivers/pool.tap-helper")
+
+    clinic.install_tap_helper()
+    assert clinic.results("taps", "--cluster", flags=False) == []

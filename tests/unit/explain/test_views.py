@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from dra_driver.cli import kubectl
-from dra_driver.infra.cluster.resources import CLAIMS, DOMAINS
+from dra_driver.infra.cluster.resources import CLAIMS, DOMAINS, NODES
 from dra_driver.model.devices import Device
 from dra_driver.simulator.api_server import Reply
 from tests.support.rig import HYPERLIGHT
@@ -117,6 +117,15 @@ def test_unhealthy_devices_are_counted_from_their_taints(world):
         ("a", "hypervisor", "dra"): (2, 0, 0, 2),
         ("a", "gpu", "dra"): (1, 0, 1, 0),
     }
+
+
+def test_a_node_that_is_not_ready_gets_a_warning(world):
+    world.node("a", kvm())
+    assert "not ready" not in world.kubectl_dra("devices").stderr
+
+    down = {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
+    world.api.patch(NODES, {"metadata": {"name": "a"}}, down)
+    assert "not ready, whatever is free there: a" in world.kubectl_dra("devices").stderr
 
 
 def test_without_taints_only_the_agent_knows_of_unhealthy_devices(world):

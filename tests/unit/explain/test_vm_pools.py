@@ -25,7 +25,8 @@ def test_a_download_is_a_wait_and_its_failure_has_a_fix(world):
     assert_names(world.explain(), "waiting", "25%")
 
     world.event(pod, FAILED_PREPARE, 'artifact "disk" of domain "lab": 404: check the url')
-    assert (world.explain().cause, world.explain().fix) == ("artifact-failed", "check the url")
+    assert_names(world.explain(), "artifact-failed", "on its last try")
+    assert world.explain().fix.startswith("check the url. The pod can stay")
 
 
 def test_an_agent_of_release_0_1_0_is_named_as_too_old(world):

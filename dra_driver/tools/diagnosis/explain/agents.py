@@ -91,7 +91,7 @@ class Agents:
             return Finding(
                 Cause.NO_AGENT,
                 f"no dra-driver agent runs on {node}",
-                "install the chart, with a pool that selects the node and tolerates its taints",
+                "install the chart, or change its nodeSelector and tolerations to include the node",
             )
         if has_condition(agent, "Ready"):
             return None

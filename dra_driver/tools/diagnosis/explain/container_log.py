@@ -53,7 +53,9 @@ def check_other_devices(
     lines = [line for line in lines if not _find_line("", given, [line])]
     for claim, kinds in devices.unlisted.items():
         if line := _find_line(f"{_MISSING}|{_DENIED}", kinds, lines):
-            problem = f'container "{devices.name}" says "{line}". Claim "{claim}" holds that'
+            problem = (
+                f'container "{devices.name}" says "{line}". Claim "{claim}" provides that device'
+            )
             return unused_claim_finding(problem, claim)
     given_kinds = {kind.attributes["kind"] for kind in given}
     for kind in known:

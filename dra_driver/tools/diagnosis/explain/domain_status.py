@@ -40,9 +40,8 @@ def check_template(domain: Json) -> Finding | None:
         f'the template of Domain "{name_of(domain)}" is not ready: {excerpt(template["message"])}'
     )
     if template.get("reason") == "MissingDeviceClass":
-        return Finding(
-            Cause.MISSING_CLASS, problem, "if you correct the name, make its pods again too"
-        )
+        fix = "do one of those; if you correct the name, make the Domain's pods again too"
+        return Finding(Cause.MISSING_CLASS, problem, fix)
     return Finding(Cause.TEMPLATE_NOT_READY, problem, "correct that, and make its pods again")
 
 

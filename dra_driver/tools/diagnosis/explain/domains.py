@@ -17,7 +17,7 @@ from dra_driver.tools.diagnosis.explain.context import PodContext
 from dra_driver.tools.diagnosis.explain.controller import explain_controller_delay
 from dra_driver.tools.diagnosis.explain.devices import PublishedDevices
 from dra_driver.tools.diagnosis.explain.domain_status import domain_steps
-from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
+from dra_driver.tools.diagnosis.explain.findings import RETRY_HINT, Cause, Finding
 from dra_driver.tools.diagnosis.explain.slot_features import missing_feature_finding
 from dra_driver.tools.diagnosis.reader import ForbiddenError
 from dra_driver.tools.diagnosis.requests import domain_references
@@ -70,7 +70,9 @@ def check_artifacts(context: PodContext, prepare_error: str) -> Finding | None:
     if failure := re.search(r'artifact "[^"]+" of domain .*', prepare_error):
         problem, _, fix = failure[0].rpartition(": ")
         return Finding(
-            Cause.ARTIFACT_FAILED, f"the agent on {context.node} can't get {problem}", fix
+            Cause.ARTIFACT_FAILED,
+            f"on its last try, the agent on {context.node} could not get {problem}",
+            f"{fix}. The pod can stay: {RETRY_HINT}, and this error shows until then",
         )
     return None
 

@@ -8,6 +8,7 @@ from kubernetes.utils.quantity import parse_quantity
 
 from dra_driver.model.wording import excerpt
 
+RETRY_HINT = "the kubelet tries again within 90 s"
 TAKEN_FIX = "wait for one of them to end, or add a node"
 _QUOTA_PATTERN = re.compile(r"exceeded quota: (\S+), requested: (\S+), used: \S+, limited: (\S+)")
 

@@ -98,7 +98,7 @@ async def _explain_too_few_pods(
             if owners
             else f"create {more} with its template"
         )
-        problem = f"the pods and workloads that ask to join it come to {counted(planned, 'pod')}"
+        problem = f"only {counted(planned, 'pod')} will ask to join it"
         return Finding(Cause.TOO_FEW_MEMBERS, problem, f"{fix}, or lower the Domain's `size`")
     for target, (workload, own_pods) in owners.items():
         if len(own_pods) < workloads.desired_pod_count(target.kind, workload) and (

@@ -38,11 +38,9 @@ from dra_driver.tools.diagnosis.explain.evidence import (
     latest_setup_event,
     read_node,
 )
-from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
+from dra_driver.tools.diagnosis.explain.findings import RETRY_HINT, Cause, Finding
 from dra_driver.tools.diagnosis.explain.health import check_device_health
 from dra_driver.tools.diagnosis.requests import classic_requests
-
-_RETRY_HINT = "the kubelet tries again within 90 s"
 
 
 async def explain_scheduled(context: PodContext, claims: Sequence[PodClaim]) -> Finding:
@@ -146,14 +144,14 @@ async def _explain_unprepared(
         return finding
     if unregistered and not agents.pod_on(context.node):
         problem = f"the kubelet on {context.node} found no agent to prepare its claims: {error}"
-        return Finding(Cause.NO_AGENT, problem, f"have the agent there checked; {_RETRY_HINT}")
+        return Finding(Cause.NO_AGENT, problem, f"have the agent there checked; {RETRY_HINT}")
     if finding := check_artifacts(context, error) or await check_index(context, claims, error):
         return finding
     if error:
         doctor = f"if that lasts, run {agents.command_on(context.node, 'doctor')}"
         fix = doctor if unregistered else "correct what that error names"
         problem = f"the last try to prepare its claims on {context.node} failed: {error}"
-        return Finding(Cause.PREPARE_FAILED, problem, f"{fix}; {_RETRY_HINT}")
+        return Finding(Cause.PREPARE_FAILED, problem, f"{fix}; {RETRY_HINT}")
     return _starting_finding(context, reason, message)
 
 
@@ -225,9 +223,13 @@ async def _check_readiness(context: PodContext) -> Finding | None:
         return None
     probe = await context.reader.latest_event_message(context.pod, "Unhealthy")
     detail = excerpt(probe or ready.get("message") or "no reason is given")
-    cause = Cause.NOT_READY if context.is_overdue else Cause.WAITING
     problem = f"it runs on {context.node}, and is not ready: {detail}"
-    return await consider_template_owner(context, Finding(cause, problem, "read its log"), [detail])
+    fix = f"read `kubectl logs {kubectl_arguments(context.pod)}`"
+    if context.is_overdue:
+        finding = Finding(Cause.NOT_READY, problem, fix)
+    else:
+        finding = Finding(Cause.WAITING, problem, f"if that lasts, {fix}")
+    return await consider_template_owner(context, finding, [detail])
 
 
 def _healthy_finding(context: PodContext, claims: Sequence[PodClaim]) -> Finding:

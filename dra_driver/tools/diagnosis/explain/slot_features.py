@@ -11,5 +11,6 @@ def missing_feature_finding(node: str, slot: PublishedDevice, attribute: str) ->
     if NETWORK_ATTRIBUTE not in slot.attributes:  # every agent since release 0.1.0 has this one
         problem = f"the agent on {node} is too old to serve a Domain's {attribute}"
         return Finding(Cause.AGENT_TOO_OLD, problem, "upgrade the agent, and make the pod again")
-    problem = f"the Domain has artifacts, and the agent on {node} has no source for any"
-    return Finding(Cause.NOT_OFFERED, problem, "set kinds.domain.artifacts.sources in its pool")
+    problem = f"the Domain has artifacts, and the agent on {node} may download from no server"
+    fix = "add the server to kinds.domain.artifacts.sources in the config of that node's agent"
+    return Finding(Cause.NOT_OFFERED, problem, fix)

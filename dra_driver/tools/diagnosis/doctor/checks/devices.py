@@ -58,7 +58,7 @@ def _judge(
         if rival := re.match(r"a plugin for (\S+) still answers", trouble.message):
             fix = how_to_take_over(rival[1])
         return warning(f"{key} is withheld: {trouble.message}", fix, node)
-    fix = "mend that on the node: the agent offers the devices again by itself"
+    fix = "correct what that names, and the agent offers the devices again by itself"
     if VENDOR_VERDICT in trouble.message:
         fix = (
             "if the functions work, set kinds.dpu.trustVendorHealth to false: the DPU operator "

@@ -6,7 +6,7 @@ from dra_driver.tools.diagnosis.doctor.context import CheckContext
 from dra_driver.tools.diagnosis.doctor.verdicts import CannotTellError, Verdict, ok, warning
 
 _NEWER_FIELDS = ("spec.network", "spec.artifacts", "spec.claimTemplate.requests", "status.formed")
-_FIX = "run `helm upgrade`, or apply helm/dra-driver/files/domains.yaml"
+_FIX = "install the chart, run `helm upgrade`, or apply helm/dra-driver/files/domains.yaml"
 
 
 async def check(context: CheckContext) -> list[Verdict]:

@@ -17,7 +17,7 @@ class _Fault:
     fix: str
 
 
-_TWO_CLAIMS = "can't start a pod with a new claim and one that a running pod shares"
+_TWO_CLAIMS = "can't start a pod that has both a new claim and one that a running pod uses"
 _LATEST_PATCH = "give each pod claims of its own, or upgrade to the latest patch release"
 # They matter only where claims are used.
 _FAULTS = (

@@ -10,7 +10,7 @@ from benchmarks.node import Node, pod_environ
 from benchmarks.server import Server
 from benchmarks.sizes import Sizes
 from benchmarks.table import Line, duration
-from dra_driver.infra.cluster.resources import DOMAINS
+from dra_driver.infra.cluster.resources import CLAIM_TEMPLATES, DOMAINS
 from dra_driver.model.names import Json
 from dra_driver.simulator.node import Process, wait_for
 from tests.support.members import indexes, member
@@ -65,7 +65,7 @@ def _beside_a_backlog(server: Server, sizes: Sizes) -> Line:
 
         wait_for("a leader's first list", lambda: logged("watching"), _TIMEOUT)
         seconds = _time_to_index(node, domain)
-        wait_for("the templates", lambda: logged(f"for domain {crowded}/") >= len(names), _TIMEOUT)
+        wait_for("the templates", lambda: _count_templates(node, crowded) == len(names), _TIMEOUT)
         lost = logged("no longer leading")
     return Line(
         f"An index while another namespace has {len(names):,} Domains that need templates",
@@ -73,6 +73,12 @@ def _beside_a_backlog(server: Server, sizes: Sizes) -> Line:
         f"within {_TARGET:g} s; the Lease is kept",
         seconds <= _TARGET and not lost,
     )
+
+
+def _count_templates(node: Node, namespace: str) -> int:
+    """Ask for one template, since listing them all again and again would slow the controller."""
+    page = node.api.call("GET", f"{node.api.path(CLAIM_TEMPLATES, namespace)}?limit=1")
+    return len(page["items"]) + int(page["metadata"].get("remainingItemCount", 0))
 
 
 def _start_controller(server: Server, node: Node, name: str) -> Process:

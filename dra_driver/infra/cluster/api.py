@@ -14,6 +14,7 @@ from dra_driver.infra.cluster.resources import DRA_GROUP, DRA_VERSIONS, Resource
 from dra_driver.infra.cluster.transport import ApiError, TooLargeError, Transport
 from dra_driver.infra.concurrency.retries import backoff, first_wait
 from dra_driver.infra.concurrency.tasks import waiting_for
+from dra_driver.infra.parsing.json_text import Parser, parse_json
 from dra_driver.model.errors import quoted
 from dra_driver.model.names import Json
 
@@ -78,14 +79,18 @@ class Api:
         return await self._transport.text(path, query)
 
     async def pages(
-        self, resource: Resource, namespace: str = "", query: Mapping[str, str] | None = None
+        self,
+        resource: Resource,
+        namespace: str = "",
+        query: Mapping[str, str] | None = None,
+        parse: Parser = parse_json,
     ) -> AsyncIterator[Json]:
         """List objects page by page. All the pages show the same moment."""
         paging, limit = dict(query or {}), resource.page
         while True:
             paging["limit"] = str(limit)
             try:
-                page = await self._call("GET", resource, namespace, query=paging)
+                page = await self._call("GET", resource, namespace, query=paging, parse=parse)
             except TooLargeError:
                 if limit := limit // 4:
                     continue
@@ -177,10 +182,11 @@ class Api:
         *names: str,
         query: Mapping[str, str] | None = None,
         body: Json | list[Json] | None = None,
+        parse: Parser = parse_json,
     ) -> Json:
         path = await self._path(resource, *names)
         try:
-            return await self._transport.request(method, path, query, body)
+            return await self._transport.request(method, path, query, body, parse)
         except ApiError as error:
             if error.status != 404 or error.about:
                 raise

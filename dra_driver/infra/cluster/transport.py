@@ -13,7 +13,7 @@ from dra_driver.infra import metrics
 from dra_driver.infra.cluster.credentials import Credentials, CredentialSource
 from dra_driver.infra.concurrency.priority import is_background
 from dra_driver.infra.concurrency.threads import may_hang
-from dra_driver.infra.parsing.json_text import parse_json
+from dra_driver.infra.parsing.json_text import Parser, parse_json
 from dra_driver.model.errors import DriverError, describe, quoted
 from dra_driver.model.names import Json
 
@@ -86,10 +86,15 @@ class Transport:
             await session.close()
 
     async def request(
-        self, method: str, path: str, query: Mapping[str, str] | None = None, body: object = None
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        body: object = None,
+        parse: Parser = parse_json,
     ) -> Json:
         async with self._turns, self._open(method, path, query, body, _TIMEOUT) as response:
-            return _object(await _body(response))
+            return _object(await _body(response), parse)
 
     async def text(self, path: str, query: Mapping[str, str]) -> str:
         async with self._turns, self._open("GET", path, query, None, _TIMEOUT) as response:
@@ -197,9 +202,9 @@ async def _body(response: aiohttp.ClientResponse) -> bytes:
     return bytes(data)
 
 
-def _object(data: bytes) -> Json:
+def _object(data: bytes, parse: Parser = parse_json) -> Json:
     try:
-        value = parse_json(data)
+        value = parse(data)
     except ValueError:
         value = None
     if not isinstance(value, dict):

@@ -7,6 +7,9 @@ includes it.
 
 import json
 import re
+from collections.abc import Callable
+
+Parser = Callable[[bytes], object]  # It raises ValueError for bytes that it can't parse.
 
 _MAX_DEPTH = 100
 _PLACEHOLDER = b'"(nested too deeply)"'

@@ -9,6 +9,7 @@ from dra_driver.infra.cluster.api import NoDraError
 from dra_driver.infra.cluster.resources import CLASSES, EVENTS, NODES, PODS, SLICES, Resource
 from dra_driver.infra.cluster.transport import ApiError
 from dra_driver.infra.cluster.user_connection import Cluster
+from dra_driver.infra.parsing.json_text import Parser, parse_json
 from dra_driver.infra.probes import Check
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.names import Json
@@ -20,11 +21,12 @@ from dra_driver.tools.diagnosis.agent_pods import (
     trim_agent,
 )
 from dra_driver.tools.diagnosis.api_objects import event_message, last_seen, status_of
-from dra_driver.tools.diagnosis.slices import Slice
+from dra_driver.tools.diagnosis.slices import Slice, parse_slice_list
 
 T = TypeVar("T")
 
 _CLUSTER_SCOPED = (NODES, SLICES, CLASSES)
+_LIST_PARSERS: dict[Resource, Parser] = {SLICES: parse_slice_list}
 _NODE_REQUEST_TIMEOUT = 5
 _LOG_TAIL_QUERY = {"tailLines": "50", "limitBytes": "65536"}
 
@@ -91,10 +93,11 @@ class ClusterReader:
         async def read() -> list[T] | None:
             selectors = {"fieldSelector": fields, "labelSelector": labels}
             query = {name: value for name, value in selectors.items() if value}
+            parse = _LIST_PARSERS.get(resource, parse_json)
             try:
                 return [
                     kept
-                    async for page in _read_ahead(self.api.pages(resource, namespace, query))
+                    async for page in _read_ahead(self.api.pages(resource, namespace, query, parse))
                     for item in page["items"]
                     if (kept := keep(item)) is not None
                 ]

@@ -4,9 +4,30 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import TypedDict
+
+from msgspec import Raw
+from msgspec.json import Decoder
 
 from dra_driver.agent.dra.slices import fields_of
 from dra_driver.model.names import Json
+
+_Unparsed = dict[str, Raw]  # An object whose values are still JSON text.
+
+
+class _StoredSlice(TypedDict):
+    metadata: Json
+    spec: _Unparsed
+
+
+class _SliceList(TypedDict):
+    metadata: Json
+    items: list[_StoredSlice] | None
+
+
+parse_slice_list = Decoder(_SliceList).decode
+_parse_devices = Decoder(list[_Unparsed] | None).decode
+_parse_value = Decoder().decode
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,17 +47,11 @@ class Slice:
 
     @classmethod
     def of(cls, resource_slice: Json) -> "Slice":
-        spec = resource_slice["spec"]
-        groups: list[DeviceGroup] = []
-        for entry in spec.pop("devices", None) or []:
-            name, fields = sys.intern(entry.pop("name")), fields_of(entry)
-            for group in groups:
-                if group.fields == fields:
-                    group.names.append(name)
-                    break
-            else:
-                groups.append(DeviceGroup(fields, [name]))
-        return cls(spec["driver"], spec["pool"]["name"], spec, groups)
+        """Read an item of a list that `parse_slice_list` has parsed."""
+        fields = resource_slice["spec"]
+        devices = _parse_devices(fields.pop("devices")) if "devices" in fields else None
+        spec = _parse_fields(fields)
+        return cls(spec["driver"], spec["pool"]["name"], spec, _group(devices or []))
 
     @property
     def node(self) -> str:
@@ -45,6 +60,24 @@ class Slice:
     @property
     def generation(self) -> int:
         return int(self.spec["pool"].get("generation", 0))
+
+
+def _group(devices: Iterable[_Unparsed]) -> list[DeviceGroup]:
+    """Compare the devices as text, so that only one of each group has to be parsed."""
+    groups: list[tuple[_Unparsed, list[str]]] = []
+    for device in devices:
+        name = sys.intern(_parse_value(device.pop("name")))
+        for fields, names in groups:
+            if fields == device:
+                names.append(name)
+                break
+        else:
+            groups.append((device, [name]))
+    return [DeviceGroup(fields_of(_parse_fields(fields)), names) for fields, names in groups]
+
+
+def _parse_fields(fields: _Unparsed) -> Json:
+    return {key: _parse_value(text) for key, text in fields.items()}
 
 
 def newest_pools(slices: Iterable[Slice]) -> Iterator[list[Slice]]:

@@ -16,15 +16,15 @@ _PLACEHOLDER = b'"(nested too deeply)"'
 _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(?P<opens>[\[{])|(?P<closes>[\]}])', re.DOTALL)
 
 
-def parse_json(data: bytes) -> object:
+def parse_json(data: bytes, parse: Parser = json.loads) -> object:
     """Parse JSON, or raise ValueError.
 
     If it is nested too deeply for Python, the deep parts are replaced with a placeholder string.
     """
     try:
-        return json.loads(data)
+        return parse(data)
     except RecursionError:
-        return json.loads(_truncate_nesting(data).decode())
+        return parse(_truncate_nesting(data))
 
 
 def _truncate_nesting(data: bytes) -> bytes:

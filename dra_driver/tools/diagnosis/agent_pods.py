@@ -72,7 +72,6 @@ def trim_agent(pod: Json) -> Json:
     """Drop the volumes, probes and other parts that no command reads, to save memory."""
     agent = pod["spec"]["containers"][0]
     literal = [variable for variable in agent.get("env") or [] if "value" in variable]
-    pod["metadata"].pop("managedFields", None)
     pod["spec"] = {
         "nodeName": pod["spec"].get("nodeName", ""),
         "containers": [{"env": literal, "ports": agent.get("ports")}],

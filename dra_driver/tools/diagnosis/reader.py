@@ -21,12 +21,13 @@ from dra_driver.tools.diagnosis.agent_pods import (
     trim_agent,
 )
 from dra_driver.tools.diagnosis.api_objects import event_message, last_seen, status_of
+from dra_driver.tools.diagnosis.pod_lists import parse_pod_list
 from dra_driver.tools.diagnosis.slices import Slice, parse_slice_list
 
 T = TypeVar("T")
 
 _CLUSTER_SCOPED = (NODES, SLICES, CLASSES)
-_LIST_PARSERS: dict[Resource, Parser] = {SLICES: parse_slice_list}
+_LIST_PARSERS: dict[Resource, Parser] = {PODS: parse_pod_list, SLICES: parse_slice_list}
 _NODE_REQUEST_TIMEOUT = 5
 _LOG_TAIL_QUERY = {"tailLines": "50", "limitBytes": "65536"}
 

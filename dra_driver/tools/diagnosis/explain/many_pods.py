@@ -44,7 +44,6 @@ class _Suspects:
         if not self._is_suspect(pod):
             return None
         self.found += 1
-        pod["metadata"].pop("managedFields", None)
         return pod if self.found <= MAX_EXAMINED else None
 
     def _is_suspect(self, pod: Json) -> bool:

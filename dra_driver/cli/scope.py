@@ -3,7 +3,8 @@
 import atexit
 import gc
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 
@@ -21,8 +22,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 DOCUMENT_FORMATS = ("json", "yaml")
-# A large list parses into millions of objects, and Python's default of 700 would have the garbage
-# collector search them for cycles again and again.
+# A command's imports and its large lists make millions of objects, and Python's default of 700
+# would have the garbage collector search them for cycles again and again.
 _GC_THRESHOLD = 200_000
 
 
@@ -48,12 +49,22 @@ def view_flags(selects: str) -> Callable[[F], F]:
     ]
 
     def decorate(command: F) -> F:
-        command = cluster_flags(command)
+        command = cluster_flags(_with_less_garbage_collection(command))
         for option in reversed(options):
             command = option(command)
         return command
 
     return decorate
+
+
+def _with_less_garbage_collection(command: F) -> F:
+    @wraps(command)
+    def run(**arguments: Any) -> Any:
+        gc.set_threshold(_GC_THRESHOLD)
+        atexit.register(gc.freeze)  # Python would otherwise search them all once more as it exits.
+        return command(**arguments)
+
+    return cast(F, run)
 
 
 def read_cluster(
@@ -74,8 +85,6 @@ def read_cluster(
         )
         return await question(reader, scope), sorted(reader.forbidden)
 
-    gc.set_threshold(_GC_THRESHOLD)
-    atexit.register(gc.freeze)  # Python would otherwise search them all once more as it exits.
     return ask_cluster(flags["kubeconfig"], flags["context"], ask)
 
 

@@ -86,7 +86,7 @@ if __name__ == "__main__":
     [config] = (flag.partition("=")[2] for flag in sys.argv if flag.startswith("--config="))
     load_config(Path(config), {})  # which imports the kinds and builds their schemas
     gc.freeze()  # or each life's first collection would copy every page
-    while child := os.fork():
+    while child := os.fork():  # noqa: TID251 (gRPC has no threads yet)
         if os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) != -signal.SIGKILL:
             sys.exit("the agent ended by itself")
     live(Path(os.environ["CRASH_FILE"]))

@@ -8,13 +8,16 @@ import select
 import socket
 import struct
 import subprocess
+import sys
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dra_driver.infra.network_namespaces import entered
+from tests.network import attach_tap
+from tests.network.attach_tap import TUNSETIFF
 
-TUNSETIFF, IFF_TAP, IFF_MULTI_QUEUE, IFF_NO_PI = 0x400454CA, 0x0002, 0x0100, 0x1000
+IFF_TAP, IFF_MULTI_QUEUE, IFF_NO_PI = 0x0002, 0x0100, 0x1000
 NODE_ADDRESS, SERVER, OTHER_SERVER, RESOLVER = (f"192.0.2.{n}" for n in (1, 80, 81, 53))
 # How long to listen before concluding that nothing arrives. Each such test also sees it arrive.
 SILENCE = 0.3
@@ -118,16 +121,9 @@ def attach(pod, name, groups, flags=0):
     """Attach a tap as a user with no capabilities would, and return its descriptor."""
     tun = pod.open_tun()
     request = struct.pack("16sH22x", name.encode(), IFF_TAP | IFF_NO_PI | flags)
-    if (child := os.fork()) == 0:
-        try:
-            os.setgroups(list(groups))
-            os.setgid(4321)
-            os.setuid(1234)
-            fcntl.ioctl(tun, TUNSETIFF, request)
-        except OSError as error:
-            os._exit(error.errno)
-        os._exit(0)
-    if number := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+    program = [sys.executable, "-I", "-S", attach_tap.__file__]
+    arguments = [str(tun), request.hex(), *map(str, groups)]
+    if number := subprocess.run([*program, *arguments], pass_fds=[tun]).returncode:
         os.close(tun)
         raise OSError(number, os.strerror(number))
     return tun

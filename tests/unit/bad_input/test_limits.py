@@ -41,7 +41,7 @@ YAML = {
 }
 
 
-def budget(pid, memory_in_use=0):
+def budget(pid, memory_in_use):
     resource.prlimit(pid, resource.RLIMIT_DATA, (memory_in_use + MEMORY,) * 2)
     resource.prlimit(pid, resource.RLIMIT_CPU, (CPU_SECONDS,) * 2)
 
@@ -55,7 +55,8 @@ def write(path, text):
 
 def refusal_of(config):
     command = [sys.executable, "-m", "dra_driver", "check-config", config]
-    done = subprocess.run(command, capture_output=True, text=True, preexec_fn=lambda: budget(0))
+    limits = ["prlimit", f"--data={MEMORY}", f"--cpu={CPU_SECONDS}"]
+    done = subprocess.run([*limits, *command], capture_output=True, text=True)
     assert done.returncode == 2, done.stderr[-2000:]
     assert len(done.stderr) < 50_000
     return done.stderr

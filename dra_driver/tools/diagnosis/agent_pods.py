@@ -1,6 +1,6 @@
 """What an agent's pod tells from afar: its config, as the chart writes it there, and its checks."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
 from pydantic import BaseModel
@@ -18,6 +18,7 @@ from dra_driver.tools.diagnosis.api_objects import (
     has_condition,
     is_being_deleted,
 )
+from dra_driver.tools.diagnosis.known_kinds import KnownKind, known_kinds
 
 CHART_LABEL = "app.kubernetes.io/name"
 COMPONENT_LABEL = "app.kubernetes.io/component"
@@ -48,6 +49,11 @@ def kind_settings(pod: Json) -> Mapping[str, Json] | None:
     return _settings(*_config_of(pod))
 
 
+def known_kinds_on(pod: Json | None) -> Sequence[KnownKind]:
+    """Return the device types of every kind, and those that this agent's config adds."""
+    return _known_kinds(*_config_of(pod)) if pod else known_kinds({})
+
+
 def _config_of(pod: Json) -> tuple[str, _Environ]:
     """A pool's pods all have the same, so it serves as the key of a cache."""
     config = (pod["metadata"].get("annotations") or {}).get(_CONFIG_ANNOTATION, "")
@@ -66,6 +72,11 @@ def _settings(config: str, environ: _Environ) -> Mapping[str, Json] | None:
     except InputError:
         return None  # The agent may be from a newer release.
     return {key: kind.settings.model_dump(by_alias=True) for key, kind in kinds.items()}
+
+
+@cache
+def _known_kinds(config: str, environ: _Environ) -> Sequence[KnownKind]:
+    return known_kinds(_settings(config, environ) or {})
 
 
 def trim_agent(pod: Json) -> Json:

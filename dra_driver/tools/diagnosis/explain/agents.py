@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from dra_driver.model.names import Json
 from dra_driver.model.wording import excerpt
-from dra_driver.tools.diagnosis.agent_pods import kind_settings
+from dra_driver.tools.diagnosis.agent_pods import kind_settings, known_kinds_on
 from dra_driver.tools.diagnosis.api_objects import (
     full_name,
     has_condition,
@@ -14,7 +14,7 @@ from dra_driver.tools.diagnosis.api_objects import (
     last_seen,
 )
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
-from dra_driver.tools.diagnosis.known_kinds import KnownKind, known_kinds
+from dra_driver.tools.diagnosis.known_kinds import KnownKind
 from dra_driver.tools.diagnosis.pod_states import not_ready_reason
 from dra_driver.tools.diagnosis.reader import ClusterReader
 
@@ -40,8 +40,8 @@ class Agents:
     def settings(self, node: str) -> Mapping[str, Json] | None:
         return kind_settings(agent) if (agent := self.pod_on(node)) else None
 
-    def kinds(self, node: str) -> list[KnownKind]:
-        return known_kinds(self.settings(node) or {})
+    def kinds(self, node: str) -> Sequence[KnownKind]:
+        return known_kinds_on(self.pod_on(node))
 
     def route(self, node: str, kinds: Iterable[KnownKind]) -> str | None:
         """Return the `serve` setting of these kinds on the node, or "off" if none is enabled.

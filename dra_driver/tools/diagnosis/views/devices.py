@@ -14,9 +14,8 @@ from dra_driver.infra.cluster.claims import allocated
 from dra_driver.infra.cluster.resources import CLAIMS, NODES, PODS
 from dra_driver.model.devices import Route
 from dra_driver.model.names import Json
-from dra_driver.tools.diagnosis.agent_pods import kind_settings
+from dra_driver.tools.diagnosis.agent_pods import kind_settings, known_kinds_on
 from dra_driver.tools.diagnosis.api_objects import attributes_of, is_down, name_of, status_of
-from dra_driver.tools.diagnosis.known_kinds import known_kinds
 from dra_driver.tools.diagnosis.reader import ClusterReader
 from dra_driver.tools.diagnosis.requests import ClassicUser, classic_amounts
 from dra_driver.tools.diagnosis.slices import DeviceGroup, Slice, newest_pools
@@ -214,7 +213,7 @@ def _dra_kinds(agent: Json | None) -> set[str]:
     settings = (agent and kind_settings(agent)) or {}
     return {
         kind.attributes["kind"]
-        for kind in known_kinds(settings)
+        for kind in known_kinds_on(agent)
         if kind.is_on(settings) and settings[kind.key]["serve"] != "classic"
     }
 

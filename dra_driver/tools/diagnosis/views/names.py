@@ -5,8 +5,7 @@ from functools import cache
 
 from dra_driver.kinds.registry import load_all_kinds
 from dra_driver.model.names import Json
-from dra_driver.tools.diagnosis.agent_pods import kind_settings
-from dra_driver.tools.diagnosis.known_kinds import known_kinds
+from dra_driver.tools.diagnosis.agent_pods import known_kinds_on
 
 _MIG_PREFIX = "nvidia.com/mig-"  # The rest of the name is a profile, which the hardware decides.
 
@@ -20,11 +19,10 @@ class ClassicNames:
     """The built-in names, and those that the config of these agents or pod templates adds."""
 
     def __init__(self, agents: Iterable[Json]) -> None:
-        configs = {id(settings): settings for agent in agents if (settings := kind_settings(agent))}
         self._kinds = {
             name: kind.attributes["kind"]
-            for settings in ({}, *configs.values())
-            for kind in known_kinds(settings)
+            for agent in (None, *agents)
+            for kind in known_kinds_on(agent)
             for name in kind.classic_names
         }
 

@@ -21,7 +21,7 @@ class Credentials:
     server: str
     tls: ssl.SSLContext
     authorization: str | None = field(default=None, repr=False)
-    headers: tuple[tuple[str, str], ...] = ()  # for impersonation
+    headers: tuple[tuple[str, str], ...] = ()  # for impersonation and compression
     proxy: URL | None = field(default=None, repr=False)
 
     @property

@@ -48,7 +48,9 @@ def _load_credentials(context: Context, environ: Mapping[str, str]) -> Credentia
     cluster = context.cluster.fields
     server = _parse_server(cluster["server"])
     proxy = choose_proxy(server, cluster.get("proxy-url"), environ)
-    impersonation = _impersonation_headers(context.user.fields)
+    headers = _impersonation_headers(context.user.fields)
+    if _is_true(cluster.get("disable-compression")):
+        headers += (("Accept-Encoding", "identity"),)
     # kubectl sends no credentials in the clear. On loopback, the simulator's server needs them.
     user = _choose_login(context) if server.scheme == "https" or is_loopback(server) else {}
     if server.user:
@@ -61,12 +63,16 @@ def _load_credentials(context: Context, environ: Mapping[str, str]) -> Credentia
             loaded.cert_file,
             loaded.key_file,
             server_name=cluster.get("tls-server-name"),
-            verify=str(cluster.get("insecure-skip-tls-verify")).lower() != "true",
+            verify=not _is_true(cluster.get("insecure-skip-tls-verify")),
         )
     authorization = loaded.api_key.get("BearerToken", "").strip()
     if not authorization.isprintable():
         raise DriverError("its token has a line break or a control character: remove that")
-    return Credentials(address, tls, authorization or None, impersonation, proxy)
+    return Credentials(address, tls, authorization or None, headers, proxy)
+
+
+def _is_true(value: object) -> bool:
+    return str(value).lower() == "true"
 
 
 def _parse_server(text: str) -> URL:

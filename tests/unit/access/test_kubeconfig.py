@@ -113,6 +113,14 @@ def test_impersonation_sends_the_user_uid_groups_and_extras(reach, kubeconfig, t
     assert headers.get_all("Impersonate-Extra-example.com%2Fscope") == ["read", "list"]
 
 
+@pytest.mark.parametrize("disabled", [False, True])
+def test_gzip_is_accepted_unless_compression_is_disabled(reach, kubeconfig, tls_server, disabled):
+    reach(kubeconfig({"disable-compression": disabled}))
+
+    accepted = tls_server.received[-1].headers.get_all("Accept-Encoding", [])
+    assert ("gzip" in ",".join(accepted)) is not disabled
+
+
 @pytest.mark.parametrize(
     "cluster",
     [

@@ -2,8 +2,9 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TypedDict
 
 from msgspec import Raw
@@ -35,7 +36,7 @@ class DeviceGroup:
     """Devices that differ only in their names, as the slots of a shared device do."""
 
     fields: Json
-    names: list[str]
+    names: Sequence[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,15 +44,15 @@ class Slice:
     driver: str
     pool: str
     spec: Json  # without its devices
-    groups: list[DeviceGroup]
+    groups: Sequence[DeviceGroup]
 
     @classmethod
     def of(cls, resource_slice: Json) -> "Slice":
         """Read an item of a list that `parse_slice_list` has parsed."""
         fields = resource_slice["spec"]
-        devices = _parse_devices(fields.pop("devices")) if "devices" in fields else None
+        groups = _group(bytes(fields.pop("devices"))) if "devices" in fields else []
         spec = _parse_fields(fields)
-        return cls(spec["driver"], spec["pool"]["name"], spec, _group(devices or []))
+        return cls(spec["driver"], spec["pool"]["name"], spec, groups)
 
     @property
     def node(self) -> str:
@@ -62,10 +63,11 @@ class Slice:
         return int(self.spec["pool"].get("generation", 0))
 
 
-def _group(devices: Iterable[_Unparsed]) -> list[DeviceGroup]:
+@lru_cache(maxsize=32)  # Nodes with the same hardware and config publish the same slots.
+def _group(devices: bytes) -> Sequence[DeviceGroup]:
     """Compare the devices as text, so that only one of each group has to be parsed."""
     groups: list[tuple[_Unparsed, list[str]]] = []
-    for device in devices:
+    for device in _parse_devices(devices) or []:
         name = sys.intern(_parse_value(device.pop("name")))
         for fields, names in groups:
             if fields == device:

@@ -33,18 +33,26 @@ class StuckPods:
 
 
 class _Suspects:
-    """Keeps the pods that may be stuck. Examining a pod takes several requests."""
+    """Examines only the pods that may be stuck, since each takes several requests."""
 
-    def __init__(self, waiting_members: set[str], unhealthy_nodes: set[str]) -> None:
+    def __init__(
+        self, reader: ClusterReader, waiting_members: set[str], unhealthy_nodes: set[str]
+    ) -> None:
+        self._reader, self._turns = reader, asyncio.Semaphore(_AT_ONCE)
         self._waiting_members, self._unhealthy_nodes = waiting_members, unhealthy_nodes
         self.listed = self.found = 0
 
-    def keep(self, pod: Json) -> Json | None:
+    def start_examining(self, pod: Json) -> asyncio.Task[Explanation] | None:
+        """A suspect is examined while the rest of the pods are still being listed."""
         self.listed += 1
         if not self._is_suspect(pod):
             return None
         self.found += 1
-        return pod if self.found <= MAX_EXAMINED else None
+        return asyncio.create_task(self._examine(pod)) if self.found <= MAX_EXAMINED else None
+
+    async def _examine(self, pod: Json) -> Explanation:
+        async with self._turns:
+            return await explain_pod(PodContext(self._reader, pod))
 
     def _is_suspect(self, pod: Json) -> bool:
         if status_of(pod).get("phase") == "Succeeded":
@@ -68,25 +76,18 @@ async def find_stuck_pods(reader: ClusterReader, scope: Scope) -> StuckPods:
     members, events = await asyncio.gather(
         scope.collect(reader, DOMAINS, _waiting_members), reader.node_events("DeviceUnhealthy")
     )
-    suspects = _Suspects(
-        set().union(*members or []), {event["involvedObject"]["name"] for event in events}
-    )
-    pods = await scope.collect(reader, PODS, suspects.keep, labels=scope.labels)
-    if pods is None:
+    unhealthy_nodes = {event["involvedObject"]["name"] for event in events}
+    suspects = _Suspects(reader, set().union(*members or []), unhealthy_nodes)
+    tasks = await scope.collect(reader, PODS, suspects.start_examining, labels=scope.labels)
+    if tasks is None:
         raise scope.forbidden_error(PODS)
-    turns = asyncio.Semaphore(_AT_ONCE)
-
-    async def examine(pod: Json) -> Explanation:
-        async with turns:
-            return await explain_pod(PodContext(reader, pod))
-
     by_cause = defaultdict(list)
-    for explanation in await asyncio.gather(*map(examine, pods)):
+    for explanation in await asyncio.gather(*tasks):
         by_cause[explanation.finding.cause].append(explanation)
     waiting = len(by_cause.pop(Cause.WAITING, []))
     by_cause.pop(Cause.HEALTHY, None)
     ordered = dict(sorted(by_cause.items(), key=lambda item: (-len(item[1]), item[0])))
-    return StuckPods(ordered, suspects.listed, waiting, suspects.found - len(pods))
+    return StuckPods(ordered, suspects.listed, waiting, suspects.found - len(tasks))
 
 
 def _waiting_members(domain: Json) -> set[str]:

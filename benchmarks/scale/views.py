@@ -16,7 +16,7 @@ import yaml
 from benchmarks.hardware import Machine
 from benchmarks.scale.forms import FORMS
 from benchmarks.scale.population import NO_TAINTS, add_classes, add_nodes
-from dra_driver.infra.cluster.resources import CLAIMS, DOMAINS, PODS
+from dra_driver.infra.cluster.resources import CLAIMS, DOMAINS, EVENTS, PODS
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import API_VERSION, DRIVER, Json
 from dra_driver.simulator.api_client import ApiClient
@@ -30,7 +30,11 @@ _HEAD = (
 )
 _NAMESPACE = "default"
 _STUCK_PODS = 100
-_TURNS = 3
+_TURNS = 5
+# On 1.34, a list's later pages come from the cache only until etcd is next compacted. Without this,
+# the times would depend on whether that has happened.
+_PAGES_FROM_ETCD = "ListFromCacheSnapshot=false"
+_STARTING_EVENTS = ("Scheduled", "Pulling", "Pulled", "Created", "Started")
 _MOST_SECONDS, _MOST_MIB = 5, 200
 _COMMANDS = {  # with the exit status that each should have
     "claims -A": 0,
@@ -83,6 +87,16 @@ def _add_holder(api: ApiClient, slot: int, node_number: int) -> None:
     status = {"allocation": {"devices": {"results": [result]}}, "reservedFor": [user]}
     api.patch(CLAIMS, claim, {"status": status})
     api.patch(PODS, pod, {"status": _RUNNING})
+    if slot == 0:  # Events last an hour, and this pod has started within it.
+        for reason in _STARTING_EVENTS:
+            _add_event(api, pod, reason)
+
+
+def _add_event(api: ApiClient, pod: Json, reason: str) -> None:
+    about = {key: pod["metadata"][key] for key in ("namespace", "name", "uid")} | {"kind": "Pod"}
+    metadata = {"namespace": _NAMESPACE, "generateName": f"{about['name']}."}
+    event = {"type": "Normal", "reason": reason, "message": f"{reason} container main"}
+    api.create(EVENTS, {"metadata": metadata, "involvedObject": about} | event)
 
 
 def _add_pod(api: ApiClient, name: str, device_class: str, **more: str) -> tuple[Json, Json]:
@@ -115,7 +129,7 @@ def measure_views(nodes: int, claims: int) -> list[str]:
     plugin = str(Path(sys.executable).with_name("kubectl-dra"))
     with (
         tempfile.TemporaryDirectory(prefix="dra-scale-") as directory,
-        RealServer(Path(directory), NO_TAINTS) as server,
+        RealServer(Path(directory), NO_TAINTS, f"--feature-gates={_PAGES_FROM_ETCD}") as server,
     ):
         populate(server.client, nodes, claims)
         server.client.write_kubeconfig(kubeconfig := Path(directory, "kubeconfig"))

@@ -1,6 +1,7 @@
 """Reads as much of the cluster as the user is allowed to, and caches each list."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
@@ -21,6 +22,7 @@ from dra_driver.tools.diagnosis.agent_pods import (
     trim_agent,
 )
 from dra_driver.tools.diagnosis.api_objects import event_message, last_seen, status_of
+from dra_driver.tools.diagnosis.events import group_by_uid, trim_event
 from dra_driver.tools.diagnosis.pod_lists import parse_pod_list
 from dra_driver.tools.diagnosis.slices import Slice, parse_slice_list
 
@@ -28,6 +30,9 @@ T = TypeVar("T")
 
 _CLUSTER_SCOPED = (NODES, SLICES, CLASSES)
 _LIST_PARSERS: dict[Resource, Parser] = {PODS: parse_pod_list, SLICES: parse_slice_list}
+# To select one object's Events, the API server reads all those of its namespace from etcd. Beyond
+# this many objects in a namespace, it is cheaper to list them all once.
+_MAX_EVENT_SEARCHES = 4
 _NODE_REQUEST_TIMEOUT = 5
 _LOG_TAIL_QUERY = {"tailLines": "50", "limitBytes": "65536"}
 
@@ -41,6 +46,7 @@ class ClusterReader:
         self.api, self.version = cluster.api, cluster.version or ""
         self.forbidden: list[str] = []
         self._answers: dict[Hashable, asyncio.Future[Any]] = {}
+        self._event_searches: dict[str, set[str]] = defaultdict(set)  # UIDs by namespace.
 
     async def once(self, key: Hashable, compute: Callable[[], Awaitable[T]]) -> T:
         """Compute a value for the first caller with this key, and share it with the others."""
@@ -138,10 +144,17 @@ class ClusterReader:
 
         They are selected by UID, so those of a deleted object with the same name are ignored.
         """
-        metadata = subject["metadata"]
-        fields = f"involvedObject.uid={metadata['uid']}"
-        events = await self.items(EVENTS, metadata["namespace"], fields=fields)
-        return sorted(events or [], key=last_seen)
+        namespace, uid = subject["metadata"]["namespace"], subject["metadata"]["uid"]
+        if len(searches := self._event_searches[namespace]) < _MAX_EVENT_SEARCHES:
+            searches.add(uid)
+        fields = f"involvedObject.uid={uid}" if uid in searches else ""
+
+        async def read() -> dict[str, list[Json]]:
+            events = await self.collect(EVENTS, trim_event, namespace, fields=fields)
+            return group_by_uid(events or [])
+
+        by_uid = await self.once(("events", namespace, fields), read)
+        return sorted(by_uid.get(uid, []), key=last_seen)
 
     async def latest_event_message(self, subject: Json, reason: str) -> str:
         """Return the message of the object's latest Event with this reason, or ""."""

@@ -85,3 +85,20 @@ def test_the_cluster_is_listed_once_for_all_pods(world):
     world.kubectl_dra("explain", "-A")
 
     assert sum(request.path == "/api/v1/nodes" for request in world.server.requests) == 1
+
+
+def test_many_pods_share_one_list_of_events_and_each_gets_its_own(world):
+    world.node("a", kvm())
+    names = [f"pod-{number}" for number in range(20)]
+    for name in names:
+        pod = world.pod(name, nodeName="a", status=CREATING)
+        world.event(pod, "FailedMount", f"the volume of {name} is missing")
+    world.server.requests.clear()
+
+    lines = world.kubectl_dra("explain", "-A", "-o", "wide").stdout.splitlines()
+
+    for name in names:
+        [line] = (line for line in lines if f"Pod ci/{name} is stuck" in line)
+        assert f"the volume of {name} is missing" in line
+    # Four pods' Events are selected by UID, and one more list serves the rest.
+    assert sum(request.path.endswith("/ci/events") for request in world.server.requests) == 5

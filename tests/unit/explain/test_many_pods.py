@@ -1,9 +1,15 @@
 """`explain` with no pod's name."""
 
 import json
+import subprocess
+import sys
+import time
+from pathlib import Path
 
+import pytest
 import yaml
 
+from dra_driver.simulator.api_server import Reply
 from tests.unit.explain.test_on_node import CREATING, placed
 from tests.unit.explain.world import READY, kvm
 
@@ -102,3 +108,26 @@ def test_many_pods_share_one_list_of_events_and_each_gets_its_own(world):
         assert f"the volume of {name} is missing" in line
     # Four pods' Events are selected by UID, and one more list serves the rest.
     assert sum(request.path.endswith("/ci/events") for request in world.server.requests) == 5
+
+
+@pytest.mark.parametrize("pages", [1, 2])
+def test_a_server_that_fails_while_pods_are_examined_gets_one_line(world, pages):
+    pods = [world.pod(f"pod-{number}", nodeName="a", status=CREATING) for number in range(40)]
+    metadata = {"resourceVersion": "1", "continue": "more" if pages == 2 else ""}
+
+    def fail_after_the_first_page(request):
+        if request.path == "/api/v1/pods" and request.query.keys() == {"limit"}:
+            return Reply(200, {"metadata": metadata, "items": pods})
+        if "continue" in request.query:
+            time.sleep(0.5)  # so that examinations fail before the list does
+        if request.path.endswith(("/pods", "/ci/events")):
+            return Reply(400, {"message": "broken"})
+        return None
+
+    world.server.intercept = fail_after_the_first_page
+    program = Path(sys.executable).with_name("kubectl-dra")
+    words = [program, "explain", "-A", f"--kubeconfig={world.home / 'kubeconfig'}"]
+
+    done = subprocess.run(words, env={}, capture_output=True, text=True)
+
+    assert (done.returncode, done.stderr) == (1, "error: broken (HTTP 400)\n")

@@ -41,14 +41,15 @@ class _Suspects:
         self._reader, self._turns = reader, asyncio.Semaphore(_AT_ONCE)
         self._waiting_members, self._unhealthy_nodes = waiting_members, unhealthy_nodes
         self.listed = self.found = 0
+        self.tasks: list[asyncio.Task[Explanation]] = []
 
-    def start_examining(self, pod: Json) -> asyncio.Task[Explanation] | None:
+    def start_examining(self, pod: Json) -> None:
         """A suspect is examined while the rest of the pods are still being listed."""
         self.listed += 1
-        if not self._is_suspect(pod):
-            return None
-        self.found += 1
-        return asyncio.create_task(self._examine(pod)) if self.found <= MAX_EXAMINED else None
+        if self._is_suspect(pod):
+            self.found += 1
+            if self.found <= MAX_EXAMINED:
+                self.tasks.append(asyncio.create_task(self._examine(pod)))
 
     async def _examine(self, pod: Json) -> Explanation:
         async with self._turns:
@@ -78,16 +79,20 @@ async def find_stuck_pods(reader: ClusterReader, scope: Scope) -> StuckPods:
     )
     unhealthy_nodes = {event["involvedObject"]["name"] for event in events}
     suspects = _Suspects(reader, set().union(*members or []), unhealthy_nodes)
-    tasks = await scope.collect(reader, PODS, suspects.start_examining, labels=scope.labels)
-    if tasks is None:
-        raise scope.forbidden_error(PODS)
+    try:
+        if await scope.collect(reader, PODS, suspects.start_examining, labels=scope.labels) is None:
+            raise scope.forbidden_error(PODS)
+        explanations = await asyncio.gather(*suspects.tasks)
+    finally:
+        for task in suspects.tasks:
+            task.cancel()  # This also keeps asyncio from printing the error of one that has failed.
     by_cause = defaultdict(list)
-    for explanation in await asyncio.gather(*tasks):
+    for explanation in explanations:
         by_cause[explanation.finding.cause].append(explanation)
     waiting = len(by_cause.pop(Cause.WAITING, []))
     by_cause.pop(Cause.HEALTHY, None)
     ordered = dict(sorted(by_cause.items(), key=lambda item: (-len(item[1]), item[0])))
-    return StuckPods(ordered, suspects.listed, waiting, suspects.found - len(tasks))
+    return StuckPods(ordered, suspects.listed, waiting, suspects.found - len(explanations))
 
 
 def _waiting_members(domain: Json) -> set[str]:

@@ -112,7 +112,8 @@ def _print_groups(found: "StuckPods", *, every_pod: bool) -> None:
         for pod in pods if every_pod else pods[:1]:
             _print_finding(pod, "  ")
         if pods[1:] and not every_pod:
-            click.echo(f"  Also: {first_few(f'{pod.namespace}/{pod.name}' for pod in pods[1:])}.")
+            others = first_few(f"{pod.namespace}/{pod.name}" for pod in pods[1:])
+            click.echo(f"  Also: {others}. The details may differ: see -o wide.")
         click.echo()
     stuck = sum(map(len, found.by_cause.values()))
     click.echo(f"{counted(found.listed, 'pod')}: {stuck} stuck, {found.waiting} waiting.")

@@ -198,6 +198,22 @@ def test_a_node_with_claims_that_has_left_its_pool(
     healthy(from_afar(release.cluster))
 
 
+def test_a_slot_count_that_was_lowered_below_the_slots_in_use(
+    release: Release, namespace: Namespace, node: Node
+) -> None:
+    holders = "first", "second"
+    namespace.create(*shipped("templates/hypervisor.yaml"))
+    namespace.create(*(claiming(name, node.name) for name in holders))
+    assert_run(namespace, *holders)
+    one_slot = {"config": {"kinds": {"hypervisor": {"slots": 1}}}}
+    with release.upgraded(release.with_pool("default", one_slot)):
+        namespace.create(claiming("next", node.name))
+        assert_named(namespace, {"next": ("taken", "fewer slots of kvm are published")})
+
+        namespace.kubectl("delete", "pods", *holders)
+        assert_run(namespace, "next")
+
+
 def test_a_value_that_helm_accepts_and_the_agent_refuses(
     release: Release, namespace: Namespace, special_node: Node
 ) -> None:

@@ -33,6 +33,7 @@ def test_a_lowered_count_admits_no_claim_until_fewer_hold_the_device(rig):
     rig.run(kinds=hypervisor(4))
     wait_for_slots(rig, 0)
     rig.agent.wait_for_log("fewer slots of kvm are published")
+    assert "not probed; fewer slots of kvm are published" in rig.http("/status")[1]
 
     for _ in range(4):
         rig.unprepare(claims.pop())
@@ -40,6 +41,7 @@ def test_a_lowered_count_admits_no_claim_until_fewer_hold_the_device(rig):
     for _ in range(2):
         rig.unprepare(claims.pop())
     wait_for_slots(rig, 4)
+    assert "fewer slots" not in rig.http("/status")[1]
 
 
 def test_claims_from_before_consumable_capacity_count_against_the_capacity(rig, server):

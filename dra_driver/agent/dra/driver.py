@@ -164,6 +164,10 @@ class Driver:
         return dict(counts)
 
     @property
+    def devices_with_fewer_slots(self) -> list[str]:
+        return self._publisher.withheld
+
+    @property
     def _has_work(self) -> bool:
         return self._offers_devices or self._has_leftover_claims
 

@@ -8,7 +8,7 @@ from functools import partial
 from cachetools import TTLCache
 
 from dra_driver.agent.dra.slices import SliceFeatures, as_written, device_lists, fields_of
-from dra_driver.agent.dra.slot_limits import within_limits
+from dra_driver.agent.dra.slot_limits import fewer_slots_note, within_limits
 from dra_driver.infra.cluster.api import Api
 from dra_driver.infra.cluster.informer import Informer
 from dra_driver.infra.cluster.own_node import NodeFacts, OwnNode
@@ -21,7 +21,6 @@ from dra_driver.model.claims import Result
 from dra_driver.model.devices import Device, Shared
 from dra_driver.model.errors import DriverError, describe
 from dra_driver.model.names import Json, shortened
-from dra_driver.model.wording import first_few
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +63,7 @@ class Publisher:
         self.refusal: str | None = None  # Set if the problem is one that retries won't fix.
         self._api, self._node, self._driver, self._devices = api, node, driver, devices
         self._allocated, self._keep_slots = allocated, keep_slots
-        self._withheld: list[str] = []  # the devices that are published with fewer slots, or none
+        self.withheld: list[str] = []  # the devices that are published with fewer slots, or none
         self._slot_freed = Signal()
         self._selector = f"spec.nodeName={node.name},spec.driver={driver}"
         self._probes: TTLCache[object, SliceFeatures] = TTLCache(1, _PROBE_TTL)
@@ -91,7 +90,7 @@ class Publisher:
                 await keep_trying(f"check the slices of {self._driver} by a dry run", attempt)
 
     def claim_released(self) -> None:
-        if self._withheld:
+        if self.withheld:
             self._slot_freed.notify()
 
     async def _attempt(self, work: Callable[[], Awaitable[None]]) -> None:
@@ -119,12 +118,9 @@ class Publisher:
         limited = within_limits(devices, self.features, self._allocated())
         sharing = {device.name: device.shared for device in limited}
         withheld = [device.name for device in devices if sharing.get(device.name) != device.shared]
-        if withheld and withheld != self._withheld:
-            log.warning(
-                "fewer slots of %s are published until the claims that hold earlier slots end",
-                first_few(withheld),
-            )
-        self._withheld = withheld
+        if withheld and withheld != self.withheld:
+            log.warning("%s", fewer_slots_note(withheld))
+        self.withheld = withheld
         return limited
 
     async def _create_as_dry_run(self) -> None:

@@ -12,6 +12,13 @@ from dataclasses import replace
 from dra_driver.agent.dra.slices import SliceFeatures
 from dra_driver.model.claims import Result
 from dra_driver.model.devices import Device, Shared, device_of_slot, slot_names
+from dra_driver.model.wording import first_few
+
+UNTIL_CLAIMS_END = "until the claims that hold earlier slots end"  # `explain` looks for these words
+
+
+def fewer_slots_note(devices: Iterable[str]) -> str:
+    return f"fewer slots of {first_few(devices)} are published {UNTIL_CLAIMS_END}"
 
 
 def within_limits(

@@ -1,6 +1,7 @@
 """The lines of /readyz."""
 
 from dra_driver.agent.classic.plugin import ClassicPlugin
+from dra_driver.agent.dra.slot_limits import fewer_slots_note
 from dra_driver.agent.inventory.scanner import KindStatus
 from dra_driver.agent.reports.components import Components
 from dra_driver.infra.probes import Check
@@ -12,7 +13,7 @@ def checks(components: Components) -> list[Check]:
     unserved = components.inventory.catalog.classic.keys() - components.classic.plugins.keys()
     return [
         *(Check(key, "not scanned yet", ok=False) for key in components.inventory.unscanned),
-        *(_kind_check(status) for status in components.inventory.statuses),
+        *(_kind_check(status, components) for status in components.inventory.statuses),
         *(driver.check() for driver in components.drivers.values()),
         *(_classic_check(plugin) for plugin in components.classic.plugins.values()),
         *(
@@ -23,10 +24,14 @@ def checks(components: Components) -> list[Check]:
     ]
 
 
-def _kind_check(status: KindStatus) -> Check:
+def _kind_check(status: KindStatus, components: Components) -> Check:
     detail = status.offer.note or "scanned"
     if status.withheld:
         detail = f"withheld from the {status.settings.serve} route: {status.withheld.reason}"
+    driver = components.drivers.get(status.kind.driver)
+    limited = driver.devices_with_fewer_slots if driver else []
+    if names := [device.name for device in status.offer.devices if device.name in limited]:
+        detail += f"; {fewer_slots_note(names)}"
     return Check(status.key, detail, status.offer.ready, status.trouble)
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from dra_driver.agent.dra.slot_limits import fewer_slots_note
 from dra_driver.infra.cluster.resources import (
     CLAIM_TEMPLATES,
     CLASSES,
@@ -154,6 +155,14 @@ def test_a_withdrawn_device_is_unhealthy_only_if_the_agent_said_so_of_its_kind(w
     assert_names(world.asking(wish("vsock.dra.hypervisor")), "not-offered", "-n system agent-a")
     assert_names(world.asking(wish(DPU)), "not-offered", "turn on kinds.dpu")
     assert_names(world.asking(), "not-offered", "(the agent says: the CPU lacks vmx)")
+
+
+def test_slots_that_are_withheld_after_their_count_was_lowered_are_taken(world):
+    world.node("a")
+    check = {"name": "hypervisor", "detail": f"/dev/kvm probed; {fewer_slots_note(['kvm'])}"}
+    world.pages["agent-a:8080/proxy/status"] = {"checks": [check]}
+
+    assert_names(world.asking(), "taken", "fewer slots of kvm")
 
 
 def test_a_claim_for_a_kind_on_the_classic_route(world):

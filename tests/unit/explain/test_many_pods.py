@@ -40,7 +40,7 @@ def test_stuck_pods_are_grouped_with_the_most_common_cause_first(world):
     ] == [
         "taken: 2 pods",
         "  Pod ci/late-1",
-        "  Also: ci/late-2.",
+        "  Also: ci/late-2. The details may differ: see -o wide.",
         "",
         "missing-template: 1 pod",
         "  Pod other/lost",

@@ -129,7 +129,7 @@ async def _missing_template_finding(context: PodContext, name: str) -> Finding:
         return check_template(domain) or await explain_controller_delay(
             context.reader, symptom, overdue=context.is_overdue
         )
-    fix = "create it there, or the Domain whose claimTemplate it is, or correct the name"
+    fix = "create it in that namespace, by hand or through a Domain, or correct the name"
     return Finding(Cause.MISSING_TEMPLATE, problem, fix)
 
 

@@ -54,7 +54,10 @@ _MAY_NEED_A_NEW_POD = (
     Cause.DEVICE_DENIED,
     Cause.NO_MEMORY_LIMIT,
 )
-_NEW_POD_HINT = "After a change to the pod's spec, its template or its Domain, make the pod again"
+_NEW_POD_HINT = (
+    "If you change the pod's spec or its Domain, or delete and recreate its claim template, "
+    "make the pod again"
+)
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,8 @@ class ClusterSnapshot:
         elif self.agents.route(node, kinds) == "off":
             fix = f"turn on {kinds[0].setting} in the config of that node's pool"
         else:
-            fix = f"{self.agents.command_on(node, 'devices')} says why"
+            command = self.agents.command_on(node, "devices")
+            fix = f"{command} says why, or else the agent's log does"
         checks = {name for kind in kinds for name in (kind.key, *kind.classic_names)}
         return Finding(Cause.NOT_OFFERED, f"{node} offers no {description}", fix, (node, checks))
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from dra_driver.agent.dra.slot_limits import UNTIL_CLAIMS_END
 from dra_driver.infra.cluster.resources import DAEMON_SETS, NODES
 from dra_driver.model.names import Json
 from dra_driver.model.wording import counted, first_few
@@ -125,9 +126,13 @@ async def explain_unscheduled(context: PodContext, claims: Sequence[PodClaim]) -
     details = finding.agent_checks and await snapshot.agents.fetch_check_details(
         context.reader, *finding.agent_checks
     )
-    if details:
-        return replace(finding, problem=f"{finding.problem} (the agent says: {details})")
-    return finding
+    if not details:
+        return finding
+    problem = f"{finding.problem} (the agent says: {details})"
+    if subrequests and UNTIL_CLAIMS_END in details:
+        fix = "wait for pods that hold it to end, raise the kind's `slots`, or add a node"
+        return Finding(Cause.TAKEN, problem, fix)
+    return replace(finding, problem=problem)
 
 
 def _requirements(context: PodContext, claims: Sequence[PodClaim]) -> str:

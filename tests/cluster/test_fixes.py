@@ -207,6 +207,10 @@ def test_a_slot_count_that_was_lowered_below_the_slots_in_use(
     assert_run(namespace, *holders)
     one_slot = {"config": {"kinds": {"hypervisor": {"slots": 1}}}}
     with release.upgraded(release.with_pool("default", one_slot)):
+        release.wait_until_rolled_out()
+        for attempt in eventually():
+            with attempt:
+                assert release.cluster.slots(node.name, "hypervisor") == 0
         namespace.create(claiming("next", node.name))
         assert_named(namespace, {"next": ("taken", "fewer slots of kvm are published")})
 

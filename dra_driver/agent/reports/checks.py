@@ -30,7 +30,8 @@ def _kind_check(status: KindStatus, components: Components) -> Check:
         detail = f"withheld from the {status.settings.serve} route: {status.withheld.reason}"
     driver = components.drivers.get(status.kind.driver)
     limited = driver.devices_with_fewer_slots if driver else []
-    if names := [device.name for device in status.offer.devices if device.name in limited]:
+    healthy = (device.name for device in status.offer.devices if not device.problem)
+    if names := [name for name in healthy if name in limited]:
         detail += f"; {fewer_slots_note(names)}"
     return Check(status.key, detail, status.offer.ready, status.trouble)
 

@@ -164,6 +164,12 @@ def test_slots_that_are_withheld_after_their_count_was_lowered_are_taken(world):
 
     assert_names(world.asking(), "taken", "fewer slots of kvm")
 
+    world.report_ill("a", "hypervisor kvm: /dev/kvm was gone an hour ago")
+    assert_names(world.asking(), "taken", "fewer slots of kvm")
+
+    world.pages.clear()
+    assert_names(world.asking(), "unhealthy", "gone an hour ago")
+
 
 def test_a_claim_for_a_kind_on_the_classic_route(world):
     classic = {"openshift.io/dpu": "2", "hyperlight.dev/hypervisor": "2k"}

@@ -6,7 +6,7 @@ not checked. They can only reject more nodes, so leaving them out never makes a 
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from dra_driver.agent.dra.slices import UNHEALTHY_TAINT
@@ -114,9 +114,10 @@ class _SubrequestFit:
                 f"or set `serve: dra` in kinds.{kinds[0].key}",
             )
         if snapshot.agents.unhealthy_message(node, kinds):
-            return snapshot.unhealthy_finding(
-                node, f"every {description} on {node} is unhealthy", kinds
-            )
+            problem = f"every {description} on {node} is unhealthy"
+            finding = snapshot.unhealthy_finding(node, problem, kinds)
+            # The Event may be out of date, so the agent is asked too.
+            return replace(finding, agent_checks=(node, {kind.key for kind in kinds}))
         return snapshot.not_offered_finding(node, description, kinds)
 
     def _no_match_finding(self) -> Finding:

@@ -123,16 +123,15 @@ async def explain_unscheduled(context: PodContext, claims: Sequence[PodClaim]) -
     finding = _closest_finding(context, search)
     if finding.cause == Cause.NOT_OFFERED and len(search.results) == len(all_nodes):
         finding = await _check_empty_pools(context, subrequests, snapshot) or finding
-    details = finding.agent_checks and await snapshot.agents.fetch_check_details(
-        context.reader, *finding.agent_checks
-    )
-    if not details:
+    if not finding.agent_checks:
         return finding
-    problem = f"{finding.problem} (the agent says: {details})"
+    node, checks = finding.agent_checks
+    if not (details := await snapshot.agents.fetch_check_details(context.reader, node, checks)):
+        return finding
     if subrequests and UNTIL_CLAIMS_END in details:
-        fix = "wait for pods that hold it to end, raise the kind's `slots`, or add a node"
-        return Finding(Cause.TAKEN, problem, fix)
-    return replace(finding, problem=problem)
+        fix = "wait for pods that hold the device to end, raise the kind's `slots`, or add a node"
+        finding = Finding(Cause.TAKEN, f"{node} has no free slot", fix)
+    return replace(finding, problem=f"{finding.problem} (the agent says: {details})")
 
 
 def _requirements(context: PodContext, claims: Sequence[PodClaim]) -> str:

@@ -10,7 +10,12 @@ from dra_driver.agent.dra.slot_limits import UNTIL_CLAIMS_END
 from dra_driver.infra.cluster.resources import DAEMON_SETS, NODES
 from dra_driver.model.names import Json
 from dra_driver.model.wording import counted, first_few
-from dra_driver.tools.diagnosis.agent_pods import AGENT_LABELS, POOL_LABEL, kind_settings
+from dra_driver.tools.diagnosis.agent_pods import (
+    AGENT_LABELS,
+    POOL_LABEL,
+    kind_settings,
+    known_kinds_on,
+)
 from dra_driver.tools.diagnosis.api_objects import is_down, name_of, status_of
 from dra_driver.tools.diagnosis.explain.claims import PodClaim, classes_by_name
 from dra_driver.tools.diagnosis.explain.classic_fit import check_classic_fit, mapped_class
@@ -34,7 +39,6 @@ from dra_driver.tools.diagnosis.explain.scheduler import (
     scheduler_message,
 )
 from dra_driver.tools.diagnosis.explain.snapshot import ClusterSnapshot
-from dra_driver.tools.diagnosis.known_kinds import known_kinds
 from dra_driver.tools.diagnosis.requests import Request, Subrequest, classic_requests, written
 
 # Each node can be rejected for a different cause. The cause to report is that of the node that came
@@ -245,8 +249,9 @@ async def _check_empty_pools(
     """
     empty, with_nodes = defaultdict(list), set()
     for pool in await context.reader.items(DAEMON_SETS, labels=AGENT_LABELS) or []:
-        settings = kind_settings(pool["spec"]["template"]) or {}
-        enabled = [kind for kind in known_kinds(settings) if kind.is_on(settings)]
+        template = pool["spec"]["template"]
+        settings = kind_settings(template) or {}
+        enabled = [kind for kind in known_kinds_on(template) if kind.is_on(settings)]
         classic = kinds_named(classic_requests(context.pod), enabled)
         for kind in (*kinds_requested(subrequests, snapshot.classes, enabled), *classic):
             if status_of(pool).get("desiredNumberScheduled"):

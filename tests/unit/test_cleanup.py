@@ -1,12 +1,17 @@
 """Cleanup removes what is stale, and only on proof."""
 
 import shutil
+import time
 import uuid
 
 import pytest
 
 from dra_driver.agent.kubelet.wire.pod_resources_pb2 import PodResources
+from dra_driver.domains.node.directories import DomainDirectories, Origin
 from dra_driver.infra.cluster.resources import CLAIMS, DOMAINS
+from dra_driver.infra.storage.files import TEMPORARY
+from dra_driver.infra.storage.state import DriverState
+from dra_driver.model.claims import ObjectRef
 from dra_driver.simulator.api_server import Reply
 from dra_driver.simulator.node import wait_for
 from tests.support.rig import uid
@@ -121,6 +126,29 @@ def test_nameless_leftovers_go_only_if_their_object_is_gone(rig):
     wait_for_cleanups(rig)
     assert rig.container(ids).nodes
     assert (rig.state / "domains" / uid(live_domain)).exists()
+
+
+@pytest.mark.parametrize("outcome", ["written", "removed"])
+def test_an_origin_that_is_being_changed_causes_no_list_of_all_domains(rig, server, outcome):
+    domain = rig.domain()
+    directories = DomainDirectories(DriverState(rig.kubelet.root))
+    origin = Origin(resource=str(DOMAINS), ref=ObjectRef.of(domain))
+    temporary = rig.state / "origins" / f"{uid(domain)}.json{TEMPORARY}"
+    rig.run(**OFTEN)
+    wait_for_cleanups(rig)
+
+    with directories.locked(uid(domain)):  # as a Prepare holds it while the disk syncs
+        temporary.parent.mkdir(exist_ok=True)
+        temporary.write_text(origin.model_dump_json())
+        time.sleep(1)  # Several cleanups are due in this time.
+        if outcome == "written":
+            temporary.rename(temporary.with_suffix(""))
+        else:
+            temporary.unlink()
+    wait_for_cleanups(rig)
+
+    lists = [request for request in server.requests if "limit" in request.query]
+    assert [request.path for request in lists if "fieldSelector" not in request.query] == []
 
 
 def test_cleanup_follows_no_symlink_and_leaves_others_files(rig):

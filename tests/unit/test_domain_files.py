@@ -168,7 +168,8 @@ def test_the_agent_asks_only_about_what_its_node_holds(rig, server):
     wait_for("three watches", lambda: len(watches()) == 3)
     slices = f"spec.nodeName={rig.name},spec.driver=dra.hypervisor"
     assert watches() == {f"metadata.name={rig.name}", "metadata.name=lab", slices}
-    assert all("fieldSelector" in r.query for r in server.requests if "limit" in r.query)
+    lists = [request for request in server.requests if "limit" in request.query]
+    assert [request.path for request in lists if "fieldSelector" not in request.query] == []
 
 
 @pytest.mark.parametrize("new_claim", [False, True], ids=["by-the-watch", "by-a-prepare"])

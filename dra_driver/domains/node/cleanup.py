@@ -27,12 +27,17 @@ class DomainCleanup:
         await self.watches.trim()
         for watch in self.watches.by_uid.values():
             watch.refresh()  # which puts back files that were lost
-        origins = await on_disk(self.updater.directories.survey)
-        for uid, origin in origins.items():
-            if origin and origin.resource in self.types and uid not in self.watches.by_uid:
+        directories, unnamed = self.updater.directories, set()
+        for uid, origin in (await on_disk(directories.survey)).items():
+            if origin is None:
+                with skip_on_error(f"domain {uid}"):
+                    # The survey takes no lock, so it may have met a write or a removal halfway.
+                    if await on_disk(directories.lacks_origin, uid):
+                        unnamed.add(uid)
+            elif origin.resource in self.types and uid not in self.watches.by_uid:
                 with skip_on_error(f"domain {origin.ref}"):
                     await self._review_unwatched(self.types[origin.resource], origin.ref)
-        if unnamed := {uid for uid, origin in origins.items() if origin is None}:
+        if unnamed:
             await self._remove_unnamed(unnamed)
 
     async def _review_unwatched(self, domain_type: DomainType, ref: ObjectRef) -> None:

@@ -4,6 +4,7 @@
 Every method blocks.
 """
 
+import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -63,6 +64,11 @@ class DomainDirectories:
         valid = ref.uid == uid and is_dns_label(ref.namespace) and is_object_name(ref.name)
         return origin if valid else None
 
+    def lacks_origin(self, uid: str) -> bool:
+        """Return whether the domain has files here but no origin, once nobody is changing them."""
+        with self.locked(uid):
+            return not self.origin(uid) and any(map(os.path.lexists, self._paths(uid)))
+
     def check_unlocked(self, uid: str) -> None:
         """Take the domain's lock and release it, so that `on_disk` waits until it is free."""
         with self.locked(uid):
@@ -94,10 +100,14 @@ class DomainDirectories:
         with self.locked(uid):
             if unless():
                 return False
-            files.remove(self.path(uid))
-            files.remove(self._origins / f"{uid}.json{files.TEMPORARY}")
-            files.remove(self._origin_path(uid))
+            for path in self._paths(uid):
+                files.remove(path)
             return True
+
+    def _paths(self, uid: str) -> list[Path]:
+        """The origin comes last, so that a removal which is cut short keeps the domain's name."""
+        origin = self._origin_path(uid)
+        return [self.path(uid), Path(f"{origin}{files.TEMPORARY}"), origin]
 
     def _origin_path(self, uid: str) -> Path:
         return self._origins / f"{self.path(uid).name}.json"

@@ -34,6 +34,15 @@ def test_the_helper_sees_a_hook_directory_of_the_admins_choice():
     assert host_mounts(helper)["/opt/hooks"] == "/host/opt/hooks"
 
 
+def test_the_helper_needs_a_directory_that_only_the_kubelet_makes():
+    objects = render({"agent": {"kubeletDir": "/k0s/", "config": {"kinds": {"tap": {}}}}})
+    helper = agent_pod(objects, "default.tap-helper")
+
+    needed = {"path": "/k0s/plugins_registry", "type": "Directory"}
+    assert needed in [volume["hostPath"] for volume in helper["spec"]["volumes"]]
+    assert needed["path"] in host_mounts(helper)  # The kubelet skips a volume that is not mounted.
+
+
 def test_a_sources_secret_is_mounted_and_no_role_may_read_secrets():
     objects = render({"agent": {"secrets": {"/etc/artifacts": "ci-images"}}})
     pod = agent_pod(objects)

@@ -56,6 +56,7 @@ spec:
             {{- end }}
           volumeMounts:
             - {name: state, mountPath: {{ quote $state }}}
+            - {name: registration, mountPath: /host/plugins_registry, readOnly: true}
             # A container's own /proc/sys is read-only. This shows whichever namespace the helper is in.
             - {name: sysctls, mountPath: /host/proc/sys/net}
             # Without the propagation, this mount would keep the namespaces of ended pods alive.
@@ -66,6 +67,10 @@ spec:
       volumes:
         - name: state
           hostPath: {path: {{ quote $state }}, type: DirectoryOrCreate}
+        # Nothing reads this. Only the kubelet makes it, so with a wrong kubeletDir the new helper
+        # can't start, and the old one goes on serving.
+        - name: registration
+          hostPath: {path: {{ printf "%s/plugins_registry" (clean .kubeletDir) | quote }}, type: Directory}
         - name: sysctls
           hostPath: {path: /proc/sys/net, type: Directory}
         - name: netns

@@ -195,6 +195,30 @@ def test_a_tap_outlasts_restarts_upgrades_a_new_sandbox_and_a_reboot(
     release.wait_until_rolled_out()
 
 
+@pytest.mark.slow
+def test_a_wrong_kubelet_directory_leaves_the_old_helpers_serving(
+    namespace: Namespace, release: Release
+) -> None:
+    if release.cluster.minor < 33:
+        pytest.skip("before 1.33 a node's old agent stops before its new one starts")
+    before = helpers(release.cluster)
+    release.upgrade(vm_pools(release, VM_POOL | {"kubeletDir": "/var/lib/wrong"}))
+    try:
+        for attempt in eventually():
+            with attempt:
+                [(new, node)] = helpers(release.cluster).items() - before.items()
+                events = release.cluster.kubectl("describe", f"--namespace={NAMESPACE}", "pod", new)
+                assert "/var/lib/wrong/plugins_registry is not a directory" in events
+
+        namespace.create(tap_template("plain"), python_pod("it", node, "plain", STAY))
+
+        assert ask_gateways(namespace, "it") == DEFAULT_GATEWAY
+        assert before.keys() < helpers(release.cluster).keys()
+    finally:
+        release.upgrade(vm_pools(release, VM_POOL))
+        release.wait_until_rolled_out()
+
+
 def test_doctor_checks_the_helper_the_hook_and_the_kernel(release: Release) -> None:
     printed = release.in_agent("node-2", "sh", "-c", "dra-driver doctor -o json || true")
 

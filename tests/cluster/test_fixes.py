@@ -6,9 +6,9 @@ import secrets
 
 import pytest
 
-from .harness.cluster import Object
+from .harness.cluster import KVM_IS_SIMULATED, Object
 from .harness.lab import Node
-from .harness.manifests import shipped
+from .harness.manifests import hypervisor_template, shipped
 from .harness.namespace import Namespace
 from .harness.release import NAME, NAMESPACE, Release, merged
 from .harness.waiting import eventually
@@ -216,6 +216,47 @@ def test_a_slot_count_that_was_lowered_below_the_slots_in_use(
 
         namespace.kubectl("delete", "pods", *holders)
         assert_run(namespace, "next")
+
+
+def test_a_class_of_the_other_hypervisor_or_of_a_kind_that_is_off(
+    release: Release, namespace: Namespace, node: Node
+) -> None:
+    tun = opening("/dev/net/tun", claiming("tun", node.name, "tun"))
+    namespace.create(*shipped("templates/hypervisor.yaml"))
+    namespace.create(
+        *(template(name, of_class(f"{name}.dra.hypervisor")) for name in ("mshv", "tun"))
+    )
+    namespace.create(claiming("mshv", node.name, "mshv"), tun)
+    assert_named(
+        namespace,
+        {
+            "mshv": ("not-offered", 'ask for class "dra.hypervisor"'),
+            "tun": ("missing-class", "turn on kinds.vm"),
+        },
+    )
+
+    recreate(namespace, claiming("mshv", node.name))
+    with release.upgraded(release.with_pool("default", {"config": {"kinds": {"vm": {}}}})):
+        release.wait_until_rolled_out()
+        assert_run(namespace, "mshv", "tun")
+        namespace.kubectl("delete", "pods", "--all")
+
+
+@pytest.mark.skipif(
+    KVM_IS_SIMULATED, reason="only a real /dev/kvm can be probed, and there is none"
+)
+def test_a_selector_on_what_only_a_privileged_agent_publishes(
+    release: Release, namespace: Namespace, node: Node
+) -> None:
+    selectors = {"guarded": "has(it.maxVcpus) && it.maxVcpus > 0", "bare": "it.maxVcpus > 0"}
+    for name, selector in selectors.items():
+        namespace.create(hypervisor_template(name, selector), claiming(name, node.name, name))
+    fix = "set `privileged: true` for that node's pool"
+    assert_named(namespace, {"guarded": ("no-match", fix), "bare": ("selector-error", fix)})
+
+    with release.upgraded(release.with_pool("default", {"privileged": True})):
+        release.wait_until_rolled_out()
+        assert_run(namespace, *selectors)
 
 
 def test_a_value_that_helm_accepts_and_the_agent_refuses(

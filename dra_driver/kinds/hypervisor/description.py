@@ -4,6 +4,7 @@ from dra_driver.sdk.description import HOST_DEV, HOST_SYS, DeviceType, HostPath,
 HYPERLIGHT = "hyperlight.dev/hypervisor"
 CLASSIC_SOCKET = "hyperlight.sock"
 CLASSIC_CDI_SPEC = "hyperlight.json"
+PROBED_ATTRIBUTES = frozenset({"apiVersion", "maxVcpus"})  # only from an agent that opens /dev/kvm
 
 
 def _hypervisor(name: str) -> DeviceType:

@@ -57,6 +57,48 @@ def test_a_missing_class_even_among_alternatives(world):
     assert_names(world.asking([wish(), wish("kmv")]), "missing-class", '"kmv"')
 
 
+@pytest.mark.parametrize(
+    ("name", "fix"),
+    [
+        (DPU, "turn on kinds.dpu for a pool"),
+        ("serial.dra.hypervisor", "add an entry of that name to kinds.hostDevices"),
+        ("gpu.example.com", "install the driver that has this class"),
+    ],
+)
+def test_the_fix_for_a_missing_class_depends_on_whose_it_is(world, name, fix):
+    world.node("a", kvm())
+    world.api.delete(CLASSES, {"metadata": {"name": DPU}})
+
+    assert_names(world.asking(wish(name)), "missing-class", fix)
+
+
+def test_a_request_for_the_other_hypervisor_is_pointed_to_the_class_for_either(world):
+    world.node("a", kvm())
+
+    answer = world.asking(wish("mshv.dra.hypervisor"))
+
+    assert_names(answer, "not-offered", "a offers /dev/kvm, and no /dev/mshv")
+    assert 'ask for class "dra.hypervisor"' in answer.fix
+
+
+@pytest.mark.parametrize("probed", [{}, {"apiVersion": 12, "maxVcpus": 4}], ids=["no", "yes"])
+def test_a_privileged_agent_is_the_fix_only_while_kvm_is_not_probed(world, probed):
+    world.node("a", Device("kvm", "hypervisor", {"type": "kvm", **probed}))
+
+    answer = world.asking(wish(DRIVER, f"has({OURS}.maxVcpus) && {OURS}.maxVcpus > 8"))
+
+    assert (answer.cause, "agent.privileged" in answer.fix) == ("no-match", not probed)
+
+
+def test_an_unguarded_selector_on_a_probed_attribute_needs_a_privileged_agent(world):
+    world.node("a", kvm())
+    failed = refused("selector #0: CEL runtime error")
+
+    answer = world.asking(wish(DRIVER, f"{OURS}.maxVcpus > 8"), status=failed)
+
+    assert_names(answer, "selector-error", "agent.privileged")
+
+
 @pytest.mark.parametrize("version", DRA_VERSIONS)
 def test_each_api_version_gives_the_same_answers(world, version):
     world.serve(version)

@@ -18,6 +18,7 @@ from dra_driver.tools.diagnosis.api_objects import name_of
 from dra_driver.tools.diagnosis.explain.cel.evaluator import CannotEvaluateError, MissingKeyError
 from dra_driver.tools.diagnosis.explain.devices import PublishedDevice, count_devices
 from dra_driver.tools.diagnosis.explain.findings import TAKEN_FIX, Cause, Finding
+from dra_driver.tools.diagnosis.explain.hypervisors import other_hypervisor_finding, probing_fix
 from dra_driver.tools.diagnosis.explain.kind_matching import kinds_requested
 from dra_driver.tools.diagnosis.explain.nodes import allocatable, untolerated_taints
 from dra_driver.tools.diagnosis.explain.slot_features import missing_feature_finding
@@ -83,7 +84,8 @@ class _SubrequestFit:
             return Finding(
                 Cause.SELECTOR_ERROR,
                 f'{selector} reads "{key}", which a device on {name_of(self.node)} lacks',
-                "correct the name, or test for it first with has()",
+                probing_fix(str(key), self._devices_on_node())
+                or "correct the name, or test for it first with has()",
             )
         except CannotEvaluateError as error:
             return Finding(Cause.UNKNOWN, f"{selector} was not evaluated: {error}")
@@ -92,6 +94,9 @@ class _SubrequestFit:
     def _kinds(self) -> list[KnownKind]:
         known = self.snapshot.agents.kinds(name_of(self.node))
         return kinds_requested([self.subrequest], self.snapshot.classes, known)
+
+    def _devices_on_node(self) -> list[PublishedDevice]:
+        return self.snapshot.driver_devices_on(name_of(self.node))
 
     def _no_device_finding(self) -> Finding:
         snapshot, node, kinds = self.snapshot, name_of(self.node), self._kinds()
@@ -118,7 +123,8 @@ class _SubrequestFit:
             finding = snapshot.unhealthy_finding(node, problem, kinds)
             # The Event may be out of date, so the agent is asked too.
             return replace(finding, agent_checks=(node, {kind.key for kind in kinds}))
-        return snapshot.not_offered_finding(node, description, kinds)
+        finding = other_hypervisor_finding(node, kinds, self._devices_on_node())
+        return finding or snapshot.not_offered_finding(node, description, kinds)
 
     def _no_match_finding(self) -> Finding:
         subrequest = self.subrequest
@@ -143,7 +149,7 @@ class _SubrequestFit:
         if offered := first_few(filter(None, descriptions)):
             problem += f": its devices have {offered}"
         fix = f"change {subrequest.label}, or add a node with such a device"
-        return Finding(Cause.NO_MATCH, problem, fix)
+        return Finding(Cause.NO_MATCH, problem, probing_fix(requirement, self.in_class) or fix)
 
     def _check_availability(self, needed: int) -> Finding | None:
         subrequest, matching, node = self.subrequest, self.matching, name_of(self.node)

@@ -2,11 +2,14 @@
 
 import re
 
+from dra_driver.model.names import DRIVER
 from dra_driver.model.wording import excerpt
 from dra_driver.tools.diagnosis.api_objects import condition
 from dra_driver.tools.diagnosis.explain.context import PodContext
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding, creation_refused_finding
+from dra_driver.tools.diagnosis.explain.kind_matching import is_in_class
 from dra_driver.tools.diagnosis.explain.nodes import describe_node_selection
+from dra_driver.tools.diagnosis.known_kinds import known_kinds
 from dra_driver.tools.diagnosis.requests import classic_requests
 
 _NO_NODE_PATTERN = re.compile(
@@ -26,12 +29,14 @@ def scheduler_message(context: PodContext) -> str:
 
 
 def missing_class_finding(name: str) -> Finding:
-    return Finding(
-        Cause.MISSING_CLASS,
-        f'DeviceClass "{name}" does not exist',
-        "correct the name (`kubectl get deviceclasses` lists them), "
-        "or turn its kind on in the chart",
-    )
+    correct = "correct the name (`kubectl get deviceclasses` lists them)"
+    if kind := next((kind for kind in known_kinds({}) if is_in_class(kind, name, None)), None):
+        fix = f"turn on {kind.setting} for a pool whose nodes have the device, with `helm upgrade`"
+    elif name.endswith(f".{DRIVER}"):
+        fix = f"{correct}, or add an entry of that name to kinds.hostDevices"
+    else:
+        fix = f"{correct}, or install the driver that has this class"
+    return Finding(Cause.MISSING_CLASS, f'DeviceClass "{name}" does not exist', fix)
 
 
 def empty_pool_finding(context: PodContext) -> Finding:

@@ -34,8 +34,11 @@ def edit(rig, domain, **fields):
 
 
 def refusal_of(rig, domain):
-    wait_for("a refusal", lambda: condition(rig, domain, "TemplateReady")["reason"] == "Refused")
-    return condition(rig, domain, "TemplateReady")["message"]
+    def refusal():
+        found = condition(rig, domain, "TemplateReady")  # The template is made before this is set.
+        return found.get("reason") == "Refused" and found["message"]
+
+    return wait_for("a refusal", refusal)
 
 
 def test_an_edit_replaces_the_template_once_and_members_keep_their_claims(rig):

@@ -29,6 +29,17 @@ def directory_of(rig, claim):
     return rig.run_claim(claim).mounted("/run/domains/lab")
 
 
+def refusal_at_half(rig, claim):
+    """Repeat the Prepare, as the kubelet does. A download has a low priority, and may be late."""
+
+    def refusal():
+        with pytest.raises(ClaimError, match="still waiting") as error:
+            rig.prepare(claim, seconds=4)
+        return "(50%)" in str(error.value) and str(error.value)
+
+    return wait_for("half of the download", refusal)
+
+
 def cached(rig):
     return sorted(path.name for path in rig.kubelet.root.glob("plugins/*/artifacts/*/*"))
 
@@ -72,8 +83,7 @@ def test_a_download_outlasts_its_prepare_shows_progress_and_wakes_the_pod(rig, i
     consumers = {"reservedFor": [{"resource": "pods", "name": "waiting", "uid": uid(pod)}]}
     rig.api.call("PATCH", f"{rig.api.path_of(CLAIMS, claim)}/status", {"status": consumers})
 
-    with pytest.raises(ClaimError, match=r'artifact "rootfs" has 512.0 KiB of 1.0 MiB \(50%\)'):
-        rig.prepare(claim, seconds=4)
+    assert 'artifact "rootfs" has 512.0 KiB of 1.0 MiB (50%)' in refusal_at_half(rig, claim)
     assert "downloading  512.0 KiB of 1.0 MiB" in command(rig, "claims").stdout
     assert metric(rig, "_artifacts", state="downloading") == 1
     images.resume()
@@ -88,8 +98,7 @@ def test_the_next_agent_resumes_what_a_killed_one_began(rig, images):
     artifact = images.add("/ci/rootfs", CONTENT, pause_at=HALF)
     rig.domain(artifacts=[artifact])
     claim = rig.domain_claim()
-    with pytest.raises(ClaimError, match="50%"):
-        rig.prepare(claim, seconds=4)
+    refusal_at_half(rig, claim)
 
     rig.crash()
     assert artifact["sha256"] not in cached(rig)
@@ -127,8 +136,7 @@ def test_a_download_ends_when_its_claim_and_its_domain_have_gone(rig, images):
     run(rig, images)
     domain = rig.domain(artifacts=[images.add("/ci/rootfs", CONTENT, pause_at=HALF)])
     claim = rig.domain_claim()
-    with pytest.raises(ClaimError, match="50%"):
-        rig.prepare(claim, seconds=4)
+    refusal_at_half(rig, claim)
 
     rig.unprepare(claim)
     rig.api.delete(DOMAINS, domain)

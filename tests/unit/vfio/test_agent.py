@@ -51,9 +51,14 @@ def test_a_classic_pod_gets_kubevirts_ids_and_variable(bus, rig):
     rig.kubelet.admit("vm", RESOURCE, ["7"])
     bus.unplug(A)
     wait_for("the loss", lambda: (plugin.healthy, len(plugin.devices)) == (["12"], 2))
-    with pytest.raises(grpc.RpcError) as refusal:
-        plugin.allocate(["7"])
-    assert f"PCI function {A} is gone" in refusal.value.details()
+
+    def refusal():
+        with pytest.raises(grpc.RpcError) as error:
+            plugin.allocate(["7"])
+        return error.value.details()
+
+    # A scan that overlaps the unplugging finds another fault first.
+    wait_for("the reason", lambda: f"PCI function {A} is gone" in refusal())
 
 
 def test_a_claim_binds_its_group_and_gives_it_back(rig, states):

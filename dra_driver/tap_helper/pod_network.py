@@ -75,10 +75,13 @@ class PodNetwork:
             )
         for used in [*self.ranges, *map(IPv4Network, resolvers)]:
             if used.overlaps(plan.subnet):
-                where = "the Domain's network.subnet" if plan.segment else "subnet in the TapConfig"
+                fix = (
+                    "make the Domain again with another network.subnet"
+                    if plan.segment
+                    else "choose another subnet in the TapConfig"
+                )
                 raise ClaimError(
-                    f"subnet {plan.subnet} overlaps {used}, which the pod's own network uses: "
-                    f"choose another {where}"
+                    f"subnet {plan.subnet} overlaps {used}, which the pod's own network uses: {fix}"
                 )
         overhead = tunnel.OVERHEAD if plan.segment else 0
         if plan.mtu + overhead > self.uplink.mtu:

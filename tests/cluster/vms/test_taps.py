@@ -152,7 +152,8 @@ def test_explain_says_why_a_domains_network_cannot_be_made(namespace: Namespace)
         return python_pod("member", "node-1", name, STAY)
 
     namespace.create(member_of("overlap", "198.18.1.0/24"))
-    assert_named(namespace, {"domain/overlap": ("tap-failed", "Domain")})
+    namespace.kubectl("wait", "pod/member", "--for=jsonpath={.status.phase}=Failed", "--timeout=2m")
+    assert_named(namespace, {"domain/overlap": ("tap-failed", "with another network.subnet")})
 
     recreate(namespace, member_of("apart", "198.19.0.0/24"))
     assert_run(namespace, "member")

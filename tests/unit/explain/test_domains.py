@@ -1,15 +1,18 @@
 """Domains that are not ready, and their members."""
 
+import time
+
 import pytest
 
 from dra_driver.infra.cluster.resources import DOMAINS
 from tests.support.rig import uid
 from tests.unit.explain.test_command import workload
 from tests.unit.explain.test_on_node import CREATING, FAILED_PREPARE, LAB, RUNNING, placed
-from tests.unit.explain.world import READY, assert_names, kvm
+from tests.unit.explain.world import READY, assert_names, in_state, kvm
 
 MEMBER_OF = {"dra.hypervisor/member-of": "lab"}
 NO_INDEX = 'timed out waiting for this pod\'s index in domain "lab"'
+NO_TAP = "dra.hypervisor can't make tap tap0: its subnet overlaps: choose another"
 UNREADY = RUNNING | {"conditions": [{"type": "Ready", "status": "False"}]}
 
 
@@ -31,7 +34,7 @@ def domain(world, size, *members, **status):
         for index, pod in enumerate(members)
     ]
     status = {"observedGeneration": 9, "members": entries, **status}
-    return world.add(DOMAINS, "lab", status, spec={"size": size})
+    return world.add(DOMAINS, "lab", status, spec={"size": size, "claimTemplate": {"name": "lab"}})
 
 
 @pytest.fixture(autouse=True)
@@ -147,6 +150,33 @@ def test_a_domain_without_a_size_is_fine_until_one_of_its_pods_is_stuck(world):
 
     world.event(joining(world, "peer"), "FailedMount", "no volume")
     assert_names(world.explain("domain/lab"), "setup-failed")
+
+
+def failed(world, name="failed", **pod):
+    """Its claim has gone with it, so only its template ties it to the Domain."""
+    status = in_state("Failed", state={"terminated": {"exitCode": 128, "message": NO_TAP}})
+    return world.pod(name, template="lab", nodeName="a", status=status, **pod)
+
+
+def test_a_domain_whose_last_pod_failed_is_fine_only_once_a_later_pod_has_not(world):
+    domain(world, None)
+    failed(world)
+    assert_names(world.explain("domain/lab"), "tap-failed", 'pod "failed" is stuck')
+
+    time.sleep(1)  # Creation times are whole seconds.
+    world.pod("later", template="lab", status={"phase": "Succeeded"})
+    assert_names(world.explain("domain/lab"), "healthy")
+
+
+@pytest.mark.parametrize(("owned", "cause"), [(False, "tap-failed"), (True, "too-few-members")])
+def test_a_failed_pod_is_why_members_are_missing_unless_it_was_replaced(world, owned, cause):
+    owner = owned_by("ReplicaSet", workload(world, "replicasets", replicas=1)) if owned else {}
+    failed(world, metadata=owner)
+    time.sleep(1)
+    domain(world, 2, joining(world, status=READY, metadata=owner))
+
+    for target in ("it", "domain/lab"):
+        assert_names(world.explain(target), cause, "1 of its 2 members")
 
 
 def test_a_status_that_lags_behind_the_pods_is_the_controllers(world):

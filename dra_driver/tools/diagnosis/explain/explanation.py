@@ -142,7 +142,9 @@ async def _diagnose_domain(reader: ClusterReader, domain: Json) -> Finding:
     members = members_of(domain)
     if not is_ready(domain, members):
         return await explain_missing_members(reader, domain, _diagnose_pod)
-    finding = await check_pods(reader, await joining_pods(reader, domain) or [], _diagnose_pod)
+    joining = await joining_pods(reader, domain)
+    pods = [*joining.active, *joining.latest_failures] if joining else []
+    finding = await check_pods(reader, pods, _diagnose_pod)
     return finding or Finding(Cause.HEALTHY, f"it is ready, with {counted(len(members), 'member')}")
 
 

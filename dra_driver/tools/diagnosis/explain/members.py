@@ -4,14 +4,19 @@ import asyncio
 import json
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from dra_driver.domains.members import MEMBER_LABEL, count_with_address, members_of
 from dra_driver.infra.cluster.claims import owner_pod
 from dra_driver.infra.cluster.resources import CLAIMS, PODS
 from dra_driver.model.names import Json
 from dra_driver.model.wording import counted, first_few
-from dra_driver.tools.diagnosis.api_objects import has_condition, name_of, status_of
+from dra_driver.tools.diagnosis.api_objects import (
+    has_condition,
+    is_being_deleted,
+    name_of,
+    status_of,
+)
 from dra_driver.tools.diagnosis.explain import workloads
 from dra_driver.tools.diagnosis.explain.context import PodContext
 from dra_driver.tools.diagnosis.explain.controller import explain_controller_delay
@@ -25,8 +30,44 @@ _READY_FILE_PATTERN = re.compile(r"(/run/domains/[^/]+|DRA_DOMAIN_DIR\W*)/ready"
 _MAX_EXAMINED = 20
 
 
-async def joining_pods(reader: ClusterReader, domain: Json) -> list[Json] | None:
-    """Return the pods that are members or ask to be, or None if the user may not list them."""
+@dataclass(frozen=True)
+class JoiningPods:
+    """The pods that are, were or ask to be members of a Domain."""
+
+    pods: Sequence[Json]
+
+    @property
+    def active(self) -> list[Json]:
+        return list(filter(workloads.is_active, self.pods))
+
+    @property
+    def latest_failures(self) -> list[Json]:
+        """A failed pod stays until it is deleted, so it counts only until a later one is made."""
+        others = (_created_at(pod) for pod in self.pods if not _has_failed(pod))
+        latest = max(others, default="")
+        return [pod for pod in self.pods if _has_failed(pod) and _created_at(pod) >= latest]
+
+    @property
+    def unreplaced_failures(self) -> list[Json]:
+        """The latest failures, and earlier ones that no workload has made up for."""
+        latest = {name_of(pod) for pod in self.latest_failures}
+        return [
+            pod
+            for pod in filter(_has_failed, self.pods)
+            if name_of(pod) in latest or not pod["metadata"].get("ownerReferences")
+        ]
+
+
+def _has_failed(pod: Json) -> bool:
+    return status_of(pod).get("phase") == "Failed"
+
+
+def _created_at(pod: Json) -> str:
+    return str(pod["metadata"]["creationTimestamp"])
+
+
+async def joining_pods(reader: ClusterReader, domain: Json) -> JoiningPods | None:
+    """Return None if the user may not list the pods."""
     namespace = domain["metadata"]["namespace"]
     labels = f"{MEMBER_LABEL}={name_of(domain)}"
     owners = await reader.collect(CLAIMS, owner_pod, namespace, labels=labels) or []
@@ -34,9 +75,10 @@ async def joining_pods(reader: ClusterReader, domain: Json) -> list[Json] | None
 
     def keep(pod: Json) -> Json | None:
         joins = pod["metadata"]["uid"] in uids or template_name(domain) in templates_of(pod)
-        return pod if joins and workloads.is_active(pod) else None
+        return pod if joins and not is_being_deleted(pod) else None
 
-    return await reader.collect(PODS, keep, namespace)
+    pods = await reader.collect(PODS, keep, namespace)
+    return None if pods is None else JoiningPods(pods)
 
 
 async def check_pods(
@@ -58,13 +100,15 @@ async def explain_missing_members(
 ) -> Finding:
     members, size = members_of(domain), domain["spec"]["size"]
     state = f'Domain "{name_of(domain)}" has {count_with_address(members)} of its {size} members'
-    if (pods := await joining_pods(reader, domain)) is None:
+    if (joining := await joining_pods(reader, domain)) is None:
         return Finding(Cause.UNKNOWN, f"{state}, and you may not list its pods")
+    pods = joining.active
     present = {member.pod_uid for member in members if member.address}
     absent = [pod for pod in pods if pod["metadata"]["uid"] not in present]
     finding = await check_pods(reader, absent, diagnose)
     if not finding and len(pods) < size:
-        finding = await _explain_too_few_pods(reader, domain, pods)
+        finding = await check_pods(reader, joining.unreplaced_failures, diagnose)
+        finding = finding or await _explain_too_few_pods(reader, domain, pods)
     if finding:
         return replace(finding, problem=f"{state}, and {finding.problem}")
     if unlisted := [pod for pod in absent if "podIP" in status_of(pod)]:

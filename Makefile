@@ -37,7 +37,7 @@ install-test: .venv/dev ## The built wheel and the git URL, installed outside th
 chart-test: .venv/dev
 	$(WITH_LAB) sh -c 'helm lint --strict helm/* && $(BIN)/pytest -q tests/chart'
 
-cluster-test: .venv/dev ## On a real cluster: see docs/lab.md
+cluster-test: .venv/dev ## On a real cluster: see docs/dev/lab.md
 	K8S=$(K8S) $(BIN)/pytest -q tests/cluster
 
 # With taints on, the scheduler of 1.34 waits until it can list DeviceTaintRules, which are v1alpha3.

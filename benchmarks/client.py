@@ -7,10 +7,10 @@ from typing import TypeVar
 
 import urllib3
 
-from dra_driver.infra.cluster.credentials import Credentials
-from dra_driver.infra.cluster.transport import ApiError
+from dra_driver.kube.credentials import Credentials
+from dra_driver.kube.transport import ApiError
 from dra_driver.model.names import Json
-from dra_driver.simulator.api_client import ApiClient
+from dra_driver.testing.api_client import ApiClient
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -10,8 +10,8 @@ from itertools import count
 from pathlib import Path
 
 from benchmarks.client import Client, in_parallel
-from dra_driver.infra.cluster.credentials import Credentials
-from dra_driver.infra.cluster.resources import DOMAINS
+from dra_driver.kube.credentials import Credentials
+from dra_driver.kube.untyped import DOMAINS
 
 
 def edit_forever(namespace: str, many: int) -> None:

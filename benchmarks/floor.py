@@ -20,7 +20,7 @@ import grpc
 
 from dra_driver.agent.kubelet.rpc import Context, handlers, target
 from dra_driver.agent.kubelet.wire import dra_pb2 as wire
-from dra_driver.infra.storage.files import sync_directory
+from dra_driver.infra.files import sync_directory
 
 THREADS = 8
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from dra_driver.cli import main
-from dra_driver.infra.cluster import credentials
+from dra_driver.kube import credentials
 
 if __name__ == "__main__":
     credentials.SERVICE_ACCOUNT = Path(os.environ["SERVICE_ACCOUNT"])

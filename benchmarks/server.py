@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.client import Client
-from dra_driver.infra.cluster.credentials import Credentials
-from dra_driver.infra.cluster.resources import Resource
+from dra_driver.kube.credentials import Credentials
+from dra_driver.kube.untyped import Resource
 from tests.contract.real_server import RealServer
 
 ACCOUNTS = Resource("", "serviceaccounts", "v1")

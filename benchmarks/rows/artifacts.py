@@ -20,10 +20,10 @@ from benchmarks.server import Server
 from benchmarks.sizes import Sizes
 from benchmarks.table import Line, compared, mebibytes, percentile
 from benchmarks.turns import in_turns
-from dra_driver.infra.cluster.resources import DOMAINS
+from dra_driver.kube.untyped import DOMAINS
 from dra_driver.model.errors import ClaimError
 from dra_driver.model.names import Json
-from dra_driver.simulator.node import SimulatedNode, wait_for
+from dra_driver.testing.node import SimulatedNode, wait_for
 from tests.support.rig import free_port, new_namespace, page
 
 _DOWNLOADS = 4

@@ -10,9 +10,9 @@ from benchmarks.node import Node, pod_environ
 from benchmarks.server import Server
 from benchmarks.sizes import Sizes
 from benchmarks.table import Line, duration
-from dra_driver.infra.cluster.resources import CLAIM_TEMPLATES, DOMAINS
+from dra_driver.kube.untyped import CLAIM_TEMPLATES, DOMAINS
 from dra_driver.model.names import Json
-from dra_driver.simulator.node import Process, wait_for
+from dra_driver.testing.node import Process, wait_for
 from tests.support.members import indexes, member
 from tests.support.rig import new_namespace
 

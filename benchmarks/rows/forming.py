@@ -15,7 +15,7 @@ from benchmarks.relay import Relay
 from benchmarks.server import Request, Server
 from benchmarks.sizes import Sizes
 from benchmarks.table import Line, duration
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 from tests.support.members import give_address, member
 from tests.support.rig import uid
 

@@ -17,7 +17,7 @@ from benchmarks.sizes import Sizes
 from benchmarks.table import Line, duration, mebibytes
 from benchmarks.turns import in_turns
 from benchmarks.usage import private_bytes
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 from tests.network.hosts import Namespace, Pod, arrives, attach
 from tests.network.node import TapNode, build_hook
 

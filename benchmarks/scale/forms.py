@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from dra_driver.model.names import Json
-from dra_driver.simulator.api_client import ApiClient
-from dra_driver.simulator.node import SimulatedNode, wait_for
+from dra_driver.testing.api_client import ApiClient
+from dra_driver.testing.node import SimulatedNode, wait_for
 
 
 @dataclass(frozen=True)

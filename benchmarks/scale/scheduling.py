@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.usage import cpu_seconds, private_bytes
-from dra_driver.infra.cluster.connection import connect
-from dra_driver.infra.cluster.informer import Informer
-from dra_driver.infra.cluster.resources import PODS
-from dra_driver.infra.concurrency.signals import until
-from dra_driver.infra.concurrency.tasks import running
+from dra_driver.infra.signals import until
+from dra_driver.infra.tasks import running
+from dra_driver.kube.connection import connect
+from dra_driver.kube.informer import Informer
+from dra_driver.kube.untyped import PODS
 from dra_driver.model.errors import DriverError
 from tests.contract.real_server import RealServer
 

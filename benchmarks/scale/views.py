@@ -16,10 +16,10 @@ import yaml
 from benchmarks.hardware import Machine
 from benchmarks.scale.forms import FORMS
 from benchmarks.scale.population import NO_TAINTS, add_classes, add_nodes
-from dra_driver.infra.cluster.resources import CLAIMS, DOMAINS, EVENTS, PODS
+from dra_driver.kube.untyped import CLAIMS, DOMAINS, EVENTS, PODS
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import API_VERSION, DRIVER, Json
-from dra_driver.simulator.api_client import ApiClient
+from dra_driver.testing.api_client import ApiClient
 from tests.contract.real_server import RealServer
 from tests.support.fixtures import REPOSITORY
 

@@ -1,33 +1,87 @@
 """The node agent: which parts run, and when."""
 
 import asyncio
+import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 
-from dra_driver.agent.cdi.host_paths import HostPathCheck
-from dra_driver.agent.claims.stored_claims import claimed_devices
+from dra_driver.agent.cdi import HostPathCheck
+from dra_driver.agent.claims.records import claimed_devices
 from dra_driver.agent.classic.answers import ClassicAnswers
 from dra_driver.agent.classic.plugin import ClassicShim
-from dra_driver.agent.cleanups import Cleanups
-from dra_driver.agent.config.loading import Config
-from dra_driver.agent.dra.driver import Cluster, Driver
-from dra_driver.agent.reports.components import Components
-from dra_driver.agent.reports.notices import notices
+from dra_driver.agent.config import Config
+from dra_driver.agent.dra.driver import Cluster, DraSupport, Driver
+from dra_driver.agent.events import NodeEvents
+from dra_driver.agent.reports import Components, notices
 from dra_driver.agent.routes.offering import Offering
-from dra_driver.domains.node.directories import DomainDirectories
-from dra_driver.domains.node.held import HeldDomains
+from dra_driver.domains.directories import DomainDirectories
+from dra_driver.domains.held import HeldDomains
 from dra_driver.infra import metrics
-from dra_driver.infra.cluster.api import Api
-from dra_driver.infra.cluster.dra_support import DraSupport
-from dra_driver.infra.cluster.events import NodeEvents
-from dra_driver.infra.cluster.own_node import OwnNode
-from dra_driver.infra.concurrency.signals import Signal, ticks, until
-from dra_driver.infra.concurrency.tasks import Loop, Tasks, running
-from dra_driver.infra.storage.leadership import Instance
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.infra.locks import Instance
+from dra_driver.infra.signals import Signal, ticks, until
+from dra_driver.infra.state import DriverState
+from dra_driver.infra.tasks import Loop, Tasks, in_background, running
+from dra_driver.kube.api import Api
+from dra_driver.kube.own_node import OwnNode
+from dra_driver.model.errors import DriverError
 from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER
+
+log = logging.getLogger(__name__)
+
+# A cleanup reads every claim, so under a stream of deletions the pause after it caps the reads.
+_PAUSE = 1.0
+_PAUSE_PER_CLAIM = 0.25
+_REBUILD_TIMEOUT = 30.0  # A kind whose first scan hangs must not stop the cleanup for good.
+
+
+class Cleanups:
+    def __init__(self, drivers: Mapping[str, Driver], domains: HeldDomains) -> None:
+        self.due = Signal()
+        self._drivers, self._domains = drivers, domains
+        self._interval = 0.0
+        self._has_waited_for_rebuild = False
+        self._timer: asyncio.TimerHandle | None = None
+
+    def schedule(self, interval: float) -> None:
+        """Make a cleanup due now, and another after each interval."""
+        if self._timer:
+            self._timer.cancel()
+        self._interval = interval
+        self._timer = asyncio.get_running_loop().call_later(interval, self.schedule, interval)
+        self.due.notify()
+
+    async def run(self) -> None:
+        async for _ in ticks(self.due, self._domains.deletions):
+            with in_background():
+                complete = await self._sweep()
+            metrics.CLEANUPS.labels("complete" if complete else "postponed").inc()
+            claims = sum(driver.claims_held for driver in self._drivers.values())
+            await asyncio.sleep(min(_PAUSE + _PAUSE_PER_CLAIM * claims, self._interval))
+
+    async def _sweep(self) -> bool:
+        """Claims go first, since an orphan may be the last thing that holds a domain."""
+        complete = True
+        claim_sweeps = [driver.cleanup.sweep for driver in self._drivers.values()]
+        for sweep in [*claim_sweeps, self._clean_domains]:
+            try:
+                await sweep()
+            except (DriverError, OSError) as error:
+                complete = False
+                log.warning("cleanup will try again later: %s", error)
+        return complete
+
+    async def _clean_domains(self) -> None:
+        """A power cut can take the holds on a domain, so this waits until they are rebuilt."""
+        if not self._has_waited_for_rebuild:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_REBUILD_TIMEOUT):
+                    for driver in [*self._drivers.values()]:
+                        await driver.rebuilt.wait()
+            self._has_waited_for_rebuild = True
+        await self._domains.clean()
+
 
 _REGISTRATION_TIMEOUT = 1.0
 

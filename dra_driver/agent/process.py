@@ -13,18 +13,16 @@ from functools import partial
 from pydantic.alias_generators import to_camel
 
 from dra_driver.agent.agent import Agent
-from dra_driver.agent.config.loading import Config
-from dra_driver.agent.config.schema import FIXED_AT_START
+from dra_driver.agent.config import FIXED_AT_START, Config
 from dra_driver.agent.dra.registration import socket_paths
-from dra_driver.agent.kubelet.sockets import check_length
-from dra_driver.agent.reports.checks import checks
-from dra_driver.agent.reports.gauges import gauges
-from dra_driver.infra.cluster.connection import connect
-from dra_driver.infra.concurrency.tasks import running
+from dra_driver.agent.kubelet.rpc import check_length
+from dra_driver.agent.reports import checks, gauges
+from dra_driver.infra.locks import Instance
 from dra_driver.infra.logs import configure_logs
 from dra_driver.infra.probes import KEY_VARIABLE, serving_probes
-from dra_driver.infra.storage.leadership import Instance
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.infra.state import DriverState
+from dra_driver.infra.tasks import running
+from dra_driver.kube.connection import connect
 from dra_driver.model.errors import DriverError, InputError
 
 log = logging.getLogger(__name__)

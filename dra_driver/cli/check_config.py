@@ -11,7 +11,7 @@ from dra_driver.cli.output import print_json
 from dra_driver.model.errors import InputError
 
 if TYPE_CHECKING:
-    from dra_driver.agent.config.loading import Config
+    from dra_driver.agent.config import Config
 
 
 @click.command()
@@ -47,7 +47,7 @@ def _checked(file: str, given: Mapping[str, str | None]) -> "Config":
     """Load it as the agent does. What would fail only one kind there is a fault here."""
     loaded = node_config(file, given)
 
-    from dra_driver.agent.config.conflicts import name_conflicts
+    from dra_driver.agent.config import name_conflicts
     from dra_driver.kinds.registry import kind_keys
     from dra_driver.tools.diagnosis.survey import start_failures
 

@@ -10,7 +10,7 @@ from dra_driver.cli.node import node_config, node_flags, run_on_node
 from dra_driver.cli.output import as_document, print_json, print_table, short_age, warn
 
 if TYPE_CHECKING:
-    from dra_driver.agent.config.loading import Config
+    from dra_driver.agent.config import Config
     from dra_driver.tools.diagnosis.holdings import HeldArtifact, Holding, Holdings
 
 _HEADERS = ("POD", "ROUTE", "CLAIM OR RESOURCE", "DEVICES", "DOMAIN", "STATE", "AGE")

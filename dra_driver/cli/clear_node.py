@@ -10,7 +10,7 @@ from dra_driver.cli.output import print_json, print_table, printable
 from dra_driver.model.errors import DriverError, describe
 
 if TYPE_CHECKING:
-    from dra_driver.agent.config.loading import Config
+    from dra_driver.agent.config import Config
     from dra_driver.sdk.interface import Kind
     from dra_driver.tools.clear_node.clear import Survey
 
@@ -33,7 +33,7 @@ def clear_node(
     """
     import asyncio
 
-    from dra_driver.agent.config.loading import load_config
+    from dra_driver.agent.config import load_config
 
     loaded = load_config(Path(config) if config else None, given, os.environ)
     node = loaded.agent
@@ -58,7 +58,7 @@ def clear_node(
 
 
 async def _clear(config: "Config", *, dry_run: bool, force: bool) -> "Survey":
-    from dra_driver.infra.cluster.connection import connect
+    from dra_driver.kube.connection import connect
     from dra_driver.tools.clear_node.clear import remove, survey
     from dra_driver.tools.diagnosis.survey import survey as scan_once
 

@@ -11,7 +11,7 @@ from dra_driver.cli.output import printable
 from dra_driver.model.errors import DriverError
 
 if TYPE_CHECKING:
-    from dra_driver.infra.cluster.user_connection import Cluster
+    from dra_driver.kube.user_connection import Cluster
 
 T = TypeVar("T")
 
@@ -41,8 +41,8 @@ def ask_cluster(
     """
     import asyncio
 
-    from dra_driver.infra.cluster.transport import ApiError
-    from dra_driver.infra.cluster.user_connection import connect_as_user
+    from dra_driver.kube.transport import ApiError
+    from dra_driver.kube.user_connection import connect_as_user
 
     async def ask() -> T:
         async with connect_as_user(kubeconfig, context, os.environ) as cluster:

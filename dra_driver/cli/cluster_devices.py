@@ -4,7 +4,7 @@ import click
 
 from dra_driver.cli.output import flat_documents, print_document, print_table, warn
 from dra_driver.cli.scope import DOCUMENT_FORMATS, print_unseen, read_cluster, view_flags
-from dra_driver.model.wording import first_few
+from dra_driver.model.errors import first_few
 
 if TYPE_CHECKING:
     from dra_driver.tools.diagnosis.views.devices import DeviceRow

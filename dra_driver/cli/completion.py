@@ -12,8 +12,8 @@ from dra_driver.cli.output import printable
 from dra_driver.model.errors import DriverError
 
 if TYPE_CHECKING:
-    from dra_driver.infra.cluster.resources import Resource
-    from dra_driver.infra.cluster.user_connection import Cluster
+    from dra_driver.kube.untyped import Resource
+    from dra_driver.kube.user_connection import Cluster
 
 # The last line of the answer is one of Cobra's directives.
 _NO_FILE_NAMES, _NO_SPACE_OR_FILE_NAMES, _FILE_NAMES = ":4", ":6", ":0"
@@ -33,7 +33,7 @@ def print_completions(group: click.Group, arguments: Sequence[str]) -> None:
 
 
 def complete_namespace(context: click.Context, _: click.Parameter, incomplete: str) -> list[str]:
-    from dra_driver.infra.cluster.resources import Resource
+    from dra_driver.kube.untyped import Resource
 
     names = _names(context, Resource("", "namespaces", "v1"), lambda _: "")
     return [name for name in names if name.startswith(incomplete)]

@@ -22,7 +22,7 @@ def controller(**given: str | None) -> None:
 
     Any number may run. One leads.
     """
-    from dra_driver.agent.config.loading import from_flags
+    from dra_driver.agent.config import from_flags
     from dra_driver.controller.process import ControllerConfig, run_controller
 
     run_controller(from_flags(ControllerConfig, given), os.environ)

@@ -13,10 +13,10 @@ def demo(kind: str | None) -> None:
     """Show the whole job on this machine, with no cluster and no root."""
     quiet_grpc()
     if kind is None:
-        from dra_driver.simulator.demo import run_demo
+        from dra_driver.testing.demo import run_demo
 
         run_demo(click.echo)
     else:
-        from dra_driver.simulator.kind_tour import run_tour
+        from dra_driver.testing.kind_demos import run_tour
 
         run_tour(kind, click.echo)

@@ -9,7 +9,7 @@ from dra_driver.cli.output import as_document, print_json, print_table, printabl
 from dra_driver.model.errors import DriverError
 
 if TYPE_CHECKING:
-    from dra_driver.agent.config.loading import Config
+    from dra_driver.agent.config import Config
     from dra_driver.tools.diagnosis.offers import Offers
 
 _COLOURS = {"healthy": "green", "unhealthy": "red"}
@@ -35,8 +35,8 @@ def devices(config: str | None, output: str, **given: str | None) -> None:
 async def _offers(config: "Config") -> "Offers":
     from contextlib import AsyncExitStack
 
-    from dra_driver.infra.cluster.api import NoDraError
-    from dra_driver.infra.cluster.connection import connect
+    from dra_driver.kube.api import NoDraError
+    from dra_driver.kube.connection import connect
     from dra_driver.tools.diagnosis.offers import offers
     from dra_driver.tools.diagnosis.survey import survey
 

@@ -84,8 +84,8 @@ def _is_a_node(file: str | None, given: dict[str, str | None]) -> bool:
 def _examine_node(
     file: str | None, given: dict[str, str | None], context: str | None, namespace: str
 ) -> "Diagnosis":
-    from dra_driver.infra.cluster.credentials import credential_source
-    from dra_driver.infra.cluster.user_connection import connect_as_user
+    from dra_driver.kube.credentials import credential_source
+    from dra_driver.kube.user_connection import connect_as_user
     from dra_driver.tools.diagnosis.doctor.examination import examine_node
 
     config = node_config(file, given)
@@ -96,7 +96,7 @@ def _examine_node(
 
 
 def _print(found: "Diagnosis") -> None:
-    from dra_driver.model.wording import first_few
+    from dra_driver.model.errors import first_few
 
     width = max(len(check.check) for check in found.checks)
     for check in found.checks:
@@ -109,7 +109,7 @@ def _print(found: "Diagnosis") -> None:
 
 
 def _summary(found: "Diagnosis") -> str:
-    from dra_driver.model.wording import counted
+    from dra_driver.model.errors import counted
 
     statuses = [check.status.value for check in found.checks]
     broken, warnings = map(statuses.count, ("broken", "warning"))

@@ -7,9 +7,8 @@ import click
 from dra_driver.cli.completion import complete_target
 from dra_driver.cli.output import coloured, print_document, print_table, printable
 from dra_driver.cli.scope import DOCUMENT_FORMATS, print_unseen, read_cluster, view_flags
-from dra_driver.model.errors import InputError
+from dra_driver.model.errors import InputError, counted, first_few
 from dra_driver.model.names import Json
-from dra_driver.model.wording import counted, first_few
 
 if TYPE_CHECKING:
     from dra_driver.tools.diagnosis.explain.explanation import Explanation

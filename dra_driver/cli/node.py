@@ -10,7 +10,7 @@ from dra_driver.cli.output import quiet_grpc
 from dra_driver.model.errors import DriverError, describe
 
 if TYPE_CHECKING:
-    from dra_driver.agent.config.loading import Config
+    from dra_driver.agent.config import Config
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ node_flags = flags(
 
 def node_config(file: str | None, given: Mapping[str, str | None]) -> "Config":
     quiet_grpc()
-    from dra_driver.agent.config.loading import load_config
+    from dra_driver.agent.config import load_config
 
     return load_config(Path(file) if file else None, given, os.environ)
 

@@ -20,7 +20,7 @@ def run(config: str | None, **given: str | None) -> None:
     quiet_grpc()
     _import_aiohttp_without_authorities()
 
-    from dra_driver.agent.config.loading import load_config
+    from dra_driver.agent.config import load_config
     from dra_driver.agent.process import run_agent
 
     file = Path(config) if config else None

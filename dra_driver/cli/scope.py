@@ -15,7 +15,7 @@ from dra_driver.model.errors import InputError, quoted
 from dra_driver.model.names import is_dns_label
 
 if TYPE_CHECKING:
-    from dra_driver.infra.cluster.user_connection import Cluster
+    from dra_driver.kube.user_connection import Cluster
     from dra_driver.tools.diagnosis.reader import ClusterReader
     from dra_driver.tools.diagnosis.scope import Scope
 

@@ -25,8 +25,7 @@ def tap_helper(
 
     It needs the program nft, and root with the capabilities NET_ADMIN and SYS_ADMIN.
     """
-    from dra_driver.agent.config.loading import from_flags
-    from dra_driver.agent.config.schema import DriverConfig
+    from dra_driver.agent.config import DriverConfig, from_flags
     from dra_driver.infra.logs import configure_logs
     from dra_driver.kinds.tap.settings import DEFAULT_NETNS_DIR
     from dra_driver.model.host import Host

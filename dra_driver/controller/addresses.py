@@ -6,14 +6,8 @@ from functools import partial
 from ipaddress import IPv4Network
 from typing import Any
 
-from dra_driver.infra.cluster.api import Api
-from dra_driver.infra.cluster.informer import Informer
-from dra_driver.infra.cluster.own_node import addresses_of
-from dra_driver.infra.cluster.partial import PartialResource
-from dra_driver.infra.cluster.resources import CONFIG_MAPS, NODES, Resource
-from dra_driver.infra.concurrency.signals import ticks
-from dra_driver.infra.concurrency.tasks import Tasks
-from dra_driver.infra.parsing.readers import fields, short
+from dra_driver.infra.signals import ticks
+from dra_driver.infra.tasks import Tasks
 from dra_driver.kinds.tap.cluster_addresses import (
     CONFIG_MAP,
     KEY,
@@ -23,6 +17,12 @@ from dra_driver.kinds.tap.cluster_addresses import (
     served_service_cidrs,
 )
 from dra_driver.kinds.tap.settings import PRIVATE_RANGES
+from dra_driver.kube.api import Api
+from dra_driver.kube.informer import Informer
+from dra_driver.kube.own_node import addresses_of
+from dra_driver.kube.partial import PartialResource
+from dra_driver.kube.readers import fields, short
+from dra_driver.kube.untyped import CONFIG_MAPS, NODES, Resource
 from dra_driver.model.names import Json
 
 ENDPOINT_SLICES = Resource("discovery.k8s.io", "endpointslices", "v1")

@@ -7,11 +7,11 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from dra_driver.infra.cluster.api import Api
-from dra_driver.infra.cluster.resources import LEASES
-from dra_driver.infra.cluster.transport import ApiError
-from dra_driver.infra.concurrency.signals import ticks
-from dra_driver.infra.concurrency.tasks import Loop, running
+from dra_driver.infra.signals import ticks
+from dra_driver.infra.tasks import Loop, running
+from dra_driver.kube.api import Api
+from dra_driver.kube.transport import ApiError
+from dra_driver.kube.untyped import LEASES
 from dra_driver.model.names import Json
 
 log = logging.getLogger(__name__)

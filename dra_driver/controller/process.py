@@ -12,16 +12,16 @@ from prometheus_client.core import GaugeMetricFamily
 from pydantic import Field
 
 from dra_driver.controller.addresses import publish_addresses
+from dra_driver.controller.claim_checks import ClaimChecks
 from dra_driver.controller.leader_election import LeaderElection
-from dra_driver.domains.cluster.reconciler import Reconciler
-from dra_driver.infra.cluster.connection import connect
-from dra_driver.infra.cluster.credentials import own_namespace
-from dra_driver.infra.concurrency.tasks import running
+from dra_driver.controller.reconciler import Reconciler
 from dra_driver.infra.logs import configure_logs
-from dra_driver.infra.parsing.schema import ObjectName, Seconds
 from dra_driver.infra.probes import Check, serving_probes
 from dra_driver.infra.process_config import ProcessConfig
-from dra_driver.kinds.claim_checks import ClaimChecks
+from dra_driver.infra.schema import ObjectName, Seconds
+from dra_driver.infra.tasks import running
+from dra_driver.kube.connection import connect
+from dra_driver.kube.credentials import own_namespace
 from dra_driver.model.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -9,12 +9,12 @@ from ipaddress import IPv4Network
 from dra_driver.domains.artifacts.addresses import Address
 from dra_driver.domains.artifacts.spec import artifacts_of
 from dra_driver.domains.network import subnet_of
-from dra_driver.infra.cluster.partial import PartialResource
-from dra_driver.infra.cluster.resources import DOMAINS
-from dra_driver.infra.parsing.readers import fields, short, whole
+from dra_driver.kube.partial import PartialResource
+from dra_driver.kube.readers import fields, short, whole
+from dra_driver.kube.untyped import DOMAINS
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import TenantError, quoted
-from dra_driver.model.names import Json, is_file_name
+from dra_driver.model.names import DRIVER, Json, is_file_name
 
 MAX_BYTES = 256 * 1024
 MAX_FILES = 64
@@ -74,3 +74,24 @@ def checked_subnet(domain: Json) -> IPv4Network | None:
 def _named(domain: Json) -> str:
     ref = ObjectRef.of(domain)
     return f'domain "{ref.name}" in namespace "{ref.namespace}"'
+
+
+# The attributes by which a Domain slot says what its agent can serve.
+#
+# A Domain's template selects on them, so that no member goes to an agent that would ignore a part
+# of the Domain's spec.
+
+
+# Each is named for the field of the spec that needs it.
+NETWORK_ATTRIBUTE = "network"
+ARTIFACTS_ATTRIBUTE = "artifacts"
+
+
+def needed_attributes(domain: Json) -> tuple[str, ...]:
+    spec = domain.get("spec") or {}
+    return tuple(name for name in (NETWORK_ATTRIBUTE, ARTIFACTS_ATTRIBUTE) if spec.get(name))
+
+
+def selector_for(attribute: str) -> Json:
+    """It tests for the key, because reading an attribute that a slot lacks is an error."""
+    return {"cel": {"expression": f'"{attribute}" in device.attributes["{DRIVER}"]'}}

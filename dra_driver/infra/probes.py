@@ -14,8 +14,8 @@ from prometheus_client import Metric, generate_latest
 
 from dra_driver.infra import metrics
 from dra_driver.infra.process_config import split_address
+from dra_driver.model.devices import Trouble
 from dra_driver.model.errors import DriverError
-from dra_driver.model.trouble import Trouble
 
 KEY_VARIABLE = "POD_UID"
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
-from dra_driver.infra.parsing.schema import Schema, lowercase
+from dra_driver.infra.schema import Schema, lowercase
 
 
 def split_address(address: str) -> tuple[str | None, int]:

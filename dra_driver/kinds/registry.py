@@ -1,13 +1,19 @@
 """Every kind, by its key under `kinds:` in the config. The agent imports only those that are on."""
 
+import inspect
 import logging
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
 from pkgutil import resolve_name
 
-from dra_driver.infra.parsing.schema import key_path, suggestion
+from dra_driver.infra.schema import Schema, key_path, suggestion
 from dra_driver.kinds.switches import ON_BY_DEFAULT as ON_BY_DEFAULT
 from dra_driver.kinds.switches import SWITCHES as SWITCHES
-from dra_driver.model.errors import InputError
+from dra_driver.model.errors import InputError, quoted
+from dra_driver.model.names import is_object_name
 from dra_driver.sdk.description import KindDescription
 from dra_driver.sdk.interface import Kind
 from dra_driver.sdk.settings import KindSettings
@@ -15,17 +21,17 @@ from dra_driver.sdk.settings import KindSettings
 log = logging.getLogger(__name__)
 
 KINDS = {
-    "hypervisor": "dra_driver.kinds.hypervisor.kind:HypervisorKind",
-    "domain": "dra_driver.kinds.domain.kind:DomainKind",
-    "computeDomain": "dra_driver.kinds.compute_domain.kind:ComputeDomainKind",
-    "vm": "dra_driver.kinds.vm.kind:VmKind",
+    "hypervisor": "dra_driver.kinds.hypervisor:HypervisorKind",
+    "domain": "dra_driver.kinds.domain:DomainKind",
+    "computeDomain": "dra_driver.kinds.nvidia.compute_domain.kind:ComputeDomainKind",
+    "vm": "dra_driver.kinds.vm:VmKind",
     "tap": "dra_driver.kinds.tap.kind:TapKind",
     "vfio": "dra_driver.kinds.vfio.kind:VfioKind",
     "hostDevices": "dra_driver.kinds.host_devices.kind:HostDeviceKind",
-    "nitroEnclave": "dra_driver.kinds.nitro.enclave:NitroEnclaveKind",
-    "nitroCpu": "dra_driver.kinds.nitro.cpu:NitroCpuKind",
+    "nitroEnclave": "dra_driver.kinds.nitro:NitroEnclaveKind",
+    "nitroCpu": "dra_driver.kinds.nitro:NitroCpuKind",
     "dpu": "dra_driver.kinds.dpu.kind:DpuKind",
-    "nvidiaGpu": "dra_driver.kinds.nvidia_gpu.kind:NvidiaGpuKind",
+    "nvidiaGpu": "dra_driver.kinds.nvidia.gpu.kind:NvidiaGpuKind",
 }
 
 
@@ -40,7 +46,7 @@ class KindConfig:
 def kind_keys() -> list[str]:
     """Return the keys of the built-in kinds, and then those of the installed packages' kinds."""
     # Imported here, because an agent that runs only built-in kinds never looks at packages.
-    from dra_driver.kinds.entry_points import installed_kinds
+    from dra_driver.kinds.registry import installed_kinds
 
     return [*KINDS, *installed_kinds(reserved=frozenset(KINDS))]
 
@@ -57,7 +63,7 @@ def load_kind(key: str) -> type[Kind]:
     if key in KINDS:
         kind: type[Kind] = resolve_name(KINDS[key])
         return kind
-    from dra_driver.kinds.entry_points import installed_kinds, load_installed_kind
+    from dra_driver.kinds.registry import installed_kinds, load_installed_kind
 
     check_key(key)
     return load_installed_kind(key, installed_kinds(reserved=frozenset(KINDS))[key])
@@ -76,3 +82,61 @@ def load_all_kinds() -> dict[str, type[Kind]]:
 
 def description_of(kind: type[Kind]) -> KindDescription:
     return kind.description or KindDescription()
+
+
+GROUP = "dra_driver.kinds"
+# A key is used in file names and labels, and a dot would make it look like an entry of a list.
+KEY_PATTERN = "[A-Za-z][-_A-Za-z0-9]{0,62}"
+_MAX_DRIVER_NAME = 63
+
+
+@cache
+def installed_kinds(reserved: frozenset[str]) -> Mapping[str, Sequence[EntryPoint]]:
+    """Return the entry points by key, without importing them. `reserved` has the built-in keys."""
+    found: dict[str, list[EntryPoint]] = {}
+    for entry in entry_points(group=GROUP):
+        if entry.name in reserved:
+            problem = f"{entry.name} is a built-in kind, which a package can't replace"
+        elif not re.fullmatch(KEY_PATTERN, entry.name):
+            problem = "a kind's name is a letter and up to 62 letters, digits, '-' and '_'"
+        else:
+            found.setdefault(entry.name, []).append(entry)
+            continue
+        name, origin = quoted(entry.name), _origin(entry)
+        log.warning("ignoring the kind %s, %s: %s: rename its entry point", name, origin, problem)
+    return {key: found[key] for key in sorted(found)}
+
+
+def load_installed_kind(key: str, entries: Sequence[EntryPoint]) -> type[Kind]:
+    if len(entries) > 1:
+        origins = " and ".join(sorted(map(_origin, entries)))
+        raise InputError([f"kinds.{key}: is registered as {origins}: uninstall all but one"])
+    try:
+        return _checked(entries[0].load())
+    except (Exception, SystemExit) as error:
+        cause = f"{type(error).__name__}: {error}"
+        fix = "repair the package, or turn the kind off"
+        fault = f"kinds.{key}: can't load {_origin(entries[0])}: {cause}: {fix}"
+        raise InputError([fault]) from error
+
+
+def _origin(entry: EntryPoint) -> str:
+    return f"{entry.value} of the package {entry.dist.name}" if entry.dist else entry.value
+
+
+def _checked(kind: type[Kind]) -> type[Kind]:
+    if not (inspect.isclass(kind) and Kind in kind.__mro__):  # a Protocol refuses issubclass
+        raise TypeError("it should be a subclass of Kind")
+    schema = getattr(kind, "settings_schema", None)
+    if not (inspect.isclass(schema) and issubclass(schema, KindSettings)):
+        raise TypeError("its settings_schema should be a subclass of KindSettings")
+    if not isinstance(kind.description, KindDescription | None):
+        raise TypeError("its description should be a KindDescription")
+    driver = kind.driver
+    if not (isinstance(driver, str) and is_object_name(driver) and len(driver) <= _MAX_DRIVER_NAME):
+        raise TypeError(f"its driver should be a DNS name of at most {_MAX_DRIVER_NAME} bytes")
+    for parameters in kind.parameter_schemas:
+        if not (inspect.isclass(parameters) and issubclass(parameters, Schema)):
+            raise TypeError("its parameter_schemas should be subclasses of Schema")
+    schema.model_rebuild()  # schemas are built on first use, which is when a bad one would fail
+    return kind

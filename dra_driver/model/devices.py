@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import partial
+from typing import Literal
 
-from dra_driver.aliases import renamed
 from dra_driver.model.edits import Edits
 from dra_driver.model.errors import DriverError, quoted
 from dra_driver.model.names import Json, is_dns_label, is_object_name, is_text
@@ -218,4 +217,7 @@ class Offer:
     withheld: Mapping[str, str] = field(default_factory=dict)
 
 
-__getattr__ = partial(renamed, __name__)
+@dataclass(frozen=True)
+class Trouble:
+    cause: Literal["absent", "unhealthy", "withheld", "displaced"]
+    message: str

@@ -1,10 +1,10 @@
 """What a kind is written against. A kind in another package imports from here and nowhere else.
 
-These names keep working in later releases. See docs/writing-a-kind.md.
+These names keep working in later releases. See docs/dev/writing-a-kind.md.
 """
 
-from dra_driver.infra.cluster.resources import Resource
-from dra_driver.infra.parsing.schema import Schema
+from dra_driver.infra.schema import Schema
+from dra_driver.kube.resources import Resource
 from dra_driver.model.claims import Claim
 from dra_driver.model.devices import (
     ClassicCdi,

@@ -4,16 +4,101 @@ An identity is like a path, and covers every identity below it: a PCI function c
 the disk its partitions. Hardware may have several, and a match of any one is enough.
 """
 
+import logging
 import os
 import posixpath
 import re
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from dra_driver.model.host import Host
-from dra_driver.sdk.pci import is_pci_address
+
+# Readings that a device can be served without.
+#
+# One that fails gives None, so that its attribute is left out. It is logged once, although every
+# scan tries it again.
+
+
+log = logging.getLogger(__name__)
+
+
+@lru_cache(maxsize=4096)
+def log_failed_reading(what: str, reason: str | None) -> None:
+    log.warning("can't read %s (%s): continuing without it", what, reason)
+
+
+def read_optional(path: Path, *, if_absent: str | None = None) -> str | None:
+    """A sysfs or procfs file's text, stripped. Many hosts lack such files, so that isn't logged."""
+    try:
+        return path.read_text(errors="replace").strip()
+    except FileNotFoundError:
+        return if_absent
+    except OSError as error:
+        log_failed_reading(str(path), error.strerror)
+        return None
+
+
+def is_missing(path: Path) -> bool:
+    """Whether the kernel says that there is no such path. Any other error proves nothing."""
+    try:
+        path.stat()
+    except FileNotFoundError:
+        return True
+    except OSError as error:
+        log_failed_reading(str(path), error.strerror)
+    return False
+
+
+# Kubernetes' own names, so that one claim can align the devices of several drivers.
+PCIE_ROOT = "resource.kubernetes.io/pcieRoot"
+PCI_BUS_ID = "resource.kubernetes.io/pciBusID"
+
+
+def is_pci_address(text: str) -> bool:
+    return re.fullmatch(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]", text) is not None
+
+
+def pci_address_of(sysfs: Path) -> str | None:
+    """Of the PCI function that a sysfs entry is, or hangs from."""
+    return next(filter(is_pci_address, reversed(_resolved_parts(sysfs))), None)
+
+
+def pci_attributes(host: Host, address: str) -> dict[str, str]:
+    root = pcie_root_of(host.path(f"/sys/bus/pci/devices/{address}"))
+    return {PCI_BUS_ID: address} | ({PCIE_ROOT: root} if root else {})
+
+
+def pcie_root_of(sysfs: Path) -> str | None:
+    """None where sysfs doesn't show it: a guess could misalign a claim."""
+    parts = _resolved_parts(sysfs)
+    return next((p for p in parts if re.fullmatch(r"pci[0-9a-f]{4,8}:[0-9a-f]{2}", p)), None)
+
+
+def pci_numa_node(host: Host, address: str) -> int | None:
+    return numa_node_of(host.path(f"/sys/bus/pci/devices/{address}"))
+
+
+def numa_node_of(sysfs: Path) -> int | None:
+    return numa_number(read_optional(sysfs / "numa_node") or "")
+
+
+def numa_number(text: str) -> int | None:
+    """None for the kernel's -1, and for anything else that is no node's number."""
+    return int(text) if re.fullmatch(r"[0-9]{1,4}", text.strip()) else None
+
+
+def _resolved_parts(sysfs: Path) -> tuple[str, ...]:
+    try:
+        return Path(os.path.realpath(sysfs, strict=True)).parts
+    except FileNotFoundError:
+        return ()
+    except OSError as error:
+        log_failed_reading(str(sysfs), error.strerror)
+        return ()
+
 
 _MEMORY_DEVICES = 1  # the major number of null, zero and the like, which have nothing behind them
 _USB_DEVICE = re.compile(r"usb[0-9]+|[0-9]+-[0-9.]+")

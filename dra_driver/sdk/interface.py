@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar
 
-from dra_driver.domains.node.held import HeldDomains
-from dra_driver.infra.cluster.api import Api
-from dra_driver.infra.cluster.own_node import OwnNode
-from dra_driver.infra.cluster.resources import Resource
-from dra_driver.infra.parsing.schema import Schema
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.domains.held import HeldDomains
+from dra_driver.infra.schema import Schema
+from dra_driver.infra.state import DriverState
+from dra_driver.kube.api import Api
+from dra_driver.kube.own_node import OwnNode
+from dra_driver.kube.resources import Resource
 from dra_driver.model.claims import Claim
 from dra_driver.model.devices import ClassicHold, ClassicResource, Device, Offer
 from dra_driver.model.edits import ClassicAnswer, Edits
@@ -84,7 +84,7 @@ class Kind(Protocol):
     Raise ClaimError to fail one claim for a fault of the node, TenantError for the tenant's own
     mistake, and WaitError if something else has to end first. Any failure or hang is this kind's
     alone, provided that only `scan` touches hardware and the async methods never block.
-    See docs/writing-a-kind.md.
+    See docs/dev/writing-a-kind.md.
     """
 
     # What the chart, `explain` and `clear-node` need to know of it. The agent runs without one.
@@ -94,7 +94,7 @@ class Kind(Protocol):
     parameter_schemas: ClassVar[tuple[type[Schema], ...]] = ()
     driver: ClassVar[str] = DRIVER
     # The verbs that it needs on API resources, beyond the agent's own. `doctor` checks them.
-    rights: ClassVar[Sequence[tuple[Resource, str]]] = ()
+    rights: ClassVar[Sequence[tuple[Resource[Any], str]]] = ()
     # For `claims`: classic names that pods may still hold when `scan` no longer lists them.
     classic_names: ClassVar[Sequence[str]] = ()
     # True promises that it has no `prepare`, `restore` or `unprepare`, which saves a disk write.

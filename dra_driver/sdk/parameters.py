@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from dra_driver.infra.parsing.schema import Schema, suggestion, validate
+from dra_driver.infra.schema import Schema, suggestion, validate
 from dra_driver.model.claims import OpaqueConfig
 from dra_driver.model.errors import InputError, TenantError, quoted
 from dra_driver.sdk.interface import Kind

@@ -2,12 +2,13 @@
 
 import logging
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from fnmatch import fnmatchcase
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, field_validator
 
-from dra_driver.infra.parsing.schema import Integer, Schema, lowercase, validate
+from dra_driver.infra.schema import Integer, Schema, lowercase, validate
 from dra_driver.model.devices import MAX_SLOTS, Route
 from dra_driver.model.errors import InputError
 from dra_driver.model.names import Json, is_dns_label, is_object_name
@@ -154,3 +155,12 @@ class EntrySettings(KindSettings):
 
     name: EntryName
     """Up to 40 of `a-z`, `0-9` and `-`. It is the devices' `kind` attribute."""
+
+
+def is_selected(names: Collection[str], include: Collection[str], exclude: Collection[str]) -> bool:
+    """For a device known by these names. The patterns are the shell's, and `exclude` wins."""
+
+    def matches(patterns: Collection[str]) -> bool:
+        return any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
+
+    return (not include or matches(include)) and not matches(exclude)

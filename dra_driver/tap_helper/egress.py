@@ -11,7 +11,7 @@ from functools import lru_cache
 from ipaddress import IPv4Network, collapse_addresses
 from pathlib import Path
 
-from dra_driver.infra.storage import files
+from dra_driver.infra import files
 from dra_driver.kinds.tap.cluster_addresses import SOURCES, ipv4_ranges
 from dra_driver.kinds.tap.helper_files import HelperFiles, TapId
 from dra_driver.kinds.tap.plan import Firewall, TapPlan

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 from collections.abc import Iterable
 
-from dra_driver.model.wording import excerpt
+from dra_driver.model.errors import excerpt
 
 _TIMEOUT = 20.0
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from pyroute2 import IPRoute
 
-from dra_driver.domains.node.contents import DELETED, PEERS
-from dra_driver.domains.node.directories import DomainDirectories
+from dra_driver.domains.directories import DomainDirectories
+from dra_driver.domains.files import DELETED, PEERS
 from dra_driver.kinds.tap.helper_files import TapId
 from dra_driver.kinds.tap.plan import TapPlan
 from dra_driver.tap_helper import nftables, tunnel

@@ -13,9 +13,9 @@ from pathlib import Path
 from pyroute2 import NetlinkError
 
 from dra_driver.agent.claims.records import Records
-from dra_driver.domains.node.directories import DomainDirectories
-from dra_driver.infra.storage import files
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.domains.directories import DomainDirectories
+from dra_driver.infra import files
+from dra_driver.infra.state import DriverState
 from dra_driver.kinds.tap.helper_files import HelperFiles, HelperStatus
 from dra_driver.model.errors import DriverError, InputError, describe
 from dra_driver.model.host import Host

@@ -5,22 +5,21 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
 
-from dra_driver.agent.cdi.host_paths import HostPathCheck
+from dra_driver.agent.cdi import HostPathCheck
 from dra_driver.agent.claims.cleanup import Cleanup
 from dra_driver.agent.claims.plan import Planner
 from dra_driver.agent.claims.prepare import Preparer
+from dra_driver.agent.claims.records import claimed_devices
 from dra_driver.agent.claims.store import ClaimStore
-from dra_driver.agent.claims.stored_claims import claimed_devices
 from dra_driver.agent.claims.unprepare import Unpreparer
 from dra_driver.agent.classic.answers import ClassicAnswers
 from dra_driver.agent.classic.holders import ClassicHolders, Holder
 from dra_driver.agent.inventory.inventory import Inventory
-from dra_driver.agent.inventory.scanner import KindStatus
-from dra_driver.agent.inventory.validation import checked
+from dra_driver.agent.inventory.scanner import KindStatus, checked
+from dra_driver.agent.routes.gate import RouteRecord, RouteRecords
 from dra_driver.agent.routes.ledger_keeper import ANY, LedgerKeeper
-from dra_driver.agent.routes.records import RouteRecord, RouteRecords
-from dra_driver.infra.cluster.api import Api
 from dra_driver.kinds.registry import KindConfig
+from dra_driver.kube.api import Api
 from dra_driver.model.devices import ClassicHold, Offer, Route
 from dra_driver.model.errors import DriverError
 from dra_driver.sdk.interface import Kind, Node

@@ -3,12 +3,14 @@
 import json
 import uuid
 from collections.abc import AsyncIterator, Sequence
+from typing import TypeVar
 
-from dra_driver.infra.cluster.api import Api
-from dra_driver.infra.cluster.claims import CLAIMS_FOR_NODES
-from dra_driver.infra.cluster.resources import Resource
+from dra_driver.kube.api import Api
+from dra_driver.kube.resources import Resource
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.names import API_VERSION, Json
+
+T = TypeVar("T")
 
 NODE_NAME = "node"
 
@@ -33,10 +35,10 @@ class InMemoryClaims(Api):
         }
         return ref
 
-    async def get(self, resource: Resource, namespace: str, name: str, **_: object) -> Json | None:
+    async def get(self, resource: Resource[T], namespace: str, name: str, **_: object) -> T | None:
         claim = self._claims.get(name)
-        return claim and CLAIMS_FOR_NODES.parse_object(json.dumps(claim).encode())
+        return resource.parse(json.dumps(claim).encode()) if claim else None
 
-    async def items(self, *_: object, **__: object) -> AsyncIterator[Json]:
+    async def items(self, resource: Resource[T], *_: object, **__: object) -> AsyncIterator[T]:
         for claim in self._claims.values():
-            yield claim
+            yield resource.parse(json.dumps(claim).encode())

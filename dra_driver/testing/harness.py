@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
-from dra_driver.agent.config.loading import kinds_of
+from dra_driver.agent.config import kinds_of
 from dra_driver.agent.inventory.catalog import ClassicEntry
 from dra_driver.agent.kubelet.wire.classic_pb2 import ContainerAllocateResponse
-from dra_driver.domains.node.directories import DomainDirectories
-from dra_driver.domains.node.held import HeldDomains
-from dra_driver.infra.parsing.schema import validate
-from dra_driver.infra.storage import files
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.domains.directories import DomainDirectories
+from dra_driver.domains.held import HeldDomains
+from dra_driver.infra import files
+from dra_driver.infra.schema import validate
+from dra_driver.infra.state import DriverState
 from dra_driver.kinds.registry import ON_BY_DEFAULT, KindConfig
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.devices import Device, Offer, Route
@@ -21,10 +21,10 @@ from dra_driver.model.errors import DriverError
 from dra_driver.model.host import Host
 from dra_driver.model.names import Json
 from dra_driver.sdk.interface import Kind, Node
-from dra_driver.simulator.host import SimulatedHost
-from dra_driver.simulator.runtime import Container, resolve
 from dra_driver.testing.agent import HarnessHolders, InProcessAgent
 from dra_driver.testing.claims import NODE_NAME, InMemoryClaims
+from dra_driver.testing.host import SimulatedHost
+from dra_driver.testing.runtime import Container, resolve
 
 
 class KindHarness:

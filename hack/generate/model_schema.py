@@ -12,9 +12,8 @@ import yaml
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
-from dra_driver.infra.parsing.go_schema import GoSchema
-from dra_driver.infra.parsing.schema import AbsolutePath, ObjectName, Seconds, Uid, lowercase
-from dra_driver.kinds.nvidia_gpu.values import CleanedPath, Words, not_empty
+from dra_driver.infra.schema import AbsolutePath, GoSchema, ObjectName, Seconds, Uid, lowercase
+from dra_driver.kinds.nvidia.gpu.options import CleanedPath, Words, not_empty
 from dra_driver.model.names import Json
 from hack.generate import patterns
 

@@ -11,7 +11,7 @@ import durationpy
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from dra_driver.agent.config.schema import DriverConfig
+from dra_driver.agent.config import DriverConfig
 from dra_driver.kinds.registry import KINDS, load_kind
 from dra_driver.sdk.settings import EntrySettings
 

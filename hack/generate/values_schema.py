@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from dra_driver.agent.config.schema import DriverConfig
+from dra_driver.agent.config import DriverConfig
 from dra_driver.model.names import Json
 from dra_driver.sdk.settings import EntrySettings, KindSettings
 from hack.generate import patterns

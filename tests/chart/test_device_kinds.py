@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from dra_driver.agent.config.loading import load_config
+from dra_driver.agent.config import load_config
 from dra_driver.kinds.registry import KINDS
 
 from .test_chart import (

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_driver.agent.config.loading import kinds_of
+from dra_driver.agent.config import kinds_of
 from dra_driver.cli import commands
 from dra_driver.kinds.registry import KINDS
 from dra_driver.tools.diagnosis.doctor.checks.rbac import needed_rights

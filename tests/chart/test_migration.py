@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from dra_driver.agent.config.loading import Config, load_config
-from dra_driver.kinds.nvidia_gpu.config import effective_config
-from dra_driver.kinds.nvidia_gpu.options import Options, from_variables
+from dra_driver.agent.config import Config, load_config
+from dra_driver.kinds.nvidia.gpu.config import effective_config
+from dra_driver.kinds.nvidia.gpu.options import Options, from_variables
 from tests.support.migration import (
     CONFIG_LABEL,
     affinity,

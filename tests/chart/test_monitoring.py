@@ -8,8 +8,8 @@ import subprocess
 import pytest
 import yaml
 
-from dra_driver.simulator.api_server import ApiServer, Reply
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.api_server import ApiServer, Reply
+from dra_driver.testing.node import wait_for
 from tests.chart.test_chart import REPOSITORY, RefusedError, agent_pod, container, of_kind, render
 from tests.support.needs import lacks
 from tests.support.rig import Rig, free_port, page

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from dra_driver.kinds.nvidia_gpu.config import NvidiaGpuSettings
+from dra_driver.kinds.nvidia.gpu.config import NvidiaGpuSettings
 
 from .test_chart import (
     CHART,

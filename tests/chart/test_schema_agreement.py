@@ -10,9 +10,8 @@ import re
 
 import pytest
 
-from dra_driver.agent.config.loading import kinds_of
-from dra_driver.agent.config.schema import DriverConfig
-from dra_driver.infra.parsing.schema import validate
+from dra_driver.agent.config import DriverConfig, kinds_of
+from dra_driver.infra.schema import validate
 from dra_driver.kinds.registry import KINDS, load_kind
 from dra_driver.model.errors import InputError
 from dra_driver.sdk.settings import EntrySettings

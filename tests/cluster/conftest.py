@@ -47,7 +47,7 @@ def lab_if_used() -> Iterator[Lab | None]:
     if any(named):
         pytest.fail("set both DRA_TEST_KUBECONFIG and DRA_TEST_IMAGE, or neither", pytrace=False)
     if os.geteuid() != 0 or not (shutil.which("micromamba") and shutil.which("apt-get")):
-        lacks("the lab needs root, Debian and micromamba: see docs/lab.md for other clusters")
+        lacks("the lab needs root, Debian and micromamba: see docs/dev/lab.md for other clusters")
     with tempfile.TemporaryDirectory(prefix="dra-lab-") as directory:
         lab = Lab(Path(directory))
         # The lab's processes are detached, and SIGTERM would end pytest without any teardown.

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from dra_driver.kinds.compute_domain.kind import COMPUTE_DOMAINS
-from dra_driver.kinds.compute_domain.label import LABEL
+from dra_driver.kinds.nvidia.compute_domain.channel import LABEL
+from dra_driver.kinds.nvidia.compute_domain.kind import COMPUTE_DOMAINS
 from tests.contract.real_server import loose_crd
 
 from .conftest import LAB_POOLS

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from dra_driver.simulator.dpu_vendor import VendorPlugin
-from dra_driver.simulator.hardware import add_pci_function, set_nitro_pool
-from dra_driver.simulator.host import SimulatedHost
+from dra_driver.testing.host import SimulatedHost, add_pci_function, set_nitro_pool
+from dra_driver.testing.kind_demos import VendorPlugin
 from tests.support.needs import lacks
 
 from .conftest import LAB_POOLS

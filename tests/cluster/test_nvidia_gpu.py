@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from dra_driver.simulator.host import SimulatedHost
+from dra_driver.testing.host import SimulatedHost
 from tests.support.nvml.bench import GPU, sharing
 from tests.support.nvml.driver import CTK, FakeDriver, mig_minor
 from tests.support.nvml.hardware import GIB, Gpu, Mig

@@ -2,7 +2,7 @@ import inspect
 
 import pytest
 
-from dra_driver.kinds.compute_domain.kind import COMPUTE_DOMAINS
+from dra_driver.kinds.nvidia.compute_domain.kind import COMPUTE_DOMAINS
 from tests.contract.real_server import RealServer, install_crd, loose_crd
 from tests.support.fixtures import cards, make_rig, rig  # noqa: F401
 

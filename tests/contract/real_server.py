@@ -6,10 +6,10 @@ import subprocess
 
 import yaml
 
-from dra_driver.infra.cluster.resources import DOMAINS, Resource
-from dra_driver.infra.cluster.transport import ApiError
-from dra_driver.simulator.api_client import ApiClient
-from dra_driver.simulator.node import wait_for
+from dra_driver.kube.transport import ApiError
+from dra_driver.kube.untyped import DOMAINS, Resource
+from dra_driver.testing.api_client import ApiClient
+from dra_driver.testing.node import wait_for
 from tests.support.fixtures import REPOSITORY
 from tests.support.needs import lacks
 from tests.support.rig import free_port

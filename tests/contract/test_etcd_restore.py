@@ -1,7 +1,7 @@
 """Case 49: etcd goes back 600 writes under a running agent and controller."""
 
-from dra_driver.infra.cluster.resources import CLAIM_TEMPLATES, DOMAINS, SLICES
-from dra_driver.simulator.node import wait_for
+from dra_driver.kube.untyped import CLAIM_TEMPLATES, DOMAINS, SLICES
+from dra_driver.testing.node import wait_for
 from tests.contract.real_server import RealServer
 from tests.support.members import start_controller
 from tests.unit.test_domain_files import read

@@ -8,8 +8,8 @@ from http.client import HTTPSConnection
 
 import pytest
 
-from dra_driver.infra.cluster.resources import PODS, SLICES
-from dra_driver.infra.cluster.user_connection import connect_as_user
+from dra_driver.kube.untyped import PODS, SLICES
+from dra_driver.kube.user_connection import connect_as_user
 from dra_driver.tools.diagnosis.reader import ClusterReader
 from tests.support.rig import new_namespace
 

@@ -3,11 +3,11 @@
 import pytest
 
 from benchmarks.scale.population import NO_TAINTS, add_classes
-from dra_driver.infra.cluster.resources import CLAIMS, PODS
+from dra_driver.kube.untyped import CLAIMS, PODS
 from dra_driver.model.devices import slot_names
 from dra_driver.model.names import DRIVER
 from dra_driver.model.releases import version_of
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 from tests.contract.real_server import RealServer
 
 GATES = "--feature-gates=DRAConsumableCapacity=true"

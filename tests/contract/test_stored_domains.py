@@ -5,9 +5,9 @@ import subprocess
 import pytest
 import yaml
 
-from dra_driver.infra.cluster.resources import DOMAINS
-from dra_driver.infra.cluster.transport import ApiError
-from dra_driver.simulator.node import wait_for
+from dra_driver.kube.transport import ApiError
+from dra_driver.kube.untyped import DOMAINS
+from dra_driver.testing.node import wait_for
 from tests.contract.real_server import CRDS, RealServer, succeeds
 from tests.support.fixtures import REPOSITORY
 from tests.support.members import condition, member, start_controller, wait_for_indexes

@@ -2,8 +2,8 @@
 
 import pytest
 
-from dra_driver.infra.cluster.resources import DOMAINS
-from dra_driver.simulator.node import wait_for
+from dra_driver.kube.untyped import DOMAINS
+from dra_driver.testing.node import wait_for
 from tests.contract.real_server import RealServer
 from tests.support.rig import parameters
 

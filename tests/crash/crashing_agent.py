@@ -20,7 +20,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from dra_driver.agent.config.loading import load_config
+from dra_driver.agent.config import load_config
 from dra_driver.cli import main
 from tests.support import scripted_kind
 

@@ -4,7 +4,7 @@ import signal
 import sys
 
 from dra_driver.agent.kubelet.wire import classic_pb2, registration_pb2
-from dra_driver.simulator.plugin_clients import DraClient
+from dra_driver.testing.kubelet import DraClient
 
 CONNECTIONS, STREAMS_ON_EACH = 10, 20
 

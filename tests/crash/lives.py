@@ -8,7 +8,7 @@ import stat
 from contextlib import contextmanager
 from pathlib import Path
 
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 
 KINDS = {"scripted": {"serve": "dra"}, "hypervisor": {"serve": "dra"}}
 

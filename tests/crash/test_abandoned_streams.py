@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from dra_driver.agent.kubelet.wire.health_pb2 import HEALTHY, UNHEALTHY
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 from tests.support.fixtures import REPOSITORY
 from tests.support.rig import HYPERLIGHT
 from tests.unit.test_health import next_report

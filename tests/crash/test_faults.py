@@ -7,9 +7,9 @@ from functools import partial
 import grpc
 import pytest
 
-from dra_driver.infra.cluster.resources import SLICES
-from dra_driver.simulator.api_server import Reply
-from dra_driver.simulator.node import wait_for
+from dra_driver.kube.untyped import SLICES
+from dra_driver.testing.api_server import Reply
+from dra_driver.testing.node import wait_for
 from tests.crash import lives
 from tests.crash.ledger import Ledger, eventually, version_in
 from tests.support.rig import HYPERLIGHT, uid

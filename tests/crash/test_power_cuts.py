@@ -5,7 +5,7 @@ import os
 import pytest
 
 from dra_driver.agent.claims.records import Record, Records
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.infra.state import DriverState
 from dra_driver.model.claims import Claim, ObjectRef
 
 

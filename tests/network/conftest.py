@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from dra_driver.simulator.api_server import ApiServer
+from dra_driver.testing.api_server import ApiServer
 from tests.network.node import TapNode, build_hook
 from tests.support.needs import lacks
 

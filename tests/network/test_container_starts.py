@@ -10,8 +10,8 @@ from contextlib import closing
 
 import pytest
 
-from dra_driver.infra.cluster.resources import NODES
-from dra_driver.simulator.node import wait_for
+from dra_driver.kube.untyped import NODES
+from dra_driver.testing.node import wait_for
 from tests.network.hosts import SERVER, Pod, reaches
 from tests.network.node import HookError
 from tests.support.commands import command

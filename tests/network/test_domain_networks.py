@@ -7,8 +7,8 @@ import struct
 
 import pytest
 
-from dra_driver.infra.cluster.resources import DOMAINS
-from dra_driver.simulator.node import wait_for
+from dra_driver.kube.untyped import DOMAINS
+from dra_driver.testing.node import wait_for
 from tests.network.hosts import SERVER, arrives, reaches, received
 from tests.network.node import HookError, wait_for_peers
 

@@ -8,9 +8,9 @@ from ipaddress import IPv4Address, IPv4Network
 import pytest
 
 from dra_driver.controller.addresses import ENDPOINT_SLICES
-from dra_driver.infra.cluster.resources import CONFIG_MAPS, NODES
 from dra_driver.kinds.tap.cluster_addresses import CONFIG_MAP, SERVICE_CIDRS
-from dra_driver.simulator.node import wait_for
+from dra_driver.kube.untyped import CONFIG_MAPS, NODES
+from dra_driver.testing.node import wait_for
 from tests.network.hosts import (
     NODE_ADDRESS,
     OTHER_SERVER,

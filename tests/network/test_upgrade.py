@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 from tests.network.hosts import OTHER_SERVER, PRIVATE_SERVER, SERVER, arrives, reaches
 from tests.network.node import TapNode, wait_for_peers
 from tests.network.test_egress import ANYWHERE, reachable

@@ -1,4 +1,4 @@
-"""The files in docs/writing-a-kind.md, as they stand on the page."""
+"""The files in docs/dev/writing-a-kind.md, as they stand on the page."""
 
 import re
 import tomllib
@@ -6,7 +6,7 @@ import tomllib
 from tests.support.fixtures import REPOSITORY
 from tests.support.installed_kind import install
 
-_PAGE = (REPOSITORY / "docs/writing-a-kind.md").read_text()
+_PAGE = (REPOSITORY / "docs/dev/writing-a-kind.md").read_text()
 FILES = dict(re.findall(r"```\w+\n# (\S+)\n(.*?)```", _PAGE, re.DOTALL))
 
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 SOURCE = '''
-from dra_driver.infra.cluster.resources import Resource
+from dra_driver.kube.untyped import Resource
 from dra_driver.sdk.description import (
     HOST_DEV, DeviceType, HostPath, KindDescription, WhenSet
 )
@@ -13,7 +13,7 @@ from dra_driver.sdk.interface import Kind
 from dra_driver.sdk.settings import KindSettings, Slots
 from dra_driver.model.devices import ClassicResource, Device, Offer
 from dra_driver.model.edits import Edits
-from dra_driver.infra.parsing.schema import Schema
+from dra_driver.infra.schema import Schema
 
 
 class Board(Schema):

@@ -1,6 +1,6 @@
 """Shorthands for testing a built-in kind in `KindHarness`."""
 
-from dra_driver.agent.config.loading import kinds_of
+from dra_driver.agent.config import kinds_of
 from dra_driver.model.edits import Edits, merged
 from dra_driver.sdk import Grant
 from tests.support.rig import ALONE

@@ -10,8 +10,7 @@ import signal
 import sys
 from pathlib import Path
 
-from dra_driver.simulator.hardware import add_pci_function
-from dra_driver.simulator.host import SimulatedHost
+from dra_driver.testing.host import SimulatedHost, add_pci_function
 from tests.support.fixtures import REPOSITORY
 
 BUS = "/sys/bus/pci"
@@ -106,7 +105,7 @@ class Bus:
 
 def main():
     from dra_driver.cli import main as command
-    from dra_driver.kinds.vfio import binding
+    from dra_driver.kinds.vfio import functions
 
     root = next(word for word in sys.argv if word.startswith("--host-root=")).partition("=")[2]
     bus, writes_left = Bus(SimulatedHost(Path(root))), int(os.environ.get("KILL_AFTER_WRITES", -1))
@@ -117,7 +116,7 @@ def main():
         if (writes_left := writes_left - 1) == 0:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    binding.write_attribute = write
+    functions.write_attribute = write
     command()
 
 

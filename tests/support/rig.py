@@ -8,9 +8,9 @@ import urllib.request
 import uuid
 
 from dra_driver.agent.dra.slices import fields_of
-from dra_driver.infra.cluster.resources import PODS, Resource
+from dra_driver.kube.untyped import PODS, Resource
 from dra_driver.model.names import API_VERSION, DRIVER
-from dra_driver.simulator.node import SimulatedNode, wait_for
+from dra_driver.testing.node import SimulatedNode, wait_for
 
 NAMESPACES = Resource("", "namespaces", "v1")
 HYPERLIGHT = "hyperlight.dev/hypervisor"

@@ -7,9 +7,9 @@ import json
 import time
 
 from dra_driver.cli import main
-from dra_driver.infra.concurrency.signals import ticks
-from dra_driver.infra.concurrency.tasks import waiting_for
-from dra_driver.infra.storage import files
+from dra_driver.infra import files
+from dra_driver.infra.signals import ticks
+from dra_driver.infra.tasks import waiting_for
 from dra_driver.kinds.registry import KINDS
 from dra_driver.model.devices import ClassicCdi, ClassicResource, Device, Offer, Shared
 from dra_driver.model.edits import ClassicAnswer, DeviceNode, Edits, Hook, Mount

@@ -4,8 +4,8 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
-from dra_driver.simulator.api_server import ApiServer
 from dra_driver.testing import KindHarness
+from dra_driver.testing.api_server import ApiServer
 from tests.support.fixtures import cards, make_rig, rig  # noqa: F401
 
 EXAMPLES = int(os.environ.get("EXAMPLES", "100"))  # raise it for a longer hunt

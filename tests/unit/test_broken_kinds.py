@@ -2,10 +2,10 @@
 
 import pytest
 
-from dra_driver.agent.inventory.validation import checked
+from dra_driver.agent.inventory.scanner import checked
 from dra_driver.model.errors import DriverError
 from dra_driver.sdk import ClassicCdi, ClassicResource, Device, Offer, Shared, Version
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 from tests.support.commands import command, report
 from tests.support.installed_kind import install
 from tests.support.rig import HYPERLIGHT

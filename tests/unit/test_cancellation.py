@@ -9,18 +9,18 @@ from itertools import count
 
 import pytest
 
-from dra_driver.domains.node.directories import DomainDirectories
-from dra_driver.domains.node.held import HeldDomains
-from dra_driver.infra.cluster.connection import connect
-from dra_driver.infra.concurrency.tasks import running
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.domains.directories import DomainDirectories
+from dra_driver.domains.held import HeldDomains
+from dra_driver.infra.state import DriverState
+from dra_driver.infra.tasks import running
 from dra_driver.kinds.registry import KindConfig
+from dra_driver.kube.connection import connect
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.names import DRIVER
 from dra_driver.sdk import Node
-from dra_driver.simulator.hardware import add_vm_devices
-from dra_driver.simulator.runtime import resolve
 from dra_driver.testing.agent import HarnessHolders, InProcessAgent
+from dra_driver.testing.host import add_vm_devices
+from dra_driver.testing.runtime import resolve
 from tests.support.kinds import kinds_that_are_on
 from tests.support.rig import parameters
 from tests.support.scripted_kind import BindingKind

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from dra_driver.agent.cdi.specs import write_spec
+from dra_driver.agent.cdi import write_spec
 from dra_driver.model.edits import DeviceNode, Edits
 
 PLAIN = Edits(nodes=(DeviceNode("/dev/kvm"),))

@@ -6,7 +6,7 @@ import socket
 import grpc
 import pytest
 
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 from tests.support.rig import HYPERLIGHT
 
 IDS = [f"kvm-{n}" for n in range(2000)]

@@ -7,13 +7,13 @@ import uuid
 import pytest
 
 from dra_driver.agent.kubelet.wire.pod_resources_pb2 import PodResources
-from dra_driver.domains.node.directories import DomainDirectories, Origin
-from dra_driver.infra.cluster.resources import CLAIMS, DOMAINS
-from dra_driver.infra.storage.files import TEMPORARY
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.domains.directories import DomainDirectories, Origin
+from dra_driver.infra.files import TEMPORARY
+from dra_driver.infra.state import DriverState
+from dra_driver.kube.untyped import CLAIMS, DOMAINS
 from dra_driver.model.claims import ObjectRef
-from dra_driver.simulator.api_server import Reply
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.api_server import Reply
+from dra_driver.testing.node import wait_for
 from tests.support.rig import uid
 
 OFTEN = {"cleanupInterval": "100ms"}

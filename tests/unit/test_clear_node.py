@@ -10,9 +10,9 @@ from contextlib import ExitStack
 import pytest
 
 from dra_driver.agent.kubelet.wire import pod_resources_pb2
-from dra_driver.infra.cluster.resources import CLAIMS, NODES, SLICES
-from dra_driver.kinds.compute_domain.label import LABEL
-from dra_driver.simulator.kind_demos import KIND_DEMOS
+from dra_driver.kinds.nvidia.compute_domain.channel import LABEL
+from dra_driver.kube.untyped import CLAIMS, NODES, SLICES
+from dra_driver.testing.kind_demos import KIND_DEMOS
 from tests.support.nvml.driver import FakeDriver
 from tests.support.nvml.hardware import Gpu, Mig
 from tests.support.rig import HYPERLIGHT, uid

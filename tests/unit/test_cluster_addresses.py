@@ -3,11 +3,11 @@
 import pytest
 
 from dra_driver.controller.addresses import SERVICES
-from dra_driver.infra.cluster.resources import CONFIG_MAPS, NODES
 from dra_driver.kinds.tap.cluster_addresses import published_in
+from dra_driver.kube.untyped import CONFIG_MAPS, NODES
 from dra_driver.model.errors import ClaimError
-from dra_driver.simulator.api_server import Reply
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.api_server import Reply
+from dra_driver.testing.node import wait_for
 from tests.support.members import start_controller_with_its_config_map
 from tests.support.rig import parameters
 from tests.unit.test_tap import listening_helper

@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pynvml
 import pytest
 
-from dra_driver.infra.cluster.resources import CLAIMS, NODES
-from dra_driver.kinds.compute_domain.kind import COMPUTE_DOMAINS
-from dra_driver.kinds.compute_domain.label import LABEL
+from dra_driver.kinds.nvidia.compute_domain.channel import LABEL
+from dra_driver.kinds.nvidia.compute_domain.kind import COMPUTE_DOMAINS
+from dra_driver.kube.untyped import CLAIMS, NODES
 from dra_driver.model.errors import ClaimError
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 from tests.support.nvml.driver import FakeDriver
 from tests.support.nvml.hardware import Fabric, Gpu
 from tests.support.nvml.library import FakeNvml

@@ -4,10 +4,9 @@ import json
 
 import pytest
 
-from dra_driver.kinds.compute_domain.kind import COMPUTE_DOMAINS
-from dra_driver.kinds.compute_domain.predecessor import objection
+from dra_driver.kinds.nvidia.compute_domain.kind import COMPUTE_DOMAINS, objection_to_starting
 from dra_driver.model.errors import ClaimError
-from dra_driver.simulator.host import SimulatedHost
+from dra_driver.testing.host import SimulatedHost
 from tests.support.rig import uid
 from tests.unit.test_compute_domain import NVIDIA, claim_for, compute_domain, start
 
@@ -117,6 +116,6 @@ def test_only_claims_that_nvidias_plugin_would_unprepare_count(
     if boot_id:
         host.write("/proc/sys/kernel/random/boot_id", f"{boot_id}\n")
 
-    found = objection(tmp_path, host)
+    found = objection_to_starting(tmp_path, host)
 
     assert f"still has {claims} claims" in found if claims else found is None

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dra_driver.agent.config.loading import load_config
-from dra_driver.infra.parsing.yaml_file import parse_yaml
+from dra_driver.agent.config import load_config
+from dra_driver.infra.yaml_file import parse_yaml
 from dra_driver.model.errors import InputError
 
 CLEAN = """\

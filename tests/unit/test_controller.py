@@ -8,10 +8,10 @@ import time
 import pytest
 
 from dra_driver.domains.members import MEMBER_LABEL, mac_address
-from dra_driver.infra.cluster.resources import CLAIM_TEMPLATES, CLASSES, DOMAINS, LEASES, PODS
+from dra_driver.kube.untyped import CLAIM_TEMPLATES, CLASSES, DOMAINS, LEASES, PODS
 from dra_driver.model.errors import ClaimError
-from dra_driver.simulator.api_server import Reply
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.api_server import Reply
+from dra_driver.testing.node import wait_for
 from tests.support.members import (
     condition,
     give_address,
@@ -30,8 +30,8 @@ TEMPLATE = {
 }
 ENDLESS_PAUSE = """
 from dra_driver.cli import main
-from dra_driver.domains.cluster import pause
-pause._PAUSE_PER_MEMBER = 3600
+from dra_driver.controller import reconciler
+reconciler._PAUSE_PER_MEMBER = 3600
 main()
 """
 

@@ -3,7 +3,7 @@
 import json
 import shutil
 
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 from tests.support.pci import Bus
 from tests.support.rig import uid
 

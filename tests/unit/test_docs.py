@@ -27,7 +27,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_architecture_page_lists_the_packages_that_there_are():
-    table = (REPOSITORY / "docs/architecture.md").read_text().split("| In `dra_driver/`")[1]
+    table = (REPOSITORY / "docs/dev/architecture.md").read_text().split("| In `dra_driver/`")[1]
     rows = table.split("\n\n")[0].splitlines()[2:]
     listed = {name for row in rows for name in re.findall(r"`([\w.]+)/?`", row.split("|")[1])}
 

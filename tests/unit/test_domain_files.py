@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from dra_driver.infra.cluster.resources import DOMAINS
+from dra_driver.kube.untyped import DOMAINS
 from dra_driver.model.errors import ClaimError
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 from tests.support.rig import new_namespace, owned_by, parameters, uid
 
 

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from dra_driver.domains.cluster import template_spec
-from dra_driver.infra.cluster.resources import CLAIM_TEMPLATES, CLAIMS, DOMAINS, PODS
+from dra_driver.controller import template_spec
+from dra_driver.kube.untyped import CLAIM_TEMPLATES, CLAIMS, DOMAINS, PODS
 from dra_driver.model.claims import ObjectRef
-from dra_driver.simulator.api_server import Reply
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.api_server import Reply
+from dra_driver.testing.node import wait_for
 from tests.support.members import condition, give_address, member, start_controller, status
 from tests.support.rig import parameters, uid
 from tests.unit.test_controller import read, template_of

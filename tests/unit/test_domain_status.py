@@ -2,10 +2,10 @@
 
 import pytest
 
-from dra_driver.infra.cluster.resources import CLAIM_TEMPLATES, DOMAINS, EVENTS, PODS
+from dra_driver.kube.untyped import CLAIM_TEMPLATES, DOMAINS, EVENTS, PODS
 from dra_driver.model.errors import ClaimError
-from dra_driver.simulator.api_server import Reply
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.api_server import Reply
+from dra_driver.testing.node import wait_for
 from tests.support.members import (
     condition,
     give_address,

@@ -9,9 +9,9 @@ import pytest
 
 from dra_driver.agent.classic.holders import CHECKPOINT
 from dra_driver.kinds.dpu.wire import dpu_vendor_pb2 as wire
-from dra_driver.simulator.dpu_vendor import VendorPlugin
-from dra_driver.simulator.hardware import add_interface, add_pci_function
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.host import add_interface, add_pci_function
+from dra_driver.testing.kind_demos import VendorPlugin
+from dra_driver.testing.node import wait_for
 from tests.support.rig import ALONE
 from tests.unit.diagnosis.clinic import Clinic
 

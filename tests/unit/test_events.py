@@ -1,8 +1,8 @@
 """Ill health and refused slices show on the Node, once each."""
 
-from dra_driver.infra.cluster.resources import EVENTS
-from dra_driver.simulator.api_server import Reply
-from dra_driver.simulator.node import wait_for
+from dra_driver.kube.untyped import EVENTS
+from dra_driver.testing.api_server import Reply
+from dra_driver.testing.node import wait_for
 
 CARDS = {"scripted": {"serve": "dra"}}
 

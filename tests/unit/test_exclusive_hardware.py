@@ -9,15 +9,15 @@ import pytest
 from dra_driver.agent.kubelet.wire import classic_pb2
 from dra_driver.model.errors import ClaimError
 from dra_driver.sdk.hardware import sysfs_identities
-from dra_driver.simulator.dpu_vendor import VendorPlugin
-from dra_driver.simulator.hardware import (
+from dra_driver.testing.host import (
     SerialAdapter,
     add_pci_function,
     add_vm_devices,
     set_nitro_pool,
 )
-from dra_driver.simulator.node import wait_for
-from dra_driver.simulator.runtime import resolve
+from dra_driver.testing.kind_demos import VendorPlugin
+from dra_driver.testing.node import wait_for
+from dra_driver.testing.runtime import resolve
 from tests.support.nvml.driver import FakeDriver
 from tests.support.nvml.hardware import Gpu
 from tests.support.pci import Bus

@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from dra_driver.domains.directories import DomainDirectories
 from dra_driver.domains.members import MEMBER_LABEL
-from dra_driver.domains.node.directories import DomainDirectories
-from dra_driver.domains.node.watches import MAX_IDLE_WATCHES
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.domains.watches import MAX_IDLE_WATCHES
+from dra_driver.infra.state import DriverState
 from dra_driver.model.errors import ClaimError
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 from tests.support.rig import owned_by, uid
 from tests.unit.test_domain_files import read
 

@@ -5,9 +5,9 @@ import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from dra_driver.agent.kubelet.calls import Calls
-from dra_driver.simulator.api_server import Reply
-from dra_driver.simulator.node import wait_for
+from dra_driver.agent.kubelet.rpc import Calls
+from dra_driver.testing.api_server import Reply
+from dra_driver.testing.node import wait_for
 from tests.support.rig import HYPERLIGHT, uid
 
 CARDS = {"scripted": {"serve": "dra"}}

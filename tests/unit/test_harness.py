@@ -5,8 +5,8 @@ import json
 import pytest
 
 from dra_driver.model.errors import ClaimError, DriverError, InputError
-from dra_driver.simulator.hardware import add_vm_devices
 from dra_driver.testing import KindHarness
+from dra_driver.testing.host import add_vm_devices
 from tests.support.scripted_kind import BindingKind, ScriptedKind
 
 DRA = {"serve": "dra"}

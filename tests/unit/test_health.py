@@ -6,12 +6,11 @@ from pathlib import Path
 import pytest
 
 from dra_driver.agent.kubelet.wire.health_pb2 import HEALTHY, UNHEALTHY
-from dra_driver.kinds.hypervisor.probe import Verdict, judge
-from dra_driver.kinds.hypervisor.processor import why_no_hypervisor
+from dra_driver.kinds.hypervisor import Verdict, judge, why_no_hypervisor
 from dra_driver.model.errors import ClaimError
 from dra_driver.model.host import Host
-from dra_driver.simulator.host import SimulatedHost
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.host import SimulatedHost
+from dra_driver.testing.node import wait_for
 from tests.support.rig import HYPERLIGHT
 
 ONE_SLOT = {"hypervisor": {"slots": 1, "classicCount": 2}, "domain": {"slots": 1}}

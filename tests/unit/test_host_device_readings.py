@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dra_driver.simulator.hardware import SerialAdapter, add_pci_function
+from dra_driver.testing.host import SerialAdapter, add_pci_function
 
 BY_PATH = {"name": "serial", "paths": ["/dev/ttyUSB*"]}
 BY_VENDOR = {"name": "serial", "usb": [{"vendor": "0403"}]}

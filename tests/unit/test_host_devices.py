@@ -5,13 +5,13 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-from dra_driver.infra.parsing.schema import validate
+from dra_driver.infra.schema import validate
 from dra_driver.kinds.host_devices.settings import HostDeviceSettings
 from dra_driver.model.edits import DeviceNode
 from dra_driver.model.errors import ClaimError, InputError
-from dra_driver.simulator.hardware import SerialAdapter, add_pci_function
-from dra_driver.simulator.node import wait_for
-from dra_driver.simulator.runtime import resolve
+from dra_driver.testing.host import SerialAdapter, add_pci_function
+from dra_driver.testing.node import wait_for
+from dra_driver.testing.runtime import resolve
 from dra_driver.tools.clear_node.footprints import footprint
 from tests.support.kinds import edits_for, kinds_that_are_on
 from tests.support.rig import ALONE, uid

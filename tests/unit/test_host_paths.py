@@ -7,11 +7,11 @@ from pathlib import Path
 import grpc
 import pytest
 
-from dra_driver.agent.cdi.host_paths import HostPathCheck
+from dra_driver.agent.cdi import HostPathCheck
 from dra_driver.model.edits import DeviceNode, Edits, Mount
 from dra_driver.model.errors import ClaimError, DriverError
 from dra_driver.model.host import Host
-from dra_driver.simulator.host import SimulatedHost
+from dra_driver.testing.host import SimulatedHost
 
 MISSING = [("nodes", "/dev/card"), ("mounts", "/run/card/lib"), ("hooks", "/run/card-hook")]
 

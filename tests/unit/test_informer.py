@@ -8,16 +8,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from dra_driver.infra.cluster import api as api_module
-from dra_driver.infra.cluster import informer as informer_module
-from dra_driver.infra.cluster.api import Api
-from dra_driver.infra.cluster.credentials import credential_source
-from dra_driver.infra.cluster.informer import Informer
-from dra_driver.infra.cluster.resources import DOMAINS
-from dra_driver.infra.cluster.transport import ApiError, Transport
-from dra_driver.infra.concurrency.signals import until
-from dra_driver.infra.concurrency.tasks import running
-from dra_driver.simulator.api_server import Reply
+from dra_driver.infra.signals import until
+from dra_driver.infra.tasks import running
+from dra_driver.kube import api as api_module
+from dra_driver.kube import informer as informer_module
+from dra_driver.kube.api import Api
+from dra_driver.kube.credentials import credential_source
+from dra_driver.kube.informer import Informer
+from dra_driver.kube.transport import ApiError, Transport
+from dra_driver.kube.untyped import DOMAINS
+from dra_driver.testing.api_server import Reply
 from tests.support.rig import new_namespace
 
 LOST = {"name": "lost", "uid": "lost", "resourceVersion": "600"}

@@ -3,7 +3,7 @@
 import pytest
 
 from dra_driver.model.errors import InputError
-from dra_driver.simulator.kind_tour import run_tour
+from dra_driver.testing.kind_demos import run_tour
 
 # What each tour shows last: a claim's container.
 ENDINGS = {

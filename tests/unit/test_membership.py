@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dra_driver.domains.cluster.membership import Membership, next_membership
-from dra_driver.domains.cluster.views import PodView
+from dra_driver.controller.membership import Membership, next_membership
+from dra_driver.controller.views import PodView
 from dra_driver.domains.members import MAX_MEMBERS, mac_address, members_of
 
 

@@ -3,11 +3,11 @@
 import pytest
 
 from dra_driver.infra import metrics
-from dra_driver.infra.cluster.resources import CLAIMS, DOMAINS
+from dra_driver.kube.untyped import CLAIMS, DOMAINS
 from dra_driver.model.errors import ClaimError
 from dra_driver.model.names import DRIVER
-from dra_driver.simulator.api_server import Reply
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.api_server import Reply
+from dra_driver.testing.node import wait_for
 from tests.support.file_server import file_server
 from tests.support.rig import HYPERLIGHT, parameters
 from tests.support.scraping import samples

@@ -4,11 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dra_driver.kinds.nitro.cpu_list import as_ranges, parse_cpus
-from dra_driver.kinds.nitro.pool import POOL, read_pool
+from dra_driver.kinds.nitro import POOL, as_ranges, parse_cpus, read_pool
 from dra_driver.model.errors import DriverError
-from dra_driver.simulator.hardware import set_nitro_pool
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.host import set_nitro_pool
+from dra_driver.testing.node import wait_for
 from tests.support.kinds import edits_for, kinds_that_are_on
 from tests.support.rig import ALONE
 

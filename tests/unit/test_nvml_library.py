@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pynvml
 import pytest
 
-from dra_driver.sdk.nvidia.nvml import NvmlMissingError, NvmlUnavailableError, nvml_session
+from dra_driver.kinds.nvidia.nvml import NvmlMissingError, NvmlUnavailableError, nvml_session
 from tests.support.nvml.hardware import Fabric, Gpu
 from tests.support.nvml.library import FakeNvml
 

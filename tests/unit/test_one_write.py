@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dra_driver.model.errors import ClaimError
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 from tests.support.rig import uid
 
 

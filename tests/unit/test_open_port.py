@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 from tests.support.rig import uid
 from tests.unit.diagnosis.clinic import Clinic
 

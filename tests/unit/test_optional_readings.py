@@ -11,17 +11,17 @@ from pathlib import Path
 
 import pytest
 
-from dra_driver.kinds.hypervisor import probe
-from dra_driver.kinds.nitro.pool import POOL
+from dra_driver.kinds import hypervisor
+from dra_driver.kinds.nitro import POOL
 from dra_driver.model.errors import DriverError
-from dra_driver.sdk.optional_readings import log_failed_reading
-from dra_driver.simulator.dpu_vendor import VendorPlugin
-from dra_driver.simulator.hardware import (
+from dra_driver.sdk.hardware import log_failed_reading
+from dra_driver.testing.host import (
     add_interface,
     add_pci_function,
     add_vm_devices,
     set_nitro_pool,
 )
+from dra_driver.testing.kind_demos import VendorPlugin
 from tests.support.kinds import edits_for
 
 FILE_ERRORS = [
@@ -130,7 +130,7 @@ def kvm_errors(harness, monkeypatch):
         return os.dup(descriptor) if request == CREATE_VM else 12
 
     harness.host.add_hypervisor()
-    monkeypatch.setattr(probe, "_KVM_NUMBERS", harness.host.character_device("/dev/kvm"))
+    monkeypatch.setattr(hypervisor, "_KVM_NUMBERS", harness.host.character_device("/dev/kvm"))
     monkeypatch.setattr(os, "open", open_node)
     monkeypatch.setattr(fcntl, "ioctl", ioctl)
     return errors

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from dra_driver.infra.cluster.resources import DOMAINS
+from dra_driver.kube.untyped import DOMAINS
 from dra_driver.model.errors import ClaimError
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 from tests.support.rig import HYPERLIGHT, uid
 
 
@@ -111,7 +111,7 @@ def test_a_kind_that_is_off_is_never_imported(rig, server):
     rig.run(kinds={"hypervisor": {"enabled": False}})
     rig.wait_until_ready()
 
-    assert "import 'dra_driver.kinds.domain.kind'" in rig.agent.log
+    assert "import 'dra_driver.kinds.domain'" in rig.agent.log
     assert "dra_driver.kinds.hypervisor" not in rig.agent.log
 
 

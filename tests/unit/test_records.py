@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from dra_driver.infra.cluster.resources import CLAIMS
+from dra_driver.kube.untyped import CLAIMS
 from dra_driver.model.errors import ClaimError
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 from tests.support.rig import uid
 
 CARDS = {"scripted": {"serve": "dra"}}

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 from tenacity import Retrying, stop_after_attempt
 
-from dra_driver.infra.cluster.transport import ApiError
-from dra_driver.infra.concurrency.retries import backoff, keep_trying
+from dra_driver.infra.tasks import backoff, keep_trying
+from dra_driver.kube.transport import ApiError
 
 
 def waits_after(retry_after):

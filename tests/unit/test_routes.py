@@ -7,7 +7,7 @@ import pytest
 
 from dra_driver.agent.classic.holders import CHECKPOINT
 from dra_driver.model.errors import ClaimError
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 from tests.support.rig import ALONE, uid
 
 CARD = "example.com/card"

@@ -3,11 +3,11 @@
 import pytest
 
 from dra_driver.agent.dra.slices import SliceFeatures, device_lists
-from dra_driver.infra.cluster.resources import NODES
+from dra_driver.kube.untyped import NODES
 from dra_driver.model.devices import Device, Shared, slot_names
 from dra_driver.model.releases import scheduler_may_overrun_slices
-from dra_driver.simulator.api_server import Reply
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.api_server import Reply
+from dra_driver.testing.node import wait_for
 
 SHARED = ["kvm", "domain"]
 SLOTS = [*slot_names("kvm", 4), *slot_names("domain", 4)]

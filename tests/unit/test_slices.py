@@ -6,10 +6,10 @@ from unittest.mock import ANY
 import pytest
 
 from dra_driver.agent.dra.slices import SliceFeatures, device_lists
-from dra_driver.infra.cluster.resources import NODES, SLICES
+from dra_driver.kube.untyped import NODES, SLICES
 from dra_driver.model.devices import Device, Shared
-from dra_driver.simulator.api_server import Reply
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.api_server import Reply
+from dra_driver.testing.node import wait_for
 from tests.support.rig import HYPERLIGHT, uid
 
 KVM = [f"kvm-{n}" for n in range(4)]

@@ -3,11 +3,10 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dra_driver.agent.dra.slices import SliceFeatures
-from dra_driver.agent.dra.slot_limits import within_limits
+from dra_driver.agent.dra.slices import SliceFeatures, within_limits
 from dra_driver.model.claims import Result
 from dra_driver.model.devices import Device, Shared, slot_names
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 
 
 def hypervisor(slots):

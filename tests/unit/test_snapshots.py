@@ -6,8 +6,8 @@ import re
 import pytest
 import yaml
 
-from dra_driver.kinds.hypervisor import fingerprint
-from dra_driver.simulator.hardware import add_vm_devices
+from dra_driver.kinds import hypervisor
+from dra_driver.testing.host import add_vm_devices
 from dra_driver.tools.diagnosis.explain.cel.selectors import matches_selector, selector_input
 from tests.support.fixtures import REPOSITORY
 
@@ -87,13 +87,13 @@ def test_the_fingerprint_changes_with_what_a_guest_sees(attributes, cpu, change)
 
 
 def test_the_fingerprint_follows_the_hypervisor_and_the_kernels_series():
-    usual = fingerprint.of(XEON, "kvm", "6.1.0-28-amd64", True)
+    usual = hypervisor.of(XEON, "kvm", "6.1.0-28-amd64", True)
 
     assert usual == "610007e6856b22c4", "users store it, so it must not change between releases"
-    assert fingerprint.of(XEON, "kvm", "6.1.140", True) == usual
-    assert fingerprint.of(XEON, "kvm", "6.12.0", True) != usual
-    assert fingerprint.of(XEON, "kvm", "6.1.0-28-amd64", False) != usual
-    assert fingerprint.of(XEON, "mshv", "6.1.0-28-amd64", True) != usual
+    assert hypervisor.of(XEON, "kvm", "6.1.140", True) == usual
+    assert hypervisor.of(XEON, "kvm", "6.12.0", True) != usual
+    assert hypervisor.of(XEON, "kvm", "6.1.0-28-amd64", False) != usual
+    assert hypervisor.of(XEON, "mshv", "6.1.0-28-amd64", True) != usual
 
 
 def test_a_processor_with_unknown_features_has_no_fingerprint(attributes):

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dra_driver.infra.storage import files
-from dra_driver.infra.storage.locks import Locks
-from dra_driver.infra.storage.projection import project
+from dra_driver.infra import files
+from dra_driver.infra.locks import Locks
+from dra_driver.infra.projection import project
 
 NAMES = st.sampled_from(["a", "b", "ready", "files/a", "files/.b"])
 CONTENTS = st.dictionaries(NAMES, st.sampled_from([b"", b"1", b"22"]))

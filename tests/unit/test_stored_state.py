@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 
 
 def unpack(files, root):

@@ -8,10 +8,10 @@ from unittest.mock import ANY
 import pytest
 import yaml
 
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.infra.state import DriverState
 from dra_driver.kinds.tap.helper_files import HelperFiles, HelperStatus
 from dra_driver.model.errors import ClaimError, InputError
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 from tests.support.commands import report
 from tests.support.members import give_address, member, start_controller
 from tests.support.rig import parameters

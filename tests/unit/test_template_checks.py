@@ -4,8 +4,8 @@ from ipaddress import IPv4Network
 
 import pytest
 
-from dra_driver.domains.cluster.template_spec import devices_for
-from dra_driver.kinds.claim_checks import ClaimChecks
+from dra_driver.controller.claim_checks import ClaimChecks
+from dra_driver.controller.template_spec import devices_for
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import TenantError
 from tests.support.rig import parameters

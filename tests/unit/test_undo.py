@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
-from dra_driver.infra.cluster.resources import CLAIMS
+from dra_driver.kube.untyped import CLAIMS
 from dra_driver.model.errors import ClaimError
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 from tests.support.commands import command
 from tests.support.rig import uid
 

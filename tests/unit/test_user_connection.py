@@ -8,10 +8,10 @@ import sys
 import pytest
 
 from dra_driver.cli.cluster import ask_cluster
-from dra_driver.infra.cluster import credentials, user_connection
-from dra_driver.infra.cluster.resources import PODS
+from dra_driver.kube import credentials, user_connection
+from dra_driver.kube.untyped import PODS
 from dra_driver.model.errors import DriverError, InputError
-from dra_driver.simulator.api_server import Reply
+from dra_driver.testing.api_server import Reply
 from tests.support.rig import free_port
 
 

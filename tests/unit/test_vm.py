@@ -4,12 +4,12 @@ import shutil
 
 import pytest
 
-from dra_driver.infra.storage.state import DriverState
-from dra_driver.kinds.vm.cids import take_cid
+from dra_driver.infra.state import DriverState
+from dra_driver.kinds.vm import take_cid
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import ClaimError
-from dra_driver.simulator.hardware import add_vm_devices
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.host import add_vm_devices
+from dra_driver.testing.node import wait_for
 from tests.support.rig import ALONE
 
 

@@ -3,10 +3,10 @@
 import pytest
 
 from dra_driver.agent.kubelet.wire.health_pb2 import HEALTHY, UNHEALTHY, UNKNOWN
-from dra_driver.infra.cluster.resources import CLAIMS
+from dra_driver.kube.untyped import CLAIMS
 from dra_driver.model.errors import ClaimError
-from dra_driver.simulator.api_server import Reply
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.api_server import Reply
+from dra_driver.testing.node import wait_for
 from tests.support.file_server import file_server
 from tests.support.rig import parameters, uid
 

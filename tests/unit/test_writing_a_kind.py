@@ -1,10 +1,10 @@
-"""The package in docs/writing-a-kind.md."""
+"""The package in docs/dev/writing-a-kind.md."""
 
 import pytest
 import yaml
 
 from dra_driver.model.errors import ClaimError
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 from tests.support.guide import FILES, install_example
 from tests.support.installed_kind import run_python
 from tests.support.rig import ALONE

@@ -11,10 +11,9 @@ from dra_driver.agent.claims.plan import Planner
 from dra_driver.agent.claims.store import ClaimSnapshot, ClaimStore
 from dra_driver.agent.claims.unprepare import Unpreparer
 from dra_driver.infra import metrics
-from dra_driver.infra.cluster.api import Api
-from dra_driver.infra.cluster.claims import CLAIMS_FOR_NODES, results_of
-from dra_driver.infra.cluster.skipping import skip_on_error
-from dra_driver.infra.concurrency.threads import on_disk
+from dra_driver.infra.threads import on_disk
+from dra_driver.kube.api import Api, skip_on_error
+from dra_driver.kube.claims import CLAIMS_FOR_NODES, results_of
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import Json

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from dra_driver.infra.storage import files
+from dra_driver.infra import files
 from dra_driver.model.claims import Claim
 from dra_driver.model.devices import NUMA_NODE, Device, typed_attribute
 from dra_driver.model.edits import Mount

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
-from dra_driver.agent.cdi.host_paths import HostPathCheck
+from dra_driver.agent.cdi import HostPathCheck
 from dra_driver.agent.inventory.catalog import Catalog, Entry
-from dra_driver.infra.parsing.schema import Schema
+from dra_driver.infra.schema import Schema
 from dra_driver.model.claims import Claim, OpaqueConfig, Result
 from dra_driver.model.devices import Device
 from dra_driver.model.edits import Edits, merged

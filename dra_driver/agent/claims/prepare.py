@@ -6,19 +6,23 @@ from dataclasses import dataclass
 from functools import partial
 
 from dra_driver.agent.claims.cleanup import Cleanup
-from dra_driver.agent.claims.host_changes import apply_change
 from dra_driver.agent.claims.plan import Plan, Planner
 from dra_driver.agent.claims.records import Record
-from dra_driver.agent.claims.store import ClaimConflictError, ClaimSnapshot, ClaimStore
+from dra_driver.agent.claims.store import (
+    ClaimConflictError,
+    ClaimSnapshot,
+    ClaimStore,
+    apply_change,
+)
 from dra_driver.agent.claims.unprepare import Preparation, Unpreparer
 from dra_driver.agent.inventory.catalog import Entry
 from dra_driver.agent.inventory.inventory import Inventory
 from dra_driver.infra import metrics
-from dra_driver.infra.cluster.api import Api, retry_transient
-from dra_driver.infra.cluster.claims import CLAIMS_FOR_NODES, claim_of
-from dra_driver.infra.concurrency.signals import until
-from dra_driver.infra.concurrency.tasks import OrdinaryWait, waited_for, waiting_for
-from dra_driver.infra.concurrency.threads import may_hang, on_disk
+from dra_driver.infra.signals import until
+from dra_driver.infra.tasks import OrdinaryWait, waited_for, waiting_for
+from dra_driver.infra.threads import may_hang, on_disk
+from dra_driver.kube.api import Api, retry_transient
+from dra_driver.kube.claims import CLAIMS_FOR_NODES, claim_of
 from dra_driver.model.claims import Claim, ObjectRef, Result
 from dra_driver.model.devices import Route
 from dra_driver.model.errors import ClaimError, TenantError, WaitError, caused_by, describe, quoted

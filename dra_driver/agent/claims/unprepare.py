@@ -12,12 +12,11 @@ from functools import partial
 from typing import Protocol
 from weakref import WeakValueDictionary
 
-from dra_driver.agent.claims.host_changes import undo_change
 from dra_driver.agent.claims.records import Record, RecordedChange
-from dra_driver.agent.claims.store import ClaimSnapshot, ClaimStore
-from dra_driver.infra.concurrency.signals import Signal, ticks
-from dra_driver.infra.concurrency.tasks import Tasks
-from dra_driver.infra.concurrency.threads import may_hang, on_disk
+from dra_driver.agent.claims.store import ClaimSnapshot, ClaimStore, undo_change
+from dra_driver.infra.signals import Signal, ticks
+from dra_driver.infra.tasks import Tasks
+from dra_driver.infra.threads import may_hang, on_disk
 from dra_driver.model.errors import ClaimError, DriverError, describe
 from dra_driver.model.names import is_uid
 from dra_driver.sdk.interface import HostChangingKind, Kind

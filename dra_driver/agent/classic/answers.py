@@ -5,16 +5,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dra_driver.agent.cdi.host_paths import HostPathCheck
-from dra_driver.agent.cdi.specs import render_spec, write_spec
+from dra_driver.agent.cdi import HostPathCheck, render_spec, write_spec
 from dra_driver.agent.inventory.catalog import ClassicEntry
 from dra_driver.agent.kubelet.wire import classic_pb2 as wire
-from dra_driver.infra.storage import files
+from dra_driver.infra import files
 from dra_driver.model.devices import CdiSpec
 from dra_driver.model.edits import ClassicAnswer, Edits, Hook, merged
-from dra_driver.model.errors import ClaimError, WaitError, quoted
+from dra_driver.model.errors import ClaimError, WaitError, first_few, quoted
 from dra_driver.model.names import shortened
-from dra_driver.model.wording import first_few
 from dra_driver.sdk.interface import Grant
 
 _writing_shared = threading.Lock()  # several resources may write one `CdiSpec`, each in a thread

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from dra_driver.agent.kubelet.pod_resources import PodResources
 from dra_driver.agent.kubelet.wire import classic_pb2 as wire
-from dra_driver.infra.concurrency.threads import on_disk
+from dra_driver.infra.threads import on_disk
 from dra_driver.model.devices import ClassicHold
 from dra_driver.model.errors import DriverError
 

@@ -2,27 +2,58 @@
 
 import asyncio
 import logging
+import re
+import socket
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 import grpc
 
 from dra_driver.agent.classic.answers import ClassicAnswers, device_list
-from dra_driver.agent.classic.rivals import rival_of
 from dra_driver.agent.inventory.catalog import ClassicEntry
 from dra_driver.agent.inventory.inventory import Inventory
-from dra_driver.agent.kubelet import sockets
-from dra_driver.agent.kubelet.calls import Calls
-from dra_driver.agent.kubelet.rpc import Context, RpcError, call, handlers
+from dra_driver.agent.kubelet import rpc
+from dra_driver.agent.kubelet.rpc import Calls, Context, RpcError, call, handlers
 from dra_driver.agent.kubelet.wire import classic_pb2 as wire
 from dra_driver.infra import metrics
-from dra_driver.infra.concurrency.retries import keep_trying
-from dra_driver.infra.concurrency.signals import Signal, ticks
-from dra_driver.infra.concurrency.tasks import Tasks, running
-from dra_driver.infra.concurrency.threads import on_disk
-from dra_driver.model.devices import Route
+from dra_driver.infra.files import first_listening
+from dra_driver.infra.signals import Signal, ticks
+from dra_driver.infra.tasks import Tasks, keep_trying, running
+from dra_driver.infra.threads import on_disk
+from dra_driver.model.devices import ClassicResource, Route
 from dra_driver.model.errors import DriverError, describe
+
+_OUR_BINDING = re.compile(r"\.[0-9]+[0-9a-f]{8}")  # the private name of a ServedSocket
+_DEADLINE = 5.0
+
+
+def rival_of(
+    resource: ClassicResource, directory: Path, *, serving: bool | None = None
+) -> Path | None:
+    """Return the socket on which it answers. A command leaves out whether the agent is serving."""
+    if serving is None:
+        serving = listener(directory / resource.socket) == "ours"
+    taken = () if serving else (resource.socket,)
+    return first_listening(directory, (*taken, *resource.rival_sockets))
+
+
+def listener(path: Path) -> Literal["ours", "other", "none"]:
+    """A socket keeps the name that it was bound to, and ours are renamed into place.
+
+    Unlike the peer's process id, that can be read from another pod.
+    """
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(_DEADLINE)
+        try:
+            probe.connect(str(path))
+        except PermissionError:
+            raise PermissionError(f"can't connect to {path}: run as root") from None
+        except OSError:
+            return "none"
+        return "ours" if _OUR_BINDING.fullmatch(Path(probe.getpeername()).name) else "other"
+
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +88,7 @@ class ClassicPlugin:
             GetPreferredAllocation=self._prefer,
             Allocate=self._allocate,
         )
-        self._socket = sockets.ServedSocket(directory / entry.resource.socket, instance, [service])
+        self._socket = rpc.ServedSocket(directory / entry.resource.socket, instance, [service])
 
     @property
     def registered(self) -> bool:
@@ -78,7 +109,7 @@ class ClassicPlugin:
 
     def _until_next_poll(self) -> float:
         """A kubelet that goes ends its stream, so only a plugin without one has to hurry."""
-        return sockets.until_next_poll(eager=not self._streams)
+        return rpc.until_next_poll(eager=not self._streams)
 
     async def _reconcile(self) -> None:
         if not self._socket.intact:
@@ -92,7 +123,7 @@ class ClassicPlugin:
             with suppress(OSError, DriverError):  # `_keep_spec` reports it and tries again
                 await self._write_spec()
             self._changes.notify()
-        kubelet = sockets.identity(self._kubelet)
+        kubelet = rpc.identity(self._kubelet)
         if kubelet is None or kubelet != self._registered_with:
             await self._register(kubelet)
 

@@ -6,37 +6,73 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 
-from dra_driver.agent.cdi.host_paths import HostPathCheck
+from dra_driver.agent.cdi import HostPathCheck
 from dra_driver.agent.claims.cleanup import Cleanup
 from dra_driver.agent.claims.plan import Plan, Planner
 from dra_driver.agent.claims.prepare import Preparer
 from dra_driver.agent.claims.store import ClaimStore
 from dra_driver.agent.claims.unprepare import Unpreparer
-from dra_driver.agent.config.schema import DriverConfig
+from dra_driver.agent.config import DriverConfig
 from dra_driver.agent.dra.health import HealthService
 from dra_driver.agent.dra.publisher import Publisher
 from dra_driver.agent.dra.registration import DraPlugin
 from dra_driver.agent.dra.service import DraService
 from dra_driver.agent.dra.waking import Waker
+from dra_driver.agent.events import Notice
 from dra_driver.agent.inventory.inventory import Inventory
 from dra_driver.agent.kubelet.pod_resources import PodResources
 from dra_driver.domains.artifacts.node_artifacts import NodeArtifacts
-from dra_driver.infra.cluster.api import Api
-from dra_driver.infra.cluster.dra_support import DraSupport
-from dra_driver.infra.cluster.events import Notice
-from dra_driver.infra.cluster.own_node import OwnNode
-from dra_driver.infra.concurrency.priority import in_background
-from dra_driver.infra.concurrency.signals import Signal, ticks, until
-from dra_driver.infra.concurrency.tasks import Loop, Tasks
-from dra_driver.infra.concurrency.threads import on_disk
+from dra_driver.infra.locks import Instance
 from dra_driver.infra.probes import Check
-from dra_driver.infra.storage.leadership import Instance
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.infra.signals import Signal, ticks, until
+from dra_driver.infra.state import DriverState
+from dra_driver.infra.tasks import Loop, Tasks, in_background
+from dra_driver.infra.threads import on_disk
+from dra_driver.kube.api import Api, NoDraError
+from dra_driver.kube.own_node import OwnNode
 from dra_driver.model.claims import Claim
 from dra_driver.model.errors import describe
 from dra_driver.model.names import DRIVER
 
 log = logging.getLogger(__name__)
+
+_DISCOVERY_TIMEOUT = 2.0
+
+
+class DraSupport:
+    def __init__(self, api: Api) -> None:
+        # DRA is assumed if the API server does not answer, because Unprepare must work without it.
+        self.likely = False
+        self.absent = False
+        self.changes = Signal()
+        self._api = api
+
+    async def run(self, recheck: Signal) -> None:
+        timer = asyncio.get_running_loop().call_later(_DISCOVERY_TIMEOUT, self._assume_dra)
+        try:
+            async for _ in ticks(recheck):
+                await self._discover()
+        finally:
+            timer.cancel()
+            self._assume_dra()
+
+    def _assume_dra(self) -> None:
+        if not self.absent:
+            self.likely = True
+            self.changes.notify()
+
+    async def _discover(self) -> None:
+        try:
+            await self._api.dra_version()
+        except NoDraError as absence:
+            if not self.absent:
+                log.info("%s: serving classic resources only", absence)
+            self.absent = True
+        else:
+            self.absent = False
+        self.likely = not self.absent
+        self.changes.notify()
+
 
 _FIRST_SCANS = 1.0  # how long the first publication waits for a slow kind
 _LAST_CALLS = 20.0  # a pod has 30 s to stop

@@ -7,7 +7,7 @@ import grpc
 
 from dra_driver.agent.kubelet.rpc import Context, handlers
 from dra_driver.agent.kubelet.wire import health_pb2 as wire
-from dra_driver.infra.concurrency.signals import Signal, ticks
+from dra_driver.infra.signals import Signal, ticks
 
 VERSIONS = ("v1.DRAResourceHealth", "v1alpha1.DRAResourceHealth")
 _HEARTBEAT = 10.0  # the kubelet calls a device's health unknown after 30 s without news

@@ -7,17 +7,22 @@ from functools import partial
 
 from cachetools import TTLCache
 
-from dra_driver.agent.dra.slices import SliceFeatures, as_written, device_lists, fields_of
-from dra_driver.agent.dra.slot_limits import fewer_slots_note, within_limits
-from dra_driver.infra.cluster.api import Api
-from dra_driver.infra.cluster.informer import Informer
-from dra_driver.infra.cluster.own_node import NodeFacts, OwnNode
-from dra_driver.infra.cluster.resources import DRA_GROUP, SLICES
-from dra_driver.infra.cluster.transport import ApiError
-from dra_driver.infra.concurrency.retries import keep_trying
-from dra_driver.infra.concurrency.signals import Signal, ticks
-from dra_driver.infra.concurrency.tasks import running
-from dra_driver.model.claims import Result
+from dra_driver.agent.dra.slices import (
+    SliceFeatures,
+    as_written,
+    device_lists,
+    fewer_slots_note,
+    fields_of,
+    within_limits,
+)
+from dra_driver.infra.signals import Signal, ticks
+from dra_driver.infra.tasks import keep_trying, running
+from dra_driver.kube.api import Api
+from dra_driver.kube.informer import Informer
+from dra_driver.kube.own_node import NodeFacts, OwnNode
+from dra_driver.kube.transport import ApiError
+from dra_driver.kube.untyped import DRA_GROUP, SLICES
+from dra_driver.model.claims import ObjectRef, Result
 from dra_driver.model.devices import Device, Shared
 from dra_driver.model.errors import DriverError, describe
 from dra_driver.model.names import Json, shortened
@@ -164,7 +169,7 @@ class Publisher:
                 self._altered[wanted.name] = wanted, stored
                 self._probes.clear()
         for obsolete in live.values():
-            await self._api.delete(SLICES, obsolete)
+            await self._api.delete(SLICES, ObjectRef.of(obsolete))
         count = sum(map(len, lists))
         log.info("published %d devices of %s in %d slices", count, self._driver, len(lists))
 

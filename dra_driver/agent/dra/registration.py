@@ -6,12 +6,11 @@ from pathlib import Path
 
 from dra_driver.agent.dra import health
 from dra_driver.agent.dra import service as dra
-from dra_driver.agent.kubelet.rpc import Context, handlers
-from dra_driver.agent.kubelet.sockets import ServedSocket, until_next_poll
+from dra_driver.agent.kubelet.rpc import Context, ServedSocket, handlers, until_next_poll
 from dra_driver.agent.kubelet.wire import registration_pb2 as wire
-from dra_driver.infra.concurrency.signals import Signal, ticks
-from dra_driver.infra.storage.files import names_in
-from dra_driver.infra.storage.leadership import Instance
+from dra_driver.infra.files import names_in
+from dra_driver.infra.locks import Instance
+from dra_driver.infra.signals import Signal, ticks
 from dra_driver.model.names import DRIVER
 
 log = logging.getLogger(__name__)

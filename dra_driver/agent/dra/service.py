@@ -8,11 +8,10 @@ import grpc
 from dra_driver.agent.claims.prepare import OverdueError, PreparedDevice, Preparer
 from dra_driver.agent.claims.unprepare import Unpreparer
 from dra_driver.agent.dra.waking import Waker
-from dra_driver.agent.kubelet.calls import Calls
-from dra_driver.agent.kubelet.rpc import Context, handlers
+from dra_driver.agent.kubelet.rpc import Calls, Context, handlers
 from dra_driver.agent.kubelet.wire import dra_pb2 as wire
 from dra_driver.infra import metrics
-from dra_driver.infra.concurrency.tasks import together
+from dra_driver.infra.tasks import together
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import DriverError, WaitError, describe
 

@@ -17,16 +17,16 @@ from pathlib import Path
 from cachetools import TTLCache
 
 from dra_driver.agent.claims.store import ClaimStore
-from dra_driver.agent.kubelet.sockets import identity
+from dra_driver.agent.kubelet.rpc import identity
 from dra_driver.domains.artifacts.cache import HOLD_PREFIX
 from dra_driver.domains.artifacts.node_artifacts import NodeArtifacts
-from dra_driver.infra.cluster.api import Api, retry_transient
-from dra_driver.infra.cluster.claims import CLAIMS_FOR_NODES, reserving_pods
-from dra_driver.infra.cluster.partial import POD_IDENTITIES
-from dra_driver.infra.cluster.transport import ApiError
-from dra_driver.infra.concurrency.signals import Signal, ticks
-from dra_driver.infra.concurrency.tasks import Tasks
-from dra_driver.infra.concurrency.threads import on_disk
+from dra_driver.infra.signals import Signal, ticks
+from dra_driver.infra.tasks import Tasks
+from dra_driver.infra.threads import on_disk
+from dra_driver.kube.api import Api, retry_transient
+from dra_driver.kube.claims import CLAIMS_FOR_NODES, reserving_pods
+from dra_driver.kube.partial import POD_IDENTITIES
+from dra_driver.kube.transport import ApiError
 from dra_driver.model.claims import Claim, ObjectRef
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import DRIVER

@@ -10,8 +10,8 @@ from itertools import dropwhile
 from dra_driver.agent.inventory.catalog import Catalog, Entry
 from dra_driver.agent.inventory.ledger import Ledger, yields
 from dra_driver.agent.inventory.scanner import KindStatus, Scanner, Unstarted
-from dra_driver.infra.concurrency.signals import Signal, ticks, until
-from dra_driver.infra.concurrency.tasks import Tasks
+from dra_driver.infra.signals import Signal, ticks, until
+from dra_driver.infra.tasks import Tasks
 from dra_driver.kinds.registry import KindConfig
 from dra_driver.model.devices import ClassicResource, Device, Route
 from dra_driver.model.errors import describe

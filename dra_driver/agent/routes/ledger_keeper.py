@@ -17,11 +17,11 @@ from pydantic import BaseModel
 from dra_driver.agent.classic.holders import SETTLE, ClassicHolders, Holder
 from dra_driver.agent.inventory.inventory import Inventory
 from dra_driver.agent.inventory.ledger import Listing, emptied
-from dra_driver.agent.routes.records import RouteRecords
-from dra_driver.infra.concurrency.signals import Signal, ticks
-from dra_driver.infra.concurrency.threads import on_disk
-from dra_driver.infra.storage import files
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.agent.routes.gate import RouteRecords
+from dra_driver.infra import files
+from dra_driver.infra.signals import Signal, ticks
+from dra_driver.infra.state import DriverState
+from dra_driver.infra.threads import on_disk
 from dra_driver.model.devices import ClassicResource, device_of_slot
 from dra_driver.model.errors import DriverError, describe
 from dra_driver.model.host import Host

@@ -10,18 +10,18 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from dra_driver.agent.classic.holders import ClassicHolders
-from dra_driver.agent.config.schema import DriverConfig
+from dra_driver.agent.config import DriverConfig
 from dra_driver.agent.inventory.inventory import Inventory
 from dra_driver.agent.inventory.scanner import KindStatus
 from dra_driver.agent.routes.gate import RouteGate
 from dra_driver.agent.routes.ledger_keeper import ClaimedDevices, LedgerKeeper
-from dra_driver.domains.node.held import HeldDomains
-from dra_driver.infra.cluster.api import Api
-from dra_driver.infra.cluster.own_node import OwnNode
-from dra_driver.infra.concurrency.signals import Signal, ticks
-from dra_driver.infra.concurrency.tasks import Loop, Tasks
-from dra_driver.infra.storage.leadership import Instance
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.domains.held import HeldDomains
+from dra_driver.infra.locks import Instance
+from dra_driver.infra.signals import Signal, ticks
+from dra_driver.infra.state import DriverState
+from dra_driver.infra.tasks import Loop, Tasks
+from dra_driver.kube.api import Api
+from dra_driver.kube.own_node import OwnNode
 from dra_driver.model.devices import ClassicHold, Device
 from dra_driver.model.errors import DriverError
 from dra_driver.model.host import Host

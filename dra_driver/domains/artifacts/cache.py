@@ -17,8 +17,8 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from dra_driver.domains.artifacts.spec import is_digest
-from dra_driver.infra.storage import files
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.infra import files
+from dra_driver.infra.state import DriverState
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.names import is_dns_label
 

@@ -10,7 +10,7 @@ from dra_driver.domains.artifacts.cache import HOLD_PREFIX, ArtifactCache, Entry
 from dra_driver.domains.artifacts.settings import ArtifactSettings
 from dra_driver.domains.artifacts.space import make_room
 from dra_driver.domains.artifacts.spec import Artifact, ArtifactError, ArtifactFaultError
-from dra_driver.infra.storage import files
+from dra_driver.infra import files
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import ClaimError, TenantError
 

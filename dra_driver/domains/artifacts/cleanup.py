@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from dra_driver.domains.artifacts.cache import ArtifactCache, Item
 from dra_driver.infra import metrics
-from dra_driver.infra.cluster.skipping import skip_on_error
-from dra_driver.infra.concurrency.threads import on_disk
+from dra_driver.infra.threads import on_disk
+from dra_driver.kube.api import skip_on_error
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.names import Json
 

@@ -15,8 +15,7 @@ from dra_driver.domains.artifacts.sources import Sources
 from dra_driver.domains.artifacts.space import disk_refusal, spare_disk
 from dra_driver.domains.artifacts.spec import ArtifactError, ArtifactFaultError
 from dra_driver.domains.artifacts.transfer import TransientError, transfer
-from dra_driver.infra import metrics
-from dra_driver.infra.storage import files
+from dra_driver.infra import files, metrics
 
 log = logging.getLogger(__name__)
 

@@ -12,11 +12,10 @@ from dra_driver.domains.artifacts.cache import ArtifactCache, Item, Key
 from dra_driver.domains.artifacts.settings import ArtifactSettings
 from dra_driver.domains.artifacts.sources import Sources
 from dra_driver.domains.artifacts.spec import Artifact, readable_size
-from dra_driver.infra.concurrency.limits import KeyedSemaphore
-from dra_driver.infra.concurrency.signals import Signal, ticks
-from dra_driver.infra.concurrency.tasks import waiting_for
-from dra_driver.infra.concurrency.threads import may_hang, on_disk
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.infra.signals import Signal, ticks
+from dra_driver.infra.state import DriverState
+from dra_driver.infra.tasks import KeyedSemaphore, waiting_for
+from dra_driver.infra.threads import may_hang, on_disk
 from dra_driver.model.claims import ObjectRef
 
 # A sweep reads Domains, so under a stream of changes the pause after it caps those reads.

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from dra_driver.domains.artifacts.addresses import Address
-from dra_driver.infra.parsing.schema import AbsolutePath, Integer, Schema, Seconds
+from dra_driver.infra.schema import AbsolutePath, Integer, Schema, Seconds
 from dra_driver.model.names import is_object_name
 
 _ALL = "*"

@@ -1,31 +1,94 @@
 import re
+import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated
+from urllib.parse import quote
 
+import grpc
 from pydantic import Field
 
-from dra_driver.infra.concurrency.signals import ticks
-from dra_driver.infra.parsing.schema import AbsolutePath, Seconds
-from dra_driver.kinds.dpu.description import CLASSIC_SOCKET, DESCRIPTION, DPU, VENDOR_SOCKET
-from dra_driver.kinds.dpu.vendor import get_devices, locate
+from dra_driver.infra.schema import AbsolutePath, Seconds
+from dra_driver.infra.signals import ticks
 from dra_driver.kinds.dpu.wire import dpu_vendor_pb2 as wire
 from dra_driver.model.devices import Attribute, ClassicResource, Device, Offer
 from dra_driver.model.edits import Edits
 from dra_driver.model.errors import DriverError, quoted
-from dra_driver.model.names import as_variable, is_dns_label, label_for
-from dra_driver.sdk.hardware import pci_identity
-from dra_driver.sdk.interface import Grant, Kind, Node
-from dra_driver.sdk.optional_readings import is_missing
-from dra_driver.sdk.pci import (
+from dra_driver.model.host import Host
+from dra_driver.model.names import DRIVER, as_variable, is_dns_label, label_for
+from dra_driver.sdk.description import HOST_SYS, DeviceType, HostPath, KindDescription
+from dra_driver.sdk.hardware import (
     PCI_BUS_ID,
+    is_missing,
     is_pci_address,
     numa_number,
     pci_address_of,
     pci_attributes,
+    pci_identity,
     pci_numa_node,
 )
+from dra_driver.sdk.interface import Grant, Kind, Node
 from dra_driver.sdk.roster import Roster, Seen, classic_ids
 from dra_driver.sdk.settings import ExclusiveSettings
+
+DPU = "openshift.io/dpu"
+CLASSIC_SOCKET = "sriovNet.sock"
+_DAEMON_DIRECTORY = "/var/run/dpu-daemon"
+VENDOR_SOCKET = f"{_DAEMON_DIRECTORY}/vendor-plugin/vendor-plugin.sock"
+
+DESCRIPTION = KindDescription(
+    device_types=[DeviceType({"kind": "dpu"}, device_class=f"dpu.{DRIVER}", classic_name=DPU)],
+    host_paths=[
+        HOST_SYS,
+        # Not the socket's own directory, which the vendor plugin replaces as it starts.
+        HostPath("dpu", _DAEMON_DIRECTORY, "DirectoryOrCreate", follows_setting="socket"),
+    ],
+    classic_sockets=[CLASSIC_SOCKET],
+)
+
+
+# Release 4.22 of the operator renamed the service, and kept its messages.
+SERVICES = ("opi_api.lifecycle.v1alpha1.DeviceService", "Vendor.DeviceService")
+_OPTIONS = [("grpc.default_authority", "localhost"), ("grpc.use_local_subchannel_pool", 1)]
+
+
+def locate(host: Host, socket: str) -> Path:
+    """A socket under /run is the host's. Another may be the agent's own, as a sidecar's is."""
+    in_run = socket.removeprefix("/var")
+    if not in_run.startswith("/run/"):
+        return host.path(socket) if host.exists(socket) else Path(socket)
+    # The host's /var/run is a link to /run, and inside a container that leads elsewhere.
+    return host.path(in_run if host.exists(in_run) else socket)
+
+
+def get_devices(socket: Path, seconds: float) -> dict[str, wire.Device]:
+    """By id. Each call has a connection of its own, so no backoff outlasts the vendor's restart."""
+    deadline = time.monotonic() + seconds
+    with grpc.insecure_channel(f"unix:{quote(str(socket))}", _OPTIONS) as channel:
+        for service in SERVICES:
+            try:
+                return _list_devices(channel, service, deadline - time.monotonic())
+            except grpc.RpcError as error:
+                if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+                    continue
+                what = {
+                    grpc.StatusCode.UNAVAILABLE: "is not there",
+                    grpc.StatusCode.DEADLINE_EXCEEDED: f"did not answer in {seconds:g} s",
+                }.get(error.code(), f"said {quoted(error.details())}")
+                raise DriverError(f"the vendor plugin at {socket} {what}: see its pod") from None
+    raise DriverError(
+        f"the server at {socket} has neither {' nor '.join(SERVICES)}: "
+        "set kinds.dpu.socket to the vendor plugin's socket"
+    )
+
+
+def _list_devices(channel: grpc.Channel, service: str, timeout: float) -> dict[str, wire.Device]:
+    call = channel.unary_unary(
+        f"/{service}/GetDevices", wire.Empty.SerializeToString, wire.DeviceListResponse.FromString
+    )
+    answer = call(wire.Empty(), timeout=timeout)
+    return {device.ID or key: device for key, device in sorted(answer.devices.items())}
+
 
 VENDOR_VERDICT = "the vendor plugin calls it"  # `doctor` knows such a problem by these words
 _MULTUS_ID = "k8s.cni.cncf.io/deviceID"

@@ -1,20 +1,69 @@
 """What the kind knows and remembers of one device."""
 
 import stat
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from dra_driver.kinds.host_devices import identity
-from dra_driver.kinds.host_devices.discovery import Match
+from dra_driver.kinds.host_devices.discovery import Match, usb_ids
 from dra_driver.kinds.host_devices.files import HostFile, nodes_below, status
-from dra_driver.kinds.host_devices.groups import NodePath
-from dra_driver.kinds.host_devices.hardware import identify
+from dra_driver.kinds.host_devices.settings import NodePath, is_glob
 from dra_driver.kinds.host_devices.sysfs import Sysfs
-from dra_driver.kinds.host_devices.usb import usb_ids
+from dra_driver.model.devices import MAX_SHARED_NAME_LENGTH
 from dra_driver.model.edits import DeviceNode, Mount
 from dra_driver.model.host import Host
-from dra_driver.sdk.pci import numa_number, pci_address_of, pci_attributes
+from dra_driver.model.names import label_for
+from dra_driver.sdk.hardware import (
+    disks_under,
+    node_identities,
+    numa_number,
+    pci_address_of,
+    pci_attributes,
+    sysfs_identities,
+)
 from dra_driver.sdk.roster import Seen
+
+
+@dataclass(frozen=True)
+class _Node:
+    identities: list[str]
+    common: bool  # the entry gives it to several devices on purpose
+    control: bool
+
+
+def identify(host: Host, files: Iterable[HostFile]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the identities of its own hardware, and of the rest. The leader comes first."""
+    leader, *_ = every = list(files)
+    nodes: list[_Node] = []
+    under: list[str] = []
+    for file in (file for file in every if file.rule.type == "device"):
+        for path in nodes_below(host, file.real) if file.is_directory else [file.real]:
+            behind = sysfs_identities(file.sysfs) if file.sysfs else []
+            identities = node_identities(host, path) + behind
+            nodes.append(_Node(identities, _is_common(file, leader), _is_control(identities)))
+            under += disks_under(host, path)
+    if not nodes:
+        return (f"mount{leader.path}",), ()
+    candidates = [node for node in nodes if not node.common]
+    own = [node for node in candidates if not node.control] or candidates[:1]
+    hardware = dict.fromkeys(identity for node in own for identity in node.identities)
+    rest = [*(identity for node in nodes for identity in node.identities), *under]
+    return tuple(hardware), tuple(one for one in dict.fromkeys(rest) if one not in hardware)
+
+
+def _is_common(file: HostFile, leader: HostFile) -> bool:
+    beside_each_match = is_glob(leader.rule.path) and not is_glob(file.rule.path)
+    return file.rule.shared or (file is not leader and (beside_each_match or file.rule.limit > 1))
+
+
+def _is_control(identities: list[str]) -> bool:
+    """A node such as /dev/nvidiactl or /dev/snd/timer has no number, and no hardware behind it."""
+    path, *others = identities
+    physical = any(
+        one.startswith(("pci/", "block/", "sys/")) and not one.startswith("sys/virtual/")
+        for one in others
+    )
+    return not (physical or path[-1].isdigit())
 
 
 class HostDevice(Seen):
@@ -122,3 +171,47 @@ def _mount(file: HostFile) -> Mount:
 def _fitted(text: str) -> str:
     """An attribute holds 64 bytes. Paths and serial numbers differ at the end."""
     return text.encode(errors="replace")[-64:].decode(errors="ignore")
+
+
+_MAX_SUFFIX = 22  # of a device's name, after the entry's
+
+# The ways to recognise a device of the last scan, best first.
+_KEYS: Sequence[Callable[[HostDevice], object]] = (
+    lambda device: (device.place, device.label, device.paths),
+    lambda device: (device.place, device.label),
+)
+
+
+def name_devices(
+    entry_name: str, found: Sequence[HostDevice], earlier: Mapping[str, HostDevice], *, single: bool
+) -> dict[str, HostDevice]:
+    """Cheap adapters share a serial number. The first keeps it, and the rest go by place.
+
+    `single` says that the entry can have only one device, which then takes the entry's name.
+    """
+    named: dict[str, HostDevice] = {}
+    unnamed = list(found)
+    for key in _KEYS:
+        names = {key(device): name for name, device in earlier.items() if name not in named}
+        unnamed = [d for d in unnamed if not _take(named, names.get(key(d)), d)]
+    unnamed = [d for d in unnamed if not _take(named, _name_by_paths(d, earlier), d)]
+    longest = min(len(entry_name) + _MAX_SUFFIX, MAX_SHARED_NAME_LENGTH)
+    for device in unnamed:
+        texts = filter(None, [device.label, device.place, device.host_path, f"{device.paths}"])
+        choices = [label_for(entry_name, text.removeprefix("/dev/"), longest) for text in texts]
+        for name in [entry_name] * single + choices:
+            if _take(named, name, device):
+                break
+    return named
+
+
+def _take(named: dict[str, HostDevice], name: str | None, device: HostDevice) -> bool:
+    return name is not None and named.setdefault(name, device) is device
+
+
+def _name_by_paths(device: HostDevice, earlier: Mapping[str, HostDevice]) -> str | None:
+    """A device must not be renamed because a reading has failed, or works again."""
+    for name, before in earlier.items():
+        if (device.identity_failed or before.identity_failed) and before.paths == device.paths:
+            return name
+    return None

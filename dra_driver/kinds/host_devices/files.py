@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from dra_driver.kinds.host_devices.groups import NodePath, is_glob
+from dra_driver.kinds.host_devices.settings import NodePath, is_glob
 from dra_driver.kinds.host_devices.sysfs import Sysfs
 from dra_driver.model.host import Host
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from dra_driver.kinds.host_devices.files import HostFile
 from dra_driver.kinds.host_devices.sysfs import Sysfs
-from dra_driver.sdk.pci import is_pci_address
+from dra_driver.sdk.hardware import is_pci_address
 
 
 def place(sysfs: Sysfs, node: HostFile) -> str:

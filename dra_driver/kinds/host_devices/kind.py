@@ -6,18 +6,15 @@ from posixpath import dirname
 
 from pydantic import TypeAdapter
 
-from dra_driver.infra.cluster.own_node import DEFAULT_PODS
-from dra_driver.infra.concurrency.signals import ticks
-from dra_driver.infra.concurrency.threads import on_disk
-from dra_driver.infra.storage.state import DriverState
-from dra_driver.kinds.host_devices.description import DESCRIPTION
-from dra_driver.kinds.host_devices.device import HostDevice, describe
+from dra_driver.infra.signals import ticks
+from dra_driver.infra.state import DriverState
+from dra_driver.infra.threads import on_disk
+from dra_driver.kinds.host_devices.device import HostDevice, describe, name_devices
 from dra_driver.kinds.host_devices.discovery import Discovery
 from dra_driver.kinds.host_devices.files import followed
-from dra_driver.kinds.host_devices.groups import is_glob
-from dra_driver.kinds.host_devices.naming import name_devices
-from dra_driver.kinds.host_devices.settings import HostDeviceSettings, HostMount
+from dra_driver.kinds.host_devices.settings import HostDeviceSettings, HostMount, is_glob
 from dra_driver.kinds.host_devices.sysfs import Sysfs
+from dra_driver.kube.own_node import DEFAULT_PODS
 from dra_driver.model.devices import (
     MAX_SLOTS,
     ClassicCdi,
@@ -32,8 +29,35 @@ from dra_driver.model.edits import READ_ONLY, WRITABLE, ClassicAnswer, Edits, Mo
 from dra_driver.model.errors import DriverError, TenantError
 from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER, as_variable, shortened
+from dra_driver.sdk.description import (
+    HOST_DEV,
+    HOST_ROOT,
+    HOST_SYS,
+    DeviceType,
+    KindDescription,
+    WhenSet,
+)
 from dra_driver.sdk.interface import Grant, Kind, Node
 from dra_driver.sdk.roster import Roster, classic_ids
+
+_ENTRY = DeviceType(
+    {"kind": "{name}"}, device_class=f"{{name}}.{DRIVER}", classic_name="{classicName}"
+)
+
+DESCRIPTION = KindDescription(
+    when_set=[
+        WhenSet("name", device_types=[_ENTRY]),
+        WhenSet("searchHostRoot", host_paths=[HOST_ROOT]),
+    ],
+    host_paths=[HOST_DEV, HOST_SYS],
+    classic_sockets=[
+        "dra-*_*.sock",
+        f"dra-*-{'[0-9a-f]' * 8}.sock",  # a long classicName is cut, and ends in a digest
+    ],
+    classic_cdi_specs=[f"{DRIVER}-host-*.json"],
+    example_settings={"name": "fuse"},
+)
+
 
 _HOTPLUG_POLL = 1.0
 

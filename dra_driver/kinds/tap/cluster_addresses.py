@@ -11,16 +11,16 @@ from dataclasses import replace
 from functools import partial
 from ipaddress import IPv4Network, collapse_addresses
 
-from dra_driver.infra.cluster.api import Api, retry_transient
-from dra_driver.infra.cluster.credentials import own_namespace
-from dra_driver.infra.cluster.informer import Informer
-from dra_driver.infra.cluster.own_node import OwnNode
-from dra_driver.infra.cluster.resources import CONFIG_MAPS, Resource
-from dra_driver.infra.cluster.transport import ApiError
-from dra_driver.infra.concurrency.signals import Signal, ticks, until
-from dra_driver.infra.concurrency.tasks import Tasks, running, waiting_for
-from dra_driver.infra.concurrency.threads import on_disk
+from dra_driver.infra.signals import Signal, ticks, until
+from dra_driver.infra.tasks import Tasks, running, waiting_for
+from dra_driver.infra.threads import on_disk
 from dra_driver.kinds.tap.helper_files import HelperFiles
+from dra_driver.kube.api import Api, retry_transient
+from dra_driver.kube.credentials import own_namespace
+from dra_driver.kube.informer import Informer
+from dra_driver.kube.own_node import OwnNode
+from dra_driver.kube.transport import ApiError
+from dra_driver.kube.untyped import CONFIG_MAPS, Resource
 from dra_driver.model.names import Json
 from dra_driver.sdk.interface import Node
 

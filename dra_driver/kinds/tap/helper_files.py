@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from dra_driver.infra.storage import files
-from dra_driver.infra.storage.locks import Locks
-from dra_driver.infra.storage.sockets import is_listening
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.infra import files
+from dra_driver.infra.files import is_listening
+from dra_driver.infra.locks import Locks
+from dra_driver.infra.state import DriverState
 from dra_driver.model.names import DRIVER, is_uid
 
 HOOK_NAME = "dra-tap-hook"

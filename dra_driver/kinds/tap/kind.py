@@ -2,12 +2,13 @@ import asyncio
 import time
 from collections.abc import Mapping
 
-from dra_driver.infra.concurrency.tasks import waiting_for
-from dra_driver.infra.concurrency.threads import on_disk
-from dra_driver.infra.storage import files
-from dra_driver.kinds.tap import guest_settings
+import yaml
+
+from dra_driver.infra import files
+from dra_driver.infra.files import as_json
+from dra_driver.infra.tasks import waiting_for
+from dra_driver.infra.threads import on_disk
 from dra_driver.kinds.tap.cluster_addresses import SERVICE_CIDRS, ClusterAddresses
-from dra_driver.kinds.tap.description import DESCRIPTION
 from dra_driver.kinds.tap.helper_files import NOT_RUNNING, HelperFiles, HelperStatus, TapId
 from dra_driver.kinds.tap.plan import (
     Firewall,
@@ -20,7 +21,77 @@ from dra_driver.kinds.tap.settings import TapConfig, TapSettings
 from dra_driver.model.devices import Device, Offer, Shared
 from dra_driver.model.edits import DeviceNode, Edits, Hook, Mount
 from dra_driver.model.errors import ClaimError
+from dra_driver.model.names import DRIVER, as_variable
+from dra_driver.sdk.description import HOST_DEV, DeviceType, KindDescription
 from dra_driver.sdk.interface import Grant, Kind, Node, State
+
+DESCRIPTION = KindDescription(
+    device_types=[
+        DeviceType(
+            {"kind": "tap"},
+            device_class=f"tap.{DRIVER}",
+            log_patterns=["/dev/net/tun", "/run/taps", "DRA_TAP_", "DRA_GUEST_"],
+            device_name="tap",
+        )
+    ],
+    host_paths=[HOST_DEV],
+    needs_controller=True,  # which publishes the addresses that guests are kept from
+)
+
+
+# How a container learns what to tell its VMM and its guest.
+#
+# The gateway answers DNS, by passing queries to the pod's first resolver.
+
+
+def variables(plan: TapPlan) -> dict[str, str]:
+    """Each is also given under the tap's name, for a container that has several taps."""
+    forms = {
+        "DRA_TAP_{}NAME": plan.name,
+        "DRA_TAP_{}MTU": str(plan.mtu),
+        "DRA_GUEST_{}MAC": plan.guest_mac,
+        "DRA_GUEST_{}ADDRESS": _address(plan),
+        "DRA_GUEST_{}GATEWAY": str(plan.gateway),
+        "DRA_GUEST_{}IP_ARG": _ip_argument(plan),
+    }
+    infixes = "", f"{as_variable(plan.name)}_"
+    return {form.format(infix): value for infix in infixes for form, value in forms.items()}
+
+
+def config_files(plan: TapPlan) -> dict[str, bytes]:
+    gateway = str(plan.gateway)
+    facts = {
+        "name": plan.name,
+        "mtu": plan.mtu,
+        "multiQueue": plan.multi_queue,
+        "mac": plan.guest_mac,
+        "address": _address(plan),
+        "gateway": gateway,
+        "gatewayMac": plan.gateway_mac,
+        "nameserver": gateway,
+        "ipArg": _ip_argument(plan),
+    }
+    interface = {
+        "match": {"macaddress": plan.guest_mac},
+        "mtu": plan.mtu,
+        "addresses": [_address(plan)],
+        "routes": [{"to": "0.0.0.0/0", "via": gateway}],
+        "nameservers": {"addresses": [gateway]},
+    }
+    cloud_init = {"version": 2, "ethernets": {plan.name: interface}}
+    return {
+        "network.json": as_json(facts),
+        "network-config": yaml.safe_dump(cloud_init, sort_keys=False).encode(),
+    }
+
+
+def _address(plan: TapPlan) -> str:
+    return f"{plan.guest}/{plan.subnet.prefixlen}"
+
+
+def _ip_argument(plan: TapPlan) -> str:
+    return f"{plan.guest}::{plan.gateway}:{plan.subnet.netmask}::eth0:off:{plan.gateway}"
+
 
 TUN = "/dev/net/tun"
 # A helper that is being restarted or upgraded is back within this time, and Prepare waits for it.
@@ -68,7 +139,7 @@ class TapKind(Kind):
     def restore(self, grant: Grant) -> None:
         assert grant.claim
         plan, uid, settings = TapPlan.from_state(grant.state), grant.claim.ref.uid, self._settings
-        for name, content in guest_settings.config_files(plan).items():
+        for name, content in config_files(plan).items():
             files.replace(self._files.taps_of(uid) / plan.name / name, content)
         firewall = Firewall(
             egress=_config(grant).egress or settings.egress,
@@ -91,7 +162,7 @@ class TapKind(Kind):
         )
 
     def variables(self, grant: Grant) -> Mapping[str, str]:
-        return guest_settings.variables(TapPlan.from_state(grant.state))
+        return variables(TapPlan.from_state(grant.state))
 
     def _plan(self, grant: Grant) -> TapPlan:
         check_tap_count(grant.request, len(grant.devices))

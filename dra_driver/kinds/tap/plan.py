@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from dra_driver.domains.members import mac_address
 from dra_driver.domains.network import gateway_address, guest_address, guest_capacity
-from dra_driver.infra.parsing.schema import Uid
+from dra_driver.infra.schema import Uid
 from dra_driver.kinds.tap.settings import (
     OWN_LINK_PREFIX,
     PRIVATE_RANGES,

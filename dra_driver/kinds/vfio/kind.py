@@ -1,33 +1,96 @@
+import os
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from pydantic import Field
 
-from dra_driver.infra.concurrency.signals import ticks
-from dra_driver.infra.concurrency.threads import on_disk
-from dra_driver.kinds.vfio import binding
-from dra_driver.kinds.vfio.description import DESCRIPTION
+from dra_driver.infra import files
+from dra_driver.infra.signals import ticks
+from dra_driver.infra.state import DriverState
+from dra_driver.infra.threads import on_disk
+from dra_driver.kinds.vfio import functions
 from dra_driver.kinds.vfio.functions import Function, has_iommu
 from dra_driver.kinds.vfio.groups import (
     ENABLE_IOMMU,
     Group,
+    HostUse,
     listed_groups,
     offered_by,
     why_not_handed_on,
     why_withheld,
 )
-from dra_driver.kinds.vfio.host_use import HostUse
-from dra_driver.kinds.vfio.memlock import MemlockHook
 from dra_driver.kinds.vfio.settings import VfioSettings
 from dra_driver.model.devices import ClassicCdi, ClassicResource, Device, Offer, Route
-from dra_driver.model.edits import DeviceNode, Edits
+from dra_driver.model.edits import DeviceNode, Edits, Hook
 from dra_driver.model.errors import ClaimError
 from dra_driver.model.names import DRIVER, shortened
-from dra_driver.sdk.hardware import pci_identity
+from dra_driver.sdk.description import (
+    HOST_DEV,
+    HOST_SYS,
+    DeviceType,
+    HostPath,
+    KindDescription,
+    WhenSet,
+)
+from dra_driver.sdk.hardware import PCI_BUS_ID, pci_attributes, pci_identity, pci_numa_node
 from dra_driver.sdk.interface import Change, Grant, HostChangingKind, Node
-from dra_driver.sdk.pci import PCI_BUS_ID, pci_attributes, pci_numa_node
 from dra_driver.sdk.roster import Roster, Seen, classic_ids
+
+_NAMED = DeviceType({"kind": "vfio", "name": "{name}"}, classic_name="{classicName}")
+
+DESCRIPTION = KindDescription(
+    device_types=[
+        DeviceType(
+            {"kind": "vfio"},
+            device_class=f"vfio.{DRIVER}",
+            log_patterns=["/dev/vfio", "DRA_VFIO_", "PCI_RESOURCE_"],
+        )
+    ],
+    when_set=[
+        WhenSet("devices.classicName", device_types=[_NAMED]),
+        # Drivers are changed through sysfs. The node's mounts and addresses are read from /proc.
+        WhenSet(
+            "devices.bind",
+            host_paths=[replace(HOST_SYS, writable=True), HostPath("proc", "/proc")],
+            privileged=True,
+        ),
+    ],
+    host_paths=[HOST_DEV, HOST_SYS],
+    classic_sockets=["dra-vfio.*.sock"],
+    classic_cdi_specs=[f"{DRIVER}-vfio-*.json"],
+)
+
+
+# The hook that raises a container's RLIMIT_MEMLOCK, for which CDI has no field.
+#
+# The container runtime runs it on the node, so the agent copies it out of its image.
+
+
+_IN_IMAGE = Path(sys.prefix) / "libexec" / "memlock-hook"
+
+
+class MemlockHook:
+    def __init__(self, state: DriverState) -> None:
+        self.path = state.root / "vfio" / "dra-memlock-hook"
+
+    def install(self) -> None:
+        if _IN_IMAGE.exists():
+            files.replace(self.path, _IN_IMAGE.read_bytes(), durable=True, mode=0o700)
+
+    def if_runnable(self) -> tuple[Hook, ...]:
+        """A hook that can't be run would keep every container from starting."""
+        path = str(self.path)
+        return (Hook("createRuntime", path, (path,)),) if os.access(path, os.X_OK) else ()
+
+    def fault(self) -> str | None:
+        if self.if_runnable():
+            return None
+        cause = "is on a noexec mount" if self.path.exists() else "has not been installed"
+        return f"the locked-memory limit of containers is not raised, because {self.path} {cause}"
+
 
 _HOOK_CHECK_INTERVAL = 10.0
 _CONTAINER = "/dev/vfio/vfio"
@@ -128,7 +191,7 @@ class VfioKind(HostChangingKind):
             if members and (reason := why_not_handed_on(group, HostUse(self._host))):
                 raise ClaimError(f"device {group.name} is withheld: {reason}")
             to_bind += members
-        return binding.record_of(to_bind)
+        return functions.record_of(to_bind)
 
     def apply_change(self, grant: Grant, change: Change) -> None:
         """The last scan may be half a minute old, so each group is judged again first."""
@@ -138,13 +201,13 @@ class VfioKind(HostChangingKind):
                 raise ClaimError(f"device {group.name} is withheld: {reason}")
             for member in group.members:
                 if member.address in change:
-                    binding.move_to_vfio(member)
+                    functions.move_to_vfio(member)
         self._node.rescan()
 
     def undo_change(self, change: Change) -> None:
         for address, original in change.items():
             function = Function(self._host, address)
-            binding.restore(function, binding.Original.model_validate_json(original))
+            functions.restore(function, functions.Original.model_validate_json(original))
         self._node.rescan()
 
     def _other_kinds(self) -> Mapping[object, str]:

@@ -3,8 +3,8 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from dra_driver.infra.parsing.schema import Schema, lowercase
-from dra_driver.sdk.pci import is_pci_address
+from dra_driver.infra.schema import Schema, lowercase
+from dra_driver.sdk.hardware import is_pci_address
 from dra_driver.sdk.settings import ClassicName, EntryName, ExclusiveSettings, hex_id
 
 MAX_ENTRIES = 256

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from dra_driver.agent.config.loading import Config
-from dra_driver.agent.config.schema import DriverConfig
-from dra_driver.infra.cluster.api import Api
-from dra_driver.infra.cluster.resources import NODES, SLICES
-from dra_driver.infra.concurrency.threads import on_disk
-from dra_driver.infra.storage import files
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.agent.config import Config, DriverConfig
+from dra_driver.infra import files
+from dra_driver.infra.state import DriverState
+from dra_driver.infra.threads import on_disk
+from dra_driver.kube.api import Api
+from dra_driver.kube.untyped import NODES, SLICES
+from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import DriverError, InputError, describe
 from dra_driver.tools.clear_node import in_cluster, on_node
 from dra_driver.tools.clear_node.undo import ScanKinds, pending_undos, run_undo
@@ -103,7 +103,7 @@ async def _in_cluster(api: Api, node: str, marked: dict[str, str]) -> list[Trace
         Trace(
             "ResourceSlice",
             resource_slice["metadata"]["name"],
-            partial(api.delete, SLICES, resource_slice),
+            partial(api.delete, SLICES, ObjectRef.of(resource_slice)),
         )
         for resource_slice in await in_cluster.slices(api, node)
     ]

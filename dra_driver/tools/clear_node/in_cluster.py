@@ -4,10 +4,10 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from dra_driver.infra.cluster.api import Api, NoDraError
-from dra_driver.infra.cluster.resources import NODES, SLICES
-from dra_driver.infra.storage import files
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.infra import files
+from dra_driver.infra.state import DriverState
+from dra_driver.kube.api import Api, NoDraError
+from dra_driver.kube.untyped import NODES, SLICES
 from dra_driver.model.names import DRIVER, Json
 from dra_driver.tools.clear_node.footprints import footprint
 

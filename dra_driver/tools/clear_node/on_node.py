@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from dra_driver.agent.config.schema import DriverConfig
-from dra_driver.infra.storage import files
-from dra_driver.infra.storage.sockets import is_listening
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.agent.config import DriverConfig
+from dra_driver.infra import files
+from dra_driver.infra.files import is_listening
+from dra_driver.infra.state import DriverState
 from dra_driver.kinds.tap.helper_files import HOOK_NAME, HelperFiles
 from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER

@@ -3,11 +3,10 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 
-from dra_driver.agent.claims.records import Record
+from dra_driver.agent.claims.records import Record, StoredClaim, stored_claims
 from dra_driver.agent.claims.store import ClaimStore
-from dra_driver.agent.claims.stored_claims import StoredClaim, stored_claims
 from dra_driver.agent.claims.unprepare import Unpreparer
-from dra_driver.agent.config.loading import Config
+from dra_driver.agent.config import Config
 from dra_driver.model.errors import quoted
 from dra_driver.sdk.interface import Kind
 

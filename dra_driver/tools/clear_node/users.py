@@ -8,11 +8,11 @@ from contextlib import suppress
 
 from dra_driver.agent.claims.store import ClaimStore
 from dra_driver.agent.classic.holders import ClassicHolders
-from dra_driver.agent.config.schema import DriverConfig
+from dra_driver.agent.config import DriverConfig
 from dra_driver.agent.kubelet.pod_resources import PodResources
-from dra_driver.infra.cluster.api import Api, NoDraError
-from dra_driver.infra.cluster.resources import CLAIMS
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.infra.state import DriverState
+from dra_driver.kube.api import Api, NoDraError
+from dra_driver.kube.untyped import CLAIMS
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import DriverError
 from dra_driver.tools.clear_node.footprints import footprint

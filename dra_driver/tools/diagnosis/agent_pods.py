@@ -5,13 +5,12 @@ from functools import cache
 
 from pydantic import BaseModel
 
-from dra_driver.agent.config.loading import kinds_of
-from dra_driver.agent.config.schema import DriverConfig
-from dra_driver.infra.cluster.api import Api
-from dra_driver.infra.parsing.schema import validate
-from dra_driver.infra.parsing.yaml_file import parse_yaml
+from dra_driver.agent.config import DriverConfig, kinds_of
 from dra_driver.infra.probes import Check
+from dra_driver.infra.schema import validate
+from dra_driver.infra.yaml_file import parse_yaml
 from dra_driver.kinds.registry import KindConfig
+from dra_driver.kube.api import Api
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import InputError
 from dra_driver.model.names import DRIVER, Json

@@ -8,17 +8,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
-from dra_driver.agent.claims.stored_claims import StoredClaim, stored_claims
+from dra_driver.agent.claims.records import StoredClaim, stored_claims
 from dra_driver.agent.classic.holders import ClassicHolders, Holder
-from dra_driver.agent.config.schema import DriverConfig
+from dra_driver.agent.config import DriverConfig
 from dra_driver.agent.inventory.scanner import KindStatus
 from dra_driver.agent.kubelet.pod_resources import PodResources
+from dra_driver.agent.routes.gate import RouteRecords
 from dra_driver.agent.routes.ledger_keeper import stored_listings
-from dra_driver.agent.routes.records import RouteRecords
 from dra_driver.domains.artifacts.cache import ArtifactCache, Item, State
-from dra_driver.domains.node.directories import DomainDirectories
-from dra_driver.domains.node.types import HOLD_PREFIX
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.domains.directories import HOLD_PREFIX, DomainDirectories
+from dra_driver.infra.state import DriverState
 from dra_driver.model.devices import Route
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import is_uid

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from dra_driver.kinds.host_devices.description import DESCRIPTION as HOST_DEVICES
+from dra_driver.kinds.host_devices.kind import DESCRIPTION as HOST_DEVICES
 from dra_driver.model.names import Json
 from dra_driver.sdk.description import DeviceType, KindDescription, WhenSet
 from dra_driver.tools.diagnosis.device_classes import kind_descriptions

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from dra_driver.agent.classic.rivals import rival_of
-from dra_driver.agent.config.schema import DriverConfig
+from dra_driver.agent.classic.plugin import rival_of
+from dra_driver.agent.config import DriverConfig
 from dra_driver.agent.inventory.catalog import Catalog
 from dra_driver.agent.inventory.scanner import KindStatus
 from dra_driver.model.devices import ClassicResource, Route, Version

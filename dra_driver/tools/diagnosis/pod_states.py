@@ -1,7 +1,7 @@
 """Quotes what a pod's status says about why it is not ready."""
 
+from dra_driver.model.errors import excerpt
 from dra_driver.model.names import Json
-from dra_driver.model.wording import excerpt
 from dra_driver.tools.diagnosis.api_objects import condition, container_statuses, status_of
 
 _QUOTED_LINES = 3

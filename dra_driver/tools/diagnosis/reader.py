@@ -6,12 +6,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
-from dra_driver.infra.cluster.api import NoDraError
-from dra_driver.infra.cluster.resources import CLASSES, EVENTS, NODES, PODS, SLICES, Resource
-from dra_driver.infra.cluster.transport import ApiError
-from dra_driver.infra.cluster.user_connection import Cluster
-from dra_driver.infra.parsing.json_text import Parser, parse_json
 from dra_driver.infra.probes import Check
+from dra_driver.kube.api import NoDraError
+from dra_driver.kube.transport import ApiError
+from dra_driver.kube.untyped import CLASSES, EVENTS, NODES, PODS, SLICES, Resource
+from dra_driver.kube.user_connection import Cluster
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.names import Json
 from dra_driver.model.times import last_seen
@@ -24,13 +23,11 @@ from dra_driver.tools.diagnosis.agent_pods import (
 )
 from dra_driver.tools.diagnosis.api_objects import event_message, name_of, status_of
 from dra_driver.tools.diagnosis.events import group_by_uid, trim_event
-from dra_driver.tools.diagnosis.pod_lists import parse_pod_list
-from dra_driver.tools.diagnosis.slices import Slice, parse_slice_list
+from dra_driver.tools.diagnosis.slices import Slice
 
 T = TypeVar("T")
 
 _CLUSTER_SCOPED = (NODES, SLICES, CLASSES)
-_LIST_PARSERS: dict[Resource, Parser] = {PODS: parse_pod_list, SLICES: parse_slice_list}
 # To select one object's Events, the API server reads all those of its namespace from etcd. Beyond
 # this many objects in a namespace, it is cheaper to list them all once.
 _MAX_EVENT_SEARCHES = 4
@@ -110,12 +107,11 @@ class ClusterReader:
         async def read() -> list[T] | None:
             selectors = {"fieldSelector": fields, "labelSelector": labels}
             query = {name: value for name, value in selectors.items() if value}
-            parse = _LIST_PARSERS.get(resource, parse_json)
             try:
                 return [
                     kept
-                    async for page in _read_ahead(self.api.pages(resource, namespace, query, parse))
-                    for item in page["items"]
+                    async for page in _read_ahead(self.api.pages(resource, namespace, query))
+                    for item in page.items
                     if (kept := keep(item)) is not None
                 ]
             except ApiError as error:
@@ -248,7 +244,7 @@ class ClusterReader:
         return error.status == 403
 
 
-async def _read_ahead(pages: AsyncIterator[Json]) -> AsyncIterator[Json]:
+async def _read_ahead(pages: AsyncIterator[T]) -> AsyncIterator[T]:
     """Yield each page after asking for the next, so that the server works while the caller does."""
     next_page = asyncio.ensure_future(anext(pages, None))
     try:

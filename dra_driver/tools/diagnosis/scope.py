@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from dra_driver.infra.cluster.resources import Resource
+from dra_driver.kube.untyped import Resource
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import Json
 from dra_driver.tools.diagnosis.reader import ClusterReader

@@ -5,10 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TypedDict
 
 from msgspec import Raw
-from msgspec.json import Decoder
+from msgspec.json import Decoder, encode
 
 from dra_driver.agent.dra.slices import fields_of
 from dra_driver.model.names import Json
@@ -16,17 +15,6 @@ from dra_driver.model.names import Json
 _Unparsed = dict[str, Raw]  # An object whose values are still JSON text.
 
 
-class _StoredSlice(TypedDict):
-    metadata: Json
-    spec: _Unparsed
-
-
-class _SliceList(TypedDict):
-    metadata: Json
-    items: list[_StoredSlice] | None
-
-
-parse_slice_list = Decoder(_SliceList).decode
 _parse_devices = Decoder(list[_Unparsed] | None).decode
 _parse_value = Decoder().decode
 
@@ -48,10 +36,8 @@ class Slice:
 
     @classmethod
     def of(cls, resource_slice: Json) -> "Slice":
-        """Read an item of a list that `parse_slice_list` has parsed."""
-        fields = resource_slice["spec"]
-        groups = _group(bytes(fields.pop("devices"))) if "devices" in fields else []
-        spec = _parse_fields(fields)
+        spec = dict(resource_slice["spec"])
+        groups = _group(encode(spec.pop("devices", None)))
         return cls(spec["driver"], spec["pool"]["name"], spec, groups)
 
     @property

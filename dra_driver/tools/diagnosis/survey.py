@@ -5,17 +5,17 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
-from dra_driver.agent.claims.stored_claims import claimed_devices
-from dra_driver.agent.config.loading import Config
+from dra_driver.agent.claims.records import claimed_devices
+from dra_driver.agent.config import Config
 from dra_driver.agent.inventory.scanner import KindStatus
 from dra_driver.agent.routes.offering import Offering
-from dra_driver.domains.node.directories import DomainDirectories
-from dra_driver.domains.node.held import HeldDomains
-from dra_driver.infra.cluster.api import Api
-from dra_driver.infra.cluster.credentials import Credentials
-from dra_driver.infra.cluster.own_node import OwnNode
-from dra_driver.infra.cluster.transport import ApiError, Transport
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.domains.directories import DomainDirectories
+from dra_driver.domains.held import HeldDomains
+from dra_driver.infra.state import DriverState
+from dra_driver.kube.api import Api
+from dra_driver.kube.credentials import Credentials
+from dra_driver.kube.own_node import OwnNode
+from dra_driver.kube.transport import ApiError, Transport
 from dra_driver.model.errors import DriverError
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from dra_driver.infra.parsing.schema import validate
+from dra_driver.infra.schema import validate
 from dra_driver.kinds.host_devices.settings import HostDeviceSettings
 from dra_driver.model.devices import device_of_slot
 from dra_driver.model.errors import InputError

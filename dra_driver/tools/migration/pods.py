@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field, model_validator
 
-from dra_driver.infra.parsing.schema import Integer, Schema
+from dra_driver.infra.schema import Integer, Schema
 
 Operator = Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
 

@@ -2,17 +2,17 @@
 
 import yaml
 
-from dra_driver.agent.cdi.host_paths import HostPathCheck
+from dra_driver.agent.cdi import HostPathCheck
 from dra_driver.agent.classic.answers import ClassicAnswers
 from dra_driver.agent.inventory.catalog import ClassicEntry
-from dra_driver.infra.parsing.schema import validate
-from dra_driver.infra.storage.state import DriverState
-from dra_driver.kinds.nvidia_gpu.config import NvidiaGpuSettings
-from dra_driver.kinds.nvidia_gpu.kind import NvidiaGpuKind
+from dra_driver.infra.schema import validate
+from dra_driver.infra.state import DriverState
+from dra_driver.kinds.nvidia.gpu.config import NvidiaGpuSettings
+from dra_driver.kinds.nvidia.gpu.kind import NvidiaGpuKind
 from dra_driver.model.claims import Claim, ObjectRef
 from dra_driver.model.edits import Edits, merged
 from dra_driver.sdk.interface import Grant, Node
-from dra_driver.simulator.host import SimulatedHost
+from dra_driver.testing.host import SimulatedHost
 from tests.support.nvml.driver import FakeDriver
 
 GPU = "nvidia.com/gpu"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from dra_driver.simulator.host import SimulatedHost
+from dra_driver.testing.host import SimulatedHost
 from tests.support.nvml.library import FakeNvml
 
 CTK = "/usr/bin/nvidia-ctk"

@@ -1,6 +1,6 @@
 """Shorthand for tests that run the agent with the nvidiaGpu kind."""
 
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 from tests.support.nvml.bench import GPU
 
 

@@ -8,7 +8,7 @@ from base64 import b64encode, urlsafe_b64encode
 import pytest
 import yaml
 
-from dra_driver.infra.cluster.credentials import credential_source
+from dra_driver.kube.credentials import credential_source
 from dra_driver.model.errors import DriverError, InputError
 from tests.support.gateways import recording_server
 

@@ -5,7 +5,7 @@ No name here is looked up: either a test's own proxy receives it, or only the ch
 
 import pytest
 
-from dra_driver.infra.cluster.credentials import credential_source
+from dra_driver.kube.credentials import credential_source
 from dra_driver.model.errors import DriverError, InputError
 from tests.support.gateways import proxy
 from tests.support.rig import free_port

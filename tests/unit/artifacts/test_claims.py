@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dra_driver.infra.cluster.resources import CLAIMS, DOMAINS
+from dra_driver.kube.untyped import CLAIMS, DOMAINS
 from dra_driver.model.errors import ClaimError
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 from tests.support.commands import command, report
 from tests.support.rig import new_namespace, uid
 from tests.support.scraping import samples

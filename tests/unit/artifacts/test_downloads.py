@@ -11,8 +11,8 @@ from dra_driver.domains.artifacts import claims, download
 from dra_driver.domains.artifacts.cache import ArtifactCache, Key
 from dra_driver.domains.artifacts.settings import ArtifactSettings
 from dra_driver.domains.artifacts.spec import Artifact, ArtifactError
-from dra_driver.infra.parsing.schema import validate
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.infra.schema import validate
+from dra_driver.infra.state import DriverState
 from dra_driver.model.claims import ObjectRef
 from tests.support.file_server import File, file_server
 from tests.support.gateways import issue_certificate

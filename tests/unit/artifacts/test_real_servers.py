@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from dra_driver.domains.artifacts.spec import ArtifactError
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 from tests.support.needs import lacks
 from tests.support.rig import free_port, page
 from tests.unit.artifacts.test_sources import sources

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from dra_driver.domains.artifacts.settings import ArtifactSettings
 from dra_driver.domains.artifacts.sources import Sources, read_headers
 from dra_driver.domains.artifacts.spec import ArtifactError, artifacts_of
-from dra_driver.infra.parsing.schema import validate
+from dra_driver.infra.schema import validate
 from dra_driver.model.errors import ClaimError, InputError
 
 PREFIX = "https://images.example.com/ci/"

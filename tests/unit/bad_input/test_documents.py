@@ -12,17 +12,16 @@ from hypothesis import strategies as st
 
 from dra_driver.agent.claims.records import NewerRecordError, Records
 from dra_driver.agent.classic.holders import CHECKPOINT, ClassicHolders
-from dra_driver.agent.config.loading import load_config
-from dra_driver.agent.config.schema import DriverConfig
-from dra_driver.infra.parsing.schema import validate
-from dra_driver.infra.parsing.yaml_file import parse_yaml
-from dra_driver.kinds.compute_domain.predecessor import objection
-from dra_driver.kinds.nvidia_gpu.config import effective_config
-from dra_driver.kinds.nvidia_gpu.options import Options
+from dra_driver.agent.config import DriverConfig, load_config
+from dra_driver.infra.schema import validate
+from dra_driver.infra.yaml_file import parse_yaml
+from dra_driver.kinds.nvidia.compute_domain.kind import objection_to_starting
+from dra_driver.kinds.nvidia.gpu.config import effective_config
+from dra_driver.kinds.nvidia.gpu.options import Options
+from dra_driver.kinds.nvidia.toolkit_spec import parse_spec
 from dra_driver.kinds.registry import KINDS, load_kind
 from dra_driver.model.errors import DriverError, InputError
 from dra_driver.model.host import Host
-from dra_driver.sdk.nvidia.toolkit_spec import parse_spec
 from tests.unit.bad_input.strategies import SCALARS, damaged, damaged_text
 from tests.unit.nvidia_gpu.test_config import EVERY_KEY
 
@@ -178,6 +177,6 @@ def test_the_kubelets_checkpoint(data):
 @given(damaged({"v1": {"preparedClaims": {"a": {}}}, "v2": {"preparedClaims": {"b": {}}}}))
 def test_the_checkpoint_of_nvidias_plugin(data):
     with saved("checkpoint.json", data) as path:
-        reason = objection(path.parent, Host(path.parent))
+        reason = objection_to_starting(path.parent, Host(path.parent))
 
     assert reason is None or str(path) in reason

@@ -8,16 +8,14 @@ from types import SimpleNamespace
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from dra_driver.kinds.compute_domain.fabric import read_fabric
-from dra_driver.kinds.hypervisor.probe import judge
-from dra_driver.kinds.hypervisor.processor import attributes, why_no_hypervisor
-from dra_driver.kinds.nitro.cpu_list import as_ranges, parse_cpus
-from dra_driver.kinds.nitro.pool import POOL, read_pool
-from dra_driver.kinds.nvidia_gpu.nodes import UnitNodes
+from dra_driver.kinds.hypervisor import attributes, judge, why_no_hypervisor
+from dra_driver.kinds.nitro import POOL, as_ranges, parse_cpus, read_pool
+from dra_driver.kinds.nvidia.compute_domain.fabric import read_fabric
+from dra_driver.kinds.nvidia.gpu.edits import UnitNodes
+from dra_driver.kinds.nvidia.roots import Roots
 from dra_driver.model.errors import DriverError
-from dra_driver.sdk.nvidia.roots import Roots
-from dra_driver.sdk.pci import pci_numa_node
-from dra_driver.simulator.host import SimulatedHost
+from dra_driver.sdk.hardware import pci_numa_node
+from dra_driver.testing.host import SimulatedHost
 from tests.unit.bad_input.strategies import damaged_text
 
 CPUS = "/sys/devices/system/cpu"

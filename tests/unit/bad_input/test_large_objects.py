@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from dra_driver.domains.members import MEMBER_LABEL
-from dra_driver.infra.cluster.resources import CLAIM_TEMPLATES, CLAIMS, DOMAINS, PODS
-from dra_driver.infra.parsing.readers import each, fields, read, short
+from dra_driver.kube.readers import each, fields, read, short
+from dra_driver.kube.untyped import CLAIM_TEMPLATES, CLAIMS, DOMAINS, PODS
 from dra_driver.model.errors import ClaimError
-from dra_driver.simulator.api_server import Reply
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.api_server import Reply
+from dra_driver.testing.node import wait_for
 from tests.support.members import condition, member, start_controller, wait_for_indexes
 from tests.support.rig import parameters
 

@@ -8,16 +8,16 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from dra_driver.domains.cluster.views import DOMAINS, DomainView
-from dra_driver.infra.cluster.api import Api
-from dra_driver.infra.cluster.credentials import credential_source
-from dra_driver.infra.cluster.informer import Informer
-from dra_driver.infra.cluster.transport import Transport
-from dra_driver.infra.concurrency import retries
-from dra_driver.infra.concurrency.signals import until
-from dra_driver.infra.concurrency.tasks import running
-from dra_driver.infra.parsing.json_text import parse_json
-from dra_driver.simulator.api_server import Reply
+from dra_driver.controller.views import DOMAINS, DomainView
+from dra_driver.infra import tasks
+from dra_driver.infra.json_text import parse_json
+from dra_driver.infra.signals import until
+from dra_driver.infra.tasks import running
+from dra_driver.kube.api import Api
+from dra_driver.kube.credentials import credential_source
+from dra_driver.kube.informer import Informer
+from dra_driver.kube.transport import Transport
+from dra_driver.testing.api_server import Reply
 from tests.unit.bad_input.strategies import damaged
 
 METADATA = {"name": "ghost", "uid": "u", "resourceVersion": "1", "generation": 1}
@@ -41,7 +41,7 @@ def in_chunks(data):
 
 @pytest.fixture
 def recovers(api, server, tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(retries, "_FIRST_WAIT", 0.001)
+    monkeypatch.setattr(tasks, "_FIRST_WAIT", 0.001)
     api.write_kubeconfig(tmp_path / "kubeconfig")
     credentials = credential_source(str(tmp_path / "kubeconfig"), {})()
     api.create_domain("ci", "real")

@@ -4,9 +4,9 @@ import json
 
 import yaml
 
-from dra_driver.infra.cluster.resources import CLASSES, DAEMON_SETS, NODES, PODS
+from dra_driver.kube.untyped import CLASSES, DAEMON_SETS, NODES, PODS
 from dra_driver.model.names import DRIVER
-from dra_driver.simulator.api_server import Reply
+from dra_driver.testing.api_server import Reply
 from tests.support.commands import command
 from tests.support.fixtures import REPOSITORY
 

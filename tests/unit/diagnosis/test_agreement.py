@@ -6,9 +6,9 @@ from contextlib import closing, contextmanager
 import pytest
 
 from dra_driver.agent.classic.holders import CHECKPOINT
-from dra_driver.kinds.hypervisor.description import CLASSIC_SOCKET
-from dra_driver.kinds.nitro.description import ENCLAVES, ENCLAVES_SOCKET
-from dra_driver.simulator.hardware import SerialAdapter, set_nitro_pool
+from dra_driver.kinds.hypervisor import CLASSIC_SOCKET
+from dra_driver.kinds.nitro import ENCLAVES, ENCLAVES_SOCKET
+from dra_driver.testing.host import SerialAdapter, set_nitro_pool
 from tests.support.commands import command, every_file, report
 from tests.support.rig import ALONE
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from dra_driver.infra.storage.files import as_json
-from dra_driver.simulator.hardware import add_vm_devices, set_nitro_pool
+from dra_driver.infra.files import as_json
+from dra_driver.testing.host import add_vm_devices, set_nitro_pool
 from tests.support.commands import command, every_file, report
 from tests.support.nvml.bench import sharing
 from tests.support.nvml.driver import FakeDriver

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from dra_driver.infra.cluster.resources import CLAIMS, CLASSES, DEPLOYMENTS, EVENTS, PODS, SLICES
+from dra_driver.kube.untyped import CLAIMS, CLASSES, DEPLOYMENTS, EVENTS, PODS, SLICES
 from dra_driver.model.names import DRIVER
-from dra_driver.simulator.api_server import Reply
+from dra_driver.testing.api_server import Reply
 from tests.support.commands import command
 from tests.support.rig import uid
 from tests.unit.diagnosis.clinic import labels_of

@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from dra_driver.infra.cluster.resources import CONFIG_MAPS
-from dra_driver.infra.storage.locks import Locks
+from dra_driver.infra.locks import Locks
 from dra_driver.kinds.tap.cluster_addresses import CONFIG_MAP
+from dra_driver.kube.untyped import CONFIG_MAPS
 from tests.unit.diagnosis.test_doctor_cluster import publish
 
 

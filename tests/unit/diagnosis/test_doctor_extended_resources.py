@@ -5,8 +5,8 @@ import shlex
 
 import pytest
 
-from dra_driver.infra.cluster.resources import CLASSES
-from dra_driver.simulator import object_store
+from dra_driver.kube.untyped import CLASSES
+from dra_driver.testing import api_server
 from tests.support.rig import HYPERLIGHT
 
 GPU = "nvidia.com/gpu"
@@ -17,7 +17,7 @@ OURS, NVIDIAS = "gpu.nvidia.com.dra.hypervisor", "gpu.nvidia.com"
 def add_class(rig, monkeypatch):
     def add(name, resource, day=1):
         with monkeypatch.context() as patch:
-            patch.setattr(object_store, "timestamp", lambda: f"2026-05-{day:02}T00:00:00Z")
+            patch.setattr(api_server, "timestamp", lambda: f"2026-05-{day:02}T00:00:00Z")
             spec = {"extendedResourceName": resource}
             return rig.api.create(CLASSES, {"metadata": {"name": name}, "spec": spec})
 

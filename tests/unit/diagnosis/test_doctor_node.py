@@ -12,13 +12,13 @@ import pytest
 from dra_driver.agent.classic.holders import CHECKPOINT
 from dra_driver.agent.kubelet.rpc import handlers, target
 from dra_driver.agent.kubelet.wire import cri_pb2, registration_pb2
-from dra_driver.infra.cluster.resources import SLICES
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.infra.state import DriverState
+from dra_driver.kube.untyped import SLICES
 from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER
-from dra_driver.simulator.hardware import set_nitro_pool
-from dra_driver.simulator.kubelet import Kubelet
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.host import set_nitro_pool
+from dra_driver.testing.kubelet import Kubelet
+from dra_driver.testing.node import wait_for
 from tests.support.commands import command, every_file
 from tests.support.rig import HYPERLIGHT
 

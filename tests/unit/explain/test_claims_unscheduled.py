@@ -2,8 +2,8 @@
 
 import pytest
 
-from dra_driver.agent.dra.slot_limits import fewer_slots_note
-from dra_driver.infra.cluster.resources import (
+from dra_driver.agent.dra.slices import fewer_slots_note
+from dra_driver.kube.untyped import (
     CLAIM_TEMPLATES,
     CLASSES,
     DAEMON_SETS,

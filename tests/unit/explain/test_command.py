@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from dra_driver.cli import kubectl
-from dra_driver.infra.cluster.resources import Resource
+from dra_driver.kube.untyped import Resource
 from dra_driver.tools.diagnosis.explain.findings import Cause
 from dra_driver.tools.diagnosis.explain.kind_matching import is_in_class
 from dra_driver.tools.diagnosis.known_kinds import known_kinds

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from dra_driver.infra.cluster.resources import DOMAINS
+from dra_driver.kube.untyped import DOMAINS
 from tests.support.rig import uid
 from tests.unit.explain.test_command import workload
 from tests.unit.explain.test_on_node import CREATING, FAILED_PREPARE, LAB, RUNNING, placed

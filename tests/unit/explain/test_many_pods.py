@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from dra_driver.simulator.api_server import Reply
+from dra_driver.testing.api_server import Reply
 from tests.unit.explain.test_on_node import CREATING, placed
 from tests.unit.explain.world import READY, kvm
 

@@ -9,9 +9,9 @@ import pytest
 import yaml
 
 from dra_driver.cli import kubectl
-from dra_driver.infra.cluster.resources import CLAIMS, DOMAINS, NODES
+from dra_driver.kube.untyped import CLAIMS, DOMAINS, NODES
 from dra_driver.model.devices import Device
-from dra_driver.simulator.api_server import Reply
+from dra_driver.testing.api_server import Reply
 from tests.support.rig import HYPERLIGHT
 from tests.unit.explain.test_on_node import LAB
 from tests.unit.explain.world import READY, kvm, wish

@@ -1,7 +1,7 @@
 """Pods whose Domain has artifacts or a network. The lab's tests cover a tap that can't be made."""
 
-from dra_driver.domains.features import selector_for
-from dra_driver.infra.cluster.resources import DOMAINS
+from dra_driver.domains.spec import selector_for
+from dra_driver.kube.untyped import DOMAINS
 from dra_driver.model.devices import Device, Shared
 from tests.unit.explain.test_on_node import CREATING, FAILED_PREPARE, LAB, RUNNING, placed
 from tests.unit.explain.world import assert_names, kvm, wish

@@ -10,10 +10,10 @@ from click.testing import CliRunner
 
 from dra_driver.agent.dra.slices import SliceFeatures, device_lists
 from dra_driver.cli.kubectl import plugin
-from dra_driver.infra.cluster import resources
+from dra_driver.kube import untyped as resources
 from dra_driver.model.devices import Device, Shared
 from dra_driver.model.names import DRIVER
-from dra_driver.simulator.api_server import Reply
+from dra_driver.testing.api_server import Reply
 from tests.support.fixtures import REPOSITORY
 from tests.support.rig import uid
 

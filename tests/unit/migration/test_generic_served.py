@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from dra_driver.simulator.hardware import SerialAdapter
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.host import SerialAdapter
+from dra_driver.testing.node import wait_for
 from tests.support.kinds import edits_for
 from tests.support.migration import generic_plugin
 from tests.support.rig import ALONE

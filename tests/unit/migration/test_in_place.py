@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from dra_driver.infra.storage.user_files import rewrite
+from dra_driver.infra.files import rewrite
 from tests.support.migration import run_migrate
 from tests.unit.migration.test_command import WORKLOAD
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from dra_driver.infra.cluster.resources import NODES
+from dra_driver.kube.untyped import NODES
 from dra_driver.model.claims import Claim, ObjectRef, Result
 from dra_driver.model.errors import ClaimError
 from dra_driver.sdk.interface import Grant
-from dra_driver.simulator.node import wait_for
-from dra_driver.simulator.runtime import resolve
+from dra_driver.testing.node import wait_for
+from dra_driver.testing.runtime import resolve
 from tests.support.nvml.bench import GPU, sharing
 from tests.support.nvml.driver import CTK, FakeDriver
 from tests.support.nvml.hardware import Gpu, Mig

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dra_driver.agent.classic.answers import device_list
-from dra_driver.kinds.nvidia_gpu import hardware, preference
+from dra_driver.kinds.nvidia.gpu import preference, units
 from dra_driver.model.errors import ClaimError
-from dra_driver.simulator.runtime import resolve
+from dra_driver.testing.runtime import resolve
 from tests.support.nvml.bench import GPU, sharing
 from tests.support.nvml.driver import CONTROL_NODES, CTK, mig_minor
 from tests.support.nvml.hardware import SWITCH, Gpu, Mig
@@ -188,9 +188,7 @@ def test_replicas_come_from_the_least_used_gpu_or_the_most(bench, policy, gpus):
 def test_among_too_many_sets_to_try_an_island_is_still_found():
     names = [str(number) for number in range(32)]
     gpus = {
-        one: hardware.Gpu(
-            0, one, "", closeness={o: 100 for o in names if int(o) % 4 == int(one) % 4}
-        )
+        one: units.Gpu(0, one, "", closeness={o: 100 for o in names if int(o) % 4 == int(one) % 4})
         for one in names
     }
     assert sorted(map(int, preference.closest(gpus, names[3:], [], 8))) == list(range(3, 32, 4))
@@ -202,7 +200,7 @@ def test_a_preference_has_the_size_asked_for_and_all_that_is_required(data):
     size = data.draw(st.integers(1, len(ids)))
     count = data.draw(st.integers(0, size - 1))
     required, free = ids[:count], ids[count:]
-    gpus = {one: hardware.Gpu(0, one, "", closeness={"1": int(one)}) for one in ids}
+    gpus = {one: units.Gpu(0, one, "", closeness={"1": int(one)}) for one in ids}
     owners = {one: str(int(one) % 3) for one in ids}
     for chosen in (
         preference.closest(gpus, free, required, size),

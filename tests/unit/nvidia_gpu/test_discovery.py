@@ -3,7 +3,7 @@
 import pynvml
 import pytest
 
-from dra_driver.kinds.nvidia_gpu.mig import profile_name
+from dra_driver.kinds.nvidia.gpu.discovery import profile_name
 from dra_driver.model.devices import Version
 from tests.support.nvml.bench import GPU, sharing
 from tests.support.nvml.hardware import GIB, MIB, Gpu, Mig

@@ -5,11 +5,11 @@ import asyncio
 import pynvml
 import pytest
 
-from dra_driver.infra.concurrency.tasks import running
-from dra_driver.kinds.nvidia_gpu.faults import is_fault
-from dra_driver.kinds.nvidia_gpu.options import Options, from_variables
+from dra_driver.infra.tasks import running
+from dra_driver.kinds.nvidia.gpu.options import Options, from_variables
+from dra_driver.kinds.nvidia.gpu.xids import is_fault
 from dra_driver.model.errors import ClaimError
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 from tests.support.nvml.bench import GPU
 from tests.support.nvml.driver import FakeDriver
 from tests.support.nvml.hardware import Gpu, Mig

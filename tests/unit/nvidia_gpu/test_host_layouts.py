@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from dra_driver.sdk.nvidia.driver_location import find_roots
+from dra_driver.kinds.nvidia.driver_location import find_roots
 from tests.support.nvml.bench import GPU
 from tests.support.nvml.driver import CONTROL_NODES, CTK
 from tests.support.nvml.hardware import Gpu

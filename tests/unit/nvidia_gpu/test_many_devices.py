@@ -4,9 +4,9 @@ import pytest
 import yaml
 
 from dra_driver.agent.classic.answers import device_list
-from dra_driver.kinds.nvidia_gpu.sharing import MAX_LIST_BYTES
-from dra_driver.simulator.node import wait_for
-from dra_driver.simulator.runtime import resolve
+from dra_driver.kinds.nvidia.gpu.options import MAX_LIST_BYTES
+from dra_driver.testing.node import wait_for
+from dra_driver.testing.runtime import resolve
 from tests.support.nvml.bench import GPU, sharing
 from tests.support.nvml.driver import HOOKS, FakeDriver
 from tests.support.nvml.hardware import Gpu

@@ -6,10 +6,10 @@ import threading
 
 import pytest
 
-from dra_driver.infra.storage.state import DriverState
-from dra_driver.kinds.nvidia_gpu.mps import plan_path
-from dra_driver.kinds.nvidia_gpu.mps_daemon import follow_plan
-from dra_driver.simulator.node import wait_for
+from dra_driver.infra.state import DriverState
+from dra_driver.kinds.nvidia.gpu.mps import plan_path
+from dra_driver.kinds.nvidia.gpu.mps_daemon import follow_plan
+from dra_driver.testing.node import wait_for
 from tests.support.nvml.bench import GPU, sharing
 from tests.support.nvml.hardware import Gpu
 

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 import pynvml
 import pytest
 
-from dra_driver.kinds.compute_domain.fabric import read_fabric
-from dra_driver.kinds.nvidia_gpu import hardware
-from dra_driver.kinds.nvidia_gpu.xids import Xid, XidListener
+from dra_driver.kinds.nvidia.compute_domain.fabric import read_fabric
+from dra_driver.kinds.nvidia.gpu import units
+from dra_driver.kinds.nvidia.gpu.xids import Xid, XidListener
 from tests.support.nvml.bench import GPU
 from tests.support.nvml.hardware import Fabric, Gpu, Mig
 
@@ -80,7 +80,7 @@ def test_case_32_an_energy_counter_that_is_not_ready_leaves_the_gpu_healthy(benc
 def test_a_failed_optional_reading_is_left_out_and_logged_once(bench, caplog, function):
     driver = bench.install(A, B, DIVIDED)
     complete = facts(bench.start())
-    caplog.set_level(logging.INFO, "dra_driver.sdk.nvidia.readings")
+    caplog.set_level(logging.INFO, "dra_driver.kinds.nvidia.nvml")
     for error in ERRORS:
         fail(driver, function, error)
         caplog.clear()
@@ -219,7 +219,7 @@ def test_a_gpu_for_which_no_events_can_be_had_is_served(bench, caplog, function,
     with listening() as listener:
         for error in errors:
             fail(driver, function, error)
-            assert listener.listen(driver.library, [hardware.Gpu(0, A.uuid, A.name)]) == {}, error
+            assert listener.listen(driver.library, [units.Gpu(0, A.uuid, A.name)]) == {}, error
     [message] = caplog.messages
     assert f"{A.uuid} reports no Xid events" in message
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from dra_driver.kinds.nvidia_gpu.discovery import discover
-from dra_driver.kinds.nvidia_gpu.hardware import Hardware
-from dra_driver.kinds.nvidia_gpu.options import Options
-from dra_driver.kinds.nvidia_gpu.xids import XidListener
+from dra_driver.kinds.nvidia.gpu.discovery import discover
+from dra_driver.kinds.nvidia.gpu.options import Options
+from dra_driver.kinds.nvidia.gpu.units import Hardware
+from dra_driver.kinds.nvidia.gpu.xids import XidListener
 from dra_driver.model.host import Host
 
 pytestmark = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs an NVIDIA GPU")

@@ -5,7 +5,7 @@ import json
 import grpc
 import pytest
 
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 from tests.support.nvml.bench import GPU, sharing
 from tests.support.nvml.driver import FakeDriver
 from tests.support.nvml.hardware import Gpu, Mig

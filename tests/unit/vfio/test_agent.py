@@ -7,8 +7,8 @@ import grpc
 import pytest
 
 from dra_driver.model.errors import ClaimError
-from dra_driver.simulator.dpu_vendor import VendorPlugin
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.kind_demos import VendorPlugin
+from dra_driver.testing.node import wait_for
 from tests.support.pci import BUS, NIC
 from tests.support.rig import ALONE
 from tests.unit.diagnosis.clinic import Clinic

@@ -4,7 +4,7 @@ import grpc
 import pytest
 
 from dra_driver.model.errors import ClaimError
-from dra_driver.simulator.node import wait_for
+from dra_driver.testing.node import wait_for
 from tests.support.pci import DISK
 from tests.unit.vfio.test_agent import NAME, ON_VFIO, RESOURCE, A, B, kinds
 

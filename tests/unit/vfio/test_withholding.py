@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_driver.infra.parsing.schema import validate
+from dra_driver.infra.schema import validate
 from dra_driver.kinds.vfio.settings import VfioSettings
 from dra_driver.model.errors import InputError
 from tests.support.pci import BRIDGE, DISK, NIC, Bus

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from dra_driver.agent.dra.slices import fields_of
-from dra_driver.infra.cluster.api import Api, NoDraError
-from dra_driver.infra.cluster.resources import (
+from dra_driver.kube.api import Api, NoDraError
+from dra_driver.kube.transport import ApiError
+from dra_driver.kube.untyped import (
     CLASSES,
     DAEMON_SETS,
     EVENTS,
@@ -17,11 +18,10 @@ from dra_driver.infra.cluster.resources import (
     SLICES,
     Resource,
 )
-from dra_driver.infra.cluster.transport import ApiError
-from dra_driver.infra.cluster.user_connection import Cluster
+from dra_driver.kube.user_connection import Cluster
+from dra_driver.model.errors import excerpt
 from dra_driver.model.names import DRIVER, Json
 from dra_driver.model.times import last_seen
-from dra_driver.model.wording import excerpt
 from dra_driver.tools.diagnosis.agent_pods import AGENT_LABELS
 from dra_driver.tools.diagnosis.api_objects import (
     attributes_of,

@@ -5,9 +5,9 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from dra_driver.agent.config.loading import Config
-from dra_driver.infra.cluster.user_connection import Cluster
+from dra_driver.agent.config import Config
 from dra_driver.infra.probes import KEY_VARIABLE
+from dra_driver.kube.user_connection import Cluster
 from dra_driver.model.errors import DriverError, InputError, describe, quoted
 from dra_driver.tools.diagnosis.doctor.checks import (
     agents,

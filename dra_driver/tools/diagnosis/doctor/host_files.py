@@ -5,7 +5,7 @@ import os
 import posixpath
 from pathlib import Path
 
-from dra_driver.infra.storage.files import read_regular
+from dra_driver.infra.files import read_regular
 from dra_driver.model.host import Host
 
 MAX_FILE_BYTES = 1024 * 1024

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from dra_driver.agent.config.loading import Config
+from dra_driver.agent.config import Config
 from dra_driver.agent.inventory.catalog import Catalog
 from dra_driver.agent.inventory.scanner import KindStatus
-from dra_driver.infra.cluster.api import Api
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.infra.state import DriverState
+from dra_driver.kube.api import Api
 from dra_driver.model.devices import ClassicResource, Device
 from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import aiohttp
 
-from dra_driver.infra.cluster.transport import ApiError
 from dra_driver.infra.probes import Check
 from dra_driver.infra.process_config import split_address
+from dra_driver.kube.transport import ApiError
 from dra_driver.tools.diagnosis.agent_pods import StatusPage, checks_of
 from dra_driver.tools.diagnosis.doctor.cluster_view import ClusterView
 from dra_driver.tools.diagnosis.doctor.installation import Pod

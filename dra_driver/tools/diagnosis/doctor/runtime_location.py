@@ -7,7 +7,7 @@ import posixpath
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from dra_driver.infra.parsing.yaml_file import parse_yaml
+from dra_driver.infra.yaml_file import parse_yaml
 from dra_driver.model.errors import InputError
 from dra_driver.model.host import Host
 from dra_driver.tools.diagnosis.doctor.cluster_view import NodeInfo

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from dra_driver.model.errors import excerpt
 from dra_driver.model.names import Json
 from dra_driver.model.times import last_seen
-from dra_driver.model.wording import excerpt
 from dra_driver.tools.diagnosis.agent_pods import kind_settings, known_kinds_on
 from dra_driver.tools.diagnosis.api_objects import (
     full_name,

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from dra_driver.infra.cluster.claims import allocated
-from dra_driver.infra.cluster.resources import CLAIM_TEMPLATES, CLAIMS, CLASSES
+from dra_driver.kube.claims import allocated
+from dra_driver.kube.untyped import CLAIM_TEMPLATES, CLAIMS, CLASSES
+from dra_driver.model.errors import excerpt
 from dra_driver.model.names import DRIVER, Json
-from dra_driver.model.wording import excerpt
 from dra_driver.tools.diagnosis.api_objects import (
     is_being_deleted,
     name_of,

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from dra_driver.model.errors import first_few
 from dra_driver.model.names import Json
-from dra_driver.model.wording import first_few
 from dra_driver.tools.diagnosis.api_objects import name_of, status_of
 from dra_driver.tools.diagnosis.device_classes import classes_of
 from dra_driver.tools.diagnosis.explain.findings import TAKEN_FIX, Cause, Finding

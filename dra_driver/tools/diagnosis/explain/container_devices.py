@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dra_driver.model.errors import first_few
 from dra_driver.model.names import Json
-from dra_driver.model.wording import first_few
 from dra_driver.tools.diagnosis.api_objects import containers_of
 from dra_driver.tools.diagnosis.explain.claims import PodClaim, classes_by_name
 from dra_driver.tools.diagnosis.explain.context import PodContext

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from dra_driver.model.wording import excerpt
+from dra_driver.model.errors import excerpt
 from dra_driver.tools.diagnosis.explain.container_devices import (
     ContainerDevices,
     unused_claim_finding,

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from dra_driver.model.errors import excerpt, first_few
 from dra_driver.model.names import Json
-from dra_driver.model.wording import excerpt, first_few
 from dra_driver.tools.diagnosis.api_objects import container_statuses, containers_of, node_info
 from dra_driver.tools.diagnosis.explain.agents import Agents
 from dra_driver.tools.diagnosis.explain.claims import PodClaim

@@ -1,6 +1,6 @@
 """Explains why the controller has not done something for a Domain."""
 
-from dra_driver.infra.cluster.resources import DAEMON_SETS, DEPLOYMENTS, PODS
+from dra_driver.kube.untyped import DAEMON_SETS, DEPLOYMENTS, PODS
 from dra_driver.model.names import Json
 from dra_driver.tools.diagnosis.agent_pods import AGENT_LABELS, CHART_LABEL
 from dra_driver.tools.diagnosis.api_objects import is_being_deleted

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 from kubernetes.utils.quantity import parse_quantity
 
-from dra_driver.infra.cluster.claims import allocated
+from dra_driver.kube.claims import allocated
 from dra_driver.model.names import DRIVER, Json
 from dra_driver.tools.diagnosis.api_objects import attributes_of, full_name, name_of, status_of
 from dra_driver.tools.diagnosis.explain.cel.selectors import matches_selector, selector_input

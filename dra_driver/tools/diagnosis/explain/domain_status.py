@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from dra_driver.domains.members import members_of
-from dra_driver.infra.cluster.resources import DOMAINS
+from dra_driver.kube.untyped import DOMAINS
+from dra_driver.model.errors import counted, excerpt
 from dra_driver.model.names import Json
-from dra_driver.model.wording import counted, excerpt
 from dra_driver.tools.diagnosis.api_objects import condition, name_of, status_of
 from dra_driver.tools.diagnosis.explain.context import PodContext, Step
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding

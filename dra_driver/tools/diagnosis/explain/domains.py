@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from dra_driver.domains.features import needed_attributes, selector_for
 from dra_driver.domains.members import MEMBER_LABEL, members_of
-from dra_driver.infra.cluster.claims import allocated, owner_pod
-from dra_driver.infra.cluster.resources import DOMAINS
+from dra_driver.domains.spec import needed_attributes, selector_for
+from dra_driver.kube.claims import allocated, owner_pod
+from dra_driver.kube.untyped import DOMAINS
+from dra_driver.model.errors import first_few
 from dra_driver.model.names import Json, is_object_name
-from dra_driver.model.wording import first_few
 from dra_driver.tools.diagnosis.api_objects import name_of
 from dra_driver.tools.diagnosis.explain.claims import PodClaim
 from dra_driver.tools.diagnosis.explain.context import PodContext, Step

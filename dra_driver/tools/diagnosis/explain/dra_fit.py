@@ -10,10 +10,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from dra_driver.agent.dra.slices import UNHEALTHY_TAINT
-from dra_driver.domains.features import ARTIFACTS_ATTRIBUTE, NETWORK_ATTRIBUTE, selector_for
-from dra_driver.model.errors import quoted
+from dra_driver.domains.spec import ARTIFACTS_ATTRIBUTE, NETWORK_ATTRIBUTE, selector_for
+from dra_driver.model.errors import excerpt, first_few, quoted
 from dra_driver.model.names import Json
-from dra_driver.model.wording import excerpt, first_few
 from dra_driver.tools.diagnosis.api_objects import name_of
 from dra_driver.tools.diagnosis.explain.cel.evaluator import CannotEvaluateError, MissingKeyError
 from dra_driver.tools.diagnosis.explain.devices import PublishedDevice, count_devices

@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
-from dra_driver.infra.cluster.resources import NODES
+from dra_driver.kube.untyped import NODES
+from dra_driver.model.errors import excerpt
 from dra_driver.model.names import Json
 from dra_driver.model.times import last_seen
-from dra_driver.model.wording import excerpt
 from dra_driver.tools.diagnosis.agent_pods import POOL_LABEL
 from dra_driver.tools.diagnosis.api_objects import (
     NODE_DOWN_FIX,

@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from dra_driver.domains.members import is_ready, members_of
-from dra_driver.model.errors import DriverError
+from dra_driver.model.errors import DriverError, counted, excerpt, first_few
 from dra_driver.model.names import Json
-from dra_driver.model.wording import counted, excerpt, first_few
 from dra_driver.tools.diagnosis.api_objects import (
     age_of,
     condition,

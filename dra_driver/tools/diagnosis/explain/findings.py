@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from kubernetes.utils.quantity import parse_quantity
 
-from dra_driver.model.wording import excerpt
+from dra_driver.model.errors import excerpt
 
 RETRY_HINT = "the kubelet tries again within 90 s"
 TAKEN_FIX = "wait for one of them to end, or add a node"

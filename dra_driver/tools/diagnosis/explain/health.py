@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from dra_driver.agent.dra.slices import UNHEALTHY_TAINT
+from dra_driver.model.errors import first_few
 from dra_driver.model.names import DRIVER, Json
-from dra_driver.model.wording import first_few
 from dra_driver.tools.diagnosis.api_objects import container_statuses
 from dra_driver.tools.diagnosis.explain.agents import Agents
 from dra_driver.tools.diagnosis.explain.claims import PodClaim, classes_by_name

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from dra_driver.kinds.hypervisor.description import DESCRIPTION, KVM, PROBED_ATTRIBUTES
+from dra_driver.kinds.hypervisor import DESCRIPTION, KVM, PROBED_ATTRIBUTES
 from dra_driver.model.names import DRIVER
 from dra_driver.tools.diagnosis.explain.devices import PublishedDevice
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from dra_driver.domains.members import is_ready, members_of
-from dra_driver.infra.cluster.resources import DOMAINS, PODS
+from dra_driver.kube.untyped import DOMAINS, PODS
 from dra_driver.model.names import Json
 from dra_driver.tools.diagnosis.api_objects import (
     containers_of,

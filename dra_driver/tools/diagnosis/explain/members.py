@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 
 from dra_driver.domains.members import MEMBER_LABEL, count_with_address, members_of
-from dra_driver.infra.cluster.claims import owner_pod
-from dra_driver.infra.cluster.resources import CLAIMS, PODS
+from dra_driver.kube.claims import owner_pod
+from dra_driver.kube.untyped import CLAIMS, PODS
+from dra_driver.model.errors import counted, first_few
 from dra_driver.model.names import Json
-from dra_driver.model.wording import counted, first_few
 from dra_driver.tools.diagnosis.api_objects import (
     has_condition,
     is_being_deleted,

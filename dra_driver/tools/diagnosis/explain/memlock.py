@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from dra_driver.model.errors import excerpt
 from dra_driver.model.names import Json
-from dra_driver.model.wording import excerpt
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
 from dra_driver.tools.diagnosis.known_kinds import KnownKind
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from dra_driver.model.errors import excerpt, first_few
 from dra_driver.model.names import DRIVER
-from dra_driver.model.wording import excerpt, first_few
 from dra_driver.tools.diagnosis.api_objects import (
     condition,
     container_statuses,

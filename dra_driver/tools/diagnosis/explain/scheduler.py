@@ -2,8 +2,8 @@
 
 import re
 
+from dra_driver.model.errors import excerpt
 from dra_driver.model.names import DRIVER
-from dra_driver.model.wording import excerpt
 from dra_driver.tools.diagnosis.api_objects import condition
 from dra_driver.tools.diagnosis.explain.context import PodContext
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding, creation_refused_finding

@@ -1,6 +1,6 @@
 """Explains a Domain slot whose agent can't serve a part of the Domain's spec."""
 
-from dra_driver.domains.features import NETWORK_ATTRIBUTE
+from dra_driver.domains.spec import NETWORK_ATTRIBUTE
 from dra_driver.tools.diagnosis.explain.devices import PublishedDevice
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-from dra_driver.infra.cluster.resources import CLAIMS, PODS
+from dra_driver.kube.untyped import CLAIMS, PODS
 from dra_driver.model.names import Json
 from dra_driver.tools.diagnosis.api_objects import name_of
 from dra_driver.tools.diagnosis.explain.agents import Agents

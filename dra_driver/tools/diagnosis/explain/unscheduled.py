@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from dra_driver.agent.dra.slot_limits import UNTIL_CLAIMS_END
-from dra_driver.infra.cluster.resources import DAEMON_SETS, NODES
+from dra_driver.agent.dra.slices import UNTIL_CLAIMS_END
+from dra_driver.kube.untyped import DAEMON_SETS, NODES
+from dra_driver.model.errors import counted, first_few
 from dra_driver.model.names import Json
-from dra_driver.model.wording import counted, first_few
 from dra_driver.tools.diagnosis.agent_pods import (
     AGENT_LABELS,
     POOL_LABEL,

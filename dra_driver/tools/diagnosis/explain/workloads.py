@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from dra_driver.infra.cluster.resources import (
+from dra_driver.kube.untyped import (
     DAEMON_SETS,
     DEPLOYMENTS,
     DOMAINS,

@@ -3,8 +3,8 @@
 import asyncio
 from dataclasses import dataclass
 
-from dra_driver.infra.cluster.claims import allocated, owner_pod
-from dra_driver.infra.cluster.resources import CLAIMS, DAEMON_SETS, PODS
+from dra_driver.kube.claims import allocated, owner_pod
+from dra_driver.kube.untyped import CLAIMS, DAEMON_SETS, PODS
 from dra_driver.model.devices import Route
 from dra_driver.model.names import Json
 from dra_driver.tools.diagnosis.agent_pods import AGENT_LABELS

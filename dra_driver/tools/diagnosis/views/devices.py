@@ -10,8 +10,8 @@ from itertools import chain
 from kubernetes.utils.quantity import parse_quantity
 
 from dra_driver.agent.dra.slices import UNHEALTHY_TAINT
-from dra_driver.infra.cluster.claims import allocated
-from dra_driver.infra.cluster.resources import CLAIMS, NODES, PODS
+from dra_driver.kube.claims import allocated
+from dra_driver.kube.untyped import CLAIMS, NODES, PODS
 from dra_driver.model.devices import Route
 from dra_driver.model.names import Json
 from dra_driver.tools.diagnosis.agent_pods import kind_settings, known_kinds_on

@@ -2,9 +2,9 @@
 
 import posixpath
 
-from dra_driver.infra.parsing.schema import validate
-from dra_driver.kinds.compute_domain.settings import ComputeDomainSettings
-from dra_driver.kinds.nvidia_gpu.options import USUAL_DRIVER_MOUNT
+from dra_driver.infra.schema import validate
+from dra_driver.kinds.nvidia.compute_domain.settings import ComputeDomainSettings
+from dra_driver.kinds.nvidia.gpu.options import USUAL_DRIVER_MOUNT
 from dra_driver.model.names import as_variable
 from dra_driver.tools.migration.plugins.nvidia_gpu import RUNTIME_VARIABLES
 from dra_driver.tools.migration.plugins.plugin import (

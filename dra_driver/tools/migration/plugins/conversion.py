@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from dra_driver.infra.parsing.schema import validate
+from dra_driver.infra.schema import validate
 from dra_driver.model.errors import InputError
 from dra_driver.model.names import DRIVER, Json
 from dra_driver.tools.migration.manifests import POD_SPECS, Manifest, dig

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from dra_driver.infra.parsing.schema import validate
-from dra_driver.infra.parsing.yaml_file import parse_yaml
+from dra_driver.infra.schema import validate
+from dra_driver.infra.yaml_file import parse_yaml
 from dra_driver.model.errors import InputError
 from dra_driver.model.names import Json
 from dra_driver.tools.migration.plugins.generic_config import DeviceDefinition, read_config_file

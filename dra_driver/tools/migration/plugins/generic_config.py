@@ -8,9 +8,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from dra_driver.infra.parsing.go_schema import GoSchema
-from dra_driver.infra.parsing.schema import Integer
-from dra_driver.infra.parsing.yaml_file import parse_yaml
+from dra_driver.infra.schema import GoSchema, Integer
+from dra_driver.infra.yaml_file import parse_yaml
 from dra_driver.model.errors import InputError
 from dra_driver.tools.migration.plugins.process import Process
 

@@ -4,10 +4,9 @@ import glob
 import posixpath
 import re
 
-from dra_driver.infra.parsing.schema import validate
+from dra_driver.infra.schema import validate
 from dra_driver.kinds.host_devices.files import is_visible
-from dra_driver.kinds.host_devices.groups import MAX_COUNT, is_glob
-from dra_driver.kinds.host_devices.settings import HostDeviceSettings
+from dra_driver.kinds.host_devices.settings import MAX_COUNT, HostDeviceSettings, is_glob
 from dra_driver.model.errors import InputError, quoted
 from dra_driver.model.names import Json
 from dra_driver.tools.migration.entry_names import entry_name

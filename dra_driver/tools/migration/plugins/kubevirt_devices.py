@@ -2,11 +2,10 @@
 
 import re
 
-from dra_driver.infra.parsing.schema import key_path, validate
+from dra_driver.infra.schema import key_path, validate
 from dra_driver.kinds.vfio.settings import MAX_ENTRIES, VfioEntry
-from dra_driver.model.errors import InputError, quoted
+from dra_driver.model.errors import InputError, first_few, quoted
 from dra_driver.model.names import Json, shortened
-from dra_driver.model.wording import first_few
 from dra_driver.tools.migration.manifests import Manifest, dig
 from dra_driver.tools.migration.naming import MAX_STEM_LENGTH, unused_name
 from dra_driver.tools.migration.notes import Notes

@@ -5,10 +5,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from dra_driver.infra.parsing.schema import validate
-from dra_driver.infra.parsing.yaml_file import parse_yaml
-from dra_driver.kinds.nvidia_gpu.config import CONFIG_LABEL
-from dra_driver.kinds.nvidia_gpu.plugin_file import PluginFile
+from dra_driver.infra.schema import validate
+from dra_driver.infra.yaml_file import parse_yaml
+from dra_driver.kinds.nvidia.gpu.config import CONFIG_LABEL, PluginFile
 from dra_driver.model.errors import InputError, quoted
 from dra_driver.tools.migration.manifests import dig
 from dra_driver.tools.migration.notes import Notes

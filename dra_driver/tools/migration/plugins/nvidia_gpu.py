@@ -4,9 +4,9 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from dra_driver.infra.parsing.schema import validate
-from dra_driver.kinds.nvidia_gpu.config import contradictions
-from dra_driver.kinds.nvidia_gpu.options import USUAL_DRIVER_MOUNT, Options, variables_of
+from dra_driver.infra.schema import validate
+from dra_driver.kinds.nvidia.gpu.config import contradictions
+from dra_driver.kinds.nvidia.gpu.options import USUAL_DRIVER_MOUNT, Options, variables_of
 from dra_driver.model.errors import InputError, quoted
 from dra_driver.model.names import Json
 from dra_driver.tools.migration.plugins.command_line import program_of

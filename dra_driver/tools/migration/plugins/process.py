@@ -3,7 +3,7 @@
 import posixpath
 from pathlib import PurePosixPath
 
-from dra_driver.infra.parsing.schema import Schema, validate
+from dra_driver.infra.schema import Schema, validate
 from dra_driver.model.errors import InputError, quoted
 from dra_driver.model.names import Json
 from dra_driver.tools.migration.notes import Notes

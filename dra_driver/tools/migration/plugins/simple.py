@@ -1,9 +1,9 @@
 """The plugins that have a few variables at most."""
 
-from dra_driver.infra.parsing.schema import validate
-from dra_driver.kinds.hypervisor.settings import HYPERLIGHT_VARIABLES, HypervisorSettings
-from dra_driver.kinds.nitro.enclave import NitroEnclaveSettings
-from dra_driver.kinds.vm.kind import VmSettings
+from dra_driver.infra.schema import validate
+from dra_driver.kinds.hypervisor import HYPERLIGHT_VARIABLES, HypervisorSettings
+from dra_driver.kinds.nitro import NitroEnclaveSettings
+from dra_driver.kinds.vm import VmSettings
 from dra_driver.model.errors import quoted
 from dra_driver.model.names import Json
 from dra_driver.tools.migration.manifests import dig

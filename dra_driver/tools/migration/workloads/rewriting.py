@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dra_driver.infra.parsing.schema import validate
+from dra_driver.infra.schema import validate
 from dra_driver.model.errors import InputError
 from dra_driver.model.names import Json
 from dra_driver.tools.migration.manifests import POD_SPECS, KeyPath, Manifest, ManifestFile, dig

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from dra_driver.infra.storage.user_files import rewrite
-from dra_driver.model.errors import DriverError
-from dra_driver.model.wording import first_few
+from dra_driver.infra.files import rewrite
+from dra_driver.model.errors import DriverError, first_few
 from dra_driver.tools.migration.text.editing import with_final_newline
 from dra_driver.tools.migration.workloads.rewriting import Rewritten
 

@@ -2,10 +2,10 @@
 
 from itertools import chain
 
-from dra_driver.infra.cluster.claims import results_of
-from dra_driver.infra.cluster.resources import CLAIMS
+from dra_driver.kube.claims import results_of
+from dra_driver.kube.untyped import CLAIMS
+from dra_driver.model.errors import counted
 from dra_driver.model.names import DRIVER, Json
-from dra_driver.model.wording import counted
 from dra_driver.tools.diagnosis.api_objects import NODE_DOWN_FIX
 from dra_driver.tools.diagnosis.doctor.checks.controller import check_controller
 from dra_driver.tools.diagnosis.doctor.cluster_view import ClusterView

@@ -1,6 +1,6 @@
 """Whether the agents' config is valid, and whether its kinds can all be served together."""
 
-from dra_driver.agent.config.conflicts import name_conflicts
+from dra_driver.agent.config import name_conflicts
 from dra_driver.tools.diagnosis.doctor.cluster_view import ClusterView
 from dra_driver.tools.diagnosis.doctor.context import CheckContext
 from dra_driver.tools.diagnosis.doctor.installation import Pool

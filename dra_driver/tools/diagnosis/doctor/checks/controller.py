@@ -1,7 +1,7 @@
 """Whether the controller runs. Its results are part of the check `agents`."""
 
 from dra_driver.domains.members import MEMBER_LABEL
-from dra_driver.infra.cluster.resources import CLAIMS, DEPLOYMENTS, PODS
+from dra_driver.kube.untyped import CLAIMS, DEPLOYMENTS, PODS
 from dra_driver.tools.diagnosis.api_objects import is_being_deleted
 from dra_driver.tools.diagnosis.controller import INSTALL_FIX, controller_labels, controller_problem
 from dra_driver.tools.diagnosis.doctor.cluster_view import ClusterView

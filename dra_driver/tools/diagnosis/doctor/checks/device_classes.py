@@ -1,6 +1,6 @@
 """Whether every device that is offered to claims has its DeviceClasses, and they have no rival."""
 
-from dra_driver.model.wording import first_few
+from dra_driver.model.errors import first_few
 from dra_driver.tools.diagnosis.device_classes import classes_of
 from dra_driver.tools.diagnosis.doctor.checks.extended_resources import find_conflicts
 from dra_driver.tools.diagnosis.doctor.context import CheckContext

@@ -5,8 +5,8 @@ from itertools import chain
 
 from dra_driver.agent.inventory.scanner import KindStatus
 from dra_driver.kinds.dpu.kind import VENDOR_VERDICT
-from dra_driver.model.trouble import Trouble
-from dra_driver.model.wording import counted
+from dra_driver.model.devices import Trouble
+from dra_driver.model.errors import counted
 from dra_driver.tools.diagnosis.doctor.checks.rivals import how_to_take_over
 from dra_driver.tools.diagnosis.doctor.context import CheckContext
 from dra_driver.tools.diagnosis.doctor.verdicts import Status, Verdict, broken, ok, warning

@@ -1,6 +1,6 @@
 """Whether the Domain CRD is as new as the agent. The API server drops fields that it lacks."""
 
-from dra_driver.infra.cluster.transport import ApiError
+from dra_driver.kube.transport import ApiError
 from dra_driver.model.names import API_VERSION, Json
 from dra_driver.tools.diagnosis.doctor.context import CheckContext
 from dra_driver.tools.diagnosis.doctor.verdicts import CannotTellError, Verdict, ok, warning

@@ -1,9 +1,9 @@
 """Whether the cluster serves DRA, and whether anything needs it to."""
 
-from dra_driver.infra.cluster.resources import DRA_GROUP
 from dra_driver.kinds.registry import ON_BY_DEFAULT
+from dra_driver.kube.untyped import DRA_GROUP
+from dra_driver.model.errors import first_few
 from dra_driver.model.releases import version_of
-from dra_driver.model.wording import first_few
 from dra_driver.sdk.settings import ClaimOnlySettings
 from dra_driver.tools.diagnosis.doctor.context import CheckContext
 from dra_driver.tools.diagnosis.doctor.verdicts import Status, Verdict, broken, ok

@@ -6,9 +6,9 @@ of equally old ones the first by name. In 1.34 it takes any.
 
 from collections import defaultdict
 
+from dra_driver.model.errors import first_few
 from dra_driver.model.names import DRIVER
 from dra_driver.model.releases import version_of
-from dra_driver.model.wording import first_few
 from dra_driver.tools.diagnosis.doctor.cluster_view import DeviceClass
 from dra_driver.tools.diagnosis.doctor.context import CheckContext
 from dra_driver.tools.diagnosis.doctor.verdicts import Status, Verdict

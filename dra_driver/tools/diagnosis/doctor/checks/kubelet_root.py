@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from dra_driver.agent.kubelet.pod_resources import PodResources
-from dra_driver.infra.storage.sockets import is_listening
+from dra_driver.infra.files import is_listening
+from dra_driver.model.errors import counted
 from dra_driver.model.host import Host
-from dra_driver.model.wording import counted
 from dra_driver.tools.diagnosis.doctor.context import CheckContext
 from dra_driver.tools.diagnosis.doctor.node_view import NodeView
 from dra_driver.tools.diagnosis.doctor.processes import host_processes

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from dra_driver.model.errors import first_few
 from dra_driver.model.releases import version_of
-from dra_driver.model.wording import first_few
 from dra_driver.tools.diagnosis.doctor.context import CheckContext
 from dra_driver.tools.diagnosis.doctor.verdicts import CannotTellError, Status, Verdict, ok
 

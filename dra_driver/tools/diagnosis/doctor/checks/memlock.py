@@ -1,7 +1,7 @@
 """Whether the hook that raises a VFIO container's locked-memory limit can run."""
 
-from dra_driver.infra.storage.state import DriverState
-from dra_driver.kinds.vfio.memlock import MemlockHook
+from dra_driver.infra.state import DriverState
+from dra_driver.kinds.vfio.kind import MemlockHook
 from dra_driver.tools.diagnosis.doctor.context import CheckContext
 from dra_driver.tools.diagnosis.doctor.verdicts import Verdict, ok, warning
 

@@ -3,28 +3,30 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
-from dra_driver.infra.cluster.resources import CLAIMS, NODES, SLICES, Resource
-from dra_driver.infra.cluster.transport import ApiError
 from dra_driver.kinds.registry import KindConfig
+from dra_driver.kube.resources import Resource
+from dra_driver.kube.transport import ApiError
+from dra_driver.kube.untyped import CLAIMS, NODES, SLICES
+from dra_driver.model.errors import counted
 from dra_driver.model.names import Json
-from dra_driver.model.wording import counted
 from dra_driver.tools.diagnosis.doctor.context import CheckContext
 from dra_driver.tools.diagnosis.doctor.installation import Pool
 from dra_driver.tools.diagnosis.doctor.verdicts import CannotTellError, Verdict, broken, ok
 
-Right = tuple[Resource, str]
+Right = tuple[Resource[Any], str]
 
-_REVIEWS = Resource("authorization.k8s.io", "subjectaccessreviews", "v1")
-_OWN_REVIEWS = Resource("authorization.k8s.io", "selfsubjectaccessreviews", "v1")
-_POD_STATUS = Resource("", "pods/status", "v1")
+_REVIEWS = Resource[Any]("authorization.k8s.io", "subjectaccessreviews", "v1")
+_OWN_REVIEWS = Resource[Any]("authorization.k8s.io", "selfsubjectaccessreviews", "v1")
+_POD_STATUS = Resource[Any]("", "pods/status", "v1")
 _FIX = "run `helm upgrade`, which restores the agents' ClusterRole and its binding"
 
 
 def needed_rights(
     kinds: Iterable[KindConfig], *, dra: bool, wakes_pods: bool = False
 ) -> list[Right]:
-    rights = [(NODES, "list"), (NODES, "watch")]
+    rights: list[Right] = [(NODES, "list"), (NODES, "watch")]
     if dra:
         rights += [(SLICES, verb) for verb in ("list", "watch", "create", "update", "delete")]
         rights += [(CLAIMS, "get"), (CLAIMS, "list")]
@@ -56,7 +58,7 @@ async def _judge(context: CheckContext, pool: Pool | None, rights: list[Right]) 
     who = f"service account {pool.ref.namespace}/{pool.account}" if pool else "this identity"
     reviews = _REVIEWS if pool else _OWN_REVIEWS
 
-    async def allowed(resource: Resource, verb: str) -> bool:
+    async def allowed(resource: Resource[Any], verb: str) -> bool:
         plural, _, subresource = resource.plural.partition("/")
         asked = {
             "group": resource.group,
@@ -65,7 +67,7 @@ async def _judge(context: CheckContext, pool: Pool | None, rights: list[Right]) 
             "verb": verb,
         }
         spec = {"resourceAttributes": asked, **(_subject(pool) if pool else {})}
-        review = await context.cluster.api.create(reviews, {"metadata": {}, "spec": spec})
+        review = await context.cluster.api.review(reviews, spec)
         if not isinstance(status := review.get("status"), dict):
             raise ApiError("the API server's answer has no status")
         return bool(status.get("allowed"))

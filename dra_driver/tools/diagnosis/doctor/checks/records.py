@@ -2,10 +2,9 @@
 
 import os
 
-from dra_driver.agent.claims.records import NewerRecordError, Record
-from dra_driver.agent.claims.stored_claims import StoredClaim, stored_claims
-from dra_driver.infra.storage.state import DriverState
-from dra_driver.model.wording import counted
+from dra_driver.agent.claims.records import NewerRecordError, Record, StoredClaim, stored_claims
+from dra_driver.infra.state import DriverState
+from dra_driver.model.errors import counted
 from dra_driver.tools.diagnosis.doctor.context import CheckContext
 from dra_driver.tools.diagnosis.doctor.verdicts import CannotTellError, Verdict, broken, ok
 

@@ -5,12 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from dra_driver.agent.classic.holders import ClassicHolders
-from dra_driver.agent.classic.rivals import listener, rival_of
+from dra_driver.agent.classic.plugin import listener, rival_of
 from dra_driver.agent.kubelet.rpc import RpcError, call
 from dra_driver.agent.kubelet.wire import registration_pb2 as wire
-from dra_driver.kinds.dpu.description import DPU
+from dra_driver.kinds.dpu.kind import DPU
 from dra_driver.model.devices import ClassicResource, Route
-from dra_driver.model.wording import first_few
+from dra_driver.model.errors import first_few
 from dra_driver.tools.diagnosis.doctor.context import CheckContext
 from dra_driver.tools.diagnosis.doctor.node_view import NodeView
 from dra_driver.tools.diagnosis.doctor.verdicts import Verdict, broken, ok

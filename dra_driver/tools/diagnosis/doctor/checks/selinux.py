@@ -4,8 +4,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from dra_driver.domains.node.types import HOLD_PREFIX
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.domains.directories import HOLD_PREFIX
+from dra_driver.infra.state import DriverState
 from dra_driver.model.host import Host
 from dra_driver.tools.diagnosis.doctor.context import CheckContext
 from dra_driver.tools.diagnosis.doctor.processes import processes

@@ -4,8 +4,8 @@ from collections import defaultdict
 from dataclasses import replace
 
 from dra_driver.model.devices import Route, device_of_slot
+from dra_driver.model.errors import counted, first_few
 from dra_driver.model.names import DRIVER
-from dra_driver.model.wording import counted, first_few
 from dra_driver.tools.diagnosis.doctor.cluster_view import Slice
 from dra_driver.tools.diagnosis.doctor.context import CheckContext
 from dra_driver.tools.diagnosis.doctor.verdicts import CannotTellError, Verdict, broken, ok, warning

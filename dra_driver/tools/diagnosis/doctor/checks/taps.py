@@ -1,11 +1,11 @@
 """Whether taps can be made, and whether they know all the addresses to keep their guests from."""
 
-from dra_driver.infra.cluster.resources import CONFIG_MAPS, DAEMON_SETS
-from dra_driver.infra.cluster.transport import ApiError
-from dra_driver.infra.storage.state import DriverState
+from dra_driver.infra.state import DriverState
 from dra_driver.kinds.tap.cluster_addresses import CONFIG_MAP, PUBLISHED, published_in
 from dra_driver.kinds.tap.helper_files import NOT_RUNNING, HelperFiles
 from dra_driver.kinds.tap.settings import TapSettings
+from dra_driver.kube.transport import ApiError
+from dra_driver.kube.untyped import CONFIG_MAPS, DAEMON_SETS
 from dra_driver.tools.diagnosis.agent_pods import COMPONENT_LABEL, POOL_LABEL
 from dra_driver.tools.diagnosis.doctor.cluster_view import ClusterView
 from dra_driver.tools.diagnosis.doctor.context import CheckContext

@@ -1,1 +1,0 @@
-"""Turns a kind's edits into CDI specs, for both routes."""

@@ -1,1 +1,0 @@
-"""The agent's configuration: flags over variables over the file over the defaults."""

@@ -1,1 +1,0 @@
-"""What the agent tells of itself: readiness checks, Prometheus gauges and Events."""

@@ -1,1 +1,0 @@
-"""Once for the cluster: the reconciling of each Domain's claim template, members and status."""

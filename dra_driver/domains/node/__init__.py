@@ -1,1 +1,0 @@
-"""On each node: the directories of the domains that its claims hold, and their watches."""

@@ -1,1 +1,0 @@
-"""The API server: access, the informer, and the slice publisher."""

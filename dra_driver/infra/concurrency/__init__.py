@@ -1,1 +1,0 @@
-"""The few asyncio idioms that every loop here is built from."""

@@ -1,1 +1,0 @@
-"""Parses and validates what users write, with errors that name the fix."""

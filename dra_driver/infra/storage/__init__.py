@@ -1,1 +1,0 @@
-"""The node's disk: atomic files, locks, holds and ConfigMap-style directories."""

@@ -1,1 +1,0 @@
-"""/dev/kvm and /dev/mshv, and the classic resource of Hyperlight's device plugin."""

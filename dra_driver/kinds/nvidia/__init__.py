@@ -1,0 +1,1 @@
+"""NVIDIA's two kinds, and what both need of the driver and its Container Toolkit."""

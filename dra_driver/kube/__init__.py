@@ -1,0 +1,1 @@
+"""The Kubernetes API: its objects, the client and the informer."""

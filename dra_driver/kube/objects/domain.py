@@ -1,0 +1,67 @@
+"""The Domain, as helm/dra-driver/files/domains.yaml defines it. The CRD bounds each field."""
+
+from msgspec import Raw, field
+
+from dra_driver.kube.objects.dra import Constraint, DeviceConfig, DeviceRequest
+from dra_driver.kube.objects.meta import NULL, ApiObject, Condition, Fields, decode
+
+
+class Network(Fields, frozen=True):
+    subnet: str = ""
+
+
+class ArtifactEntry(Fields, frozen=True):
+    name: str = ""
+    url: str = ""
+    sha256: str = ""
+    size: int = 0
+
+
+class ClaimTemplateRequest(Fields, frozen=True):
+    """`spec.claimTemplate`."""
+
+    name: str = ""
+    device_classes: tuple[str, ...] = ()
+    requests: tuple[DeviceRequest, ...] = ()
+    constraints: tuple[Constraint, ...] = ()
+    config: tuple[DeviceConfig, ...] = ()
+
+
+class DomainSpec(Fields, frozen=True):
+    settings: dict[str, str] = {}
+    files: dict[str, str] = {}
+    size: int | None = None
+    network: Network | None = None
+    artifacts: tuple[ArtifactEntry, ...] = ()
+    # The CRD does not bound this one, and no node reads it.
+    claim_template_text: Raw = field(name="claimTemplate", default=NULL)
+
+    @property
+    def claim_template(self) -> ClaimTemplateRequest | None:
+        text = self.claim_template_text
+        return None if text == NULL else decode(text, ClaimTemplateRequest)
+
+
+class MemberEntry(Fields, frozen=True):
+    index: int = -1
+    pod: str = ""
+    pod_uid: str = field(name="podUID", default="")
+    node: str = ""
+    address: str = ""
+    mac: str = ""
+    ready: bool = False
+
+
+class DomainStatus(Fields, frozen=True):
+    observed_generation: int = 0
+    member_count: int = 0
+    ready_members: int | None = None
+    formed: bool = False
+    members: tuple[MemberEntry, ...] = ()
+    departed: tuple[MemberEntry, ...] = ()
+    conditions: tuple[Condition, ...] = ()
+
+
+class Domain(ApiObject, frozen=True):
+    spec: DomainSpec = DomainSpec()
+    status: DomainStatus | None = None  # None until the controller has seen it

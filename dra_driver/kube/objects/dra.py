@@ -1,0 +1,207 @@
+"""The objects of resource.k8s.io. Each class reads v1, v1beta2 and v1beta1 alike."""
+
+from msgspec import Raw, field
+
+from dra_driver.kube.objects.meta import NULL, ApiObject, Fields, NodeSelector, Taint, Toleration
+
+Quantity = str | int  # The server writes a string, but keeps a number that a CRD was given.
+
+
+class Attribute(Fields, frozen=True):
+    string: str | None = None
+    integer: int | None = field(name="int", default=None)
+    boolean: bool | None = field(name="bool", default=None)
+    version: str | None = None
+
+    @property
+    def value(self) -> str | int | bool | None:
+        values = (self.string, self.integer, self.boolean, self.version)
+        return next((value for value in values if value is not None), None)
+
+
+class ValidRange(Fields, frozen=True):
+    min: str | None = None
+    max: str | None = None
+    step: str | None = None
+
+
+class RequestPolicy(Fields, frozen=True):
+    default: str | None = None
+    valid_values: tuple[str, ...] = ()
+    valid_range: ValidRange | None = None
+
+
+class Capacity(Fields, frozen=True):
+    value: str
+    request_policy: RequestPolicy | None = None
+
+
+class DeviceFields(Fields, frozen=True):
+    attributes: dict[str, Attribute] = {}
+    capacity: dict[str, Capacity] = {}
+    allow_multiple_allocations: bool = False
+    taints: tuple[Taint, ...] = ()
+    node_name: str = ""
+    node_selector: NodeSelector | None = None
+    all_nodes: bool = False
+
+
+class SliceDevice(DeviceFields, frozen=True):
+    name: str = ""
+    basic: DeviceFields | None = None
+
+    @property
+    def fields(self) -> DeviceFields:
+        """All but its name, which v1beta1 alone nests under `basic`."""
+        return self.basic or self
+
+
+class ResourcePool(Fields, frozen=True):
+    name: str
+    generation: int = 0
+    resource_slice_count: int = 0
+
+
+class SliceSpec(Fields, frozen=True):
+    driver: str
+    pool: ResourcePool
+    node_name: str = ""
+    node_selector: NodeSelector | None = None
+    all_nodes: bool = False
+    per_device_node_selection: bool = False
+    devices: tuple[SliceDevice, ...] | None = None
+
+
+class ResourceSlice(ApiObject, frozen=True):
+    spec: SliceSpec
+
+
+class Cel(Fields, frozen=True):
+    expression: str = ""
+
+
+class Selector(Fields, frozen=True):
+    cel: Cel = Cel()
+
+
+class Opaque(Fields, frozen=True):
+    driver: str = ""
+    parameters: Raw = NULL  # It keeps the whole response in memory, so it must not be stored.
+
+
+class DeviceConfig(Fields, frozen=True):
+    source: str = ""  # only in an allocation
+    requests: tuple[str, ...] = ()
+    opaque: Opaque = Opaque()
+
+
+class DeviceClassSpec(Fields, frozen=True):
+    selectors: tuple[Selector, ...] = ()
+    config: tuple[DeviceConfig, ...] = ()
+    extended_resource_name: str = ""
+
+
+class DeviceClass(ApiObject, frozen=True):
+    spec: DeviceClassSpec = DeviceClassSpec()
+
+
+class CapacityRequests(Fields, frozen=True):
+    requests: dict[str, Quantity] = {}
+
+
+class Alternative(Fields, frozen=True):
+    """One way to meet a request."""
+
+    name: str = ""
+    device_class_name: str = ""
+    selectors: tuple[Selector, ...] = ()
+    allocation_mode: str = ""
+    count: int = 0
+    admin_access: bool = False
+    tolerations: tuple[Toleration, ...] = ()
+    capacity: CapacityRequests = CapacityRequests()
+
+
+class DeviceRequest(Alternative, frozen=True):
+    exactly: Alternative | None = None
+    first_available: tuple[Alternative, ...] = ()
+
+    @property
+    def alternatives(self) -> tuple[Alternative, ...]:
+        """v1beta1 has the fields of `exactly` in the request itself."""
+        return self.first_available or (self.exactly or self,)
+
+
+class Constraint(Fields, frozen=True):
+    requests: tuple[str, ...] = ()
+    match_attribute: str = ""
+    distinct_attribute: str = ""
+
+
+class DeviceClaim(Fields, frozen=True):
+    requests: tuple[DeviceRequest, ...] | None = None
+    constraints: tuple[Constraint, ...] = ()
+    config: tuple[DeviceConfig, ...] = ()
+
+
+class ClaimSpec(Fields, frozen=True):
+    devices: DeviceClaim = DeviceClaim()
+
+
+class AllocationResult(Fields, frozen=True):
+    request: str
+    driver: str
+    pool: str
+    device: str
+    share_id: str | None = field(name="shareID", default=None)
+    admin_access: bool | None = None
+    consumed_capacity: dict[str, str] = {}
+
+
+class DeviceAllocation(Fields, frozen=True):
+    results: tuple[AllocationResult, ...] = ()
+    config: tuple[DeviceConfig, ...] = ()
+
+
+class Allocation(Fields, frozen=True):
+    devices: DeviceAllocation = DeviceAllocation()
+    node_selector: NodeSelector | None = None
+
+
+class Consumer(Fields, frozen=True):
+    api_group: str = ""
+    resource: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class ClaimStatus(Fields, frozen=True):
+    allocation: Allocation | None = None
+    reserved_for: tuple[Consumer, ...] = ()
+
+
+class AllocatedClaim(ApiObject, frozen=True):
+    """A ResourceClaim without its spec, which is all that a node needs."""
+
+    status: ClaimStatus = ClaimStatus()
+
+    @property
+    def allocated(self) -> DeviceAllocation:
+        return (self.status.allocation or Allocation()).devices
+
+
+class ResourceClaim(AllocatedClaim, frozen=True):
+    spec: ClaimSpec = ClaimSpec()
+
+
+class TemplateMetadata(Fields, frozen=True):
+    labels: dict[str, str] = {}
+
+
+class ClaimTemplateSpec(Fields, frozen=True):
+    metadata: TemplateMetadata = TemplateMetadata()
+    spec: ClaimSpec = ClaimSpec()
+
+
+class ResourceClaimTemplate(ApiObject, frozen=True):
+    spec: ClaimTemplateSpec = ClaimTemplateSpec()

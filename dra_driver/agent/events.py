@@ -6,8 +6,8 @@ no duplicate.
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 
 from cachetools import TTLCache
 
@@ -17,6 +17,7 @@ from dra_driver.kube.own_node import OwnNode
 from dra_driver.kube.transport import ApiError
 from dra_driver.kube.untyped import EVENTS
 from dra_driver.model.names import DRIVER, Json, shortened
+from dra_driver.model.reasons import Reason
 from dra_driver.model.times import timestamp
 
 log = logging.getLogger(__name__)
@@ -31,8 +32,9 @@ _MAX_MESSAGE_LENGTH = 1024
 
 @dataclass(frozen=True)
 class Notice:
-    reason: str
+    reason: Reason
     message: str
+    annotations: Mapping[str, str] = field(default_factory=dict, compare=False)
 
 
 class NodeEvents:
@@ -60,6 +62,7 @@ class NodeEvents:
         name = event["metadata"]["name"]
         if earlier := await self._api.get(EVENTS, _NAMESPACE, name):
             changes = {
+                "metadata": {"annotations": event["metadata"]["annotations"]},
                 "count": earlier.get("count", 1) + 1,
                 "lastTimestamp": event["lastTimestamp"],
             }
@@ -69,10 +72,10 @@ class NodeEvents:
 
     def _event(self, notice: Notice, node_uid: str) -> Json:
         node, now = self._node.name, timestamp()
-        digest = hashlib.sha256(repr((node_uid, notice.reason, notice.message)).encode())
+        digest = hashlib.sha256(repr((node_uid, notice.reason.value, notice.message)).encode())
         name = f"{shortened(node, 230)}.{digest.hexdigest()[:16]}"
         return {
-            "metadata": {"namespace": _NAMESPACE, "name": name},
+            "metadata": {"namespace": _NAMESPACE, "name": name, "annotations": notice.annotations},
             "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": node, "uid": node_uid},
             "type": "Warning",
             "reason": notice.reason,

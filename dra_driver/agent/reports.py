@@ -19,6 +19,7 @@ from dra_driver.infra.locks import Instance
 from dra_driver.infra.probes import Check
 from dra_driver.model.devices import Route, Trouble
 from dra_driver.model.errors import first_few
+from dra_driver.model.reasons import DEVICES_ANNOTATION, KIND_ANNOTATION, Reason
 
 
 @dataclass
@@ -63,7 +64,10 @@ def _kind_check(status: KindStatus, components: Components) -> Check:
     if names := [name for name in healthy if name in limited]:
         detail += f"; {fewer_slots_note(names)}"
         public += f"; {fewer_slots_note(names)}"
-    return Check(status.key, detail, status.offer.ready, status.trouble, public=public)
+    reason = Reason.FEWER_SLOTS if names else None
+    return Check(
+        status.key, detail, status.offer.ready, status.trouble, public=public, reason=reason
+    )
 
 
 def _public_summary(status: KindStatus) -> str:
@@ -156,4 +160,6 @@ def _ill_health(status: KindStatus) -> Iterator[Notice]:
             by_problem[device.problem].append(device.name)
     for problem, names in by_problem.items():
         devices = first_few(names, _MAX_NAMES)
-        yield Notice("DeviceUnhealthy", f"{status.key} {devices}: {problem}")
+        first = ",".join(sorted(names)[:_MAX_NAMES])
+        annotations = {KIND_ANNOTATION: status.key, DEVICES_ANNOTATION: first}
+        yield Notice(Reason.DEVICE_UNHEALTHY, f"{status.key} {devices}: {problem}", annotations)

@@ -31,10 +31,11 @@ class Check:
     unhealthy: dict[str, int] | None = None
     # What anyone may read in place of `detail`, if that has text that a kind or a holder supplied.
     public: str | None = None
+    reason: str | None = None  # a `Reason`, as text because a newer agent may have others
 
     def for_anyone(self) -> "Check":
         detail = self.detail if self.public is None else self.public
-        trouble = self.trouble and replace(self.trouble, message=detail)
+        trouble = self.trouble and Trouble(self.trouble.cause, detail)
         return replace(self, detail=detail, trouble=trouble)
 
 

@@ -81,6 +81,7 @@ class Device:
     # Both are identities, as in `sdk/hardware.py`. What no other device may reach, of any kind:
     hardware: tuple[str, ...] = ()
     shares: tuple[str, ...] = ()  # what it reaches in common with others, such as a control node
+    problem_code: str | None = None  # lets its kind's own checks tell this problem from others
 
     def __post_init__(self) -> None:
         longest = MAX_SHARED_NAME_LENGTH if self.shared else 63
@@ -117,8 +118,9 @@ class Device:
         for key, count in counts:
             if not _is_count(count):
                 yield f"{key} {quoted(count)} should be a whole number from 0, below 2**63"
-        if not (self.problem is None or is_text(self.problem)):
-            yield f"problem {quoted(self.problem)} should be a string, or None"
+        for key, text in (("problem", self.problem), ("problem_code", self.problem_code)):
+            if not (text is None or is_text(text)):
+                yield f"{key} {quoted(text)} should be a string, or None"
         for identities in (self.hardware, self.shares):
             if not (isinstance(identities, tuple | list) and all(map(is_text, identities))):
                 yield f"hardware and shares should be tuples of strings, not {quoted(identities)}"
@@ -221,3 +223,5 @@ class Offer:
 class Trouble:
     cause: Literal["absent", "unhealthy", "withheld", "displaced"]
     message: str
+    rival: str | None = None  # if withheld: the classic name for which another plugin answers
+    problem_codes: tuple[str, ...] = ()  # if unhealthy: those of its devices

@@ -30,6 +30,10 @@ def test_ill_health_is_one_event_across_relapses_and_restarts(rig):
 
     assert (event["type"], event["reason"], event["count"]) == ("Warning", "DeviceUnhealthy", 1)
     assert event["message"].startswith("hypervisor kvm: ")
+    assert event["metadata"]["annotations"] == {
+        "dra.hypervisor/kind": "hypervisor",
+        "dra.hypervisor/devices": "kvm",
+    }
     assert "load the kvm_intel or kvm_amd module" in event["message"]
     assert event["involvedObject"]["uid"] == rig.node_object["metadata"]["uid"]
 

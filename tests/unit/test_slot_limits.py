@@ -33,6 +33,7 @@ def test_a_lowered_count_admits_no_claim_until_fewer_hold_the_device(rig):
     wait_for_slots(rig, 0)
     rig.agent.wait_for_log("fewer slots of kvm are published")
     assert "not probed; fewer slots of kvm are published" in rig.http("/status")[1]
+    assert '"reason": "FewerSlots"' in rig.http("/status")[1]
 
     for _ in range(4):
         rig.unprepare(claims.pop())

@@ -33,6 +33,7 @@ from dra_driver.kube.own_node import OwnNode
 from dra_driver.model.claims import Claim
 from dra_driver.model.errors import describe
 from dra_driver.model.names import DRIVER
+from dra_driver.model.reasons import Reason
 
 log = logging.getLogger(__name__)
 
@@ -179,7 +180,7 @@ class Driver:
     def notices(self) -> list[Notice]:
         refusal = self._publisher.refusal if self._publishes else None
         message = f"the devices of {self.name} can't be published: {refusal}"
-        return [Notice("ResourceSlicesRefused", message)] if refusal else []
+        return [Notice(Reason.SLICES_REFUSED, message)] if refusal else []
 
     def check(self) -> Check:
         plugin, problem = self._plugin, self._publisher.problem

@@ -112,7 +112,7 @@ class Withheld:
 
     reason: str
     emptied: tuple[ClassicResource, ...] = ()  # served with no ids meanwhile
-    rival: bool = False  # another plugin has one of its classic names
+    rival: str | None = None  # one of its classic names, for which another plugin answers
 
 
 @dataclass(frozen=True)
@@ -133,11 +133,12 @@ class KindStatus:
     def trouble(self) -> Trouble | None:
         offer = self.offer
         if self.failed or not offer.ready or any(device.problem for device in offer.devices):
-            return Trouble("unhealthy", _summary(offer))
+            codes = {device.problem_code for device in offer.devices if device.problem_code}
+            return Trouble("unhealthy", _summary(offer), problem_codes=tuple(sorted(codes)))
         if not offer.devices:
             return Trouble("absent", _summary(offer))
         if self.withheld:
-            return Trouble("withheld", self.withheld.reason)
+            return Trouble("withheld", self.withheld.reason, self.withheld.rival)
         kept_back = any(device.name in offer.withheld for device in offer.devices)
         return Trouble("withheld", _summary(offer)) if kept_back else None
 
@@ -234,7 +235,7 @@ class Scanner:
         if note != last.offer.note:
             bug = None if isinstance(error, DriverError) else error
             log.error("%s: %s", self.key, note, exc_info=bug)
-        devices = tuple(replace(device, problem=note) for device in last.offer.devices)
+        devices = tuple(replace(one, problem=note, problem_code=None) for one in last.offer.devices)
         offer = replace(last.offer, devices=devices, note=note)
         self._report(replace(last, settings=settings, offer=offer, failed=True), quiet=True)
 

@@ -172,7 +172,7 @@ class RouteGate:
     def _rival(self, names: Mapping[str, str]) -> Withheld | None:
         for name in names:
             if path := first_listening(self._classic_dir, self._sockets(name, names)):
-                return Withheld(f"a plugin for {name} still answers on {path}", rival=True)
+                return Withheld(f"a plugin for {name} still answers on {path}", rival=name)
         return None
 
     def _announce(self, found: KindStatus, withheld: Withheld | None) -> None:

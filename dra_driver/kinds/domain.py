@@ -8,32 +8,47 @@ from typing import Literal, TypeVar
 from pydantic import Field
 from tenacity import AsyncRetrying, retry_if_result, stop_after_delay
 
-from dra_driver.domains import files, members
-from dra_driver.domains.artifacts import spec as artifact_spec
-from dra_driver.domains.artifacts.settings import ArtifactSettings
-from dra_driver.domains.directories import DomainType
-from dra_driver.domains.files import ClaimFiles, Slot
-from dra_driver.domains.members import MAX_MEMBERS, mac_address
-from dra_driver.domains.spec import (
+from dra_driver.sdk import (
+    DRIVER,
+    Claim,
+    ClaimOnlySettings,
+    Device,
+    DeviceType,
+    Edits,
+    Grant,
+    Kind,
+    KindDescription,
+    Mount,
+    Node,
+    ObjectRef,
+    Offer,
+    Schema,
+    Shared,
+    Slots,
+    State,
+    TenantError,
+    WaitError,
+    as_variable,
+)
+from dra_driver.sdk.cluster import API_VERSION, DOMAINS, Json, retry_transient
+from dra_driver.sdk.domains import (
     ARTIFACTS_ATTRIBUTE,
     DOMAINS_FOR_NODES,
+    MAX_MEMBERS,
     NETWORK_ATTRIBUTE,
+    ArtifactSettings,
+    ClaimFiles,
+    DomainType,
+    Slot,
+    artifact_spec,
     check_spec,
     checked_subnet,
+    files,
+    mac_address,
+    members,
 )
-from dra_driver.infra.projection import project, projected
-from dra_driver.infra.schema import ObjectName, Schema, Uid
-from dra_driver.infra.tasks import backoff, waiting_for
-from dra_driver.kube.api import retry_transient
-from dra_driver.kube.untyped import DOMAINS
-from dra_driver.model.claims import Claim, ObjectRef
-from dra_driver.model.devices import Device, Offer, Shared
-from dra_driver.model.edits import Edits, Mount
-from dra_driver.model.errors import TenantError, WaitError
-from dra_driver.model.names import API_VERSION, DRIVER, Json, as_variable
-from dra_driver.sdk.description import DeviceType, KindDescription
-from dra_driver.sdk.interface import Grant, Kind, Node, State
-from dra_driver.sdk.settings import ClaimOnlySettings, Slots
+from dra_driver.sdk.runtime import backoff, project, projected, waiting_for
+from dra_driver.sdk.settings import ObjectName, Uid
 
 DESCRIPTION = KindDescription(
     device_types=[

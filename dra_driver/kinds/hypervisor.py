@@ -11,23 +11,33 @@ from typing import Literal
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
-from dra_driver.infra.schema import Schema, UnixId
-from dra_driver.model.devices import (
+from dra_driver.sdk import (
+    DRIVER,
+    HOST_DEV,
+    HOST_SYS,
     Attribute,
     ClassicCdi,
+    ClassicCount,
     ClassicResource,
     Device,
+    DeviceNode,
+    DeviceType,
+    Edits,
+    Grant,
+    Host,
+    HostPath,
+    Kind,
+    KindDescription,
+    KindSettings,
+    Node,
     Offer,
+    Schema,
     Shared,
+    Slots,
+    UnixId,
     slot_names,
 )
-from dra_driver.model.edits import DeviceNode, Edits
-from dra_driver.model.host import Host
-from dra_driver.model.names import DRIVER
-from dra_driver.sdk.description import HOST_DEV, HOST_SYS, DeviceType, HostPath, KindDescription
 from dra_driver.sdk.hardware import is_missing, log_failed_reading, read_optional
-from dra_driver.sdk.interface import Grant, Kind, Node
-from dra_driver.sdk.settings import ClassicCount, KindSettings, Slots
 
 HYPERLIGHT = "hyperlight.dev/hypervisor"
 CLASSIC_SOCKET = "hyperlight.sock"

@@ -8,17 +8,31 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from dra_driver.infra.schema import Integer
-from dra_driver.model.devices import ClassicResource, Device, Offer
-from dra_driver.model.edits import DeviceNode, Edits
-from dra_driver.model.errors import DriverError, quoted
-from dra_driver.model.host import Host
-from dra_driver.model.names import DRIVER, as_variable
-from dra_driver.sdk.description import HOST_DEV, HOST_SYS, DeviceType, KindDescription
+from dra_driver.sdk import (
+    DRIVER,
+    HOST_DEV,
+    HOST_SYS,
+    ClassicResource,
+    Device,
+    DeviceNode,
+    DeviceType,
+    DriverError,
+    Edits,
+    ExclusiveSettings,
+    Grant,
+    Host,
+    Integer,
+    Kind,
+    KindDescription,
+    Node,
+    Offer,
+    Roster,
+    Seen,
+    as_variable,
+    classic_ids,
+    quoted,
+)
 from dra_driver.sdk.hardware import log_failed_reading, read_optional
-from dra_driver.sdk.interface import Grant, Kind, Node
-from dra_driver.sdk.roster import Roster, Seen, classic_ids
-from dra_driver.sdk.settings import ExclusiveSettings
 
 ENCLAVES = "aws.ec2.nitro/nitro_enclaves"
 ENCLAVES_SOCKET = "nitro_enclaves.sock"

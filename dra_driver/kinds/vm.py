@@ -4,21 +4,32 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import chain, count
 
-from dra_driver.infra.holds import Holds
-from dra_driver.infra.schema import validate
-from dra_driver.infra.threads import on_disk
 from dra_driver.kinds.host_devices.kind import DESCRIPTION as HOST_DEVICES
 from dra_driver.kinds.host_devices.kind import HostDeviceKind
 from dra_driver.kinds.host_devices.settings import HostDeviceSettings
 from dra_driver.kinds.hypervisor import KVM, MSHV
-from dra_driver.model.claims import ObjectRef
-from dra_driver.model.devices import ClassicResource, Device, Offer
-from dra_driver.model.edits import Edits
-from dra_driver.model.errors import ClaimError
-from dra_driver.model.names import DRIVER
-from dra_driver.sdk.description import HOST_DEV, DeviceType, KindDescription, WhenSet
-from dra_driver.sdk.interface import Grant, Kind, Node, State
-from dra_driver.sdk.settings import ClassicCount, KindSettings, Slots
+from dra_driver.sdk import (
+    DRIVER,
+    HOST_DEV,
+    ClaimError,
+    ClassicCount,
+    ClassicResource,
+    Device,
+    DeviceType,
+    Edits,
+    Grant,
+    Kind,
+    KindDescription,
+    KindSettings,
+    Node,
+    ObjectRef,
+    Offer,
+    Slots,
+    State,
+    WhenSet,
+)
+from dra_driver.sdk.runtime import Holds, on_disk
+from dra_driver.sdk.settings import validate
 
 _FIRST = 3  # 0 to 2 are the hypervisor's, the loopback and the host's
 _FIRST_CLASSIC = 2**30  # claims stay below, so the two routes never meet

@@ -1,7 +1,9 @@
-"""The identities that go in `Device.hardware` and `Device.shares`.
+"""Readings of sysfs, and the identities that go in `Device.hardware` and `Device.shares`.
 
 An identity is like a path, and covers every identity below it: a PCI function covers its disk, and
 the disk its partitions. Hardware may have several, and a match of any one is enough.
+
+A release may change what `dra_driver.sdk` does not export, and its changelog then says how.
 """
 
 import logging

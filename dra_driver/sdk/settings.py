@@ -1,4 +1,7 @@
-"""The settings that every kind has."""
+"""The settings that every kind has, and the types and validators for a kind's own.
+
+A release may change what `dra_driver.sdk` does not export, and its changelog then says how.
+"""
 
 import logging
 import re
@@ -8,10 +11,45 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, field_validator
 
-from dra_driver.infra.schema import Integer, Schema, lowercase, validate
+from dra_driver.infra.schema import (
+    GoSchema,
+    Integer,
+    ObjectName,
+    Schema,
+    Uid,
+    lowercase,
+    suggestion,
+    validate,
+)
+from dra_driver.infra.yaml_file import read_yaml
 from dra_driver.model.devices import MAX_SLOTS, Route
 from dra_driver.model.errors import InputError
-from dra_driver.model.names import Json, is_dns_label, is_object_name
+from dra_driver.model.names import Json, is_dns_label, is_object_name, is_uid
+
+__all__ = [
+    "ClaimOnlySettings",
+    "ClassicCount",
+    "ClassicName",
+    "EntryName",
+    "EntrySettings",
+    "ExclusiveSettings",
+    "GoSchema",
+    "KindSettings",
+    "ObjectName",
+    "Serve",
+    "Slots",
+    "Uid",
+    "hex_id",
+    "is_classic_name",
+    "is_dns_label",
+    "is_object_name",
+    "is_selected",
+    "is_uid",
+    "lowercase",
+    "read_yaml",
+    "suggestion",
+    "validate",
+]
 
 log = logging.getLogger(__name__)
 

@@ -16,10 +16,10 @@ from typing import Generic, Protocol, TypeVar
 from pyroute2 import IPRoute, NetlinkError
 
 from dra_driver.infra import files
-from dra_driver.infra.network_namespaces import entered
 from dra_driver.kinds.tap.helper_files import HelperFiles, TapId
 from dra_driver.kinds.tap.plan import TapPlan
 from dra_driver.model.errors import DriverError, describe
+from dra_driver.sdk.network_namespaces import entered
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from pyroute2 import IPRoute, NetlinkError
 
-from dra_driver.infra.network_namespaces import entered
 from dra_driver.kinds.tap.helper_files import HelperStatus, TapId
 from dra_driver.kinds.tap.plan import Firewall, plan_tap
 from dra_driver.kinds.tap.settings import Port, TapConfig, TapSettings
 from dra_driver.model.errors import describe
+from dra_driver.sdk.network_namespaces import entered
 from dra_driver.tap_helper import nftables, rules
 from dra_driver.tap_helper.egress import egress_chain
 from dra_driver.tap_helper.taps import create_tunnel

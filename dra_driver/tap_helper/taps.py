@@ -10,10 +10,10 @@ from pathlib import Path
 from pyroute2 import IPRoute
 
 from dra_driver.agent.claims.records import Records
-from dra_driver.infra.network_namespaces import entered, name_in
 from dra_driver.kinds.tap.helper_files import TapId
 from dra_driver.kinds.tap.plan import TapPlan, check_fits_beside
 from dra_driver.model.errors import ClaimError
+from dra_driver.sdk.network_namespaces import entered, name_in
 from dra_driver.tap_helper import nftables, rules, tunnel
 from dra_driver.tap_helper.following import Follower
 from dra_driver.tap_helper.peers import Peer

@@ -13,7 +13,7 @@ import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dra_driver.infra.network_namespaces import entered
+from dra_driver.sdk.network_namespaces import entered
 from tests.network import attach_tap
 from tests.network.attach_tap import TUNSETIFF
 

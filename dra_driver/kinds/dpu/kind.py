@@ -8,15 +8,34 @@ from urllib.parse import quote
 import grpc
 from pydantic import Field
 
-from dra_driver.infra.schema import AbsolutePath, Seconds
-from dra_driver.infra.signals import ticks
 from dra_driver.kinds.dpu.wire import dpu_vendor_pb2 as wire
-from dra_driver.model.devices import Attribute, ClassicResource, Device, Offer
-from dra_driver.model.edits import Edits
-from dra_driver.model.errors import DriverError, quoted
-from dra_driver.model.host import Host
-from dra_driver.model.names import DRIVER, as_variable, is_dns_label, label_for
-from dra_driver.sdk.description import HOST_SYS, DeviceType, HostPath, KindDescription
+from dra_driver.sdk import (
+    DRIVER,
+    HOST_SYS,
+    AbsolutePath,
+    Attribute,
+    ClassicResource,
+    Device,
+    DeviceType,
+    DriverError,
+    Edits,
+    ExclusiveSettings,
+    Grant,
+    Host,
+    HostPath,
+    Kind,
+    KindDescription,
+    Node,
+    Offer,
+    Roster,
+    Seconds,
+    Seen,
+    as_variable,
+    classic_ids,
+    label_for,
+    pci_identity,
+    quoted,
+)
 from dra_driver.sdk.hardware import (
     PCI_BUS_ID,
     is_missing,
@@ -24,12 +43,10 @@ from dra_driver.sdk.hardware import (
     numa_number,
     pci_address_of,
     pci_attributes,
-    pci_identity,
     pci_numa_node,
 )
-from dra_driver.sdk.interface import Grant, Kind, Node
-from dra_driver.sdk.roster import Roster, Seen, classic_ids
-from dra_driver.sdk.settings import ExclusiveSettings
+from dra_driver.sdk.runtime import ticks
+from dra_driver.sdk.settings import is_dns_label
 
 DPU = "openshift.io/dpu"
 CLASSIC_SOCKET = "sriovNet.sock"

@@ -9,19 +9,22 @@ from dra_driver.kinds.host_devices.discovery import Match, usb_ids
 from dra_driver.kinds.host_devices.files import HostFile, nodes_below, status
 from dra_driver.kinds.host_devices.settings import NodePath, is_glob
 from dra_driver.kinds.host_devices.sysfs import Sysfs
-from dra_driver.model.devices import MAX_SHARED_NAME_LENGTH
-from dra_driver.model.edits import DeviceNode, Mount
-from dra_driver.model.host import Host
-from dra_driver.model.names import label_for
+from dra_driver.sdk import (
+    MAX_SHARED_NAME_LENGTH,
+    DeviceNode,
+    Host,
+    Mount,
+    Seen,
+    label_for,
+    node_identities,
+)
 from dra_driver.sdk.hardware import (
     disks_under,
-    node_identities,
     numa_number,
     pci_address_of,
     pci_attributes,
     sysfs_identities,
 )
-from dra_driver.sdk.roster import Seen
 
 
 @dataclass(frozen=True)

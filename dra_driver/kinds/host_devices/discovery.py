@@ -15,7 +15,7 @@ from dra_driver.kinds.host_devices.settings import (
     is_glob,
 )
 from dra_driver.kinds.host_devices.sysfs import Sysfs
-from dra_driver.model.host import Host
+from dra_driver.sdk import Host
 from dra_driver.sdk.settings import is_selected
 
 USB_NODES = "/dev/bus/usb/*/*"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from dra_driver.kinds.host_devices.settings import NodePath, is_glob
 from dra_driver.kinds.host_devices.sysfs import Sysfs
-from dra_driver.model.host import Host
+from dra_driver.sdk import Host
 
 _MAX_LINKS = 8
 # What containerd passes over when it is given a directory as a device.

@@ -6,39 +6,45 @@ from posixpath import dirname
 
 from pydantic import TypeAdapter
 
-from dra_driver.infra.signals import ticks
-from dra_driver.infra.state import DriverState
-from dra_driver.infra.threads import on_disk
 from dra_driver.kinds.host_devices.device import HostDevice, describe, name_devices
 from dra_driver.kinds.host_devices.discovery import Discovery
 from dra_driver.kinds.host_devices.files import followed
 from dra_driver.kinds.host_devices.settings import HostDeviceSettings, HostMount, is_glob
 from dra_driver.kinds.host_devices.sysfs import Sysfs
-from dra_driver.kube.own_node import DEFAULT_PODS
-from dra_driver.model.devices import (
-    MAX_SLOTS,
-    ClassicCdi,
-    ClassicResource,
-    Device,
-    Offer,
-    Route,
-    Shared,
-    slot_names,
-)
-from dra_driver.model.edits import READ_ONLY, WRITABLE, ClassicAnswer, Edits, Mount
-from dra_driver.model.errors import DriverError, TenantError
-from dra_driver.model.host import Host
-from dra_driver.model.names import DRIVER, as_variable, shortened
-from dra_driver.sdk.description import (
+from dra_driver.sdk import (
+    DRIVER,
     HOST_DEV,
     HOST_ROOT,
     HOST_SYS,
+    MAX_SLOTS,
+    READ_ONLY,
+    WRITABLE,
+    ClassicAnswer,
+    ClassicCdi,
+    ClassicResource,
+    Device,
     DeviceType,
+    DriverError,
+    Edits,
+    Grant,
+    Host,
+    Kind,
     KindDescription,
+    Mount,
+    Node,
+    Offer,
+    Roster,
+    Route,
+    Shared,
+    TenantError,
     WhenSet,
+    as_variable,
+    classic_ids,
+    shortened,
+    slot_names,
 )
-from dra_driver.sdk.interface import Grant, Kind, Node
-from dra_driver.sdk.roster import Roster, classic_ids
+from dra_driver.sdk.cluster import DEFAULT_PODS
+from dra_driver.sdk.runtime import DriverState, on_disk, ticks
 
 _ENTRY = DeviceType(
     {"kind": "{name}"}, device_class=f"{{name}}.{DRIVER}", classic_name="{classicName}"

@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from dra_driver.infra.schema import AbsolutePath, Integer, Schema, lowercase
-from dra_driver.sdk.settings import ClassicName, EntrySettings, Serve, hex_id
+from dra_driver.sdk import AbsolutePath, ClassicName, EntrySettings, Integer, Schema
+from dra_driver.sdk.settings import Serve, hex_id, lowercase
 
 # The kubelet takes 4 MiB in one device list, and this many of the longest ids fit.
 MAX_COUNT = 50_000

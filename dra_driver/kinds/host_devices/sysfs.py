@@ -6,7 +6,7 @@ import re
 import stat
 from pathlib import Path
 
-from dra_driver.model.host import Host
+from dra_driver.sdk import Host
 
 log = logging.getLogger(__name__)
 

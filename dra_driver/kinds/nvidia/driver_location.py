@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dra_driver.kinds.nvidia.nvml import LIBRARY, LINKER_CACHE, NvmlMissingError, search_library
 from dra_driver.kinds.nvidia.roots import Roots, resolve_under
-from dra_driver.model.host import Host
+from dra_driver.sdk import Host
 
 # What the NVIDIA Container Toolkit's config says about where the driver and the toolkit are.
 #

@@ -14,7 +14,7 @@ from typing import Any
 import pynvml
 
 from dra_driver.kinds.nvidia.roots import resolve_under
-from dra_driver.model.errors import DriverError
+from dra_driver.sdk import DriverError
 
 LIBRARY = "libnvidia-ml.so.1"
 LINKER_CACHE = "/etc/ld.so.cache"

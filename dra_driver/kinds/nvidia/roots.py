@@ -5,8 +5,7 @@ import posixpath
 from dataclasses import dataclass
 from pathlib import Path
 
-from dra_driver.model.edits import DeviceNode
-from dra_driver.model.host import Host
+from dra_driver.sdk import DeviceNode, Host
 
 _MAX_LINKS = 40
 

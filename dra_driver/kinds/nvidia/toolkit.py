@@ -22,8 +22,7 @@ from dra_driver.kinds.nvidia.toolkit_spec import (
     parse_spec,
     read_written_spec,
 )
-from dra_driver.model.edits import Edits
-from dra_driver.model.errors import DriverError, quoted
+from dra_driver.sdk import DriverError, Edits, quoted
 
 
 def run_program(

@@ -8,11 +8,19 @@ from typing import Annotated
 
 from pydantic import AfterValidator, ConfigDict
 
-from dra_driver.infra.schema import Schema, validate
-from dra_driver.infra.yaml_file import read_yaml
 from dra_driver.kinds.nvidia.roots import Roots, resolve_under
-from dra_driver.model.edits import READ_ONLY, DeviceNode, Edits, Hook, Mount, merged
-from dra_driver.model.errors import DriverError, InputError
+from dra_driver.sdk import (
+    READ_ONLY,
+    DeviceNode,
+    DriverError,
+    Edits,
+    Hook,
+    InputError,
+    Mount,
+    Schema,
+    merged,
+)
+from dra_driver.sdk.settings import read_yaml, validate
 
 _OF_ONE_UNIT = re.compile(r"/dev/(nvidia|nvidia-caps/nvidia-cap)[0-9]+")
 _SOCKETS = ("/nvidia-persistenced/socket", "/nvidia-fabricmanager/socket", "/tmp/nvidia-mps")

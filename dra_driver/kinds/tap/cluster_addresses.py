@@ -11,18 +11,20 @@ from dataclasses import replace
 from functools import partial
 from ipaddress import IPv4Network, collapse_addresses
 
-from dra_driver.infra.signals import Signal, ticks, until
-from dra_driver.infra.tasks import Tasks, running, waiting_for
-from dra_driver.infra.threads import on_disk
 from dra_driver.kinds.tap.helper_files import HelperFiles
-from dra_driver.kube.api import Api, retry_transient
-from dra_driver.kube.credentials import own_namespace
-from dra_driver.kube.informer import Informer
-from dra_driver.kube.own_node import OwnNode
-from dra_driver.kube.transport import ApiError
-from dra_driver.kube.untyped import CONFIG_MAPS, Resource
-from dra_driver.model.names import Json
-from dra_driver.sdk.interface import Node
+from dra_driver.sdk import Node
+from dra_driver.sdk.cluster import (
+    CONFIG_MAPS,
+    Api,
+    ApiError,
+    Informer,
+    Json,
+    OwnNode,
+    Resource,
+    own_namespace,
+    retry_transient,
+)
+from dra_driver.sdk.runtime import Signal, Tasks, on_disk, running, ticks, until, waiting_for
 
 # The controller publishes this in the driver's namespace, so that no agent watches all Nodes.
 CONFIG_MAP, KEY = "dra-driver-cluster-addresses", "addresses"

@@ -5,11 +5,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from dra_driver.infra import files
-from dra_driver.infra.files import is_listening
-from dra_driver.infra.locks import Locks
-from dra_driver.infra.state import DriverState
-from dra_driver.model.names import DRIVER, is_uid
+from dra_driver.sdk import DRIVER
+from dra_driver.sdk.runtime import DriverState, Locks, files
+from dra_driver.sdk.settings import is_uid
 
 HOOK_NAME = "dra-tap-hook"
 NOT_RUNNING = (
@@ -86,7 +84,7 @@ class HelperFiles:
 
     def status(self) -> HelperStatus | None:
         """Return None if no helper is running."""
-        if not is_listening(self.socket):
+        if not files.is_listening(self.socket):
             return None
         try:
             return HelperStatus.model_validate_json(

@@ -4,10 +4,6 @@ from collections.abc import Mapping
 
 import yaml
 
-from dra_driver.infra import files
-from dra_driver.infra.files import as_json
-from dra_driver.infra.tasks import waiting_for
-from dra_driver.infra.threads import on_disk
 from dra_driver.kinds.tap.cluster_addresses import SERVICE_CIDRS, ClusterAddresses
 from dra_driver.kinds.tap.helper_files import NOT_RUNNING, HelperFiles, HelperStatus, TapId
 from dra_driver.kinds.tap.plan import (
@@ -18,12 +14,26 @@ from dra_driver.kinds.tap.plan import (
     plan_tap,
 )
 from dra_driver.kinds.tap.settings import TapConfig, TapSettings
-from dra_driver.model.devices import Device, Offer, Shared
-from dra_driver.model.edits import DeviceNode, Edits, Hook, Mount
-from dra_driver.model.errors import ClaimError
-from dra_driver.model.names import DRIVER, as_variable
-from dra_driver.sdk.description import HOST_DEV, DeviceType, KindDescription
-from dra_driver.sdk.interface import Grant, Kind, Node, State
+from dra_driver.sdk import (
+    DRIVER,
+    HOST_DEV,
+    ClaimError,
+    Device,
+    DeviceNode,
+    DeviceType,
+    Edits,
+    Grant,
+    Hook,
+    Kind,
+    KindDescription,
+    Mount,
+    Node,
+    Offer,
+    Shared,
+    State,
+    as_variable,
+)
+from dra_driver.sdk.runtime import files, on_disk, waiting_for
 
 DESCRIPTION = KindDescription(
     device_types=[
@@ -80,7 +90,7 @@ def config_files(plan: TapPlan) -> dict[str, bytes]:
     }
     cloud_init = {"version": 2, "ethernets": {plan.name: interface}}
     return {
-        "network.json": as_json(facts),
+        "network.json": files.as_json(facts),
         "network-config": yaml.safe_dump(cloud_init, sort_keys=False).encode(),
     }
 

@@ -6,9 +6,6 @@ from ipaddress import IPv4Address, IPv4Network
 
 from pydantic import BaseModel, ConfigDict
 
-from dra_driver.domains.members import mac_address
-from dra_driver.domains.network import gateway_address, guest_address, guest_capacity
-from dra_driver.infra.schema import Uid
 from dra_driver.kinds.tap.settings import (
     OWN_LINK_PREFIX,
     PRIVATE_RANGES,
@@ -18,8 +15,9 @@ from dra_driver.kinds.tap.settings import (
     TapName,
     TapSettings,
 )
-from dra_driver.model.errors import TenantError, quoted
-from dra_driver.model.names import as_variable
+from dra_driver.sdk import TenantError, as_variable, quoted
+from dra_driver.sdk.domains import gateway_address, guest_address, guest_capacity, mac_address
+from dra_driver.sdk.settings import Uid
 
 
 class Segment(BaseModel):

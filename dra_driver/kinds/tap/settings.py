@@ -6,9 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, field_validator
 
-from dra_driver.domains.network import LINK_LOCAL, parse_range, parse_subnet
-from dra_driver.infra.schema import AbsolutePath, Integer, Schema
-from dra_driver.sdk.settings import ClaimOnlySettings, Slots
+from dra_driver.sdk import AbsolutePath, ClaimOnlySettings, Integer, Schema, Slots
+from dra_driver.sdk.domains import LINK_LOCAL, parse_range, parse_subnet
 
 OWN_LINK_PREFIX = "dra-"  # the helper's other interfaces have names that start with this
 DEFAULT_NETNS_DIR = "/var/run/netns"

@@ -7,10 +7,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from dra_driver.infra.files import names_in
-from dra_driver.model.errors import ClaimError
-from dra_driver.model.host import Host
-from dra_driver.sdk.interface import Change
+from dra_driver.sdk import Change, ClaimError, Host
+from dra_driver.sdk.runtime import files
 
 VFIO_DRIVER = "vfio-pci"
 BUS = "/sys/bus/pci"
@@ -84,13 +82,13 @@ class Function:
     @property
     def iommufd_node(self) -> str | None:
         """Since Linux 6.1 sysfs has the name, even in kernels that make no such node."""
-        paths = (f"/dev/vfio/devices/{name}" for name in names_in(self.path / "vfio-dev"))
+        paths = (f"/dev/vfio/devices/{name}" for name in files.names_in(self.path / "vfio-dev"))
         return next(filter(self.host.exists, paths), None)
 
     def group_members(self) -> list["Function"]:
         """Return the functions of its IOMMU group that have to leave their host drivers."""
         members = (
-            Function(self.host, name) for name in names_in(self.path / "iommu_group/devices")
+            Function(self.host, name) for name in files.names_in(self.path / "iommu_group/devices")
         )
         return [member for member in members if not member.is_bridge]
 
@@ -113,7 +111,7 @@ class Function:
 
 
 def all_functions(host: Host) -> list[Function]:
-    return [Function(host, address) for address in names_in(host.path(f"{BUS}/devices"))]
+    return [Function(host, address) for address in files.names_in(host.path(f"{BUS}/devices"))]
 
 
 def has_driver(host: Host, name: str) -> bool:
@@ -121,7 +119,7 @@ def has_driver(host: Host, name: str) -> bool:
 
 
 def has_iommu(host: Host) -> bool:
-    return bool(names_in(host.path("/sys/kernel/iommu_groups")))
+    return bool(files.names_in(host.path("/sys/kernel/iommu_groups")))
 
 
 class Original(BaseModel):

@@ -11,13 +11,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from dra_driver.infra.files import names_in
-from dra_driver.infra.network_namespaces import entered
 from dra_driver.kinds.vfio.functions import VFIO_DRIVER, Function, all_functions, has_driver
 from dra_driver.kinds.vfio.settings import VfioEntry
-from dra_driver.model.devices import Device
-from dra_driver.model.errors import describe
-from dra_driver.model.host import Host
+from dra_driver.sdk import Device, Host
+from dra_driver.sdk.network_namespaces import entered
+from dra_driver.sdk.runtime import describe, files
 
 _IFF_UP = 0x1
 
@@ -74,7 +72,7 @@ class HostUse:
             yield f"its disk {name} is mounted"
         if f"/dev/{name}" in self._host.path("/proc/swaps").read_text(errors="replace").split():
             yield f"its disk {name} is swap"
-        if holders := names_in(disk / "holders"):
+        if holders := files.names_in(disk / "holders"):
             yield f"its disk {name} is used by {', '.join(holders)}"
         if self._open_disks and _is_busy(self._host.path(f"/dev/{name}")):
             yield f"its disk {name} is in use"
@@ -113,7 +111,7 @@ class HostUse:
 def _by_ancestor(sysfs_class: Path) -> dict[str, list[Path]]:
     """List each device of a class under its own name, and under that of every device above it."""
     devices = defaultdict(list)
-    for name in names_in(sysfs_class):
+    for name in files.names_in(sysfs_class):
         device = (sysfs_class / name).resolve()
         for ancestor in set(device.parts):
             devices[ancestor].append(device)

@@ -7,10 +7,6 @@ from pathlib import Path
 
 from pydantic import Field
 
-from dra_driver.infra import files
-from dra_driver.infra.signals import ticks
-from dra_driver.infra.state import DriverState
-from dra_driver.infra.threads import on_disk
 from dra_driver.kinds.vfio import functions
 from dra_driver.kinds.vfio.functions import Function, has_iommu
 from dra_driver.kinds.vfio.groups import (
@@ -23,21 +19,35 @@ from dra_driver.kinds.vfio.groups import (
     why_withheld,
 )
 from dra_driver.kinds.vfio.settings import VfioSettings
-from dra_driver.model.devices import ClassicCdi, ClassicResource, Device, Offer, Route
-from dra_driver.model.edits import DeviceNode, Edits, Hook
-from dra_driver.model.errors import ClaimError
-from dra_driver.model.names import DRIVER, shortened
-from dra_driver.sdk.description import (
+from dra_driver.sdk import (
+    DRIVER,
     HOST_DEV,
     HOST_SYS,
+    Change,
+    ClaimError,
+    ClassicCdi,
+    ClassicResource,
+    Device,
+    DeviceNode,
     DeviceType,
+    Edits,
+    Grant,
+    Hook,
+    HostChangingKind,
     HostPath,
     KindDescription,
+    Node,
+    Offer,
+    Roster,
+    Route,
+    Seen,
     WhenSet,
+    classic_ids,
+    pci_identity,
+    shortened,
 )
-from dra_driver.sdk.hardware import PCI_BUS_ID, pci_attributes, pci_identity, pci_numa_node
-from dra_driver.sdk.interface import Change, Grant, HostChangingKind, Node
-from dra_driver.sdk.roster import Roster, Seen, classic_ids
+from dra_driver.sdk.hardware import PCI_BUS_ID, pci_attributes, pci_numa_node
+from dra_driver.sdk.runtime import DriverState, files, on_disk, ticks
 
 _NAMED = DeviceType({"kind": "vfio", "name": "{name}"}, classic_name="{classicName}")
 

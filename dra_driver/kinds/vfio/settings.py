@@ -3,9 +3,9 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from dra_driver.infra.schema import Schema, lowercase
+from dra_driver.sdk import ClassicName, ExclusiveSettings, Schema
 from dra_driver.sdk.hardware import is_pci_address
-from dra_driver.sdk.settings import ClassicName, EntryName, ExclusiveSettings, hex_id
+from dra_driver.sdk.settings import EntryName, hex_id, lowercase
 
 MAX_ENTRIES = 256
 

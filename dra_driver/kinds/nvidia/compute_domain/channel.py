@@ -6,12 +6,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from dra_driver.domains.directories import DomainType
-from dra_driver.infra import files
-from dra_driver.infra.locks import Locks
-from dra_driver.infra.signals import Signal, ticks
-from dra_driver.infra.tasks import waiting_for
-from dra_driver.infra.threads import on_disk
 from dra_driver.kinds.nvidia.compute_domain.fabric import CHANNELS, Fabric
 from dra_driver.kinds.nvidia.compute_domain.settings import (
     LABEL,
@@ -20,15 +14,10 @@ from dra_driver.kinds.nvidia.compute_domain.settings import (
     find_domain,
     required_config,
 )
-from dra_driver.kube.api import Api, retry_transient
-from dra_driver.kube.own_node import OwnNode
-from dra_driver.kube.transport import ApiError
-from dra_driver.kube.untyped import NODES
-from dra_driver.model.claims import ObjectRef
-from dra_driver.model.edits import Edits
-from dra_driver.model.errors import ClaimError, DriverError, WaitError
-from dra_driver.model.names import Json
-from dra_driver.sdk.interface import Grant, Node
+from dra_driver.sdk import ClaimError, DriverError, Edits, Grant, Node, ObjectRef, WaitError
+from dra_driver.sdk.cluster import NODES, Api, ApiError, Json, OwnNode, retry_transient
+from dra_driver.sdk.domains import DomainType
+from dra_driver.sdk.runtime import Locks, Signal, files, on_disk, ticks, waiting_for
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,6 @@ import os
 import re
 from pathlib import Path
 
-from dra_driver.domains.directories import DomainType
-from dra_driver.infra import files
 from dra_driver.kinds.nvidia.compute_domain.fabric import Fabric
 from dra_driver.kinds.nvidia.compute_domain.settings import (
     ComputeDomainDaemonConfig,
@@ -15,10 +13,9 @@ from dra_driver.kinds.nvidia.compute_domain.settings import (
 )
 from dra_driver.kinds.nvidia.roots import Roots
 from dra_driver.kinds.nvidia.toolkit import Toolkit, ToolkitOptions
-from dra_driver.model.claims import ObjectRef
-from dra_driver.model.edits import WRITABLE, Edits, Mount
-from dra_driver.model.errors import TenantError
-from dra_driver.sdk.interface import Grant, Node
+from dra_driver.sdk import WRITABLE, Edits, Grant, Mount, Node, ObjectRef, TenantError
+from dra_driver.sdk.domains import DomainType
+from dra_driver.sdk.runtime import files
 
 # The config of nvidia-imex, in the form that each release of NVIDIA's daemon looks for.
 #

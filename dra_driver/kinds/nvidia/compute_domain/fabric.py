@@ -12,9 +12,7 @@ from dra_driver.kinds.nvidia.roots import (
     capability_path,
     channel_path,
 )
-from dra_driver.model.edits import DeviceNode
-from dra_driver.model.errors import ClaimError, DriverError
-from dra_driver.model.host import Host
+from dra_driver.sdk import ClaimError, DeviceNode, DriverError, Host
 
 CHANNELS = 2048
 _MANAGEMENT = "/proc/driver/nvidia/capabilities/fabric-imex-mgmt"

@@ -2,8 +2,6 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from dra_driver.domains.directories import DomainType
-from dra_driver.infra.files import is_listening
 from dra_driver.kinds.nvidia.compute_domain.channel import ChannelClaims
 from dra_driver.kinds.nvidia.compute_domain.daemon import DaemonClaims, write_configs
 from dra_driver.kinds.nvidia.compute_domain.fabric import Fabric, read_fabric
@@ -15,15 +13,23 @@ from dra_driver.kinds.nvidia.compute_domain.settings import (
     ComputeDomainSettings,
 )
 from dra_driver.kinds.nvidia.toolkit import ToolkitError
-from dra_driver.kube.untyped import NODES, Resource
-from dra_driver.model.claims import ObjectRef
-from dra_driver.model.devices import Device, Offer
-from dra_driver.model.edits import Edits, merged
-from dra_driver.model.errors import TenantError
-from dra_driver.model.host import Host
-from dra_driver.model.names import Json
+from dra_driver.sdk import (
+    Device,
+    Edits,
+    Grant,
+    Host,
+    Kind,
+    Node,
+    ObjectRef,
+    Offer,
+    State,
+    TenantError,
+    merged,
+)
+from dra_driver.sdk.cluster import NODES, Json, Resource
+from dra_driver.sdk.domains import DomainType
 from dra_driver.sdk.hardware import read_optional
-from dra_driver.sdk.interface import Grant, Kind, Node, State
+from dra_driver.sdk.runtime import files
 
 COMPUTE_DOMAINS = Resource("resource.nvidia.com", "computedomains", "v1beta1")
 
@@ -133,7 +139,7 @@ def objection_to_starting(directory: Path, host: Host) -> str | None:
             f"NVIDIA's plugin still has {claims} claims prepared in {checkpoint}: keep it running "
             f"until their pods are gone. If it has been removed, the file is stale: {way_out}"
         )
-    if live := [path for path in directory.glob("*.sock") if is_listening(path)]:
+    if live := [path for path in directory.glob("*.sock") if files.is_listening(path)]:
         return f"NVIDIA's plugin still answers on {live[0]}: remove it from this node"
     return None
 

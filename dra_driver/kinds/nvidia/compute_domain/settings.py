@@ -1,20 +1,24 @@
 """The kind's settings, and NVIDIA's two opaque configs."""
 
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field
 
-from dra_driver.domains.directories import DomainType
-from dra_driver.domains.held import HeldDomains
-from dra_driver.infra.schema import AbsolutePath, ObjectName, Schema, Uid
 from dra_driver.kinds.nvidia.toolkit import USUAL_HOOK_PATH
-from dra_driver.kube.api import retry_transient
-from dra_driver.model.errors import TenantError
-from dra_driver.model.names import Json
-from dra_driver.sdk.description import HOST_ROOT, KindDescription, NodeLabel
-from dra_driver.sdk.interface import Grant, P
-from dra_driver.sdk.settings import ClaimOnlySettings
+from dra_driver.sdk import (
+    HOST_ROOT,
+    AbsolutePath,
+    ClaimOnlySettings,
+    Grant,
+    KindDescription,
+    NodeLabel,
+    Schema,
+    TenantError,
+)
+from dra_driver.sdk.cluster import Json, retry_transient
+from dra_driver.sdk.domains import DomainType, HeldDomains
+from dra_driver.sdk.settings import ObjectName, Uid
 
 
 class ComputeDomainSettings(ClaimOnlySettings):
@@ -52,6 +56,8 @@ LABEL = "resource.nvidia.com/computeDomain"
 MARKER = "label"  # in the driver's state
 
 # It lists no device types, because NVIDIA's chart keeps its own DeviceClasses.
+P = TypeVar("P", bound=Schema)
+
 DESCRIPTION = KindDescription(
     host_paths=[HOST_ROOT],
     kubelet_paths={"nvidia-compute-domain": f"plugins/{NVIDIA_DRIVER}"},

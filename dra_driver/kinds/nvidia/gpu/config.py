@@ -8,14 +8,11 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from dra_driver.infra.schema import GoSchema, suggestion, validate
-from dra_driver.infra.yaml_file import read_yaml
 from dra_driver.kinds.nvidia.gpu import options
 from dra_driver.kinds.nvidia.gpu.options import CleanedPath, Options, Sharing, from_variables
-from dra_driver.kube.own_node import OwnNode
-from dra_driver.model.errors import InputError, quoted
-from dra_driver.sdk.interface import Node
-from dra_driver.sdk.settings import ExclusiveSettings
+from dra_driver.sdk import ExclusiveSettings, InputError, Node, quoted
+from dra_driver.sdk.cluster import OwnNode
+from dra_driver.sdk.settings import GoSchema, read_yaml, suggestion, validate
 
 
 def _key(name: str) -> Any:

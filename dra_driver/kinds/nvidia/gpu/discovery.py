@@ -24,9 +24,7 @@ from dra_driver.kinds.nvidia.nvml import (
     nvml_session,
 )
 from dra_driver.kinds.nvidia.roots import Roots
-from dra_driver.model.devices import Version
-from dra_driver.model.errors import InputError
-from dra_driver.model.host import Host
+from dra_driver.sdk import Host, InputError, Version
 from dra_driver.sdk.hardware import numa_node_of, pcie_root_of
 
 _PER_LINK = 100

@@ -17,10 +17,20 @@ from dra_driver.kinds.nvidia.gpu.units import (
 )
 from dra_driver.kinds.nvidia.roots import CAPS_DRIVER, Roots, capability_path, channel_path
 from dra_driver.kinds.nvidia.toolkit_spec import ToolkitSpec
-from dra_driver.model.devices import CdiSpec, ClassicResource
-from dra_driver.model.edits import ClassicAnswer, DeviceNode, Edits, Mount, merged
-from dra_driver.model.errors import ClaimError, DriverError, InputError, TenantError
-from dra_driver.model.names import as_variable
+from dra_driver.sdk import (
+    CdiSpec,
+    ClaimError,
+    ClassicAnswer,
+    ClassicResource,
+    DeviceNode,
+    DriverError,
+    Edits,
+    InputError,
+    Mount,
+    TenantError,
+    as_variable,
+    merged,
+)
 
 CDI_VENDOR = "k8s.device-plugin.nvidia.com"
 

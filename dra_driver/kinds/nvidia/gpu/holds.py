@@ -4,13 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from dra_driver.infra.holds import Holds
 from dra_driver.kinds.nvidia.gpu.options import VENDOR
 from dra_driver.kinds.nvidia.gpu.units import Placement, SharingMode
-from dra_driver.model.claims import Claim
-from dra_driver.model.devices import device_of_slot
-from dra_driver.model.errors import DriverError, WaitError
-from dra_driver.sdk.interface import Node
+from dra_driver.sdk import Claim, DriverError, Node, WaitError, device_of_slot
+from dra_driver.sdk.runtime import Holds
 
 _PREFIX = "gpu."  # followed by a device's name
 

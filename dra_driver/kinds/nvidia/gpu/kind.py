@@ -3,8 +3,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from dra_driver.infra.signals import ticks
-from dra_driver.infra.threads import may_hang, on_disk
 from dra_driver.kinds.nvidia.driver_location import DRIVER_ROOT_ADVICE
 from dra_driver.kinds.nvidia.gpu import preference
 from dra_driver.kinds.nvidia.gpu.config import Config, NvidiaGpuSettings, read_config, read_labels
@@ -13,12 +11,24 @@ from dra_driver.kinds.nvidia.gpu.holds import hold, hold_or_refuse
 from dra_driver.kinds.nvidia.gpu.offer import OfferBuilder
 from dra_driver.kinds.nvidia.gpu.units import Placement
 from dra_driver.kinds.nvidia.nvml import NvmlUnavailableError
-from dra_driver.model.devices import ClassicResource, Device, Offer, Route
-from dra_driver.model.edits import ClassicAnswer, Edits
-from dra_driver.model.errors import InputError
-from dra_driver.model.names import DRIVER
-from dra_driver.sdk.description import HOST_ROOT, DeviceType, KindDescription
-from dra_driver.sdk.interface import Grant, Kind, Node, State
+from dra_driver.sdk import (
+    DRIVER,
+    HOST_ROOT,
+    ClassicAnswer,
+    ClassicResource,
+    Device,
+    DeviceType,
+    Edits,
+    Grant,
+    InputError,
+    Kind,
+    KindDescription,
+    Node,
+    Offer,
+    Route,
+    State,
+)
+from dra_driver.sdk.runtime import may_hang, on_disk, ticks
 
 
 def _device_type(kind: str, classic_name: str = "") -> DeviceType:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from dra_driver.kinds.nvidia.gpu.options import MAX_LIST_BYTES, VENDOR, Options
 from dra_driver.kinds.nvidia.gpu.units import Hardware, Placement, SharingMode, Unit, units_of
-from dra_driver.model.errors import InputError
+from dra_driver.sdk import InputError
 from dra_driver.sdk.settings import is_selected
 
 _MAX_MPS_CLIENTS = 48

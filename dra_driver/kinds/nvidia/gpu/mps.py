@@ -6,14 +6,11 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from dra_driver.infra.state import DriverState
 from dra_driver.kinds.nvidia.gpu.units import Placement, SharingMode
 from dra_driver.kinds.nvidia.roots import Roots, resolve_under
 from dra_driver.kinds.nvidia.toolkit import run_program
-from dra_driver.model.edits import WRITABLE, Edits, Mount
-from dra_driver.model.errors import DriverError
-from dra_driver.model.host import Host
-from dra_driver.sdk.interface import Node
+from dra_driver.sdk import WRITABLE, DriverError, Edits, Host, Mount, Node
+from dra_driver.sdk.runtime import DriverState
 
 _CONTROL = "nvidia-cuda-mps-control"
 _DIRECTORIES = (

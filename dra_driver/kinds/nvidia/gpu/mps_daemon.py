@@ -12,13 +12,12 @@ from pathlib import Path
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
-from dra_driver.infra import files
 from dra_driver.kinds.nvidia.driver_location import find_roots, require_library
 from dra_driver.kinds.nvidia.gpu.mps import MpsControl, MpsPlan
 from dra_driver.kinds.nvidia.nvml import nvml_session
 from dra_driver.kinds.nvidia.roots import resolve_under
-from dra_driver.model.errors import DriverError, describe
-from dra_driver.model.host import Host
+from dra_driver.sdk import DriverError, Host
+from dra_driver.sdk.runtime import describe, files
 
 log = logging.getLogger(__name__)
 

@@ -16,10 +16,7 @@ from dra_driver.kinds.nvidia.nvml import OptionalReadings
 from dra_driver.kinds.nvidia.roots import Roots
 from dra_driver.kinds.nvidia.toolkit import Toolkit, ToolkitError, ToolkitOptions
 from dra_driver.kinds.nvidia.toolkit_spec import ToolkitSpec
-from dra_driver.model.devices import Offer
-from dra_driver.model.edits import DeviceNode
-from dra_driver.model.errors import DriverError
-from dra_driver.sdk.interface import Node
+from dra_driver.sdk import DeviceNode, DriverError, Node, Offer
 
 
 class OfferBuilder:

@@ -10,13 +10,11 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from pydantic.alias_generators import to_camel
 
-from dra_driver.infra.schema import GoSchema, Integer, Schema, lowercase, validate
 from dra_driver.kinds.nvidia.driver_location import locate_driver
 from dra_driver.kinds.nvidia.roots import Roots
 from dra_driver.kinds.nvidia.toolkit import USUAL_HOOK_PATH
-from dra_driver.model.errors import InputError
-from dra_driver.model.host import Host
-from dra_driver.model.names import is_object_name
+from dra_driver.sdk import Host, InputError, Integer, Schema
+from dra_driver.sdk.settings import GoSchema, is_object_name, lowercase, validate
 
 T = TypeVar("T")
 

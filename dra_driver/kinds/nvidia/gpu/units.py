@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from dra_driver.model.devices import Attribute, Device, Shared, Version
-from dra_driver.sdk.hardware import PCI_BUS_ID, PCIE_ROOT, pci_identity
+from dra_driver.sdk import Attribute, Device, Shared, Version, pci_identity
+from dra_driver.sdk.hardware import PCI_BUS_ID, PCIE_ROOT
 
 
 @dataclass(frozen=True)

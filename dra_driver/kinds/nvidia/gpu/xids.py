@@ -17,12 +17,11 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from dra_driver.infra import files
-from dra_driver.infra.state import Notes
 from dra_driver.kinds.nvidia.gpu import xid_reporter
 from dra_driver.kinds.nvidia.gpu.options import Options
 from dra_driver.kinds.nvidia.gpu.units import Gpu, Hardware, Unit, units_of
-from dra_driver.model.host import Host
+from dra_driver.sdk import Host
+from dra_driver.sdk.runtime import Notes, files
 
 log = logging.getLogger(__name__)
 

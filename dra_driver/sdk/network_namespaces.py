@@ -1,4 +1,7 @@
-"""Entering network namespaces. Only the calling thread does, and only for a moment."""
+"""Entering network namespaces. Only the calling thread does, and only for a moment.
+
+A release may change this module, and its changelog then says how.
+"""
 
 import ctypes
 import os

@@ -1,0 +1,28 @@
+"""Reading, watching and changing objects in the API server, through `Node.api` and `Node.own`.
+
+A release may change this module, and its changelog then says how.
+"""
+
+from dra_driver.kube.api import Api, retry_transient
+from dra_driver.kube.credentials import own_namespace
+from dra_driver.kube.informer import Informer
+from dra_driver.kube.own_node import DEFAULT_PODS, OwnNode
+from dra_driver.kube.transport import ApiError
+from dra_driver.kube.untyped import CONFIG_MAPS, DOMAINS, NODES, Resource
+from dra_driver.model.names import API_VERSION, Json
+
+__all__ = [
+    "API_VERSION",
+    "CONFIG_MAPS",
+    "DEFAULT_PODS",
+    "DOMAINS",
+    "NODES",
+    "Api",
+    "ApiError",
+    "Informer",
+    "Json",
+    "OwnNode",
+    "Resource",
+    "own_namespace",
+    "retry_transient",
+]

@@ -1,0 +1,34 @@
+"""Waiting, blocking and keeping state inside the agent, without delaying its other kinds.
+
+A release may change this module, and its changelog then says how.
+"""
+
+from dra_driver.infra import files
+from dra_driver.infra.holds import Holds
+from dra_driver.infra.locks import Locks
+from dra_driver.infra.projection import project, projected
+from dra_driver.infra.signals import Signal, ticks, until
+from dra_driver.infra.state import DriverState, Notes
+from dra_driver.infra.tasks import Tasks, backoff, running, waiting_for
+from dra_driver.infra.threads import may_hang, on_disk
+from dra_driver.model.errors import describe
+
+__all__ = [
+    "DriverState",
+    "Holds",
+    "Locks",
+    "Notes",
+    "Signal",
+    "Tasks",
+    "backoff",
+    "describe",
+    "files",
+    "may_hang",
+    "on_disk",
+    "project",
+    "projected",
+    "running",
+    "ticks",
+    "until",
+    "waiting_for",
+]

@@ -1,17 +1,17 @@
 """The one way in which an operator's command reaches a cluster. The agent never takes it."""
 
+import asyncio
 import os
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import click
 
 from dra_driver.cli.flags import F
 from dra_driver.cli.output import printable
+from dra_driver.kube.transport import ApiError
+from dra_driver.kube.user_connection import Cluster, connect_as_user
 from dra_driver.model.errors import DriverError
-
-if TYPE_CHECKING:
-    from dra_driver.kube.user_connection import Cluster
 
 T = TypeVar("T")
 
@@ -33,16 +33,12 @@ def cluster_flags(command: F) -> F:
 
 
 def ask_cluster(
-    kubeconfig: str | None, context: str | None, question: Callable[["Cluster"], Awaitable[T]]
+    kubeconfig: str | None, context: str | None, question: Callable[[Cluster], Awaitable[T]]
 ) -> T:
     """The question's answer. Whatever keeps it from one is a DriverError of one line.
 
     That is a NoClusterError if nothing names a cluster, and an InputError for a bad kubeconfig.
     """
-    import asyncio
-
-    from dra_driver.kube.transport import ApiError
-    from dra_driver.kube.user_connection import connect_as_user
 
     async def ask() -> T:
         async with connect_as_user(kubeconfig, context, os.environ) as cluster:

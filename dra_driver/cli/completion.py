@@ -1,35 +1,17 @@
-"""Shell completion. kubectl asks the program `kubectl_complete-dra` for a plugin's candidates."""
+"""The names that a shell completes from the cluster."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
-from click.shell_completion import ShellComplete
 
 from dra_driver.cli.cluster import ask_cluster
-from dra_driver.cli.output import printable
 from dra_driver.model.errors import DriverError
 
 if TYPE_CHECKING:
     from dra_driver.kube.untyped import Resource
     from dra_driver.kube.user_connection import Cluster
-
-# The last line of the answer is one of Cobra's directives.
-_NO_FILE_NAMES, _NO_SPACE_OR_FILE_NAMES, _FILE_NAMES = ":4", ":6", ":0"
-
-
-def print_completions(group: click.Group, arguments: Sequence[str]) -> None:
-    """The last argument is the word that is being typed, and may be empty."""
-    *typed, incomplete = arguments or [""]
-    if typed[-1:] == ["--kubeconfig"]:
-        click.echo(_FILE_NAMES)
-        return
-    items = ShellComplete(group, {}, "", "").get_completions(typed, incomplete)
-    for item in items:
-        click.echo("\t".join(printable(text) for text in (item.value, item.help) if text))
-    goes_on = bool(items) and all(item.value.endswith("/") for item in items)
-    click.echo(_NO_SPACE_OR_FILE_NAMES if goes_on else _NO_FILE_NAMES)
 
 
 def complete_namespace(context: click.Context, _: click.Parameter, incomplete: str) -> list[str]:

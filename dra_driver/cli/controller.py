@@ -2,7 +2,9 @@ import os
 
 import click
 
+from dra_driver.agent.config import from_flags
 from dra_driver.cli.flags import flags
+from dra_driver.controller.process import ControllerConfig, run_controller
 
 
 @click.command()
@@ -22,7 +24,4 @@ def controller(**given: str | None) -> None:
 
     Any number may run. One leads.
     """
-    from dra_driver.agent.config import from_flags
-    from dra_driver.controller.process import ControllerConfig, run_controller
-
     run_controller(from_flags(ControllerConfig, given), os.environ)

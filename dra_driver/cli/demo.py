@@ -1,6 +1,7 @@
 import click
 
-from dra_driver.cli.output import quiet_grpc
+from dra_driver.testing.demo import run_demo
+from dra_driver.testing.kind_demos import run_tour
 
 
 @click.command()
@@ -11,12 +12,7 @@ from dra_driver.cli.output import quiet_grpc
 )
 def demo(kind: str | None) -> None:
     """Show the whole job on this machine, with no cluster and no root."""
-    quiet_grpc()
     if kind is None:
-        from dra_driver.testing.demo import run_demo
-
         run_demo(click.echo)
     else:
-        from dra_driver.testing.kind_demos import run_tour
-
         run_tour(kind, click.echo)

@@ -1,24 +1,26 @@
-"""`kubectl-dra`, which kubectl runs for `kubectl dra`."""
+"""The programs that kubectl runs for `kubectl dra`, and to complete its arguments in a shell."""
 
 import sys
 
 import click
+from click.shell_completion import ShellComplete
 
-from dra_driver.cli import commands, run_and_exit
-from dra_driver.cli.cluster_claims import cluster_claims
-from dra_driver.cli.cluster_devices import cluster_devices
-from dra_driver.cli.completion import print_completions
+from dra_driver.cli import LazyGroup
+from dra_driver.cli.output import printable
 
-_AWAY_FROM_A_NODE = ("doctor", "explain", "migrate")
+# The last line of a completion is one of Cobra's directives.
+_NO_FILE_NAMES, _NO_SPACE_OR_FILE_NAMES, _FILE_NAMES = ":4", ":6", ":0"
 
 
 @click.group(
-    commands=[
-        cluster_claims,
-        cluster_devices,
-        *(commands.commands[name] for name in _AWAY_FROM_A_NODE),
-    ],
-    context_settings=commands.context_settings,
+    cls=LazyGroup,
+    modules={
+        "claims": "cluster_claims",
+        "devices": "cluster_devices",
+        "doctor": "doctor",
+        "explain": "explain",
+        "migrate": "migrate",
+    },
 )
 @click.version_option(package_name="dra-driver", prog_name="kubectl-dra")
 def plugin() -> None:
@@ -29,8 +31,18 @@ def plugin() -> None:
 
 
 def main() -> None:
-    run_and_exit(plugin, "kubectl dra")
+    """`kubectl-dra`."""
+    plugin.run("kubectl dra")
 
 
 def complete() -> None:
-    print_completions(plugin, sys.argv[1:])
+    """`kubectl_complete-dra`. Its last argument is the word being typed, and may be empty."""
+    *typed, incomplete = sys.argv[1:] or [""]
+    if typed[-1:] == ["--kubeconfig"]:
+        click.echo(_FILE_NAMES)
+        return
+    items = ShellComplete(plugin, {}, "", "").get_completions(typed, incomplete)
+    for item in items:
+        click.echo("\t".join(printable(text) for text in (item.value, item.help) if text))
+    goes_on = bool(items) and all(item.value.endswith("/") for item in items)
+    click.echo(_NO_SPACE_OR_FILE_NAMES if goes_on else _NO_FILE_NAMES)

@@ -1,9 +1,14 @@
-"""How commands print: tables for people, JSON for programs, and colour only on a terminal."""
+"""How commands print: tables for people, JSON for programs, and colour only on a terminal.
+
+`--help` and the agent load this module too, so PyYAML and tabulate are imported on use.
+"""
 
 import json
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, fields
+from dataclasses import fields
+from datetime import datetime
+from functools import cache
 from typing import Any
 
 import click
@@ -38,21 +43,27 @@ def warn(text: str) -> None:
     click.echo(f"warning: {printable(text)}", err=True)
 
 
-def as_document(report: Any) -> Any:
-    """A dataclass as JSON values, with its fields in camelCase and its times as in RFC 3339."""
-    from pydantic.alias_generators import to_camel
-    from pydantic_core import to_jsonable_python
+def as_document(value: Any) -> Any:
+    """Dataclasses as JSON values, with fields in camelCase and times as in RFC 3339."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, list | tuple):
+        return [as_document(item) for item in value]
+    if isinstance(value, dict):
+        return {key: as_document(item) for key, item in value.items()}
+    if isinstance(value, datetime):
+        return value.isoformat().replace("+00:00", "Z")
+    return {_camel(field.name): as_document(getattr(value, field.name)) for field in fields(value)}
 
-    values = asdict(report, dict_factory=lambda pairs: {to_camel(key): v for key, v in pairs})
-    return to_jsonable_python(values)
+
+@cache
+def _camel(name: str) -> str:
+    first, *rest = name.split("_")
+    return first + "".join(word.title() for word in rest)
 
 
 def flat_documents(rows: Sequence[Any]) -> list[dict[str, Any]]:
-    """Like `as_document`, and much faster, for many dataclasses that hold only JSON values."""
-    from pydantic.alias_generators import to_camel
-
-    keys = {field.name: to_camel(field.name) for row in rows[:1] for field in fields(row)}
-    return [{key: getattr(row, name) for name, key in keys.items()} for row in rows]
+    return [as_document(row) for row in rows]
 
 
 def print_json(document: object) -> None:

@@ -32,7 +32,7 @@ def test_a_command_in_the_agents_pod_gets_the_agents_flags_from_variables() -> N
     env = {one["name"]: one.get("value") for one in agent["env"]}
     flags = dict(word.split("=", 1) for word in agent["args"][1:])
 
-    options = [one for one in commands.commands["doctor"].params if one.opts[0] in flags]
+    options = [one for one in commands.load("doctor").params if one.opts[0] in flags]
 
     assert len(options) == 6
     assert {o.opts[0]: env[o.envvar] for o in options}.items() <= flags.items()

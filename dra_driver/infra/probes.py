@@ -35,7 +35,7 @@ class Check:
 
     def for_anyone(self) -> "Check":
         detail = self.detail if self.public is None else self.public
-        trouble = self.trouble and Trouble(self.trouble.cause, detail)
+        trouble = self.trouble and Trouble(self.trouble.cause, detail, self.trouble.rival)
         return replace(self, detail=detail, trouble=trouble)
 
 

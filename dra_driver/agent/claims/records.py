@@ -55,7 +55,11 @@ class Record(BaseModel):
 
 
 class NewerRecordError(ClaimError):
-    pass
+    fix = "run the newer release again, or delete the claim's pod"
+
+    def __init__(self, path: Path, found: int) -> None:
+        self.problem = f"record {path} has format {found}, and this release reads {FORMAT}"
+        super().__init__(f"{self.problem}: {self.fix}")
 
 
 class UnreadableRecordError(ClaimError):
@@ -105,10 +109,7 @@ class Records:
             data = json.loads(file.read(min(os.fstat(file.fileno()).st_size, _MAX_BYTES)))
         match data:
             case {"format": int(found)} if found > FORMAT:
-                raise NewerRecordError(
-                    f"record {path} has format {found}, and this release reads {FORMAT}: "
-                    "run the newer release again, or delete the claim's pod"
-                )
+                raise NewerRecordError(path, found)
         record = Record.model_validate(data)
         if record.claim.ref.uid != uid:
             raise ValueError("another claim's record")

@@ -30,7 +30,7 @@ def run_agent(load: Callable[[], Config], environ: Mapping[str, str]) -> None:
     os.umask(0o022)  # containers of any user read the files that we mount
     sys.setswitchinterval(_SWITCH_INTERVAL)
     _keep_large_allocations_off_the_heap()
-    asyncio.run(_serve(config, load_and_set_up_logs, environ))
+    asyncio.run(serve(config, load_and_set_up_logs, environ))
 
 
 def _keep_large_allocations_off_the_heap() -> None:
@@ -43,7 +43,7 @@ def _keep_large_allocations_off_the_heap() -> None:
         mallopt(_M_MMAP_THRESHOLD, _LARGE_ALLOCATION)
 
 
-async def _serve(config: Config, load: Callable[[], Config], environ: Mapping[str, str]) -> None:
+async def serve(config: Config, load: Callable[[], Config], environ: Mapping[str, str]) -> None:
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)

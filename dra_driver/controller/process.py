@@ -36,10 +36,10 @@ class ControllerConfig(ProcessConfig):
 
 def run_controller(config: ControllerConfig, environ: Mapping[str, str]) -> None:
     configure_logs(config.log_format, config.log_level)
-    asyncio.run(_serve(config, environ))
+    asyncio.run(serve(config, environ))
 
 
-async def _serve(config: ControllerConfig, environ: Mapping[str, str]) -> None:
+async def serve(config: ControllerConfig, environ: Mapping[str, str]) -> None:
     stop = asyncio.Event()
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from typing import ParamSpec, TypeVar
 from weakref import WeakValueDictionary
@@ -107,5 +108,5 @@ def may_hang(work: Callable[[], T]) -> asyncio.Future[T]:
         except Exception as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=run, name="may-hang", daemon=True).start()
+    threading.Thread(target=copy_context().run, args=(run,), name="may-hang", daemon=True).start()
     return asyncio.wrap_future(outcome)

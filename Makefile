@@ -8,7 +8,7 @@ OPTIONAL_FEATURES = DRAConsumableCapacity=true,DRADeviceTaints=true,DRAExtendedR
 WITH_LAB = K8S=$(K8S) lab/lab install && PATH="$$(K8S=$(K8S) lab/lab path):$$PATH"
 
 .PHONY: bench demo test lint crash-test crash-soak install-test contract-test chart-test cluster-test gates-test matrix protos
-.PHONY: guest-test network-test scale slow-test kubernetes-upgrade-test generate reference version package release
+.PHONY: lab-test classic-test guest-test network-test scale slow-test kubernetes-upgrade-test generate version package release
 
 demo: .venv/run ## The whole job on this machine: no cluster, no root
 	@$(BIN)/dra-driver demo
@@ -40,6 +40,12 @@ chart-test: .venv/dev
 cluster-test: .venv/dev ## On a real cluster: see docs/dev/lab.md
 	K8S=$(K8S) $(BIN)/pytest -q tests/cluster
 
+lab-test: .venv/dev ## The same on the lab, with the quicker tests of real guests
+	K8S=$(K8S) $(BIN)/pytest -q -m 'not (gates or slow or kubernetes_upgrade)' tests/cluster
+
+classic-test: .venv/dev ## On the lab, with a Kubernetes that has no DRA
+	K8S=1.29.4 $(BIN)/pytest -q -m 'classic and not slow' tests/cluster
+
 # With taints on, the scheduler of 1.34 waits until it can list DeviceTaintRules, which are v1alpha3.
 gates-test: .venv/dev ## On the lab, with DRA's optional features on
 	GATES=$(OPTIONAL_FEATURES) RUNTIME_CONFIG=resource.k8s.io/v1alpha3=true \
@@ -64,8 +70,6 @@ matrix: .venv/dev ## The cluster tests on every supported version, or on ROWS="1
 generate: .venv/run ## Writes the files that follow from the config's models and the kinds' descriptions
 	$(BIN)/python -m hack.generate
 
-reference: generate
-
 version:
 	@echo $(VERSION)
 
@@ -86,7 +90,7 @@ release: package
 bench: .venv/dev ## The table in docs/performance.md. ROWS="prepare idle" picks some
 	@$(WITH_LAB) $(BIN)/python -m benchmarks $(ROWS)
 
-scale: .venv/dev ## The tables in docs/scale.md
+scale: .venv/dev ## The large cluster's tables in docs/performance.md
 	@$(WITH_LAB) $(BIN)/python -m benchmarks.scale
 	@$(WITH_LAB) $(BIN)/python -m benchmarks.scale.views
 

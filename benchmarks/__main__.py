@@ -21,6 +21,7 @@ from benchmarks.rows import (
     pod_start,
     prepare,
     profile,
+    release,
     restart,
     settings,
     start,
@@ -35,6 +36,7 @@ from dra_driver.model.errors import DriverError
 ON_LOOPBACK = {
     "prepare": prepare.measure,
     "burst": burst.measure,
+    "release": release.measure,
     "held": held.measure,
     "start": start.measure,
     "memory": memory.measure,

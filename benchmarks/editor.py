@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.client import Client, in_parallel
 from dra_driver.kube.credentials import Credentials
-from dra_driver.kube.untyped import DOMAINS
+from dra_driver.kube.resources import DOMAINS
 
 
 def edit_forever(namespace: str, many: int) -> None:

@@ -12,7 +12,7 @@ from benchmarks.client import Client
 from benchmarks.plugin import Plugin
 from benchmarks.table import duration, percentile
 from dra_driver.kube.credentials import credential_source
-from dra_driver.kube.untyped import CLAIMS
+from dra_driver.kube.resources import CLAIMS
 from dra_driver.model.errors import DriverError, InputError
 from dra_driver.model.names import DRIVER, Json
 

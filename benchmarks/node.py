@@ -16,7 +16,7 @@ from benchmarks.plugin import Plugin
 from benchmarks.relay import Relay
 from benchmarks.server import Request, Server
 from benchmarks.sizes import Sizes
-from dra_driver.kube.untyped import NODES
+from dra_driver.kube.resources import NODES
 from dra_driver.model.errors import ClaimError
 from dra_driver.model.names import Json
 from dra_driver.testing.node import Process, SimulatedNode, wait_for

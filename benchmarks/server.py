@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.client import Client
 from dra_driver.kube.credentials import Credentials
-from dra_driver.kube.untyped import Resource
+from dra_driver.kube.resources import Resource
 from tests.contract.real_server import RealServer
 
 ACCOUNTS = Resource("", "serviceaccounts", "v1")

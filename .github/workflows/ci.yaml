@@ -48,10 +48,9 @@ jobs:
       matrix:
         include:
           - targets: chart-test contract-test network-test
-          - targets: cluster-test K8S=1.34.3
+          - targets: classic-test
           - targets: gates-test
-          - targets: guest-test
-          - targets: cluster-test K8S=1.29.4
+          - targets: lab-test
     steps:
       - uses: actions/checkout@v4
         with: {persist-credentials: false, fetch-depth: 0}

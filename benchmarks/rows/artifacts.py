@@ -20,7 +20,7 @@ from benchmarks.server import Server
 from benchmarks.sizes import Sizes
 from benchmarks.table import Line, compared, mebibytes, percentile
 from benchmarks.turns import in_turns
-from dra_driver.kube.untyped import DOMAINS
+from dra_driver.kube.resources import DOMAINS
 from dra_driver.model.errors import ClaimError
 from dra_driver.model.names import Json
 from dra_driver.testing.node import SimulatedNode, wait_for

@@ -10,7 +10,7 @@ from benchmarks.node import Node, pod_environ
 from benchmarks.server import Server
 from benchmarks.sizes import Sizes
 from benchmarks.table import Line, duration
-from dra_driver.kube.untyped import CLAIM_TEMPLATES, DOMAINS
+from dra_driver.kube.resources import CLAIM_TEMPLATES, DOMAINS
 from dra_driver.model.names import Json
 from dra_driver.testing.node import Process, wait_for
 from tests.support.members import indexes, member

@@ -7,7 +7,7 @@ from benchmarks.node import Node, hold, pod_environ
 from benchmarks.server import Server
 from benchmarks.sizes import Sizes
 from benchmarks.table import Line, mebibytes
-from dra_driver.kube.untyped import CLAIM_TEMPLATES, CLAIMS, DOMAINS, PODS
+from dra_driver.kube.resources import CLAIM_TEMPLATES, CLAIMS, DOMAINS, PODS
 from dra_driver.model.names import Json
 from dra_driver.testing.node import Process, wait_for
 from tests.support.members import status

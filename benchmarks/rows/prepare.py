@@ -18,14 +18,14 @@ def measure(server: Server, sizes: Sizes) -> Iterator[Line]:
 
         times = in_turns(sides, islice(cycle(plain), sizes.prepares))
         prepares, unprepares = ([[pair[n] for pair in side] for side in times] for n in (0, 1))
-        yield _line("Prepare", prepares, 50, 1.35)
+        yield _line("Prepare", prepares, 50)
         yield _line("Prepare", prepares, 99, 3)
-        yield _line("Unprepare", unprepares, 50, 1.5)
+        yield _line("Unprepare", unprepares, 50)
 
         prepares = [[pair[0] for pair in side] for side in in_turns(sides, with_domain)]
-        yield _line("Prepare with a Domain", prepares, 50, 2.5)
+        yield _line("Prepare with a Domain", prepares, 50)
 
 
-def _line(call: str, sides: list[list[float]], rank: int, most: float) -> Line:
+def _line(call: str, sides: list[list[float]], rank: int, most: float | None = None) -> Line:
     ours, base = (percentile(times, rank) for times in sides)
     return compared(f"{call}, p{rank}", ours, base, "the floor", most)

@@ -15,7 +15,7 @@ from benchmarks.node import Node, hold
 from benchmarks.server import Server
 from benchmarks.sizes import Sizes
 from benchmarks.table import Line, compared
-from dra_driver.kube.untyped import DOMAINS
+from dra_driver.kube.resources import DOMAINS
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import Json
 from tests.support.rig import uid

@@ -9,7 +9,7 @@ from benchmarks.node import Node
 from benchmarks.server import Request, Server
 from benchmarks.sizes import Sizes
 from benchmarks.table import Line
-from dra_driver.kube.untyped import DOMAINS, SLICES
+from dra_driver.kube.resources import DOMAINS, SLICES
 from dra_driver.model.names import Json
 
 _OWN_DOMAINS = 3

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import yaml
 
 from benchmarks.scale.forms import Form, published_by_an_agent
-from dra_driver.kube.untyped import CLAIMS, CLASSES, NODES, PODS, SLICES
+from dra_driver.kube.resources import CLAIMS, CLASSES, NODES, PODS, SLICES
 from dra_driver.model.names import Json
 from dra_driver.testing.api_client import ApiClient
 from tests.support.fixtures import REPOSITORY

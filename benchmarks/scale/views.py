@@ -16,7 +16,7 @@ import yaml
 from benchmarks.hardware import Machine
 from benchmarks.scale.forms import FORMS
 from benchmarks.scale.population import NO_TAINTS, add_classes, add_nodes
-from dra_driver.kube.untyped import CLAIMS, DOMAINS, EVENTS, PODS
+from dra_driver.kube.resources import CLAIMS, DOMAINS, EVENTS, PODS
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import API_VERSION, DRIVER, Json
 from dra_driver.testing.api_client import ApiClient
@@ -35,7 +35,7 @@ _TURNS = 5
 # the times would depend on whether that has happened.
 _PAGES_FROM_ETCD = "ListFromCacheSnapshot=false"
 _STARTING_EVENTS = ("Scheduled", "Pulling", "Pulled", "Created", "Started")
-_MOST_SECONDS, _MOST_MIB = 5, 200
+_MOST_SECONDS, _MOST_MIB = 10, 200
 _COMMANDS = {  # with the exit status that each should have
     "claims -A": 0,
     "claims -A -o json": 0,

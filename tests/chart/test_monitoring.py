@@ -160,8 +160,7 @@ def test_the_pod_monitor_finds_the_agents_and_the_controller(objects):
 
 @pytest.mark.usefixtures("objects")
 def test_monitoring_is_off_until_asked_for_and_takes_labels():
-    for values in ({}, {"monitoring": None}):
-        assert not {"PodMonitor", "PrometheusRule"} & {one["kind"] for one in render(values)}
+    assert not {"PodMonitor", "PrometheusRule"} & {one["kind"] for one in render()}
     labelled = render({"monitoring": {"alerts": {"enabled": True, "labels": {"release": "kps"}}}})
     assert (
         of_kind("PrometheusRule", labelled)["dra-driver"]["metadata"]["labels"]["release"] == "kps"

@@ -1,4 +1,4 @@
-"""Case 56: the shipped policies know every name that leads to a shared device."""
+"""The shipped policies know every name that leads to a shared device."""
 
 import re
 

@@ -29,17 +29,10 @@ def test_the_packaged_chart_names_the_image_of_this_version(tmp_path):
     assert yaml.safe_load(values)["image"] == container(pod)["image"]
 
 
-def test_github_runs_every_target_that_ci_does():
-    def targets(command):
-        words = command.split()
-        settings = [word for word in words if "=" in word]
-        return {(word, *settings) for word in words if word not in settings}
-
-    script = (REPOSITORY / ".ci/run").read_text()
+def test_github_runs_the_same_targets_as_ci():
+    scripts = "".join((REPOSITORY / ".ci" / name).read_text() for name in ("run", "unprivileged"))
+    commands = re.findall(r"^ +make ([a-z -]+)(?: PYTHON=.*)?$", scripts, re.MULTILINE)
     jobs = yaml.safe_load((REPOSITORY / ".github/workflows/ci.yaml").read_text())["jobs"].values()
     rows = [row["targets"] for job in jobs for row in job["strategy"]["matrix"]["include"]]
 
-    here = set().union(*map(targets, re.findall(r"^ +make ([^#\n]*)", script, re.MULTILINE)))
-    assert ".ci/unprivileged" in script
-    here |= {("demo",), ("test",)}  # which that runs
-    assert here <= set().union(*map(targets, rows))
+    assert set(" ".join(commands).split()) == set(" ".join(rows).split())

@@ -23,7 +23,6 @@ def pod_rules(objects):
     [
         ("1.32.3", "auto", GAP),
         ("1.33.0-eks-1", "auto", OVERLAP),
-        ("1.34.0", None, OVERLAP),  # as with --reuse-values from a chart that lacked the key
         ("1.34.0", False, GAP),
         ("1.29.0", True, OVERLAP),
     ],

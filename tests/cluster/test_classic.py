@@ -7,7 +7,7 @@ from .harness.lab import Node
 from .harness.manifests import example_pod, shipped
 from .harness.namespace import Namespace
 
-pytestmark = pytest.mark.usefixtures("kvm")
+pytestmark = [pytest.mark.classic, pytest.mark.usefixtures("kvm")]
 
 DESCRIBE = """
 echo $HYPERLIGHT_HYPERVISOR $HYPERLIGHT_DEVICE_PATH $(stat -c %u:%g /dev/kvm)
@@ -25,7 +25,6 @@ def test_the_example_pod_opens_kvm_without_root_or_capabilities(namespace: Names
 def test_with_cdi_the_pod_owns_a_device_that_the_host_keeps_for_root_and_kvm(
     namespace: Namespace, node: Node
 ) -> None:
-    """Field case 21."""
     namespace.create(example_pod("classic-pod.yaml", node=node.name, script=DESCRIBE))
 
     assert namespace.output("classic") == "kvm /dev/kvm 65534:65534\nopened"

@@ -45,7 +45,6 @@ def route(request, release, special_node):
 def test_a_restarted_container_has_the_same_adapter_after_two_swap_their_numbers(
     route, special_node, namespace
 ):
-    """Field cases 42, 40 and 43."""
     plug(special_node, radio="ttyUSB0", other="ttyUSB1", card="card0")
     pod = example_pod("fuse-pod.yaml", name="radio", node=special_node.name, script=SCRIPT)
     pod["spec"]["restartPolicy"] = "Always"

@@ -26,7 +26,6 @@ def test_the_example_pod_opens_kvm_without_root_or_capabilities(namespace: Names
 def test_a_container_that_names_a_first_available_request_opens_kvm(
     cluster: Cluster, namespace: Namespace
 ) -> None:
-    """Field case 24."""
     if cluster.minor < 34:
         pytest.skip("firstAvailable is off by default before Kubernetes 1.34")
     (template,) = shipped("templates/hypervisor.yaml")
@@ -54,7 +53,6 @@ def test_a_pod_that_asks_for_nothing_gets_no_hypervisor(namespace: Namespace) ->
 def test_the_containers_user_owns_a_device_that_the_host_keeps_for_root_and_kvm(
     namespace: Namespace, node: Node
 ) -> None:
-    """Field case 21."""
     pod = example_pod(
         "hypervisor-pod.yaml", node=node.name, script="exec 3<>/dev/kvm; stat -c %u:%g /dev/kvm"
     )

@@ -77,6 +77,7 @@ def hyperlight_plugin(namespace: str) -> Object:
     return dict(plugin)
 
 
+@pytest.mark.slow
 def test_a_node_goes_from_hyperlights_plugin_to_the_migrated_values_and_back(
     release: Release, namespace: Namespace, lab: Lab
 ) -> None:

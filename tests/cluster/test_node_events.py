@@ -62,7 +62,6 @@ def usual(cluster: Cluster) -> dict[str, int]:
 def test_both_routes_come_back_after_two_kubelet_restarts_that_delete_every_socket(
     release: Release, namespace: Namespace, node: Node, usual: dict[str, int]
 ) -> None:
-    """Field case 19."""
     agent = release.agent(node.name)["status"]["containerStatuses"][0]["containerID"]
     directories = f"{node.state_dir} /var/lib/kubelet/plugins_registry {CLASSIC_SOCKET}"
 
@@ -102,7 +101,7 @@ def test_running_pods_outlast_a_kubelet_restart_and_can_restart_their_containers
 def test_both_routes_work_where_the_kubelets_root_is_elsewhere(
     namespace: Namespace, special_node: Node
 ) -> None:
-    """Field case 20. The classic socket alone stays in the usual place."""
+    """The classic socket alone stays in the usual place."""
     assert_new_pods_get_kvm(namespace, special_node)
 
     assert special_node.sh(f"find {CLASSIC_SOCKET} -type s") == CLASSIC_SOCKET

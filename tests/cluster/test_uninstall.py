@@ -16,7 +16,7 @@ from .harness.namespace import Namespace
 from .harness.release import NAMESPACE, Release
 from .harness.waiting import eventually
 
-pytestmark = pytest.mark.usefixtures("kvm")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("kvm")]
 
 SCOPE = f"--namespace={NAMESPACE}"
 DAEMON_SET = "daemonset/dra-driver-clear-node"

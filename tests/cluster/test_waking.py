@@ -8,7 +8,7 @@ from .harness.lab import Lab, Node
 from .harness.namespace import Namespace
 from .harness.release import Release
 
-pytestmark = pytest.mark.usefixtures("dra", "kvm")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("dra", "kvm")]
 
 ANNOTATION = "dra.hypervisor/woken-at"
 NO_RETRY = {"syncFrequency": "1h"}
@@ -38,7 +38,6 @@ def test_a_kubelet_that_follows_device_health_is_woken_with_no_further_rights(
             assert ANNOTATION not in annotations_after_reboot(namespace, node, pod)
 
 
-@pytest.mark.slow
 def test_any_kubelet_is_woken_with_default_values(
     release: Release, namespace: Namespace, special_node: Node
 ) -> None:

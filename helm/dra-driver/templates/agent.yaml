@@ -27,7 +27,7 @@ spec:
     type: RollingUpdate
     {{- /* A 1.32 kubelet knows a DRA plugin by name alone, and drops the new agent when the old one leaves. */}}
     {{- $overlap := toString .overlap }}
-    {{- if or (eq $overlap "true") (and (ne $overlap "false") (semverCompare ">=1.33.0-0" $.Capabilities.KubeVersion.Version)) }}
+    {{- if or (eq $overlap "true") (and (eq $overlap "auto") (semverCompare ">=1.33.0-0" $.Capabilities.KubeVersion.Version)) }}
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
     {{- else }}
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}

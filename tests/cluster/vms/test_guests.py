@@ -49,6 +49,7 @@ def test_a_hyperlight_guest_prints_its_result_on_both_routes(namespace: Namespac
         wait_for_log(namespace, name, "wasi says 42")
 
 
+@pytest.mark.slow
 def test_only_the_container_with_the_claim_opens_the_device_under_cgroups_v2(
     emulated: Node, namespace: Namespace
 ) -> None:
@@ -76,6 +77,7 @@ def test_only_the_container_with_the_claim_opens_the_device_under_cgroups_v2(
     assert "kvm" not in wait_for_log(namespace, "first", "done", container="other").split()
 
 
+@pytest.mark.slow
 def test_host_devices_follows_a_usb_adapter_that_is_unplugged_and_plugged_in(
     emulated: Node, namespace: Namespace
 ) -> None:

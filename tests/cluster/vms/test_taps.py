@@ -62,6 +62,7 @@ def helpers(cluster: Cluster) -> dict[str, str]:
 
 
 @pytest.mark.usefixtures("vm_image")
+@pytest.mark.slow
 def test_a_guest_serves_behind_a_service_and_reaches_it_by_name(namespace: Namespace) -> None:
     template, deployment, service = under_emulation(shipped("examples/web-vm.yaml"), ["node-1"])
     services = {"cidr": "198.51.100.0/24", "ports": [{"port": 80}]}
@@ -162,6 +163,7 @@ def test_explain_says_why_a_domains_network_cannot_be_made(namespace: Namespace)
     assert_run(namespace, "member")
 
 
+@pytest.mark.slow
 def test_a_tap_outlasts_restarts_upgrades_a_new_sandbox_and_a_reboot(
     namespace: Namespace, release: Release, node: Node
 ) -> None:

@@ -1,17 +1,18 @@
+"""`dra-driver claims`: who holds what on one node."""
+
 import os
 import sys
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 import click
 
+from dra_driver.agent.config import Config
 from dra_driver.cli.flags import flags, output_flag
 from dra_driver.cli.node import node_config, node_flags, run_on_node
 from dra_driver.cli.output import as_document, print_json, print_table, short_age, warn
-
-if TYPE_CHECKING:
-    from dra_driver.agent.config import Config
-    from dra_driver.tools.diagnosis.holdings import HeldArtifact, Holding, Holdings
+from dra_driver.domains.artifacts.spec import readable_size
+from dra_driver.tools.diagnosis.holdings import HeldArtifact, Holding, Holdings, holdings
+from dra_driver.tools.diagnosis.survey import survey
 
 _HEADERS = ("POD", "ROUTE", "CLAIM OR RESOURCE", "DEVICES", "DOMAIN", "STATE", "AGE")
 _COLOURS = {
@@ -55,16 +56,11 @@ def claims(config: str | None, output: str, **given: str | None) -> None:
     sys.exit(1 if found.gaps else 0)
 
 
-async def _holdings(config: "Config") -> "Holdings":
-    from dra_driver.tools.diagnosis.holdings import holdings
-    from dra_driver.tools.diagnosis.survey import survey
-
+async def _holdings(config: Config) -> Holdings:
     return await holdings(config.agent, await survey(config, os.environ))
 
 
-def _print_artifacts(artifacts: list["HeldArtifact"]) -> None:
-    from dra_driver.domains.artifacts.spec import readable_size
-
+def _print_artifacts(artifacts: list[HeldArtifact]) -> None:
     rows = (
         [
             f"{artifact.namespace}/{artifact.name}",
@@ -82,7 +78,7 @@ def _print_artifacts(artifacts: list["HeldArtifact"]) -> None:
             warn(f"artifact {artifact.namespace}/{artifact.name} failed: {artifact.error}")
 
 
-def _row(holding: "Holding") -> list[str]:
+def _row(holding: Holding) -> list[str]:
     cells = [
         ",".join(holding.pods),
         holding.route,

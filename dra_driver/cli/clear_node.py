@@ -1,18 +1,18 @@
+"""`dra-driver clear-node`."""
+
+import asyncio
 import os
 import sys
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from dra_driver.agent.config import Config
 from dra_driver.cli.flags import flags, output_flag
+from dra_driver.cli.node import node_config
 from dra_driver.cli.output import print_json, print_table, printable
+from dra_driver.kube.connection import connect
 from dra_driver.model.errors import DriverError, describe
-
-if TYPE_CHECKING:
-    from dra_driver.agent.config import Config
-    from dra_driver.sdk.interface import Kind
-    from dra_driver.tools.clear_node.clear import Survey
+from dra_driver.tools.clear_node import Clearing, plan_clearing, remove
 
 
 @click.command()
@@ -31,12 +31,8 @@ def clear_node(
     undoes what kinds changed on the host. Run it on the node once the agent is gone. It refuses
     while an agent runs or a pod holds a device.
     """
-    import asyncio
-
-    from dra_driver.agent.config import load_config
-
-    loaded = load_config(Path(config) if config else None, given, os.environ)
-    node = loaded.agent
+    loaded = node_config(config, given)
+    node = loaded.agent.node_name
     try:
         found = asyncio.run(_clear(loaded, dry_run=dry_run, force=force))
     except OSError as error:
@@ -44,7 +40,7 @@ def clear_node(
     if output == "json":
         print_json(
             {
-                "node": node.node_name,
+                "node": node,
                 "cleared": not (dry_run or found.refusals),
                 "askedCluster": found.asked_cluster,
                 "traces": [{"type": trace.type, "name": trace.name} for trace in found.traces],
@@ -53,20 +49,13 @@ def clear_node(
             }
         )
     else:
-        _print(found, node.node_name, dry_run=dry_run)
+        _print(found, node, dry_run=dry_run)
     sys.exit(1 if found.refusals else 0)
 
 
-async def _clear(config: "Config", *, dry_run: bool, force: bool) -> "Survey":
-    from dra_driver.kube.connection import connect
-    from dra_driver.tools.clear_node.clear import remove, survey
-    from dra_driver.tools.diagnosis.survey import survey as scan_once
-
-    async def scan_kinds() -> dict[str, "Kind"]:
-        return {found.key: found.kind for found in await scan_once(config, os.environ, api)}
-
+async def _clear(config: Config, *, dry_run: bool, force: bool) -> Clearing:
     async with connect(config.agent.kubeconfig, os.environ) as api:
-        found = await survey(config, api, scan_kinds, force=force)
+        found = await plan_clearing(config, os.environ, api, force=force)
         if not (dry_run or found.refusals):
             try:
                 await remove(found.traces)
@@ -75,7 +64,7 @@ async def _clear(config: "Config", *, dry_run: bool, force: bool) -> "Survey":
         return found
 
 
-def _print(found: "Survey", node: str, *, dry_run: bool) -> None:
+def _print(found: Clearing, node: str, *, dry_run: bool) -> None:
     if not found.traces:
         click.echo(f"Nothing of the driver's is on {node}.")
     elif dry_run or not found.refusals:

@@ -1,16 +1,19 @@
+"""`dra-driver devices`: what one node offers."""
+
 import os
-from typing import TYPE_CHECKING
+from contextlib import AsyncExitStack
 
 import click
 
+from dra_driver.agent.config import Config
 from dra_driver.cli.flags import flags, output_flag
 from dra_driver.cli.node import node_config, node_flags, run_on_node
 from dra_driver.cli.output import as_document, print_json, print_table, printable, warn
+from dra_driver.kube.api import NoDraError
+from dra_driver.kube.connection import connect
 from dra_driver.model.errors import DriverError
-
-if TYPE_CHECKING:
-    from dra_driver.agent.config import Config
-    from dra_driver.tools.diagnosis.offers import Offers
+from dra_driver.tools.diagnosis.offers import Offers, offers
+from dra_driver.tools.diagnosis.survey import survey
 
 _COLOURS = {"healthy": "green", "unhealthy": "red"}
 
@@ -32,14 +35,7 @@ def devices(config: str | None, output: str, **given: str | None) -> None:
         _print(found)
 
 
-async def _offers(config: "Config") -> "Offers":
-    from contextlib import AsyncExitStack
-
-    from dra_driver.kube.api import NoDraError
-    from dra_driver.kube.connection import connect
-    from dra_driver.tools.diagnosis.offers import offers
-    from dra_driver.tools.diagnosis.survey import survey
-
+async def _offers(config: Config) -> Offers:
     async with AsyncExitStack() as stack:
         dra = True
         try:
@@ -53,7 +49,7 @@ async def _offers(config: "Config") -> "Offers":
         return offers(config.agent, await survey(config, os.environ, api), dra=dra)
 
 
-def _print(found: "Offers") -> None:
+def _print(found: Offers) -> None:
     rows = [
         [
             device.name,
@@ -72,7 +68,7 @@ def _print(found: "Offers") -> None:
         click.echo("\n".join(["", *map(printable, notes)]))
 
 
-def _notes(found: "Offers") -> list[str]:
+def _notes(found: Offers) -> list[str]:
     """Each kind's, and then those problems of devices that no kind's note has told already."""
     of_kinds = [
         f"{kind.name}{'' if kind.offered else ' offers nothing'}: {kind.note}".removesuffix(": ")

@@ -1,16 +1,19 @@
+"""`dra-driver doctor`, which is also `kubectl dra doctor`."""
+
 import os
 import sys
-from typing import TYPE_CHECKING
 
 import click
 
 from dra_driver.cli.cluster import ask_cluster, cluster_flags
 from dra_driver.cli.flags import output_flag
 from dra_driver.cli.node import node_config, node_flags, run_on_node
-from dra_driver.cli.output import as_document, coloured, print_json, printable, quiet_grpc
-
-if TYPE_CHECKING:
-    from dra_driver.tools.diagnosis.doctor.examination import Diagnosis
+from dra_driver.cli.output import as_document, coloured, print_json, printable
+from dra_driver.kube.credentials import credential_source
+from dra_driver.kube.user_connection import connect_as_user
+from dra_driver.model.errors import counted, first_few
+from dra_driver.tools.diagnosis.doctor.checks.kubelet_root import USUAL_ROOTS
+from dra_driver.tools.diagnosis.doctor.examination import Diagnosis, examine_cluster, examine_node
 
 _COLOURS = {"ok": "green", "note": "cyan", "warning": "yellow", "broken": "red"}
 _NODE_PATHS = ("host_root", "kubelet_dir", "device_plugin_dir", "cdi_dir")
@@ -53,9 +56,6 @@ def doctor(
     """
     if on_node and from_afar:
         raise click.UsageError("choose one of --node and --cluster")
-    quiet_grpc()
-    from dra_driver.tools.diagnosis.doctor.examination import examine_cluster
-
     if on_node or (not from_afar and _is_a_node(config, given)):
         found = _examine_node(config, given, context, namespace)
     else:
@@ -73,8 +73,6 @@ def doctor(
 
 
 def _is_a_node(file: str | None, given: dict[str, str | None]) -> bool:
-    from dra_driver.tools.diagnosis.doctor.checks.kubelet_root import USUAL_ROOTS
-
     if file or any(given[name] for name in _NODE_PATHS):
         return True
     by_kubectl = click.get_current_context().find_root().info_name == "kubectl dra"
@@ -83,11 +81,7 @@ def _is_a_node(file: str | None, given: dict[str, str | None]) -> bool:
 
 def _examine_node(
     file: str | None, given: dict[str, str | None], context: str | None, namespace: str
-) -> "Diagnosis":
-    from dra_driver.kube.credentials import credential_source
-    from dra_driver.kube.user_connection import connect_as_user
-    from dra_driver.tools.diagnosis.doctor.examination import examine_node
-
+) -> Diagnosis:
     config = node_config(file, given)
     # Never ~/.kube/config unasked: on a node, it may well be another cluster's.
     named = context or credential_source(config.agent.kubeconfig, os.environ)
@@ -95,9 +89,7 @@ def _examine_node(
     return run_on_node(examine_node(config, os.environ, cluster, namespace, configured=bool(file)))
 
 
-def _print(found: "Diagnosis") -> None:
-    from dra_driver.model.errors import first_few
-
+def _print(found: Diagnosis) -> None:
     width = max(len(check.check) for check in found.checks)
     for check in found.checks:
         status = coloured(f"{check.status:<7}", _COLOURS.get(check.status))
@@ -108,9 +100,7 @@ def _print(found: "Diagnosis") -> None:
     click.echo(f"\n{_summary(found)}.")
 
 
-def _summary(found: "Diagnosis") -> str:
-    from dra_driver.model.errors import counted
-
+def _summary(found: Diagnosis) -> str:
     statuses = [check.status.value for check in found.checks]
     broken, warnings = map(statuses.count, ("broken", "warning"))
     tally = f"{broken} broken, {counted(warnings, 'warning')}"

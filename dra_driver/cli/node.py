@@ -1,16 +1,14 @@
 """What the commands that look at a node share."""
 
+import asyncio
 import os
 from collections.abc import Coroutine, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
+from dra_driver.agent.config import Config, load_config
 from dra_driver.cli.flags import flags
-from dra_driver.cli.output import quiet_grpc
 from dra_driver.model.errors import DriverError, describe
-
-if TYPE_CHECKING:
-    from dra_driver.agent.config import Config
 
 T = TypeVar("T")
 
@@ -19,17 +17,12 @@ node_flags = flags(
 )
 
 
-def node_config(file: str | None, given: Mapping[str, str | None]) -> "Config":
-    quiet_grpc()
-    from dra_driver.agent.config import load_config
-
+def node_config(file: str | None, given: Mapping[str, str | None]) -> Config:
     return load_config(Path(file) if file else None, given, os.environ)
 
 
 def run_on_node(work: Coroutine[Any, Any, T]) -> T:
     """The work's result. A file that can't be read is a DriverError of one line."""
-    import asyncio
-
     try:
         return asyncio.run(work)
     except PermissionError as error:

@@ -18,7 +18,7 @@ from .harness.namespace import Namespace, new_namespace
 from .harness.release import NAME, NAMESPACE, Release
 from .harness.waiting import eventually
 
-pytestmark = pytest.mark.usefixtures("kvm")
+pytestmark = [pytest.mark.usefixtures("kvm"), pytest.mark.classic]
 
 Doctor = Callable[[], Object]
 

@@ -12,7 +12,7 @@ from dra_driver.model.errors import ClaimError, InputError
 from dra_driver.testing.host import SerialAdapter, add_pci_function
 from dra_driver.testing.node import wait_for
 from dra_driver.testing.runtime import resolve
-from dra_driver.tools.clear_node.footprints import footprint
+from dra_driver.tools.clear_node import footprint
 from tests.support.kinds import edits_for, kinds_that_are_on
 from tests.support.rig import ALONE, uid
 

@@ -206,7 +206,7 @@ def test_bad_usage_has_status_2(clinic, rig, arguments, words):
 
 
 def test_only_a_machine_with_a_kubelet_is_taken_for_a_node(clinic, rig, monkeypatch):
-    roots = "dra_driver.tools.diagnosis.doctor.checks.kubelet_root.USUAL_ROOTS"
+    roots = "dra_driver.cli.doctor.USUAL_ROOTS"
     monkeypatch.setattr(roots, [str(rig.root / "absent")])
     assert clinic.examine(flags=False)["scope"] == "cluster"
 

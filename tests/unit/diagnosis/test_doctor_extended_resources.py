@@ -1,4 +1,4 @@
-"""Field case 38: two DeviceClasses map one extended resource name, and only one is used."""
+"""Two DeviceClasses map one extended resource name, and only one is used."""
 
 import json
 import shlex

@@ -1,4 +1,4 @@
-"""Field case 45: `doctor` judges the runtime that the kubelet uses, or else skips the check."""
+"""`doctor` judges the runtime that the kubelet uses, or else skips the check."""
 
 import json
 

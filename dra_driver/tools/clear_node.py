@@ -1,0 +1,350 @@
+"""Takes every trace of the driver off a node that it no longer runs on.
+
+`plan_clearing` finds the traces, and any reasons to leave them there. `remove` then takes them
+off. A node is cleared with no config, so both cover every kind, on or off. The plugins that we
+replace use most of our names too, so a name alone does not make a file or a slice ours.
+"""
+
+import json
+import re
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cache, partial
+from pathlib import Path
+
+from dra_driver.agent.claims.records import Record, StoredClaim, stored_claims
+from dra_driver.agent.claims.store import ClaimStore
+from dra_driver.agent.claims.unprepare import Unpreparer
+from dra_driver.agent.classic.holders import ClassicHolders
+from dra_driver.agent.config import Config, DriverConfig
+from dra_driver.agent.kubelet.pod_resources import PodResources
+from dra_driver.infra import files
+from dra_driver.infra.state import DriverState
+from dra_driver.infra.threads import on_disk
+from dra_driver.kinds.registry import description_of, load_all_kinds
+from dra_driver.kinds.tap.helper_files import HOOK_NAME, HelperFiles
+from dra_driver.kube.api import Api, NoDraError
+from dra_driver.kube.objects.dra import AllocatedClaim, ResourceSlice
+from dra_driver.kube.resources import CLAIMS, NODES, SLICES
+from dra_driver.model.errors import DriverError, InputError, describe, quoted
+from dra_driver.model.host import Host
+from dra_driver.model.names import DRIVER
+from dra_driver.sdk.description import NodeLabel
+from dra_driver.sdk.interface import Kind
+from dra_driver.tools.diagnosis.survey import survey
+
+_MAX_SPEC_BYTES = 16 * 2**20
+_MAX_LABEL_VALUE_LENGTH = 63
+# In this order, since `write_spec` sorts them.
+_OUR_KEYS = (["cdiVersion", "devices", "kind"], ["cdiVersion", "containerEdits", "devices", "kind"])
+_REGISTRATION = re.compile(r"(?P<driver>.+)-[0-9]+-reg\.sock")
+_NOT_YET_IN_PLACE = re.compile(r"\.[0-9]+[0-9a-f]{8}")  # see ServedSocket
+
+_AGENT_RUNS = "an agent runs on this node: uninstall the chart, or take the node out of its pools"
+_KIND_IS_OFF = (
+    "can't be undone while the kind is off: pass a --config that has it on, or --force to leave it"
+)
+_OR_FORCE = "or pass --force, after which its containers can't restart"
+
+
+@dataclass(frozen=True)
+class Trace:
+    type: str
+    name: str
+    remove: Callable[[], Awaitable[object]]
+
+
+@dataclass(frozen=True)
+class Clearing:
+    traces: list[Trace]  # in the order of their removal
+    refusals: list[str]
+    asked_cluster: bool  # if not, no slice or label is among the traces
+    not_undone: list[str]  # what stays as it is on the host, though its record is among the traces
+
+
+async def plan_clearing(
+    loaded: Config, environ: Mapping[str, str], api: Api | None, *, force: bool
+) -> Clearing:
+    """Changes nothing. With `force` a pod may still use a device, so nothing is to be undone."""
+    config, state = loaded.agent, DriverState(loaded.agent.kubelet_dir)
+    if not (config.kubelet_dir / "plugins_registry").is_dir():
+        # In the wrong place we would miss a running agent, and still find its CDI specs.
+        fault = f"{config.kubelet_dir} has no plugins_registry: name the kubelet's root"
+        raise InputError([f"--kubelet-dir: {fault}"])
+    specs, labels = _cdi_specs(config.cdi_dir), _marked_labels(config.kubelet_dir)
+    undos = _pending_undos(config.kubelet_dir)
+    runnable = [undo for undo in undos if not force and loaded.kinds.keys() >= {*undo.kind_keys}]
+    not_undone = [str(undo) for undo in undos if undo not in runnable]
+    hook = _moved_tap_hook(config)
+    traces = [
+        *(Trace("change", str(undo), partial(undo.run, loaded, environ, api)) for undo in runnable),
+        *(await _slices(api, config.node_name) if api else []),
+        *(await _labels(api, config.node_name, labels) if api and labels else []),
+        *(_file("socket", path) for path in _dead_sockets(config)),
+        *(_file("CDI spec", path) for path in specs),
+        *([_file("hook", hook)] if hook and hook.exists() else []),
+        # Last, since it says which labels are ours and which claims to ask about.
+        *([_file("state", state.root)] if state.root.exists() else []),
+    ]
+    refusals = []
+    if not force:
+        refusals += await _users(config, api, {kind for kind in specs.values() if kind})
+        refusals += [f"{undo} {_KIND_IS_OFF}" for undo in not_undone]
+        if hook and not hook.parent.is_dir():
+            place = f"the tap hook in /{hook.parent.relative_to(config.host_root)}"
+            refusals.append(f"{place} is out of sight: mount that directory, or --force")
+        if labels and not api:
+            refusals.append(f"the Node may have our label {', '.join(labels)}: pass --kubeconfig")
+    if _agent_runs(config):  # asked last, so that the answer is fresh
+        refusals.insert(0, _AGENT_RUNS)
+    return Clearing(traces, refusals, asked_cluster=api is not None, not_undone=not_undone)
+
+
+async def remove(traces: Iterable[Trace]) -> None:
+    """Stops at the first failure. A new plan then has what is left."""
+    for trace in traces:
+        try:
+            await trace.remove()
+        except (DriverError, OSError) as error:
+            failure = f"can't remove {trace.type} {trace.name}: {describe(error)}"
+            raise DriverError(f"{failure}: mend that and run this again") from None
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What the kinds may have left outside the driver's own directory."""
+
+    drivers: tuple[str, ...]
+    classic_sockets: tuple[str, ...]
+    classic_cdi_specs: tuple[str, ...]
+    node_labels: Mapping[NodeLabel, str]  # to the driver whose state has the marker file
+
+
+@cache
+def footprint() -> Footprint:
+    kinds = [(kind.driver, description_of(kind)) for kind in load_all_kinds().values()]
+    return Footprint(
+        drivers=tuple(dict.fromkeys(driver for driver, _ in kinds)),
+        classic_sockets=tuple(name for _, kind in kinds for name in kind.classic_sockets),
+        classic_cdi_specs=tuple(name for _, kind in kinds for name in kind.classic_cdi_specs),
+        node_labels={kind.node_label: driver for driver, kind in kinds if kind.node_label},
+    )
+
+
+@dataclass(frozen=True)
+class _Undo:
+    """What kinds did for a claim that is left on the node. It runs before the record goes."""
+
+    stored: StoredClaim
+    record: Record
+
+    @property
+    def kind_keys(self) -> list[str]:
+        """The kinds that must be on for it to run."""
+        keys = [change.kind for change in self.record.changes] or self.record.kinds
+        return list(dict.fromkeys(keys))
+
+    async def run(self, config: Config, environ: Mapping[str, str], api: Api | None) -> None:
+        kinds = {found.key: found.kind for found in await survey(config, environ, api)}
+        store = ClaimStore(self.stored.state, config.agent.cdi_dir, self.stored.driver)
+        await Unpreparer(store, _ScannedKinds(kinds)).unprepare(self.stored.uid)
+
+    def __str__(self) -> str:
+        changes = [f"{change.kind} {quoted(change.details)}" for change in self.record.changes]
+        work = ", ".join(changes or self.kind_keys)
+        return f"what was done for claim {self.record.claim.ref} ({work})"
+
+
+@dataclass(frozen=True)
+class _ScannedKinds:
+    kinds: Mapping[str, Kind]
+
+    def needs_unprepare(self, key: str) -> bool:
+        return key in self.kinds
+
+    async def find_kind(self, key: str) -> Kind | None:
+        return self.kinds.get(key)
+
+
+def _pending_undos(kubelet_dir: Path) -> list[_Undo]:
+    """Those of claims that changed the host, or whose Unprepare has not succeeded."""
+    return [
+        _Undo(stored, stored.record)
+        for stored in stored_claims(kubelet_dir)
+        if stored.record and (stored.unpreparing or stored.record.changes)
+    ]
+
+
+async def _slices(api: Api, node: str) -> list[Trace]:
+    with suppress(NoDraError):
+        return [
+            Trace("ResourceSlice", found.name, partial(api.delete, SLICES, found.ref))
+            async for found in api.items(SLICES, query={"fieldSelector": f"spec.nodeName={node}"})
+            if _is_our_slice(found)
+        ]
+    return []
+
+
+def _is_our_slice(found: ResourceSlice) -> bool:
+    """Under another driver's name, we number our slices and its own plugin uses generateName."""
+    if (driver := found.spec.driver) == DRIVER:
+        return True
+    numbered = re.search(rf"-{re.escape(driver)}-[0-9]+$", found.name) is not None
+    return driver in footprint().drivers and numbered and not found.metadata.generate_name
+
+
+def _marked_labels(kubelet_dir: Path) -> dict[str, str]:
+    """The labels that an agent set and never removed, as far as the node's own files tell."""
+    marked = {}
+    for label, driver in footprint().node_labels.items():
+        marker = DriverState(kubelet_dir, driver).root / label.marker_file
+        if value := files.read_regular(marker, _MAX_LABEL_VALUE_LENGTH + 1):
+            marked[label.key] = value.decode(errors="replace")
+    return marked
+
+
+async def _labels(api: Api, name: str, marked: Mapping[str, str]) -> list[Trace]:
+    """The marked labels that still have our value. They go in one patch."""
+    if (node := await api.get(NODES, "", name)) is None:
+        return []
+    ours = {key: None for key, value in marked.items() if node.metadata.label(key) == value}
+    patch = {"metadata": {"resourceVersion": node.metadata.resource_version, "labels": ours}}
+    removal = partial(api.patch, NODES, "", name, patch)
+    return [Trace("label", ",".join(ours), removal)] if ours else []
+
+
+def _file(type_: str, path: Path) -> Trace:
+    return Trace(type_, str(path), partial(on_disk, files.remove, path))
+
+
+def _moved_tap_hook(config: DriverConfig) -> Path | None:
+    """Return where the tap hook was installed, if that is outside the driver's own directory."""
+    helper_files = HelperFiles(DriverState(config.kubelet_dir))
+    hook_dir = files.read_regular(helper_files.hook_dir_note, 4096)
+    return Host(config.host_root).path(hook_dir.decode()) / HOOK_NAME if hook_dir else None
+
+
+def _dead_sockets(config: DriverConfig) -> list[Path]:
+    """Those that a killed agent left. One that answers is another plugin's."""
+    registrations = _sockets_in(config.kubelet_dir / "plugins_registry")
+    classic = _sockets_in(config.classic_dir)
+    ours = [
+        *filter(_is_our_registration, registrations),
+        *(path for path in classic if _matches(path.name, footprint().classic_sockets)),
+        *(path for path in registrations + classic if _NOT_YET_IN_PLACE.fullmatch(path.name)),
+    ]
+    return [path for path in ours if not files.is_listening(path)]
+
+
+def _sockets_in(directory: Path) -> list[Path]:
+    paths = (directory / name for name in files.names_in(directory))
+    return [path for path in paths if path.is_socket() and not path.is_symlink()]
+
+
+def _is_our_registration(socket: Path) -> bool:
+    match = _REGISTRATION.fullmatch(socket.name)
+    return match is not None and match["driver"] in footprint().drivers
+
+
+def _cdi_specs(cdi_dir: Path) -> dict[Path, str | None]:
+    """Our specs, each with its CDI kind, or with None if it is half written.
+
+    Under a name that a replaced plugin uses too, the content decides whose a spec is.
+    """
+    claim_specs = tuple(f"{driver}-claim-*.json" for driver in footprint().drivers)
+    names_we_use = claim_specs + footprint().classic_cdi_specs
+    names_only_we_use = (*claim_specs, f"{DRIVER}-*", f"*{files.TEMPORARY}")
+    found = {}
+    for name in files.names_in(cdi_dir):
+        if not _matches(name.removesuffix(files.TEMPORARY), names_we_use):
+            continue
+        content = files.read_regular(cdi_dir / name, _MAX_SPEC_BYTES)
+        if content is None:
+            continue
+        kind = _cdi_kind_if_ours(content)
+        if kind or _matches(name, names_only_we_use):
+            found[cdi_dir / name] = kind
+    return found
+
+
+def _cdi_kind_if_ours(content: bytes) -> str | None:
+    """A spec has no field for its author that every runtime accepts, so its keys have to tell.
+
+    The plugins that we replace put `kind` before `devices`.
+    """
+    try:
+        spec = json.loads(content)
+    except (ValueError, RecursionError):
+        return None
+    return str(spec["kind"]) if isinstance(spec, dict) and list(spec) in _OUR_KEYS else None
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _agent_runs(config: DriverConfig) -> bool:
+    """By its locks, or by its socket in case somebody has deleted the state under it.
+
+    The tap helper counts too, since it would put its hook back.
+    """
+    state = DriverState(config.kubelet_dir)
+    registrations = _sockets_in(config.kubelet_dir / "plugins_registry")
+    return (
+        state.locks.any_held()
+        or HelperFiles(state).locks.any_held()
+        or any(map(files.is_listening, filter(_is_our_registration, registrations)))
+    )
+
+
+async def _users(config: DriverConfig, api: Api | None, cdi_kinds: Collection[str]) -> list[str]:
+    """A refusal for each pod that holds a device, or one if that can't be told.
+
+    Such a pod still needs our files, since a container that restarts resolves its CDI names again.
+    """
+    try:
+        return await _claim_users(config, api) + await _classic_users(config, cdi_kinds)
+    except DriverError as doubt:
+        return [f"can't tell whether pods hold devices: {describe(doubt)}: mend that, or --force"]
+
+
+async def _claim_users(config: DriverConfig, api: Api | None) -> list[str]:
+    """A claim's files prove nothing: they stay if its pod was deleted by force."""
+    stores = [
+        ClaimStore(DriverState(config.kubelet_dir, driver), config.cdi_dir, driver)
+        for driver in footprint().drivers
+    ]
+    uids = {uid for store in stores for uid in store.claim_uids()}
+    if not uids:
+        return []
+    if api is None:
+        raise DriverError("claims were prepared here, and there is no --kubeconfig to look them up")
+    # Only kubelets from 1.34 list claims by default, but they know of a pod that the cluster lost.
+    in_use = await PodResources(config.kubelet_dir).cdi_ids_in_use()
+    users = {
+        uid: f"a container holds the claim with UID {uid}: stop it, {_OR_FORCE}"
+        for uid in uids
+        if any(uid in cdi_id for cdi_id in in_use)
+    }
+    with suppress(NoDraError):
+        # All of them, since an unreadable record has no name to ask for.
+        async for claim in api.items(CLAIMS.read_as(AllocatedClaim)):
+            if claim.uid in uids and claim.status.reserved_for:
+                namespace, pod = claim.namespace, claim.status.reserved_for[0].name
+                users[claim.uid] = (
+                    f"pod {namespace}/{pod} holds claim {claim.name}, and stays in Terminating if "
+                    "it is deleted with no agent here: "
+                    f"run `kubectl delete pod -n {namespace} {pod} --force`"
+                )
+    return sorted(users.values())
+
+
+async def _classic_users(config: DriverConfig, cdi_kinds: Collection[str]) -> list[str]:
+    holders = ClassicHolders(config.kubelet_dir, config.classic_dir)
+    resources = await holders.answered_with(cdi_kinds) if cdi_kinds else set()
+    listed = await holders.listed(resources) if resources else []
+    return sorted(
+        {f"pod {holder.pod} holds {holder.resource}: delete it, {_OR_FORCE}" for holder in listed}
+    )

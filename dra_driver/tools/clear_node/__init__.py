@@ -1,1 +1,0 @@
-"""Takes every trace of the driver off a node that it no longer runs on."""

@@ -42,6 +42,9 @@ def load(
 
     It makes claims and allocates the node's devices to them itself, so use a node that runs no
     pod with those devices. It unprepares and deletes the claims afterwards.
+
+    The claims have no opaque parameters and are reserved for no pod, so a plugin that needs either
+    will refuse them.
     """
     try:
         api = Client(credential_source(kubeconfig, {})())

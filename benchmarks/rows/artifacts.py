@@ -1,4 +1,9 @@
-"""Downloads from a web server on loopback, and what they cost other claims."""
+"""Downloads from a web server on loopback, and what they cost other claims.
+
+It serves a random 1 GiB file from `busybox httpd` on loopback. Four namespaces download it at once
+while hypervisor claims are prepared. The first claim is a median of 5, and the later claim of 500.
+`sha256sum` reads the file again, while the agent hashes it as it arrives.
+"""
 
 import hashlib
 import os

@@ -1,4 +1,7 @@
-"""A full node's claims, all at once, as after a reboot."""
+"""A full node's claims, all at once, as after a reboot.
+
+It sends 250 Prepares at once on one connection, and times until the last answer (median of 11).
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,8 @@
-"""How long a new member waits for its index while the controller is kept busy."""
+"""How long a new member waits for its index while the controller is kept busy.
+
+It times from the allocation of a new member's claim until the Domain's status shows its index. The
+case with 5,000 Domains runs two controllers.
+"""
 
 import threading
 import time

@@ -1,4 +1,9 @@
-"""A large Domain forming, and one a quarter of its size, as one member's node sees it."""
+"""A large Domain forming, and one a quarter of its size, as one member's node sees it.
+
+It creates the members' pods, claims and addresses as fast as possible, with the real controller and
+one agent. It times from the first pod until the node has the `ready` file (median of 5).
+Nearly all of that time is the creating. The driver adds only the time after the last address.
+"""
 
 import json
 import time

@@ -1,4 +1,7 @@
-"""Prepare on two nodes, of which one holds many claims."""
+"""Prepare on two nodes, of which one holds many claims.
+
+It compares an agent that holds 2,000 claims with an agent that holds one (median of 2,000).
+"""
 
 from collections.abc import Callable, Iterator
 from statistics import median

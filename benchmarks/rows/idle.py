@@ -1,4 +1,8 @@
-"""A full node on which nothing happens."""
+"""A full node on which nothing happens.
+
+It measures CPU time over 10 minutes, which include one cleanup and the renewal of every watch. It
+counts writes in the API server's audit log.
+"""
 
 import time
 from collections.abc import Iterator

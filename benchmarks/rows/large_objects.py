@@ -1,4 +1,9 @@
-"""What the largest objects that a tenant can store cost the controller and the agent."""
+"""What the largest objects that a tenant can store cost the controller and the agent.
+
+It stores the largest Domains, pods and claims that the API server takes, and prepares up to 12
+claims. It reads each process's peak resident memory, which includes code. One controller watches
+the objects arrive, and another lists them.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,13 @@
-"""A full node inside a memory limit; growth over many cycles; and the cost of many Domains."""
+"""A full node inside a memory limit; growth over many cycles; and the cost of many Domains.
+
+It runs a start, 250 concurrent Prepares, 250 Prepare and Unprepare cycles and a cleanup under a
+memory limit, without swap. Growth is measured without the limit, on new claims, a quarter of which
+join a Domain. It compares the medians of the first and last five readings, taken every 1,000
+cycles.
+
+Linux charges a page of code to the cgroup that first reads it, so the agent gets uncached copies of
+Python and its libraries, about 20 MiB of which it maps.
+"""
 
 import time
 from collections.abc import Iterator

@@ -1,4 +1,9 @@
-"""What one namespace's Domains cost the agent, and a hypervisor claim of another namespace."""
+"""What one namespace's Domains cost the agent, and a hypervisor claim of another namespace.
+
+It reads memory after editing 250 Domains in use. Each has 238 KiB, plus the copy that `kubectl
+apply` puts in an annotation. It then times 500 hypervisor Prepares while four connections keep
+editing 250 Domains of 256 KiB.
+"""
 
 import json
 import sys

@@ -1,4 +1,8 @@
-"""Pods with a hypervisor, with a tap too, and with no claim, in turn, on the lab's real kubelet."""
+"""Pods with a hypervisor, with a tap too, and with no claim, in turn, on the lab's real kubelet.
+
+It times from a pod's creation until it is Running, in the lab, with claims made from templates. It
+takes the mean of 20 pods, spread evenly over the kubelet's 1 s polling interval.
+"""
 
 import os
 import shutil

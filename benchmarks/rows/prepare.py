@@ -1,4 +1,8 @@
-"""One Prepare at a time, by the agent and by the floor."""
+"""One Prepare at a time, by the agent and by the floor.
+
+It prepares and unprepares a hypervisor claim 2,000 times in sequence. It then times 250 claims that
+also join a Domain.
+"""
 
 from collections.abc import Iterator
 from itertools import cycle, islice

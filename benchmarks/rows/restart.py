@@ -1,4 +1,8 @@
-"""What the Domains that a node holds, or once held, cost it after a restart."""
+"""What the Domains that a node holds, or once held, cost it after a restart.
+
+It prepares and unprepares a claim in each of 1,120 Domains, and restarts the agent. It also times
+the first Prepare after a restart, with API requests delayed by 250 ms (median of 3).
+"""
 
 import os
 from collections.abc import Iterator

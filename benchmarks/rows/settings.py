@@ -1,4 +1,7 @@
-"""From sending an edit until a pod's directory shows it, and until a bare watch does."""
+"""From sending an edit until a pod's directory shows it, and until a bare watch does.
+
+Each figure is the median of 200 edits.
+"""
 
 import ctypes
 import json

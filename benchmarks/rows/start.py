@@ -1,4 +1,8 @@
-"""From exec until the kubelet has registered the agent, on a node that holds claims."""
+"""From exec until the kubelet has registered the agent, on a node that holds claims.
+
+Each figure is the median of 11 starts. The "bare import" only imports the libraries that the agent
+loads in a pod.
+"""
 
 import os
 import subprocess

@@ -1,4 +1,8 @@
-"""The real hook and helper, on network namespaces that stand for pods and their guests."""
+"""The real hook and helper, on network namespaces that stand for pods and their guests.
+
+A VMM's cost would hide the tap's. Throughput is the median of 11 one-second streams. The 64 members
+share one node, and timing starts when the Domain's status is written.
+"""
 
 import os
 import shutil

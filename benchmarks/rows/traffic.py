@@ -1,4 +1,9 @@
-"""The same day in the life of two nodes: one in an empty cluster, and one among many Domains."""
+"""The same day in the life of two nodes: one in an empty cluster, and one among many Domains.
+
+It counts a node's requests while it starts, joins three Domains, sees them edited, cleans up and
+unprepares. A tenth of the other Domains change meanwhile. Requests must be equal, and received
+bytes within 2%. Publishing slices is not counted.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

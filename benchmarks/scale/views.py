@@ -1,4 +1,11 @@
-"""`make scale`: the time and memory of each view, in a cluster whose pods all run."""
+"""`make scale`: the time and memory of each view, in a cluster whose pods all run.
+
+Each node has 110 slots, an agent's pod from the chart, and 10 running pods with a claim each. One
+pod on each node has the five Events of a recent start. The pods' statuses are shorter than a
+kubelet's, and no agent answers. The API server reads a list's later pages from etcd, as it does
+before 1.34 and after a compaction. Each time is the median of five runs, and memory is the highest
+resident size.
+"""
 
 import os
 import signal

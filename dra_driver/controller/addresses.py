@@ -19,10 +19,11 @@ from dra_driver.kinds.tap.cluster_addresses import (
 from dra_driver.kinds.tap.settings import PRIVATE_RANGES
 from dra_driver.kube.api import Api
 from dra_driver.kube.informer import Informer
-from dra_driver.kube.own_node import addresses_of
+from dra_driver.kube.objects.core import Node
 from dra_driver.kube.partial import PartialResource
 from dra_driver.kube.readers import fields, short
-from dra_driver.kube.untyped import CONFIG_MAPS, NODES, Resource
+from dra_driver.kube.resources import NODES
+from dra_driver.kube.untyped import CONFIG_MAPS, Resource
 from dra_driver.model.names import Json
 
 ENDPOINT_SLICES = Resource("discovery.k8s.io", "endpointslices", "v1")
@@ -60,8 +61,8 @@ async def publish_addresses(api: Api, namespace: str) -> None:
             await asyncio.sleep(_MIN_PAUSE + len(lines) * _PAUSE_PER_BYTE)
 
 
-def _of_node(node: Json) -> list[IPv4Network]:
-    return ipv4_ranges(sorted(addresses_of(node)))
+def _of_node(node: Node) -> list[IPv4Network]:
+    return ipv4_ranges(sorted(node.addresses))
 
 
 def _of_endpoints(endpoint_slice: Json) -> list[IPv4Network]:

@@ -47,7 +47,9 @@ class ClaimChecks:
     def check(self, devices: Json, network: IPv4Network | None) -> None:
         """Raise TenantError for a fault in a claim's `devices`, whose pod joins this network."""
         for entry in devices["config"]:
-            check_addressee(entry["opaque"]["driver"], entry["opaque"]["parameters"])
+            check_addressee(
+                entry["opaque"]["driver"], entry["opaque"]["parameters"].get("apiVersion")
+            )
         requests = [self._request(name, wish) for name, wish in alternatives_of(devices)]
         drivers = dict.fromkeys(kind.driver for kind in self._kinds.values())
         configs = [pair for name in drivers for pair in self._parsed(devices, name, requests)]

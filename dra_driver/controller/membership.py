@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from dra_driver.controller.views import PodView
-from dra_driver.domains.members import MAX_MEMBERS, Member
+from dra_driver.domains.members import MAX_MEMBERS
+from dra_driver.kube.objects.domain import Member
 
 
 @dataclass(frozen=True)

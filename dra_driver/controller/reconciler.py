@@ -21,10 +21,11 @@ from dra_driver.controller.status import (
 )
 from dra_driver.controller.views import PODS, DomainView, ObjectKey, PodView
 from dra_driver.controller.work_queue import WorkQueue
-from dra_driver.domains.members import Member, is_size_met
+from dra_driver.domains.members import is_size_met
 from dra_driver.infra.signals import ticks, until
 from dra_driver.infra.tasks import Tasks
 from dra_driver.kube.api import Api
+from dra_driver.kube.objects.domain import Member
 from dra_driver.kube.transport import ApiError
 from dra_driver.model.errors import DriverError, describe
 

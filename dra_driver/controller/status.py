@@ -10,9 +10,17 @@ from dataclasses import dataclass
 from dra_driver.controller.membership import Membership
 from dra_driver.controller.views import DOMAINS, DomainView, ObjectKey, PodView, explained
 from dra_driver.controller.work_queue import WorkQueue
-from dra_driver.domains.members import MAX_MEMBERS, count_with_address, is_size_met, members_of
+from dra_driver.domains.members import (
+    MAX_MEMBERS,
+    count_with_address,
+    is_size_met,
+    member_json,
+    sound_members,
+)
 from dra_driver.infra.tasks import in_background
 from dra_driver.kube.api import Api
+from dra_driver.kube.objects.domain import DomainStatus
+from dra_driver.kube.objects.meta import typed
 from dra_driver.kube.partial import PartialResource
 from dra_driver.kube.readers import fields, short
 from dra_driver.kube.transport import ApiError
@@ -35,8 +43,8 @@ class Condition:
 
 
 def membership_from_status(status: Json | None) -> Membership:
-    domain = {"status": status}
-    return Membership(tuple(members_of(domain)), tuple(members_of(domain, "departed")))
+    stored = typed(status or {}, DomainStatus)
+    return Membership(tuple(sound_members(stored.members)), tuple(sound_members(stored.departed)))
 
 
 def build_status(
@@ -54,7 +62,7 @@ def build_status(
         "memberCount": len(membership.members),
         "readyMembers": sum(member.ready for member in membership.members),
         "formed": was_formed or is_size_met(domain.spec.size, membership.members),
-        "members": [member.as_json(domain.ref.uid) for member in membership.members],
+        "members": [member_json(member, domain.ref.uid) for member in membership.members],
         "departed": [{"index": member.index, "pod": member.pod} for member in membership.departed],
         "conditions": [_condition_json(condition, domain) for condition in conditions],
     }

@@ -12,12 +12,13 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from dra_driver.domains.directories import DomainDirectories, hold_key
-from dra_driver.domains.members import Member, is_ready, members_of
+from dra_driver.domains.members import is_ready, member_json, members_of
 from dra_driver.domains.network import guest_address, subnet_of
 from dra_driver.domains.spec import check_contents
 from dra_driver.infra.files import as_json
 from dra_driver.infra.projection import Contents, project, projected
 from dra_driver.infra.state import DriverState
+from dra_driver.kube.objects.domain import Member
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import DriverError, TenantError
 from dra_driver.model.names import Json
@@ -62,7 +63,7 @@ def shared_files(domain: Json, shown: Contents) -> Contents:
 
 def _peer(domain: ObjectRef, member: Member, subnet: IPv4Network | None) -> Json:
     guest = subnet and guest_address(subnet, member.index)
-    return member.as_json(domain.uid) | ({"guestAddress": str(guest)} if guest else {})
+    return member_json(member, domain.uid) | ({"guestAddress": str(guest)} if guest else {})
 
 
 def _hosts_lines(domain: ObjectRef, peer: Json) -> str:

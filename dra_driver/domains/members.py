@@ -3,8 +3,11 @@
 import hashlib
 import ipaddress
 from collections.abc import Iterable
-from dataclasses import dataclass
 
+from msgspec.structs import replace
+
+from dra_driver.kube.objects.domain import Domain, DomainStatus, Member
+from dra_driver.kube.objects.meta import typed
 from dra_driver.model.claims import Claim, ObjectRef
 from dra_driver.model.devices import device_of_slot
 from dra_driver.model.errors import TenantError, quoted
@@ -12,6 +15,7 @@ from dra_driver.model.names import DRIVER, Json, is_object_name
 
 MEMBER_LABEL = f"{DRIVER}/member-of"
 MAX_MEMBERS = 1024
+DEVICE = "domain"  # the device that a claim for a Domain gets
 
 
 def mac_address(domain_uid: str, index: int) -> str:
@@ -21,47 +25,38 @@ def mac_address(domain_uid: str, index: int) -> str:
     return number.to_bytes(6).hex(":")
 
 
-@dataclass(frozen=True)
-class Member:
-    index: int
-    pod: str
-    pod_uid: str
-    node: str = ""
-    address: str = ""
-    ready: bool = False  # the pod's own readiness
-
-    def as_json(self, domain_uid: str) -> Json:
-        return {
-            "index": self.index,
-            "pod": self.pod,
-            "podUID": self.pod_uid,
-            "node": self.node,
-            "address": self.address,
-            "mac": mac_address(domain_uid, self.index),
-            "ready": self.ready,
-        }
+def member_json(member: Member, domain_uid: str) -> Json:
+    return {
+        "index": member.index,
+        "pod": member.pod,
+        "podUID": member.pod_uid,
+        "node": member.node,
+        "address": member.address,
+        "mac": mac_address(domain_uid, member.index),
+        "ready": member.ready,
+    }
 
 
-def _address(text: object) -> str:
+def members_of(domain: Domain | Json) -> list[Member]:
+    return sound_members((typed(domain, Domain).status or DomainStatus()).members)
+
+
+def sound_members(listed: Iterable[Member]) -> list[Member]:
+    """Sort them by index, and leave out whatever would not make a sound `hosts` line."""
+    members = [
+        replace(member, address=_address(member.address))
+        for member in listed
+        if 0 <= member.index < MAX_MEMBERS and is_object_name(member.pod)
+    ]
+    return sorted(members, key=lambda member: member.index)
+
+
+def _address(text: str) -> str:
     try:
         # A scope, as in fe80::1%eth0, may hold any text at all.
-        return "" if "%" in str(text) else str(ipaddress.ip_address(str(text)))
+        return "" if "%" in text else str(ipaddress.ip_address(text))
     except ValueError:
         return ""
-
-
-def members_of(domain: Json, field: str = "members") -> list[Member]:
-    """By index. Whatever would not make a sound `hosts` line is left out."""
-    members = []
-    for entry in (domain.get("status") or {}).get(field) or []:
-        match entry:
-            case {"index": int(index), "pod": str(pod)} if (
-                0 <= index < MAX_MEMBERS and is_object_name(pod)
-            ):
-                uid, node = entry.get("podUID", ""), entry.get("node", "")
-                address, ready = _address(entry.get("address")), entry.get("ready") is True
-                members.append(Member(index, pod, uid, node, address, ready))
-    return sorted(members, key=lambda member: member.index)
 
 
 def count_with_address(members: Iterable[Member]) -> int:
@@ -73,11 +68,8 @@ def is_size_met(size: int | None, members: Iterable[Member]) -> bool:
     return count_with_address(members) >= (size or 0)
 
 
-def is_ready(domain: Json, members: list[Member]) -> bool:
-    return is_size_met((domain.get("spec") or {}).get("size"), members)
-
-
-DEVICE = "domain"
+def is_ready(domain: Domain | Json, members: list[Member]) -> bool:
+    return is_size_met(typed(domain, Domain).spec.size, members)
 
 
 def check_label(claim: Claim) -> None:
@@ -101,7 +93,7 @@ def member_pod(claim: Claim, domain_name: str) -> ObjectRef | None:
     return claim.pod if claim.labels.get(MEMBER_LABEL) == domain_name else None
 
 
-def index_of(pod: ObjectRef, domain: Json) -> str:
+def index_of(pod: ObjectRef, domain: Domain | Json) -> str:
     """Return the pod's index, or "" if the controller has not given it one yet."""
     indexes = (member.index for member in members_of(domain) if member.pod_uid == pod.uid)
     return str(next(indexes, ""))

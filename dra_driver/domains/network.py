@@ -2,6 +2,8 @@
 
 from ipaddress import IPv4Address, IPv4Network
 
+from dra_driver.kube.objects.domain import Domain
+from dra_driver.kube.objects.meta import typed
 from dra_driver.model.names import Json
 
 LINK_LOCAL = IPv4Network("169.254.0.0/16")
@@ -32,10 +34,10 @@ def parse_subnet(text: object) -> IPv4Network:
     return subnet
 
 
-def subnet_of(domain: Json) -> IPv4Network | None:
+def subnet_of(domain: Domain | Json) -> IPv4Network | None:
     """Return the subnet of the Domain's network, if it has one. Raises ValueError if it is bad."""
-    network = (domain.get("spec") or {}).get("network")
-    return parse_subnet(network.get("subnet")) if network else None
+    network = typed(domain, Domain).spec.network
+    return parse_subnet(network.subnet) if network else None
 
 
 def gateway_address(subnet: IPv4Network) -> IPv4Address:

@@ -9,10 +9,11 @@ from ipaddress import IPv4Network
 from dra_driver.domains.artifacts.addresses import Address
 from dra_driver.domains.artifacts.spec import artifacts_of
 from dra_driver.domains.network import subnet_of
+from dra_driver.kube.objects.domain import Domain
+from dra_driver.kube.objects.meta import typed
 from dra_driver.kube.partial import PartialResource
 from dra_driver.kube.readers import fields, short, whole
 from dra_driver.kube.untyped import DOMAINS
-from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import TenantError, quoted
 from dra_driver.model.names import DRIVER, Json, is_file_name
 
@@ -26,24 +27,24 @@ DOMAINS_FOR_NODES = PartialResource.of(
 )
 
 
-def check_spec(domain: Json) -> None:
+def check_spec(domain: Domain | Json) -> None:
     """Raise TenantError if no node can prepare a claim for this Domain."""
+    domain = typed(domain, Domain)
     check_contents(domain)
     checked_subnet(domain)
     for artifact in artifacts_of(domain):
         try:
             Address.parse(artifact.url)
         except ValueError as rule:
-            name = domain["metadata"]["name"]
             raise TenantError(
-                f'artifact "{artifact.name}" of domain "{name}": its url {rule}'
+                f'artifact "{artifact.name}" of domain "{domain.name}": its url {rule}'
             ) from None
 
 
-def check_contents(domain: Json) -> None:
+def check_contents(domain: Domain | Json) -> None:
     """Raise TenantError if the settings and files can't be shown to pods."""
-    spec = domain.get("spec") or {}
-    settings, files = spec.get("settings") or {}, spec.get("files") or {}
+    domain = typed(domain, Domain)
+    settings, files = domain.spec.settings, domain.spec.files
     for name in files:
         if not is_file_name(name):
             raise TenantError(
@@ -59,21 +60,21 @@ def check_contents(domain: Json) -> None:
         )
 
 
-def checked_subnet(domain: Json) -> IPv4Network | None:
+def checked_subnet(domain: Domain | Json) -> IPv4Network | None:
     """The CRD checks only the form of the subnet."""
+    domain = typed(domain, Domain)
     try:
         return subnet_of(domain)
     except ValueError as rule:
-        subnet = domain["spec"]["network"].get("subnet")
+        subnet = domain.spec.network and domain.spec.network.subnet
         raise TenantError(
             f"{_named(domain)} has to be made again, because its network.subnet "
             f"{quoted(subnet)} {rule}"
         ) from None
 
 
-def _named(domain: Json) -> str:
-    ref = ObjectRef.of(domain)
-    return f'domain "{ref.name}" in namespace "{ref.namespace}"'
+def _named(domain: Domain) -> str:
+    return f'domain "{domain.name}" in namespace "{domain.namespace}"'
 
 
 # The attributes by which a Domain slot says what its agent can serve.
@@ -87,9 +88,10 @@ NETWORK_ATTRIBUTE = "network"
 ARTIFACTS_ATTRIBUTE = "artifacts"
 
 
-def needed_attributes(domain: Json) -> tuple[str, ...]:
-    spec = domain.get("spec") or {}
-    return tuple(name for name in (NETWORK_ATTRIBUTE, ARTIFACTS_ATTRIBUTE) if spec.get(name))
+def needed_attributes(domain: Domain | Json) -> tuple[str, ...]:
+    spec = typed(domain, Domain).spec
+    needs = {NETWORK_ATTRIBUTE: spec.network, ARTIFACTS_ATTRIBUTE: spec.artifacts}
+    return tuple(name for name, needed in needs.items() if needed)
 
 
 def selector_for(attribute: str) -> Json:

@@ -7,16 +7,15 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 from urllib.parse import quote
 
 from cachetools import TTLCache
 from msgspec import Raw, field
 from tenacity import AsyncRetrying, retry_if_exception
 
-from dra_driver.infra.tasks import backoff, first_wait, waiting_for
+from dra_driver.infra.tasks import backoff, waiting_for
 from dra_driver.kube.objects.meta import Fields, decode
-from dra_driver.kube.partial import PartialResource
 from dra_driver.kube.resources import DRA_GROUP, DRA_VERSIONS, Resource
 from dra_driver.kube.transport import (
     MAX_RESPONSE_BYTES,
@@ -29,6 +28,7 @@ from dra_driver.model.errors import DriverError
 from dra_driver.model.names import Json
 
 T = TypeVar("T")
+log = logging.getLogger(__name__)
 
 _DISCOVERY_TTL = 600.0
 _MAX_PAGE_BYTES = 4 * 1024 * 1024  # unless the page has only one object
@@ -51,13 +51,30 @@ class Page(Generic[T]):
     version: str
 
 
+@dataclass(frozen=True)
+class WatchEvent(Generic[T]):
+    type: str  # ADDED, MODIFIED, DELETED or BOOKMARK
+    version: str
+    uid: str = ""  # A bookmark has none, and neither has a table.
+    object: T | None = None  # It is given if it has a UID and still exists.
+
+
+class _Event(Fields, frozen=True):
+    type: Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK", "ERROR"]
+    object: Raw
+
+
 class _Position(Fields, frozen=True):
     resource_version: str
+    uid: str = ""
     next_page: str = field(name="continue", default="")
 
 
-class _List(Fields, frozen=True):
+class _Versioned(Fields, frozen=True):
     metadata: _Position
+
+
+class _List(_Versioned, frozen=True):
     items: list[Raw] | None = None  # A table has none.
 
 
@@ -156,10 +173,10 @@ class Api:
 
     async def watch(
         self,
-        resource: Resource[Any],
+        resource: Resource[T],
         namespace: str,
         query: Mapping[str, str],
-        on_event: Callable[[Json], None],
+        on_event: Callable[[WatchEvent[T]], None],
         *,
         silence: float,
     ) -> None:
@@ -171,9 +188,7 @@ class Api:
         lifetime = random.randint(*_WATCH_LIFETIME)
         options = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(lifetime)}
         path = await self._path(resource, namespace)
-        parse: Callable[[Any], Any] = partial(decode, as_type=dict)
-        if isinstance(resource, PartialResource):
-            parse = resource.parse_event
+        parse = partial(_event, resource=resource)
         query = {**query, **options}
         stream = self._transport.stream(path, query, silence=2 * silence)
         clock = asyncio.get_running_loop().time
@@ -290,6 +305,18 @@ def _page(text: bytes, resource: Resource[T]) -> tuple[Page[T], str]:
     return Page(items, listed.metadata.resource_version), listed.metadata.next_page
 
 
+def _event(line: bytes | Raw, resource: Resource[T]) -> WatchEvent[T]:
+    event = decode(line, _Event)
+    if event.type == "ERROR":
+        status = decode(event.object, dict)
+        code = status.get("code")
+        raise ApiError.from_status(status, code if isinstance(code, int) else 0)
+    position = decode(event.object, _Versioned).metadata
+    exists = position.uid and event.type in ("ADDED", "MODIFIED")
+    found = resource.parse(event.object) if exists else None
+    return WatchEvent(event.type, position.resource_version, position.uid, found)
+
+
 async def retry_transient(call: Callable[[], Awaitable[T]]) -> T:
     """Retry the call after each transient API error, until the caller's own deadline."""
     last = "the API server"
@@ -302,20 +329,11 @@ async def retry_transient(call: Callable[[], Awaitable[T]]) -> T:
         return False
 
     with waiting_for(lambda: last, fault=True):
-        try:
-            return await call()  # Setting tenacity up first would add about 4% to each Prepare.
-        except ApiError as error:
-            if not worth_retrying(error):
-                raise
-            await asyncio.sleep(first_wait(error))
         retry = retry_if_exception(worth_retrying)
         async for attempt in AsyncRetrying(retry=retry, wait=backoff(2), reraise=True):
             with attempt:
                 result = await call()
     return result
-
-
-log = logging.getLogger(__name__)
 
 
 @contextmanager

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Sized
 
+from dra_driver.kube.objects.dra import AllocatedClaim
+from dra_driver.kube.objects.meta import ApiObject, typed
 from dra_driver.kube.partial import OWNERS, PartialResource, metadata
-from dra_driver.kube.readers import each, fields, read, short, unparsed
+from dra_driver.kube.readers import each, fields, short, unparsed
 from dra_driver.kube.untyped import CLAIMS
 from dra_driver.model.claims import Claim, ObjectRef, OpaqueConfig, Result
 from dra_driver.model.errors import TenantError, quoted
@@ -17,7 +19,6 @@ _RESULT = dict.fromkeys(("request", "driver", "pool", "device", "shareID", "admi
 _CONFIG = fields(
     source=short, requests=each(short), opaque=fields(driver=short, parameters=unparsed)
 )
-_API_VERSION = fields(apiVersion=short)
 CLAIMS_FOR_NODES = PartialResource.of(
     CLAIMS,
     metadata=metadata(
@@ -36,33 +37,30 @@ def allocated(api_claim: Json, field: str) -> list[Json]:
     return (allocation.get("devices") or {}).get(field) or []
 
 
-def results_of(api_claim: Json, driver: str) -> tuple[Result, ...]:
+def results_of(claim: AllocatedClaim | Json, driver: str) -> tuple[Result, ...]:
+    claim = typed(claim, AllocatedClaim)
     return tuple(
-        Result(
-            request=result["request"],
-            pool=result["pool"],
-            device=result["device"],
-            share_id=result.get("shareID"),
-            admin_access=bool(result.get("adminAccess")),
-        )
-        for result in allocated(api_claim, "results")
-        if result["driver"] == driver
+        Result(one.request, one.pool, one.device, one.share_id, bool(one.admin_access))
+        for one in claim.allocated.results
+        if one.driver == driver
     )
 
 
-def owner_pod(api_claim: Json) -> ObjectRef | None:
-    for owner in api_claim["metadata"].get("ownerReferences") or []:
-        if (owner["apiVersion"], owner["kind"]) == ("v1", "Pod"):
-            return ObjectRef(api_claim["metadata"]["namespace"], owner["name"], owner["uid"])
+def owner_pod(claim: ApiObject | Json) -> ObjectRef | None:
+    claim = typed(claim, ApiObject)
+    for owner in claim.metadata.owners:
+        if (owner.api_version, owner.kind) == ("v1", "Pod"):
+            return ObjectRef(claim.namespace, owner.name, owner.uid)
     return None
 
 
-def reserving_pods(api_claim: Json) -> set[ObjectRef]:
+def reserving_pods(claim: AllocatedClaim | Json) -> set[ObjectRef]:
     """The pods that the scheduler has let use the claim."""
+    claim = typed(claim, AllocatedClaim)
     return {
-        ObjectRef(api_claim["metadata"]["namespace"], consumer["name"], consumer["uid"])
-        for consumer in (api_claim.get("status") or {}).get("reservedFor") or []
-        if (consumer.get("apiGroup") or "", consumer["resource"]) == ("", "pods")
+        ObjectRef(claim.namespace, consumer.name, consumer.uid)
+        for consumer in claim.status.reserved_for
+        if (consumer.api_group, consumer.resource) == ("", "pods")
     }
 
 
@@ -75,58 +73,53 @@ def check_parameter_size(driver: str, texts: Iterable[Sized]) -> None:
         )
 
 
-def check_addressee(driver: object, parameters: object) -> None:
+def check_addressee(driver: str, api_version: object) -> None:
     """Refuse our parameters under another driver's name, where they would silently do nothing."""
-    is_ours = isinstance(parameters, dict) and parameters.get("apiVersion") == API_VERSION
-    if is_ours and driver != DRIVER:
+    if api_version == API_VERSION and driver != DRIVER:
         raise TenantError(
             f"opaque parameters of {API_VERSION} are given to the driver {quoted(driver)}: "
             f"write `driver: {DRIVER}`"
         )
 
 
-def _configs(api_claim: Json, driver: str) -> tuple[OpaqueConfig, ...]:
+def _configs(claim: AllocatedClaim, driver: str) -> tuple[OpaqueConfig, ...]:
     ours = []
-    for config in allocated(api_claim, "config"):
-        opaque = config.get("opaque") or {}
-        if opaque.get("driver") == driver:
+    for config in claim.allocated.config:
+        if config.opaque.driver == driver:
             ours.append(config)
-        elif "parameters" in opaque:
-            check_addressee(opaque.get("driver"), read(opaque["parameters"], _API_VERSION))
-    ours.sort(key=lambda config: config.get("source") == "FromClaim")
-    texts = [config["opaque"].get("parameters", b"null") for config in ours]
-    check_parameter_size(driver, texts)
+        else:
+            check_addressee(config.opaque.driver, config.opaque.text_field("apiVersion"))
+    ours.sort(key=lambda config: config.source == "FromClaim")
+    check_parameter_size(driver, (config.opaque.parameters for config in ours))
     configs = []
-    for config, parameters in zip(ours, map(read, texts), strict=True):
-        if not isinstance(parameters, dict):
+    for config in ours:
+        if not isinstance(parameters := config.opaque.parsed(), dict):
             raise TenantError(f"opaque parameters {quoted(parameters)} should be a mapping")
-        configs.append(OpaqueConfig(parameters, tuple(config.get("requests") or ())))
+        configs.append(OpaqueConfig(parameters, config.requests))
     return tuple(configs)
 
 
-def _own_labels(api_claim: Json) -> dict[str, str]:
-    if len(text := api_claim["metadata"].get("labels", b"{}")) > MAX_LABEL_BYTES:
-        raise TenantError(
-            f"the claim has {len(text)} bytes of labels: keep at most {MAX_LABEL_BYTES}"
-        )
-    labels = read(text) or {}
+def _own_labels(claim: ApiObject) -> dict[str, str]:
+    if (size := len(claim.metadata.labels_text)) > MAX_LABEL_BYTES:
+        raise TenantError(f"the claim has {size} bytes of labels: keep at most {MAX_LABEL_BYTES}")
+    labels = claim.metadata.labels
     return {key: value for key, value in labels.items() if key.startswith(f"{DRIVER}/")}
 
 
-def _pod_claim_name(api_claim: Json) -> str | None:
+def _pod_claim_name(claim: ApiObject) -> str | None:
     """It becomes part of a path, and whoever makes a claim by hand can write any annotation."""
-    annotations = api_claim["metadata"].get("annotations") or {}
-    name: str = annotations.get(_POD_CLAIM_NAME, "")
-    return name if is_dns_label(name) else None
+    name = claim.metadata.annotation(_POD_CLAIM_NAME)
+    return name if name and is_dns_label(name) else None
 
 
-def claim_of(api_claim: Json, driver: str) -> Claim:
-    """Return this driver's part of a claim that was read as one of CLAIMS_FOR_NODES."""
+def claim_of(claim: AllocatedClaim | Json, driver: str) -> Claim:
+    """Return this driver's part of a claim, or raise TenantError."""
+    claim = typed(claim, AllocatedClaim)
     return Claim(
-        ref=ObjectRef.of(api_claim),
-        results=results_of(api_claim, driver),
-        configs=_configs(api_claim, driver),
-        labels=_own_labels(api_claim),
-        pod=owner_pod(api_claim),
-        pod_claim_name=_pod_claim_name(api_claim),
+        ref=claim.ref,
+        results=results_of(claim, driver),
+        configs=_configs(claim, driver),
+        labels=_own_labels(claim),
+        pod=owner_pod(claim),
+        pod_claim_name=_pod_claim_name(claim),
     )

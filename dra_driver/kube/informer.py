@@ -5,18 +5,19 @@ import logging
 import random
 import time
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from dra_driver.infra.signals import Signal
 from dra_driver.infra.tasks import keep_trying
-from dra_driver.kube.api import Api, SilentWatchError
+from dra_driver.kube.api import Api, SilentWatchError, WatchEvent
+from dra_driver.kube.objects.meta import ApiObject, typed
+from dra_driver.kube.resources import Resource
 from dra_driver.kube.transport import TABLE_WITHOUT_OBJECTS, ApiError
-from dra_driver.kube.untyped import Resource
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import describe
-from dra_driver.model.names import Json
 
 T = TypeVar("T")
+Read = TypeVar("Read")
 log = logging.getLogger(__name__)
 
 # The API server sends a bookmark every minute, provided that its version is past the watch's.
@@ -38,8 +39,8 @@ class Informer(Generic[T]):
     def __init__(
         self,
         api: Api,
-        resource: Resource,
-        transform: Callable[[Json], T],
+        resource: Resource[Read],
+        transform: Callable[[Read], T],
         *,
         namespace: str = "",
         fields: str = "",
@@ -53,12 +54,14 @@ class Informer(Generic[T]):
         self.lists = 0  # The number of lists that have completed.
         self.interruptions = 0  # The API server may have restarted whenever this grows.
         self.changes = Signal()  # Notified after each change, and after each list.
-        self._api, self._resource, self._namespace = api, resource, namespace
+        self._api, self._namespace = api, namespace
+        self._resource: Resource[Any] = resource
         selectors = {"fieldSelector": fields, "labelSelector": labels}
         self._query = {key: value for key, value in selectors.items() if value}
         scope = ", ".join(filter(None, [namespace, *self._query.values()]))
         self._description = f"{resource} ({scope or 'all'})"
-        self._transform, self._on_change = transform, on_change
+        self._transform: Callable[[Any], T] = transform
+        self._on_change = on_change
         self._silence, self._max_relist_delay = silence, max_relist_delay
         self._version = ""
 
@@ -94,7 +97,7 @@ class Informer(Generic[T]):
         found: dict[str, T] = {}
         version = ""
         async for page in self._api.pages(self._resource, self._namespace, self._query):
-            found |= {item["metadata"]["uid"]: self._transformed(item) for item in page.items}
+            found |= {typed(item, ApiObject).uid: self._transformed(item) for item in page.items}
             version = page.version
         if _is_older(version, self._version):
             log.warning(
@@ -123,22 +126,14 @@ class Informer(Generic[T]):
             self.stale = True
             raise
 
-    def _apply(self, event: Json) -> None:
-        match event:
-            case {"type": "ERROR", "object": {"code": int(code)} as status}:
-                raise ApiError.from_status(status, code)
-            case {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": str(version)}}}:
-                self._version = version
-            case {
-                "type": "ADDED" | "MODIFIED" | "DELETED" as change,
-                "object": {"metadata": {"uid": str(uid), "resourceVersion": str(version)}},
-            }:
-                self._set(uid, None if change == "DELETED" else self._transformed(event["object"]))
-                self._version = version
-            case _:
+    def _apply(self, event: WatchEvent[Any]) -> None:
+        if event.type != "BOOKMARK":
+            if not event.uid:
                 raise ApiError("the API server sent a watch event that makes no sense")
+            self._set(event.uid, None if event.object is None else self._transformed(event.object))
+        self._version = event.version
 
-    def _transformed(self, api_object: Json) -> T:
+    def _transformed(self, api_object: object) -> T:
         try:
             return self._transform(api_object)
         except (LookupError, TypeError, AttributeError, ValueError) as error:
@@ -163,18 +158,19 @@ def _is_older(version: str, other: str) -> bool:
     return (version + other).isdecimal() and (len(version), version) < (len(other), other)
 
 
-# Tells when one object changes, at a cost that does not depend on the object's size.
-#
-# It asks for a table without the objects, as `kubectl get` can. Asking for the metadata alone would
-# not do, because `kubectl apply` keeps a copy of the whole spec in an annotation.
-
-
 class VersionInformer(Informer[bool]):
-    """Notifies `changes` after each list, and whenever the object of this name changes."""
+    """Notifies `changes` after each list, and whenever the object of this name changes.
 
-    def __init__(self, api: Api, resource: Resource, ref: ObjectRef) -> None:
+    Its cost does not depend on the object's size, because it asks for a table without the objects,
+    as `kubectl get` can. Asking for the metadata alone would not do, because `kubectl apply` keeps
+    a copy of the whole spec in an annotation.
+    """
+
+    def __init__(self, api: Api, resource: Resource[Any], ref: ObjectRef) -> None:
         fields = f"metadata.name={ref.name}"
-        super().__init__(api, resource, bool, namespace=ref.namespace, fields=fields)
+        super().__init__(
+            api, resource.read_as(ApiObject), bool, namespace=ref.namespace, fields=fields
+        )
         self._query |= TABLE_WITHOUT_OBJECTS
         self._changed_at = ""
 
@@ -190,13 +186,8 @@ class VersionInformer(Informer[bool]):
         self._changed_at = ""
         await super()._list()
 
-    def _apply(self, event: Json) -> None:
-        match event:
-            case {
-                "type": "ADDED" | "MODIFIED" | "DELETED",
-                "object": {"metadata": {"resourceVersion": str(version)}},
-            }:
-                self._version = self._changed_at = version
-                self.changes.notify()
-            case _:
-                super()._apply(event)
+    def _apply(self, event: WatchEvent[Any]) -> None:
+        self._version = event.version
+        if event.type != "BOOKMARK":
+            self._changed_at = event.version
+            self.changes.notify()

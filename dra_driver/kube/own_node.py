@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from dra_driver.kube.api import Api
 from dra_driver.kube.informer import Informer
-from dra_driver.kube.untyped import NODES
-from dra_driver.model.names import Json
+from dra_driver.kube.objects.core import Node
+from dra_driver.kube.resources import NODES
 
 DEFAULT_PODS = 110  # This is the kubelet's default, used until the Node reports its limit.
 
@@ -20,21 +20,15 @@ class NodeFacts:
     addresses: frozenset[str] = frozenset()
 
 
-def addresses_of(node: Json) -> frozenset[str]:
-    """Return the node's addresses and pod ranges as it lists them, with any host names."""
-    listed = [entry["address"] for entry in node.get("status", {}).get("addresses") or []]
-    return frozenset([*listed, *(node.get("spec", {}).get("podCIDRs") or [])])
-
-
-def _facts(node: Json) -> NodeFacts:
+def _facts(node: Node) -> NodeFacts:
     # The API server writes the quantity 1000 as "1k".
-    pods = str(node.get("status", {}).get("allocatable", {}).get("pods", "")).replace("k", "000")
+    pods = node.status.allocatable.get("pods", "").replace("k", "000")
     return NodeFacts(
-        uid=node["metadata"]["uid"],
+        uid=node.uid,
         pods=int(pods) if pods.isdecimal() and int(pods) else DEFAULT_PODS,
-        labels=node["metadata"].get("labels") or {},
-        kubelet_version=node.get("status", {}).get("nodeInfo", {}).get("kubeletVersion", ""),
-        addresses=addresses_of(node),
+        labels=node.metadata.labels,
+        kubelet_version=node.status.node_info.kubelet_version,
+        addresses=node.addresses,
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Raw
 
-from dra_driver.kube.readers import Reader, each, fields, read, short, unparsed
+from dra_driver.kube.readers import Reader, each, fields, read, short
 from dra_driver.kube.untyped import PODS, Resource
 
 _IDENTITY = (
@@ -13,9 +13,6 @@ _IDENTITY = (
     *("creationTimestamp", "deletionTimestamp"),
 )
 OWNERS = each(fields(apiVersion=short, kind=short, name=short, uid=short, controller=short))
-
-_EVENT = fields(type=short, object=unparsed)
-_ERROR = fields(code=short, message=short, details=short)
 
 
 def metadata(**more: Reader) -> Reader:
@@ -41,16 +38,6 @@ class PartialResource(Resource):
             case {"metadata": {"name": str(), "uid": str()}}:
                 return found
         raise ValueError("it has no name or no UID")
-
-    def parse_event(self, data: bytes) -> Any:
-        return read(data, self._read_event)
-
-    def _read_event(self, text: bytes | Raw) -> Any:
-        event = _EVENT(text)
-        if isinstance(event, dict) and isinstance(event.get("object"), Raw):
-            reader = _ERROR if event.get("type") == "ERROR" else self.object_reader
-            event["object"] = reader(event["object"])
-        return event
 
 
 POD_IDENTITIES = PartialResource.of(PODS)

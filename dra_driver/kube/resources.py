@@ -8,6 +8,7 @@ from msgspec import Raw
 from dra_driver.kube.objects.core import ConfigMap, Event, Lease, Node, PlacedPod
 from dra_driver.kube.objects.domain import Domain
 from dra_driver.kube.objects.dra import (
+    AllocatedClaim,
     DeviceClass,
     ResourceClaim,
     ResourceClaimTemplate,
@@ -53,10 +54,10 @@ PODS = Resource[Any]("", "pods", "v1").read_as(PlacedPod)
 EVENTS = Resource[Any]("", "events", "v1").read_as(Event)
 CONFIG_MAPS = Resource[Any]("", "configmaps", "v1").read_as(ConfigMap)
 LEASES = Resource[Any]("coordination.k8s.io", "leases", "v1").read_as(Lease)
-SLICES = Resource[Any](DRA_GROUP, "resourceslices", page=100).read_as(
-    ResourceSlice
-)  # 128 devices each
+# A slice may have 128 devices.
+SLICES = Resource[Any](DRA_GROUP, "resourceslices", page=100).read_as(ResourceSlice)
 CLASSES = Resource[Any](DRA_GROUP, "deviceclasses").read_as(DeviceClass)
 CLAIMS = Resource[Any](DRA_GROUP, "resourceclaims").read_as(ResourceClaim)
+ALLOCATED_CLAIMS = CLAIMS.read_as(AllocatedClaim)
 CLAIM_TEMPLATES = Resource[Any](DRA_GROUP, "resourceclaimtemplates").read_as(ResourceClaimTemplate)
 DOMAINS = Resource[Any](DRIVER, "domains", "v1alpha1", page=20).read_as(Domain)  # each may be large

@@ -84,7 +84,7 @@ def watch_events(api, tmp_path):
         try:
             with pytest.raises(SilentWatchError):
                 await Api(transport).watch(DOMAINS, namespace, query, events.append, silence=2)
-            return [event["type"] for event in events if event["type"] != "BOOKMARK"]
+            return [event.type for event in events if event.type != "BOOKMARK"]
         finally:
             await transport.close()
 

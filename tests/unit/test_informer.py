@@ -12,11 +12,11 @@ from dra_driver.infra.signals import until
 from dra_driver.infra.tasks import running
 from dra_driver.kube import api as api_module
 from dra_driver.kube import informer as informer_module
-from dra_driver.kube.api import Api
+from dra_driver.kube.api import Api, Page
 from dra_driver.kube.credentials import credential_source
 from dra_driver.kube.informer import Informer
+from dra_driver.kube.resources import DOMAINS
 from dra_driver.kube.transport import ApiError, Transport
-from dra_driver.kube.untyped import DOMAINS
 from dra_driver.testing.api_server import Reply
 from tests.support.rig import new_namespace
 
@@ -28,7 +28,7 @@ async def informer_on(api, namespace, tmp_path, **options):
     api.write_kubeconfig(tmp_path / "kubeconfig")
     transport = Transport(credential_source(str(tmp_path / "kubeconfig"), {}))
     informer = Informer(
-        Api(transport), DOMAINS, lambda d: d["metadata"]["name"], namespace=namespace, **options
+        Api(transport), DOMAINS, lambda domain: domain.name, namespace=namespace, **options
     )
     try:
         async with asyncio.timeout(60), running("watch", informer.run):
@@ -75,7 +75,6 @@ def test_it_lists_in_pages_and_then_follows_changes(api, tmp_path):
 
 
 def test_a_watch_that_goes_silent_is_given_up(api, server, tmp_path):
-    """Field case 15."""
     release = first_watch_gives(server, [])
 
     async def scenario():
@@ -97,7 +96,6 @@ def test_a_watch_that_goes_silent_is_given_up(api, server, tmp_path):
 def test_an_expired_or_garbled_watch_leads_to_a_list_that_finds_deletions(
     api, server, tmp_path, event
 ):
-    """Field case 15."""
     old, release = api.create_domain("ci", "old"), first_watch_gives(server, [event])
 
     async def scenario():
@@ -138,7 +136,7 @@ def test_a_watch_that_ends_on_time_is_resumed_from_its_bookmark(api, server, tmp
 
 @pytest.mark.parametrize("end", ["clean", "reset", "silent"])
 def test_a_server_that_has_gone_back_in_time_is_listed_again(api, server, tmp_path, caplog, end):
-    """Field case 49. The first watch is far ahead of the server that takes its place."""
+    """The first watch is far ahead of the server that takes its place."""
     finished = threading.Event()
 
     def lost_history():
@@ -162,12 +160,11 @@ def test_a_server_that_has_gone_back_in_time_is_listed_again(api, server, tmp_pa
 
 
 def test_informers_whose_watches_break_together_list_after_different_delays(monkeypatch):
-    """Field case 49."""
     now, delays = [0], []
 
     class BrokenApi:
         async def pages(self, *_):
-            yield {"metadata": {"resourceVersion": "1"}, "items": []}
+            yield Page([], "1")
 
         async def watch(self, *_, silence):
             now[0] += 200
@@ -182,6 +179,6 @@ def test_informers_whose_watches_break_together_list_after_different_delays(monk
     monkeypatch.setattr(informer_module, "random", random.Random(0))
     for _ in range(100):
         with pytest.raises(asyncio.CancelledError):
-            asyncio.run(Informer(BrokenApi(), DOMAINS, dict).run())
+            asyncio.run(Informer(BrokenApi(), DOMAINS, str).run())
 
     assert {int(delay) for delay in delays} == set(range(10))

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from dra_driver.controller.membership import Membership, next_membership
 from dra_driver.controller.views import PodView
-from dra_driver.domains.members import MAX_MEMBERS, mac_address, members_of
+from dra_driver.domains.members import MAX_MEMBERS, mac_address, sound_members
+from dra_driver.kube.objects.domain import Member
 
 
 def pod(name, life=0, ordinal=None):
@@ -100,6 +101,6 @@ def test_a_status_entry_cannot_forge_a_hosts_line():
         {"index": 2, "pod": "c", "address": "fe80::1%x\nbank"},
     ]
 
-    members = members_of({"status": {"members": entries}})
+    members = sound_members(Member(**entry) for entry in entries)
 
     assert [(member.pod, member.address) for member in members] == [("b", ""), ("c", "")]

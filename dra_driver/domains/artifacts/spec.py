@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass
 
 from pydantic import ByteSize
 
+from dra_driver.kube.objects.domain import ArtifactEntry, Domain
+from dra_driver.kube.objects.meta import typed
 from dra_driver.model.errors import ClaimError, TenantError, quoted
 from dra_driver.model.names import Json, is_file_name
 
@@ -34,28 +36,25 @@ def is_digest(text: str) -> bool:
     return re.fullmatch("[0-9a-f]{64}", text) is not None
 
 
-def artifacts_of(domain: Json) -> list[Artifact]:
+def artifacts_of(domain: Domain | Json) -> list[Artifact]:
     """Raises TenantError for a bad one. The CRD refuses those too, but the agent runs as root."""
-    listed = (domain.get("spec") or {}).get("artifacts") or []
-    artifacts = [
-        _checked(entry, domain["metadata"]["name"]) for entry in listed[: MAX_ARTIFACTS + 1]
-    ]
+    domain = typed(domain, Domain)
+    listed = domain.spec.artifacts[: MAX_ARTIFACTS + 1]
+    artifacts = [_checked(entry, domain.name) for entry in listed]
     if len({artifact.name for artifact in artifacts[:MAX_ARTIFACTS]}) < len(artifacts):
         raise TenantError(
-            f'domain "{domain["metadata"]["name"]}" has too many artifacts, or two of one name: '
+            f'domain "{domain.name}" has too many artifacts, or two of one name: '
             f"keep at most {MAX_ARTIFACTS}, each with its own name"
         )
     return artifacts
 
 
-def _checked(entry: Json, domain_name: str) -> Artifact:
-    match entry:
-        case {"name": str(name), "url": str(url), "sha256": str(digest), "size": int(size)} if (
-            is_file_name(name) and is_digest(digest.lower()) and 0 < size <= MAX_SIZE
-        ):
-            return Artifact(name, url, digest.lower(), size)
+def _checked(entry: ArtifactEntry, domain_name: str) -> Artifact:
+    digest = entry.sha256.lower()
+    if is_file_name(entry.name) and entry.url and is_digest(digest) and 0 < entry.size <= MAX_SIZE:
+        return Artifact(entry.name, entry.url, digest, entry.size)
     raise TenantError(
-        f'domain "{domain_name}" has a bad artifact {quoted(entry.get("name"))}: give it a plain '
+        f'domain "{domain_name}" has a bad artifact {quoted(entry.name)}: give it a plain '
         "file name, a url, a sha256 of 64 hex digits, and a size from 1 byte to 1 TiB"
     )
 

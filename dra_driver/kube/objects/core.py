@@ -35,6 +35,11 @@ class Node(ApiObject, frozen=True):
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
 
+    @property
+    def addresses(self) -> frozenset[str]:
+        """Its addresses and pod ranges as it lists them, with any host names."""
+        return frozenset([*(one.address for one in self.status.addresses), *self.spec.pod_cidrs])
+
 
 class StateDetail(Fields, frozen=True):
     reason: str = ""

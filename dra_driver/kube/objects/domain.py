@@ -3,7 +3,7 @@
 from msgspec import Raw, field
 
 from dra_driver.kube.objects.dra import Constraint, DeviceConfig, DeviceRequest
-from dra_driver.kube.objects.meta import NULL, ApiObject, Condition, Fields, decode
+from dra_driver.kube.objects.meta import NULL, ApiObject, Condition, Fields, decode, text_field
 
 
 class Network(Fields, frozen=True):
@@ -38,18 +38,23 @@ class DomainSpec(Fields, frozen=True):
 
     @property
     def claim_template(self) -> ClaimTemplateRequest | None:
+        """Of a template that the API server would refuse, it may give only the name."""
         text = self.claim_template_text
-        return None if text == NULL else decode(text, ClaimTemplateRequest)
+        if text == NULL:
+            return None
+        try:
+            return decode(text, ClaimTemplateRequest)
+        except ValueError:  # The CRD has no schema for parts of it.
+            return ClaimTemplateRequest(text_field(text, "name") or "")
 
 
-class MemberEntry(Fields, frozen=True):
+class Member(Fields, frozen=True):
     index: int = -1
     pod: str = ""
     pod_uid: str = field(name="podUID", default="")
     node: str = ""
     address: str = ""
-    mac: str = ""
-    ready: bool = False
+    ready: bool = False  # the pod's own readiness
 
 
 class DomainStatus(Fields, frozen=True):
@@ -57,8 +62,8 @@ class DomainStatus(Fields, frozen=True):
     member_count: int = 0
     ready_members: int | None = None
     formed: bool = False
-    members: tuple[MemberEntry, ...] = ()
-    departed: tuple[MemberEntry, ...] = ()
+    members: tuple[Member, ...] = ()
+    departed: tuple[Member, ...] = ()
     conditions: tuple[Condition, ...] = ()
 
 

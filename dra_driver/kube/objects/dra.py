@@ -1,10 +1,21 @@
 """The objects of resource.k8s.io. Each class reads v1, v1beta2 and v1beta1 alike."""
 
+from typing import Any
+
 from msgspec import Raw, field
 
-from dra_driver.kube.objects.meta import NULL, ApiObject, Fields, NodeSelector, Taint, Toleration
+from dra_driver.kube.objects.meta import (
+    NULL,
+    ApiObject,
+    Fields,
+    NodeSelector,
+    Taint,
+    Toleration,
+    decode,
+    text_field,
+)
 
-Quantity = str | int  # The server writes a string, but keeps a number that a CRD was given.
+Quantity = str | int | float  # The server writes a string, but keeps a number that a CRD was given.
 
 
 class Attribute(Fields, frozen=True):
@@ -86,7 +97,15 @@ class Selector(Fields, frozen=True):
 
 class Opaque(Fields, frozen=True):
     driver: str = ""
-    parameters: Raw = NULL  # It keeps the whole response in memory, so it must not be stored.
+    parameters: Raw = NULL  # This keeps the text of the whole object in memory.
+
+    def parsed(self) -> Any:
+        """Return the parameters, whatever their type and size. Raises ValueError."""
+        return decode(self.parameters, object)
+
+    def text_field(self, key: str) -> str | None:
+        """Return one parameter if it is a string, without building the others."""
+        return text_field(self.parameters, key)
 
 
 class DeviceConfig(Fields, frozen=True):

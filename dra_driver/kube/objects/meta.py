@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from datetime import datetime
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 from msgspec import Raw, Struct, field
@@ -25,9 +25,15 @@ class Fields(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
 
 
 def decode(text: bytes | Raw, as_type: type[T]) -> T:
-    """Parse JSON from the API server, or raise ValueError."""
-    decoded: Any = parse_json(bytes(text), _decoder(as_type).decode)  # type: ignore[arg-type]
-    return decoded  # type: ignore[no-any-return]
+    """Parse JSON from the API server, or raise ValueError.
+
+    A Raw in the result keeps `text` in memory, and nothing else of the response that it came in.
+    """
+    parse = _decoder(cast("Any", as_type)).decode
+    try:
+        return cast("T", parse_json(bytes(text), parse))
+    except UnicodeDecodeError:  # The API server passes on invalid UTF-8 in opaque parameters.
+        return cast("T", parse_json(str(memoryview(text), errors="replace").encode(), parse))
 
 
 @cache
@@ -64,10 +70,10 @@ class Metadata(Fields, frozen=True):
 
     def label(self, key: str) -> str | None:
         """Read one label without building the others."""
-        return _entry(self.labels_text, key)
+        return text_field(self.labels_text, key)
 
     def annotation(self, key: str) -> str | None:
-        return _entry(self.annotations_text, key)
+        return text_field(self.annotations_text, key)
 
     @property
     def labels(self) -> dict[str, str]:
@@ -84,8 +90,14 @@ class Metadata(Fields, frozen=True):
         return [] if self.finalizers_text == NULL else decode(self.finalizers_text, list[str])
 
 
-def _entry(mapping: Raw, key: str) -> str | None:
-    value: str | None = None if mapping == NULL else decode(mapping, _only(key)).value
+def text_field(mapping: Raw, key: str) -> str | None:
+    """Return one field of a JSON object if it is a string, without building the others."""
+    if mapping == NULL:
+        return None
+    try:
+        value: str | None = decode(mapping, _only(key)).value
+    except ValueError:
+        return None
     return value
 
 
@@ -167,6 +179,11 @@ class Toleration(Fields, frozen=True):
     operator: str = ""
     value: str = ""
     effect: str = ""
+
+
+def typed(found: T | dict[str, Any], as_type: type[T]) -> T:
+    """Convert an object that was read as a dict."""
+    return decode(msgspec.json.encode(found), as_type) if isinstance(found, dict) else found
 
 
 def seconds_since(timestamp: str, now: float | None = None) -> float:

@@ -16,8 +16,8 @@ from dra_driver.model.names import is_dns_label
 
 if TYPE_CHECKING:
     from dra_driver.kube.user_connection import Cluster
-    from dra_driver.tools.diagnosis.reader import ClusterReader
     from dra_driver.tools.diagnosis.scope import Scope
+    from dra_driver.tools.diagnosis.untyped_reader import ClusterReader
 
 T = TypeVar("T")
 
@@ -71,8 +71,8 @@ def read_cluster(
     flags: dict[str, Any], question: Callable[["ClusterReader", "Scope"], Awaitable[T]]
 ) -> tuple[T, list[str]]:
     """Return the question's answer, and what the user was not allowed to read for it."""
-    from dra_driver.tools.diagnosis.reader import ClusterReader
     from dra_driver.tools.diagnosis.scope import Scope
+    from dra_driver.tools.diagnosis.untyped_reader import ClusterReader
 
     namespace = flags["namespace"]
     if namespace and not is_dns_label(namespace):

@@ -10,7 +10,7 @@ import pytest
 
 from dra_driver.kube.untyped import PODS, SLICES
 from dra_driver.kube.user_connection import connect_as_user
-from dra_driver.tools.diagnosis.reader import ClusterReader
+from dra_driver.tools.diagnosis.untyped_reader import ClusterReader
 from tests.support.rig import new_namespace
 
 POD_SPEC = {"containers": [{"name": "main", "image": "none"}]}

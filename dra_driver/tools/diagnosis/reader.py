@@ -1,52 +1,82 @@
-"""Reads as much of the cluster as the user is allowed to, and caches each list."""
+"""Reads as much of the cluster as the user may, and asks for nothing twice.
+
+What the user may not read is unknown, and never absent. So each answer is a `Listed`, which says
+whether it is known, and the reader notes what was refused.
+"""
 
 import asyncio
+import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
-from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel
 
 from dra_driver.infra.probes import Check
+from dra_driver.kube import resources
 from dra_driver.kube.api import NoDraError
+from dra_driver.kube.objects.core import Event
+from dra_driver.kube.objects.meta import ApiObject
+from dra_driver.kube.objects.workloads import Pod, Workload
+from dra_driver.kube.resources import CLASSES, EVENTS, NODES, SLICES, Resource
 from dra_driver.kube.transport import ApiError
-from dra_driver.kube.untyped import CLASSES, EVENTS, NODES, PODS, SLICES, Resource
 from dra_driver.kube.user_connection import Cluster
-from dra_driver.model.claims import ObjectRef
-from dra_driver.model.names import Json
-from dra_driver.model.times import last_seen
-from dra_driver.tools.diagnosis.agent_pods import (
-    AGENT_LABELS,
-    agents_by_node,
-    checks_of,
-    http_port,
-    trim_agent,
-)
-from dra_driver.tools.diagnosis.api_objects import event_message, name_of, status_of
-from dra_driver.tools.diagnosis.events import group_by_uid, trim_event
-from dra_driver.tools.diagnosis.slices import Slice
+from dra_driver.tools.diagnosis.installation import http_port
 
 T = TypeVar("T")
+U = TypeVar("U")
+Object = TypeVar("Object", bound=ApiObject)
 
-_CLUSTER_SCOPED = (NODES, SLICES, CLASSES)
+PODS = resources.PODS.read_as(Pod)
+DAEMON_SETS = Resource[Any]("apps", "daemonsets", "v1").read_as(Workload)
+DEPLOYMENTS = Resource[Any]("apps", "deployments", "v1").read_as(Workload)
+
+_CLUSTER_SCOPED = (NODES.plural, SLICES.plural, CLASSES.plural)
+# Beyond this many objects of a resource, or nodes, one list replaces a request for each.
+_MAX_SINGLE_READS = 64
 # To select one object's Events, the API server reads all those of its namespace from etcd. Beyond
 # this many objects in a namespace, it is cheaper to list them all once.
 _MAX_EVENT_SEARCHES = 4
-# Beyond this many objects of a resource, or nodes, one list replaces a request for each.
-_MAX_SINGLE_READS = 64
-_NODE_REQUEST_TIMEOUT = 5
-_LOG_TAIL_QUERY = {"tailLines": "50", "limitBytes": "65536"}
+# The API server may be unable to reach a node, and a diagnosis can do without the answer.
+_NODE_TIMEOUT = 5
+_LOG_TAIL = {"tailLines": "50", "limitBytes": "65536"}
 
 
-class ForbiddenError(Exception):
-    """The user may not read the object, so it is not known whether the object exists."""
+@dataclass(frozen=True)
+class Listed(Generic[T]):
+    """Objects, or none because they are not known. `Listed()` stands for what was not read."""
+
+    items: list[T] = field(default_factory=list)
+    is_known: bool = False
+    refusal: ApiError | None = None
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self.items)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @property
+    def first(self) -> T | None:
+        return next(iter(self.items), None)
 
 
-class ClusterReader:
-    def __init__(self, cluster: Cluster) -> None:
+class StatusPage(BaseModel):
+    checks: list[Check]
+
+
+class Reader:
+    def __init__(self, cluster: Cluster, *, keeps_going: bool = False) -> None:
+        """An error other than a lack of permission is raised, unless it `keeps_going`."""
         self.api, self.version = cluster.api, cluster.version or ""
-        self.forbidden: list[str] = []
+        self.now = time.time()  # Every age is measured from this.
+        self.unseen: set[str] = set()  # what the user was not allowed to read
+        self._keeps_going = keeps_going
         self._answers: dict[Hashable, asyncio.Future[Any]] = {}
         self._single_reads: dict[Hashable, set[str]] = defaultdict(set)
+        self._event_groups: dict[str, frozenset[str]] = {}
 
     async def once(self, key: Hashable, compute: Callable[[], Awaitable[T]]) -> T:
         """Compute a value for the first caller with this key, and share it with the others."""
@@ -55,193 +85,173 @@ class ClusterReader:
         answer: T = await self._answers[key]
         return answer
 
-    async def has_dra(self) -> bool:
-        return await self.once("DRA", self._has_dra)
+    async def dra_version(self) -> str | None:
+        async def read() -> str | None:
+            try:
+                return await self.api.dra_version()
+            except NoDraError:
+                return None
 
-    async def _has_dra(self) -> bool:
-        try:
-            return bool(await self.api.dra_version())
-        except NoDraError:
-            return False
+        return await self.once("DRA", read)
 
-    async def get(self, resource: Resource, namespace: str, name: str) -> Json | None:
-        async def read_all() -> dict[str, Json]:
-            return {name_of(item): item for item in await self.items(resource, namespace) or []}
-
-        async def read() -> Json | None:
-            if not self._reads_singly((resource, namespace), name) and (
-                listed := await self.once((resource, namespace), read_all)
-            ):
-                return listed.get(name)
-            found = await self.api.get(resource, namespace, name)
-            return found and _trim(found)
-
-        try:
-            return await self.once((resource, namespace, name), read)
-        except ApiError as error:
-            if self._record_if_forbidden(error, resource.plural):
-                raise ForbiddenError from None
-            return None
-
-    async def items(
-        self, resource: Resource, namespace: str = "", *, fields: str = "", labels: str = ""
-    ) -> list[Json] | None:
-        """List the objects, or return None if the user may not."""
-        return await self.collect(resource, _trim, namespace, fields=fields, labels=labels)
+    async def list(
+        self, resource: Resource[T], namespace: str = "", *, fields: str = "", labels: str = ""
+    ) -> Listed[T]:
+        return await self.collect(resource, _whole, namespace, fields=fields, labels=labels)
 
     async def collect(
         self,
-        resource: Resource,
-        keep: Callable[[Json], T | None],
+        resource: Resource[T],
+        keep: Callable[[T], U | None],
         namespace: str = "",
         *,
         fields: str = "",
         labels: str = "",
-    ) -> list[T] | None:
-        """List what `keep` makes of each object, or return None if the user may not.
+        or_else_in: str = "",
+    ) -> Listed[U]:
+        """List what `keep` makes of each object. The objects stay in memory only for their page.
 
-        Whole objects stay in memory only while their page is read. A resource that the cluster
-        does not serve has no objects.
+        A user who may not list them in all namespaces gets those in the namespace `or_else_in`.
         """
+        selectors = {"fieldSelector": fields, "labelSelector": labels}
+        query = {name: value for name, value in selectors.items() if value}
 
-        async def read() -> list[T] | None:
-            selectors = {"fieldSelector": fields, "labelSelector": labels}
-            query = {name: value for name, value in selectors.items() if value}
+        async def read() -> Listed[U]:
+            if resource.version is None and not await self.dra_version():
+                return Listed([], True)
             try:
-                return [
-                    kept
-                    async for page in _read_ahead(self.api.pages(resource, namespace, query))
-                    for item in page.items
-                    if (kept := keep(item)) is not None
-                ]
+                pages = _read_ahead(self.api.pages(resource, namespace, query))
+                kept = (keep(item) async for page in pages for item in page.items)
+                return Listed([item async for item in kept if item is not None], True)
             except ApiError as error:
-                description = resource.plural
-                if not namespace and resource not in _CLUSTER_SCOPED:
-                    description += " of other namespaces"
-                return None if self._record_if_forbidden(error, description) else []
+                is_wide = not namespace and resource.plural not in _CLUSTER_SCOPED
+                return self._refused(error, resource.plural + " of other namespaces" * is_wide)
 
-        return await self.once((resource, keep, namespace, fields, labels), read)
+        listed = await self.once((resource, keep, namespace, fields, labels), read)
+        if or_else_in and not listed.is_known:
+            return await self.collect(resource, keep, or_else_in, fields=fields, labels=labels)
+        return listed
 
-    async def collect_everywhere(
-        self,
-        resource: Resource,
-        keep: Callable[[Json], T | None],
-        namespace: str,
-        *,
-        fields: str = "",
-        labels: str = "",
-    ) -> list[T] | None:
-        """Collect from all namespaces or, if that is forbidden, from the given namespace."""
-        found = await self.collect(resource, keep, fields=fields, labels=labels)
-        if found is None:
-            return await self.collect(resource, keep, namespace, fields=fields, labels=labels)
-        return found
+    async def get(self, resource: Resource[Object], namespace: str, name: str) -> Listed[Object]:
+        """Read one object, of which the answer has one or none."""
 
-    async def slices(self, node: str = "") -> list[Slice] | None:
-        if not node or self._reads_singly(SLICES, node):
-            return await self.collect(SLICES, Slice.of, fields=_on_node(node))
-        by_node = await self.once("slices by node", self._slices_by_node)
-        return None if by_node is None else by_node[node]
+        async def read_all() -> dict[str, Object]:
+            return {item.name: item for item in await self.list(resource, namespace)}
 
-    async def _slices_by_node(self) -> dict[str, list[Slice]] | None:
-        if (slices := await self.slices()) is None:
-            return None
-        by_node = defaultdict(list)
-        for resource_slice in slices:
-            by_node[resource_slice.node].append(resource_slice)
-        return by_node
+        async def read() -> Listed[Object]:
+            if not self._reads_singly((resource, namespace), name) and (
+                by_name := await self.once((resource, namespace), read_all)
+            ):
+                return Listed([by_name[name]] if name in by_name else [], True)
+            try:
+                found = await self.api.get(resource, namespace, name)
+            except ApiError as error:
+                return self._refused(error, resource.plural)
+            return Listed([found] if found else [], True)
 
-    async def agents(self, node: str = "") -> dict[str, Json] | None:
-        """Return the agents' pods by node: at least this node's, or else all."""
-        fields = _on_node(node) if self._reads_singly("agents", node) else ""
+        return await self.once((resource, namespace, name), read)
 
-        async def read() -> dict[str, Json] | None:
-            pods = await self.collect(PODS, trim_agent, fields=fields, labels=AGENT_LABELS)
-            return None if pods is None else agents_by_node(pods)
+    def on_node(self, node: str) -> str:
+        """Return a field selector for the node's objects, or none once many were asked for."""
+        return f"spec.nodeName={node}" if self._reads_singly("on a node", node) else ""
 
-        return await self.once(("agents", fields), read)
+    def expect_events_of(self, subjects: Iterable[ApiObject]) -> None:
+        """Have one list serve all of these that are in a namespace, if they are many."""
+        by_namespace = defaultdict(set)
+        for subject in subjects:
+            if subject.uid not in self._event_groups:
+                by_namespace[subject.namespace].add(subject.uid)
+        for uids in by_namespace.values():
+            if len(uids) > _MAX_EVENT_SEARCHES:
+                self._event_groups |= dict.fromkeys(uids, frozenset(uids))
 
-    async def events(self, subject: Json) -> list[Json]:
+    async def events(self, subject: ApiObject) -> Listed[Event]:
         """Return the object's Events, oldest first.
 
         They are selected by UID, so those of a deleted object with the same name are ignored.
         """
-        namespace, uid = subject["metadata"]["namespace"], subject["metadata"]["uid"]
-        singly = self._reads_singly((EVENTS, namespace), uid, _MAX_EVENT_SEARCHES)
-        fields = f"involvedObject.uid={uid}" if singly else ""
+        uids = self._event_groups.setdefault(subject.uid, frozenset([subject.uid]))
+        fields = f"involvedObject.uid={subject.uid}" if len(uids) == 1 else ""
 
-        async def read() -> dict[str, list[Json]]:
-            events = await self.collect(EVENTS, trim_event, namespace, fields=fields)
-            return group_by_uid(events or [])
+        def keep(event: Event) -> Event | None:
+            return event if event.involved_object.uid in uids else None
 
-        by_uid = await self.once(("events", namespace, fields), read)
-        return sorted(by_uid.get(uid, []), key=last_seen)
+        async def read() -> dict[str, Listed[Event]]:
+            listed = await self.collect(EVENTS, keep, subject.namespace, fields=fields)
+            by_uid = {uid: Listed[Event]([], listed.is_known) for uid in uids}
+            for event in sorted(listed, key=attrgetter("last_seen")):
+                by_uid[event.involved_object.uid].items.append(event)
+            return by_uid
 
-    async def latest_event_message(self, subject: Json, reason: str) -> str:
-        """Return the message of the object's latest Event with this reason, or ""."""
-        events = [event for event in await self.events(subject) if event.get("reason") == reason]
-        return event_message(events[-1]) if events else ""
+        return (await self.once(uids, read))[subject.uid]
 
-    async def node_events(self, reason: str) -> list[Json]:
-        """List the Events about nodes that have this reason.
+    async def node_events(self, reason: str) -> Listed[Event]:
+        """List the Events about nodes that have this reason, latest first.
 
         Kubernetes keeps them in the `default` namespace. A tenant could forge them in any other.
         """
 
-        async def read() -> list[Json]:
+        async def read() -> Listed[Event]:
             query = {"fieldSelector": f"involvedObject.kind=Node,reason={reason}"}
             try:
-                return [_trim(event) async for event in self.api.items(EVENTS, "default", query)]
+                events = [event async for event in self.api.items(EVENTS, "default", query)]
             except ApiError as error:
-                self._record_if_forbidden(error, "events of nodes")
-                return []
+                return self._refused(error, "events of nodes")
+            return Listed(sorted(events, key=attrgetter("last_seen"), reverse=True), True)
 
         return await self.once(("node events", reason), read)
 
-    async def log(self, pod: Json, container: str, *, previous: bool) -> str:
-        query = {"container": container, "previous": str(previous).lower(), **_LOG_TAIL_QUERY}
-        async with self._best_effort_node_request("pods/log"):
-            return await self.api.text(f"{_pod_path(pod)}/log", query)
-        return ""
-
-    async def agent_checks(self, agent: Json) -> list[Check]:
-        async def ask() -> list[Check]:
-            with suppress(ValueError):
-                async with self._best_effort_node_request("pods/proxy"):
-                    return await checks_of(self.api, ObjectRef.of(agent), http_port(agent))
-            return []
-
-        return await self.once(("checks", agent["metadata"]["uid"]), ask)
-
-    @asynccontextmanager
-    async def _best_effort_node_request(self, description: str) -> AsyncIterator[None]:
-        """Ignore errors and timeouts in a request that the API server forwards to a node.
-
-        The API server may be unable to reach the node, and the explanation can do without the
-        answer.
-        """
+    async def log(self, pod: Pod, container: str, *, previous: bool) -> str:
+        """Return the end of a container's log, or "" if it can't be had."""
+        query = {"container": container, "previous": str(previous).lower(), **_LOG_TAIL}
         try:
-            async with asyncio.timeout(_NODE_REQUEST_TIMEOUT):
-                yield
-        except TimeoutError:
-            pass
-        except ApiError as error:
-            if error.status == 403:
-                self._record_if_forbidden(error, description)
+            async with asyncio.timeout(_NODE_TIMEOUT):
+                return await self.api.text(f"{_path_of(pod)}/log", query)
+        except (ApiError, TimeoutError) as error:
+            self._note(error, "pods/log")
+            return ""
 
-    def _reads_singly(self, group: Hashable, name: str, most: int = _MAX_SINGLE_READS) -> bool:
+    async def ask(self, agent: Pod, seconds: float | None = _NODE_TIMEOUT) -> "Report":
+        """Ask an agent for its checks, through the API server's proxy."""
+
+        async def read() -> Report:
+            path = f"{_path_of(agent)}:{http_port(agent)}/proxy/status"
+            try:
+                async with asyncio.timeout(seconds):
+                    page = await self.api.read(path, {"key": agent.uid})
+                return Report(tuple(StatusPage.model_validate(page).checks))
+            except (ApiError, TimeoutError, ValueError) as error:
+                self._note(error, "pods/proxy")
+                return Report(error=error)
+
+        return await self.once(("status", agent.uid), read)
+
+    def _reads_singly(self, group: Hashable, name: str) -> bool:
         """Return whether the name is among the first few of its group that were asked for."""
-        if len(names := self._single_reads[group]) < most:
+        if len(names := self._single_reads[group]) < _MAX_SINGLE_READS:
             names.add(name)
         return name in names
 
-    def _record_if_forbidden(self, error: ApiError, description: str) -> bool:
-        """Return True and record it for a 403, return False for a 404, and raise other errors."""
-        if error.status not in (403, 404):
+    def _refused(self, error: ApiError, what: str) -> Listed[Any]:
+        if self._note(error, what) or self._keeps_going:
+            return Listed(refusal=error)
+        if error.status != 404:
             raise error
-        if error.status == 403 and description not in self.forbidden:
-            self.forbidden.append(description)
-        return error.status == 403
+        return Listed([], True)  # A resource that the cluster does not serve has no objects.
+
+    def _note(self, error: Exception, what: str) -> bool:
+        """Return whether the error is a lack of permission, and note it if so."""
+        if is_forbidden := isinstance(error, ApiError) and error.status == 403:
+            self.unseen.add(what)
+        return is_forbidden
+
+
+@dataclass(frozen=True)
+class Report:
+    """What an agent says of itself on /status."""
+
+    checks: tuple[Check, ...] = ()
+    error: Exception | None = None  # A ValueError means that the answer was not an agent's.
 
 
 async def _read_ahead(pages: AsyncIterator[T]) -> AsyncIterator[T]:
@@ -256,16 +266,9 @@ async def _read_ahead(pages: AsyncIterator[T]) -> AsyncIterator[T]:
         next_page.cancel()
 
 
-def _pod_path(pod: Json) -> str:
-    return "/api/v1/namespaces/{namespace}/pods/{name}".format_map(pod["metadata"])
+def _whole(item: T) -> T:
+    return item
 
 
-def _on_node(node: str) -> str:
-    return f"spec.nodeName={node}" if node else ""
-
-
-def _trim(api_object: Json) -> Json:
-    """Drop the largest parts that no command reads."""
-    api_object["metadata"].pop("managedFields", None)
-    status_of(api_object).pop("images", None)
-    return api_object
+def _path_of(pod: Pod) -> str:
+    return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"

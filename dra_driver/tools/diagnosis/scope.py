@@ -7,7 +7,7 @@ from typing import TypeVar
 from dra_driver.kube.untyped import Resource
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import Json
-from dra_driver.tools.diagnosis.reader import ClusterReader
+from dra_driver.tools.diagnosis.untyped_reader import ClusterReader
 
 T = TypeVar("T")
 

@@ -16,7 +16,7 @@ from dra_driver.tools.diagnosis.api_objects import (
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
 from dra_driver.tools.diagnosis.known_kinds import KnownKind
 from dra_driver.tools.diagnosis.pod_states import not_ready_reason
-from dra_driver.tools.diagnosis.reader import ClusterReader
+from dra_driver.tools.diagnosis.untyped_reader import ClusterReader
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ from dra_driver.tools.diagnosis.explain.findings import (
     Finding,
     creation_refused_finding,
 )
-from dra_driver.tools.diagnosis.reader import ForbiddenError
 from dra_driver.tools.diagnosis.requests import Request, Subrequest, parse_requests, written
+from dra_driver.tools.diagnosis.untyped_reader import ForbiddenError
 
 
 @dataclass(frozen=True)

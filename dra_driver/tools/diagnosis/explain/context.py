@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from dra_driver.model.names import Json
 from dra_driver.tools.diagnosis.api_objects import age_of, has_ended, seconds_since, status_of
-from dra_driver.tools.diagnosis.reader import ClusterReader
+from dra_driver.tools.diagnosis.untyped_reader import ClusterReader
 
 PATIENCE = 120  # The seconds after which a wait without progress counts as a fault.
 

@@ -6,7 +6,7 @@ from dra_driver.tools.diagnosis.agent_pods import AGENT_LABELS, CHART_LABEL
 from dra_driver.tools.diagnosis.api_objects import is_being_deleted
 from dra_driver.tools.diagnosis.controller import controller_labels, controller_problem
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
-from dra_driver.tools.diagnosis.reader import ClusterReader
+from dra_driver.tools.diagnosis.untyped_reader import ClusterReader
 
 
 async def explain_controller_delay(

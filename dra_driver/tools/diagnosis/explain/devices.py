@@ -13,7 +13,7 @@ from dra_driver.tools.diagnosis.api_objects import attributes_of, full_name, nam
 from dra_driver.tools.diagnosis.explain.cel.selectors import matches_selector, selector_input
 from dra_driver.tools.diagnosis.explain.nodes import matches_node_selector
 from dra_driver.tools.diagnosis.requests import Subrequest
-from dra_driver.tools.diagnosis.slices import DeviceGroup, Slice, is_complete, newest_pools
+from dra_driver.tools.diagnosis.untyped_slices import DeviceGroup, Slice, is_complete, newest_pools
 
 _UNLIMITED = 2**31
 

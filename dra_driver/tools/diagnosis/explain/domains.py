@@ -19,8 +19,8 @@ from dra_driver.tools.diagnosis.explain.devices import PublishedDevices
 from dra_driver.tools.diagnosis.explain.domain_status import domain_steps
 from dra_driver.tools.diagnosis.explain.findings import RETRY_HINT, Cause, Finding
 from dra_driver.tools.diagnosis.explain.slot_features import missing_feature_finding
-from dra_driver.tools.diagnosis.reader import ForbiddenError
 from dra_driver.tools.diagnosis.requests import domain_references
+from dra_driver.tools.diagnosis.untyped_reader import ForbiddenError
 
 
 async def check_domains(

@@ -17,7 +17,7 @@ from dra_driver.tools.diagnosis.api_objects import (
 )
 from dra_driver.tools.diagnosis.explain.context import PodContext
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
-from dra_driver.tools.diagnosis.reader import ForbiddenError
+from dra_driver.tools.diagnosis.untyped_reader import ForbiddenError
 
 FAILED_PREPARE = "FailedPrepareDynamicResources"
 # The kubelet starts no container while it reports one of these.

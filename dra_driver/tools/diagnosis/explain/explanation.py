@@ -33,8 +33,8 @@ from dra_driver.tools.diagnosis.explain.members import (
 from dra_driver.tools.diagnosis.explain.scheduled import explain_scheduled
 from dra_driver.tools.diagnosis.explain.unscheduled import explain_unscheduled
 from dra_driver.tools.diagnosis.explain.workloads import Target
-from dra_driver.tools.diagnosis.reader import ClusterReader
 from dra_driver.tools.diagnosis.requests import classic_requests
+from dra_driver.tools.diagnosis.untyped_reader import ClusterReader
 
 _LAST_APPLIED_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
 _VERDICT_WORDING = {"healthy": "fine", "unknown": "stuck, and the cause is unknown"}

@@ -18,9 +18,9 @@ from dra_driver.tools.diagnosis.explain.explanation import Explanation, explain_
 from dra_driver.tools.diagnosis.explain.findings import Cause
 from dra_driver.tools.diagnosis.explain.health import unhealthy_in_pod_status
 from dra_driver.tools.diagnosis.explain.members import AT_ONCE
-from dra_driver.tools.diagnosis.reader import ClusterReader
 from dra_driver.tools.diagnosis.requests import classic_requests
 from dra_driver.tools.diagnosis.scope import Scope
+from dra_driver.tools.diagnosis.untyped_reader import ClusterReader
 
 MAX_EXAMINED = 1000
 

@@ -22,7 +22,7 @@ from dra_driver.tools.diagnosis.explain.context import PodContext
 from dra_driver.tools.diagnosis.explain.controller import explain_controller_delay
 from dra_driver.tools.diagnosis.explain.domain_status import template_name, templates_of
 from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
-from dra_driver.tools.diagnosis.reader import ClusterReader
+from dra_driver.tools.diagnosis.untyped_reader import ClusterReader
 
 DiagnosePod = Callable[[PodContext], Awaitable[Finding]]
 

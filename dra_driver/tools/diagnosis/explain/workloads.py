@@ -22,7 +22,7 @@ from dra_driver.tools.diagnosis.api_objects import (
     status_of,
 )
 from dra_driver.tools.diagnosis.explain.findings import Finding, creation_refused_finding
-from dra_driver.tools.diagnosis.reader import ClusterReader, ForbiddenError
+from dra_driver.tools.diagnosis.untyped_reader import ClusterReader, ForbiddenError
 
 _RESOURCES = {
     "Pod": PODS,

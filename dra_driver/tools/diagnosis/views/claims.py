@@ -9,7 +9,6 @@ from dra_driver.model.devices import Route
 from dra_driver.model.names import Json
 from dra_driver.tools.diagnosis.agent_pods import AGENT_LABELS
 from dra_driver.tools.diagnosis.api_objects import has_ended, name_of, status_of
-from dra_driver.tools.diagnosis.reader import ClusterReader
 from dra_driver.tools.diagnosis.requests import (
     classic_requests,
     domain_references,
@@ -18,6 +17,7 @@ from dra_driver.tools.diagnosis.requests import (
     written,
 )
 from dra_driver.tools.diagnosis.scope import Scope
+from dra_driver.tools.diagnosis.untyped_reader import ClusterReader
 from dra_driver.tools.diagnosis.views.names import ClassicNames, our_drivers
 
 

@@ -16,9 +16,9 @@ from dra_driver.model.devices import Route
 from dra_driver.model.names import Json
 from dra_driver.tools.diagnosis.agent_pods import kind_settings, known_kinds_on
 from dra_driver.tools.diagnosis.api_objects import attributes_of, is_down, name_of, status_of
-from dra_driver.tools.diagnosis.reader import ClusterReader
 from dra_driver.tools.diagnosis.requests import ClassicUser, classic_amounts
-from dra_driver.tools.diagnosis.slices import DeviceGroup, Slice, newest_pools
+from dra_driver.tools.diagnosis.untyped_reader import ClusterReader
+from dra_driver.tools.diagnosis.untyped_slices import DeviceGroup, Slice, newest_pools
 from dra_driver.tools.diagnosis.views.names import ClassicNames, our_drivers
 
 _AGENTS_TIMEOUT = 2

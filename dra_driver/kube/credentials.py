@@ -70,7 +70,7 @@ def from_kubeconfig(
     files = [file for file in map(os.path.expanduser, names) if has_content(file)]
     if not files:
         raise InputError([f"kubeconfig {kubeconfig} can't be used: no such file, or it is empty"])
-    # Imported here: it costs time and memory, and an agent in a pod has no use for it.
+    # Imported here: an agent in a pod has no use for it.
     from dra_driver.kube.kubeconfig import load_context
 
     return load_context(files, context, environ)
@@ -79,6 +79,11 @@ def from_kubeconfig(
 def has_content(file: str) -> bool:
     """A pipe, as in `--kubeconfig <(...)`, has no size."""
     return os.path.getsize(file) > 0 if os.path.isfile(file) else os.path.exists(file)
+
+
+def has_terminal() -> bool:
+    """Whether someone may be there to answer a credential plugin, or to follow its link."""
+    return os.isatty(0) or os.isatty(2)
 
 
 class _TlsContext(ssl.SSLContext):

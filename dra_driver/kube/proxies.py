@@ -4,18 +4,49 @@ urllib and aiohttp have other rules: they prefer the lower-case variables, send 
 the proxy, and match no CIDR.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from typing import Any
 
+import aiohttp_socks
+from aiohttp.connector import Connection
 from yarl import URL
 
 from dra_driver.model.errors import InputError, quoted
 
 _SCHEMES = ("http", "https", "socks5", "socks5h")
+_SOCKS_PORT = 1080
 
 
-def choose_proxy(server: URL, proxy_url: str | None, environ: Mapping[str, str]) -> URL | None:
+class SocksConnector(aiohttp_socks.ProxyConnector):
+    """Connects through a SOCKS5 proxy, such as the one that `ssh -D` opens.
+
+    The proxy resolves the server's name, as it does for kubectl. Errors are aiohttp's own.
+    """
+
+    def __init__(self, proxy: URL) -> None:
+        super().__init__(
+            host=proxy.raw_host or "",
+            port=proxy.port or _SOCKS_PORT,
+            username=proxy.user,
+            password=proxy.password,
+            rdns=True,
+            limit=0,
+        )
+
+    async def connect(self, *arguments: Any, **options: Any) -> Connection:
+        try:
+            return await super().connect(*arguments, **options)
+        except (
+            aiohttp_socks.ProxyError,
+            aiohttp_socks.ProxyConnectionError,
+            aiohttp_socks.ProxyTimeoutError,
+        ) as error:
+            raise ConnectionError(str(error)) from None
+
+
+def choose_proxy(server: URL, proxy_url: str, environ: Mapping[str, str]) -> URL | None:
     """The kubeconfig's `proxy-url` always applies. Without one, the variables decide."""
     if proxy_url:
         return _parse_proxy("proxy-url", proxy_url)
@@ -24,6 +55,15 @@ def choose_proxy(server: URL, proxy_url: str | None, environ: Mapping[str, str])
     if not proxy or is_loopback(server) or any(_exempts(e.strip(), server) for e in exemptions):
         return None
     return _parse_proxy(variable, proxy)
+
+
+def parse_url(text: str, schemes: Collection[str]) -> URL | None:
+    """With no scheme it is plain HTTP. None unless it has a host and one of these schemes."""
+    with suppress(ValueError):
+        url = URL(text if "://" in text else f"http://{text}")
+        if url.scheme in schemes and url.host:
+            return url
+    return None
 
 
 def is_loopback(server: URL) -> bool:
@@ -38,10 +78,8 @@ def _read_variable(environ: Mapping[str, str], name: str) -> tuple[str, str]:
 
 
 def _parse_proxy(setting: str, text: str) -> URL:
-    with suppress(ValueError):
-        proxy = URL(text if "://" in text else f"http://{text}")
-        if proxy.scheme in _SCHEMES and proxy.host:
-            return proxy
+    if proxy := parse_url(text, _SCHEMES):
+        return proxy
     without_password = text.rpartition("@")[2]
     rule = "should be an http://, https:// or socks5:// URL"
     raise InputError([f"{setting} {quoted(without_password)} {rule}"])

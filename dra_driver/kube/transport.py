@@ -30,7 +30,8 @@ _LARGE_RESPONSE_BYTES, _MAX_LARGE_RESPONSES = 256 * 1024, 2
 _MAX_MESSAGE_LENGTH = 4096  # A refusal may quote all that was sent.
 
 # asyncio gives each TLS connection a 256 KiB buffer, and each watch is a connection. One TLS record
-# is 16 KiB.
+# is 16 KiB. In a paired run this saves 26 MiB of private memory with 110 watches, and 120 MiB with
+# 512. An idle agent has 53 MiB.
 SSLProtocol.max_size = 16 * 1024
 
 
@@ -190,7 +191,7 @@ def _new_session(proxy: URL | None) -> aiohttp.ClientSession:
     headers = {"User-Agent": "dra-driver"}
     if proxy and proxy.scheme.startswith("socks"):
         # Imported here: an agent in a pod has no use for it.
-        from dra_driver.kube.socks import SocksConnector
+        from dra_driver.kube.proxies import SocksConnector
 
         return aiohttp.ClientSession(connector=SocksConnector(proxy), headers=headers)
     connector = aiohttp.TCPConnector(limit=0)

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from dra_driver.infra.threads import may_hang
 from dra_driver.kube.api import Api
-from dra_driver.kube.credential_plugin import has_terminal
 from dra_driver.kube.credentials import (
     Credentials,
     credential_source,
     from_kubeconfig,
     has_content,
+    has_terminal,
     own_namespace,
 )
 from dra_driver.kube.transport import ApiError, Transport

@@ -1,4 +1,4 @@
-"""Field case 46: an `exec` plugin is run as kubectl runs it."""
+"""An `exec` plugin is run as kubectl runs it."""
 
 import json
 import os

@@ -1,7 +1,9 @@
-"""Field case 46: each field of a kubeconfig means to us what it means to kubectl."""
+"""Each field of a kubeconfig means to us what it means to kubectl."""
 
 import json
 import os
+import subprocess
+import sys
 import tempfile
 from base64 import b64encode, urlsafe_b64encode
 
@@ -215,6 +217,17 @@ def test_an_oidc_issuer_that_is_not_trusted_is_asked_nothing(reach, kubeconfig, 
     assert not tls_server.received
 
 
+def test_a_usual_kubeconfig_is_read_without_the_kubernetes_package(kubeconfig):
+    program = (
+        "import sys; from dra_driver.kube.credentials import credential_source; "
+        "print(credential_source(sys.argv[1], {})().authorization, 'kubernetes' in sys.modules)"
+    )
+
+    said = subprocess.check_output([sys.executable, "-c", program, kubeconfig()], text=True)
+
+    assert said == "Bearer secret False\n"
+
+
 def test_an_auth_provider_that_we_lack_is_named(visit, kubeconfig):
     with pytest.raises(DriverError, match=r'auth-provider "azure" gave no token .* exec plugin'):
         visit(kubeconfig(user={"auth-provider": {"name": "azure"}}))
@@ -227,6 +240,8 @@ def test_an_auth_provider_that_we_lack_is_named(visit, kubeconfig):
         ({"server": "ftp://127.0.0.1"}, None, "should be like https://HOST:PORT"),
         ({"certificate-authority": "absent.crt"}, None, f"kube{os.sep}absent.crt"),
         ({}, ALICE | {"client-key": "server.key"}, "they are no pair"),
+        ({}, {"tokenFile": "absent"}, f"kube{os.sep}absent"),
+        ({"disable-compression": "yes"}, None, "wrong type: .*disable-compression"),
         ({}, {"as-groups": ["dev"]}, "as-groups without `as`"),
         ({}, {"as": "a\nb"}, "control character"),
         ({}, {"token": "a\nb"}, "line break"),

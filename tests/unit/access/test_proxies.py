@@ -1,4 +1,4 @@
-"""Field case 46: a request goes through the proxy that kubectl would use, and no other.
+"""A request goes through the proxy that kubectl would use, and no other.
 
 No name here is looked up: either a test's own proxy receives it, or only the choice is tested.
 """

@@ -4,7 +4,7 @@ import resource
 
 import yaml
 
-from dra_driver.kube.kubeconfig_files import Entry
+from dra_driver.kube.kubeconfig import Entry
 
 
 def test_a_disk_that_fills_leaves_the_kubeconfig_whole(tmp_path):

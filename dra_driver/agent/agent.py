@@ -9,18 +9,16 @@ from pathlib import Path
 
 from pydantic.alias_generators import to_camel
 
-from dra_driver.agent.cdi import HostPathCheck
-from dra_driver.agent.claims.records import claimed_devices
 from dra_driver.agent.classic.answers import ClassicAnswers
 from dra_driver.agent.classic.plugin import ClassicShim
 from dra_driver.agent.config import FIXED_AT_START, Config
-from dra_driver.agent.dra.driver import Cluster, DraSupport, Driver
+from dra_driver.agent.dra.driver import ControlPlane, DraSupport, Driver
 from dra_driver.agent.dra.registration import socket_paths
 from dra_driver.agent.events import NodeEvents
+from dra_driver.agent.host_paths import HostPathCheck
 from dra_driver.agent.kubelet.rpc import check_length
+from dra_driver.agent.offering import Offering
 from dra_driver.agent.reports import Components, checks, gauges, notices
-from dra_driver.agent.routes.offering import Offering
-from dra_driver.domains.directories import DomainDirectories
 from dra_driver.domains.held import HeldDomains
 from dra_driver.infra import metrics
 from dra_driver.infra.locks import Instance
@@ -30,7 +28,6 @@ from dra_driver.infra.state import DriverState
 from dra_driver.infra.tasks import Loop, Tasks, in_background, running
 from dra_driver.kube.api import Api
 from dra_driver.kube.connection import connect
-from dra_driver.kube.own_node import OwnNode
 from dra_driver.model.errors import DriverError, InputError
 from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER
@@ -97,12 +94,9 @@ class Agent:
     ) -> None:
         self._fixed = fixed = config.agent
         self._instance = instance
-        self._cluster = api and Cluster(api, OwnNode(api, fixed.node_name), DraSupport(api))
-        directories = DomainDirectories(DriverState(fixed.kubelet_dir))
-        self._domains = HeldDomains(api, directories)
-        own = self._cluster.node if self._cluster else None
-        claimed = partial(claimed_devices, fixed.kubelet_dir)
-        self._offering = Offering(fixed, environ, self._domains, api, own, claimed, instance)
+        self._offering = Offering(fixed, environ, api, instance)
+        own, self._domains = self._offering.own, self._offering.domains
+        self._control_plane = ControlPlane(api, own, DraSupport(api)) if api and own else None
         self._inventory = self._offering.inventory
         self._host_paths = HostPathCheck(
             Host(fixed.host_root),
@@ -144,8 +138,8 @@ class Agent:
         # The claims of a kind that has been turned off must still be unprepared.
         with_claims = DriverState(self._fixed.kubelet_dir).other_drivers()
         for name in sorted({DRIVER, *self._inventory.drivers, *with_claims} - self._drivers.keys()):
-            if self._cluster:
-                arguments = self._fixed, self._cluster, self._inventory, self._instance
+            if self._control_plane:
+                arguments = self._fixed, self._control_plane, self._inventory, self._instance
                 self._drivers[name] = Driver(
                     name, *arguments, self._host_paths, self._domains.artifacts
                 )
@@ -167,15 +161,15 @@ class Agent:
             "offer devices": self._offering.run,
             "take the lead on this node": self._take_the_lead,
         }
-        if self._cluster:
-            loops["find the cluster's DRA version"] = partial(self._cluster.dra.run, rescans)
-            loops["watch this Node"] = self._cluster.node.run
+        if self._control_plane:
+            loops["find the cluster's DRA version"] = partial(self._control_plane.dra.run, rescans)
+            loops["watch this Node"] = self._control_plane.node.run
             loops["follow domains"] = partial(self._domains.run, self._wait_for_registration)
             loops |= {f"run {name}": partial(d.run, cleanups) for name, d in self._drivers.items()}
-        if self._cluster and self._instance.leads:
+        if self._control_plane and self._instance.leads:
             loops["clean up"] = self._cleanups.run
             events = NodeEvents(
-                self._cluster.api, self._cluster.node, lambda: notices(self.components)
+                self._control_plane.api, self._control_plane.node, lambda: notices(self.components)
             )
             loops["record Events"] = partial(events.run, self._inventory.changes, rescans)
         return loops
@@ -225,7 +219,7 @@ class Cleanups:
     async def _sweep(self) -> bool:
         """Claims go first, since an orphan may be the last thing that holds a domain."""
         complete = True
-        claim_sweeps = [driver.cleanup.sweep for driver in self._drivers.values()]
+        claim_sweeps = [driver.claims.cleanup.sweep for driver in self._drivers.values()]
         for sweep in [*claim_sweeps, self._clean_domains]:
             try:
                 await sweep()

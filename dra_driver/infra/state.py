@@ -71,11 +71,6 @@ class DriverState:
         return self.claims / claim_uid
 
     @staticmethod
-    def host_change_lock(claim_uid: str) -> str:
-        """Taken before the claim's lock."""
-        return f"the host change of claim {claim_uid}"
-
-    @staticmethod
     def claim_lock(claim_uid: str) -> str:
         """Taken before a domain's lock, which is taken before a hold's."""
         return f"claim {claim_uid}"

@@ -6,6 +6,7 @@ from typing import Any
 
 DRIVER = "dra.hypervisor"
 API_VERSION = f"{DRIVER}/v1alpha1"
+UNHEALTHY_TAINT_KEY = f"{DRIVER}/unhealthy"
 
 Json = dict[str, Any]
 

@@ -5,15 +5,12 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
 
-from dra_driver.agent.cdi import HostPathCheck
-from dra_driver.agent.claims.cleanup import Cleanup
-from dra_driver.agent.claims.plan import Planner
-from dra_driver.agent.claims.prepare import Preparer
+from dra_driver.agent.claims.node_claims import NodeClaims
 from dra_driver.agent.claims.records import claimed_devices
-from dra_driver.agent.claims.store import ClaimStore
-from dra_driver.agent.claims.unprepare import Unpreparer
 from dra_driver.agent.classic.answers import ClassicAnswers
 from dra_driver.agent.classic.holders import ClassicHolders, Holder
+from dra_driver.agent.config import DriverConfig
+from dra_driver.agent.host_paths import HostPathCheck
 from dra_driver.agent.inventory.inventory import Inventory
 from dra_driver.agent.inventory.scanner import KindStatus, checked
 from dra_driver.agent.routes.gate import RouteRecord, RouteRecords
@@ -83,11 +80,12 @@ class InProcessAgent:
         host_paths = HostPathCheck(node.host, node.state.root)
         self.driver = driver
         self.inventory = inventory = OnDemandInventory(configs, node)
-        self.store = store = ClaimStore(node.state, cdi_dir, driver)
-        self.unpreparer = unpreparer = Unpreparer(store, inventory)
-        self._planner = planner = Planner(driver, node.name, host_paths)
-        cleanup = Cleanup(api, planner, store, unpreparer, _no_cdi_ids_in_use)
-        self.preparer = Preparer(api, inventory, planner, store, unpreparer, cleanup)
+        agent = DriverConfig.model_construct(
+            node_name=node.name, kubelet_dir=node.state.plugins.parent, cdi_dir=cdi_dir
+        )
+        claims = NodeClaims(driver, agent, api, inventory, host_paths)
+        self.store, self._planner = claims.store, claims.planner
+        self.preparer, self.unpreparer = claims.preparer, claims.unpreparer
         self.classic = ClassicAnswers(cdi_dir, host_paths)
         claimed = partial(claimed_devices, node.state.plugins.parent)
         self._keeper = LedgerKeeper(inventory, node.state, node.host, holders, claimed, node.leads)
@@ -102,10 +100,9 @@ class InProcessAgent:
         return [status.offer for status in self.inventory.statuses]
 
     def rebuild_claims(self) -> None:
-        plan = partial(self._planner.plan, catalog=self.inventory.catalog)
         for uid in self.store.claim_uids():
             try:
-                self.store.rebuild(uid, plan)
+                self.store.rebuild(uid, self._planner.plan)
             except DriverError as error:
                 log.warning("can't rebuild claim %s: %s", uid, error)
 
@@ -115,7 +112,3 @@ class InProcessAgent:
                 await self.unpreparer.finish_pending(uid)
             except DriverError as error:
                 log.warning("can't finish unpreparing claim %s: %s", uid, error)
-
-
-async def _no_cdi_ids_in_use() -> set[str]:
-    return set()

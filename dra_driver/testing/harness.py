@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from dra_driver.agent.config import kinds_of
-from dra_driver.agent.inventory.catalog import ClassicEntry
+from dra_driver.agent.inventory.catalog import ServedResource
 from dra_driver.agent.kubelet.wire.classic_pb2 import ContainerAllocateResponse
 from dra_driver.domains.directories import DomainDirectories
 from dra_driver.domains.held import HeldDomains
@@ -144,7 +144,7 @@ class KindHarness:
         _add_plain_edits(container, reply)
         return container
 
-    def _classic_entry(self, ids: tuple[str, ...], resource: str | None) -> ClassicEntry:
+    def _classic_entry(self, ids: tuple[str, ...], resource: str | None) -> ServedResource:
         served = self._agent.inventory.catalog.classic
         matching = [
             entry

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from dra_driver.agent.cdi import write_spec
+from dra_driver.agent.cdi import kind_if_ours, render_spec
 from dra_driver.model.edits import DeviceNode, Edits
 
 PLAIN = Edits(nodes=(DeviceNode("/dev/kvm"),))
@@ -17,13 +17,21 @@ PLAIN = Edits(nodes=(DeviceNode("/dev/kvm"),))
         ("example.com/a.b", "a", PLAIN, "0.6.0"),
     ],
 )
-def test_a_spec_states_the_lowest_version_that_it_needs(tmp_path, kind, name, edits, version):
-    write_spec(tmp_path / "spec.json", kind, {name: edits})
-
-    assert json.loads((tmp_path / "spec.json").read_text())["cdiVersion"] == version
+def test_a_spec_states_the_lowest_version_that_it_needs(kind, name, edits, version):
+    assert json.loads(render_spec(kind, {name: edits}))["cdiVersion"] == version
 
 
-def test_a_device_with_no_edits_does_not_void_the_spec(tmp_path):
-    write_spec(tmp_path / "spec.json", "example.com/a", {"a": Edits()})
+def test_a_device_with_no_edits_does_not_void_the_spec():
+    assert json.loads(render_spec("example.com/a", {"a": Edits()}))["devices"][0]["containerEdits"]
 
-    assert json.loads((tmp_path / "spec.json").read_text())["devices"][0]["containerEdits"]
+
+def test_a_spec_is_ours_only_if_we_would_have_written_those_bytes():
+    text = render_spec("example.com/a", {"a": PLAIN})
+    spec = json.loads(text)
+    of_the_first_release = json.dumps(spec, indent=2, sort_keys=True) + "\n"
+    from_a_map_in_go = json.dumps(spec, separators=(",", ":"), sort_keys=True)
+    from_a_struct = json.dumps({"cdiVersion": "", "kind": ""} | spec, indent=2) + "\n"
+
+    assert kind_if_ours(text) == kind_if_ours(of_the_first_release.encode()) == "example.com/a"
+    for other in (from_a_map_in_go, from_a_struct, "[]\n", "[" * 10_000, ""):
+        assert kind_if_ours(other.encode()) is None

@@ -7,7 +7,7 @@ from pathlib import Path
 import grpc
 import pytest
 
-from dra_driver.agent.cdi import HostPathCheck
+from dra_driver.agent.host_paths import HostPathCheck
 from dra_driver.model.edits import DeviceNode, Edits, Mount
 from dra_driver.model.errors import ClaimError, DriverError
 from dra_driver.model.host import Host

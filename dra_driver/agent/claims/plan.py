@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
-from dra_driver.agent.cdi import HostPathCheck
-from dra_driver.agent.inventory.catalog import Catalog, Entry
+from dra_driver.agent.host_paths import HostPathCheck
+from dra_driver.agent.inventory.catalog import Catalog, KnownDevice
+from dra_driver.agent.inventory.inventory import Inventory
 from dra_driver.infra.schema import Schema
 from dra_driver.model.claims import Claim, OpaqueConfig, Result
 from dra_driver.model.devices import Device
@@ -20,13 +21,13 @@ class Step:
     """One kind's part of one request."""
 
     request: str
-    entries: Mapping[int, Entry]  # by position among the claim's results
+    devices: Mapping[int, KnownDevice]  # by position among the claim's results
     claim: Claim
     parameters: tuple[Schema, ...]
 
     @property
-    def _first(self) -> Entry:
-        return next(iter(self.entries.values()))
+    def _first(self) -> KnownDevice:
+        return next(iter(self.devices.values()))
 
     @property
     def kind(self) -> Kind:
@@ -42,10 +43,10 @@ class Step:
 
     @property
     def admin_access(self) -> bool:
-        return any(self.claim.results[position].admin_access for position in self.entries)
+        return any(self.claim.results[position].admin_access for position in self.devices)
 
     def grant(self, states: Mapping[str, State]) -> Grant:
-        devices = tuple(entry.device for entry in self.entries.values())
+        devices = tuple(known.device for known in self.devices.values())
         others = tuple(
             (name.partition(" ")[2], state) for name, state in states.items() if name != self.name
         )
@@ -57,8 +58,8 @@ class Step:
     def edits(self, grant: Grant) -> dict[int, Edits]:
         whole = Edits(env=self.kind.variables(grant))
         return {
-            position: merged([self.kind.edits(entry.device, grant), whole])
-            for position, entry in self.entries.items()
+            position: merged([self.kind.edits(known.device, grant), whole])
+            for position, known in self.devices.items()
         }
 
 
@@ -66,10 +67,7 @@ class Step:
 class Plan:
     claim: Claim
     steps: tuple[Step, ...]
-    host_paths: HostPathCheck
-    driver: str
-    catalog: Catalog
-    device_metadata: bool = False  # whether every request gets the metadata file
+    planner: "Planner"
 
     def edits(self, states: Mapping[str, State]) -> dict[int, Edits]:
         """Return the edits by position in the results, or raise if they name a missing path."""
@@ -77,27 +75,28 @@ class Plan:
         for step in self.steps:
             with caused_by(step.kind_key):
                 for position, given in step.edits(step.grant(states)).items():
-                    self.host_paths.require(self.claim.results[position].device, given)
+                    self.planner.host_paths.require(self.claim.results[position].device, given)
                     edits[position] = given
         return edits
 
     @property
     def devices_with_metadata(self) -> dict[int, Device]:
         """By position in the results. A request that has the file lists all of its devices."""
-        wanted = {s.request for s in self.steps if self.device_metadata or s.kind.needs_metadata}
+        always = self.planner.device_metadata
+        wanted = {step.request for step in self.steps if always or step.kind.needs_metadata}
         steps = (step for step in self.steps if step.request in wanted)
-        return {position: entry.device for s in steps for position, entry in s.entries.items()}
+        return {position: known.device for s in steps for position, known in s.devices.items()}
 
     @property
     def exclusive(self) -> list[str]:
         """The devices that this claim must hold alone."""
-        devices = [entry.device for entry in self._without_admin_access()]
+        devices = [known.device for known in self._without_admin_access()]
         return [device.name for device in devices if device.held_alone and not device.shared]
 
     @property
     def one_route_kinds(self) -> set[str]:
         """The kinds that this claim keeps off the classic route, even if it shares the device."""
-        return {entry.key for entry in self._without_admin_access() if entry.one_route}
+        return {known.key for known in self._without_admin_access() if known.one_route}
 
     @property
     def only_edits(self) -> bool:
@@ -121,47 +120,53 @@ class Plan:
         """Raise unless a new claim may have these devices now. Admin access may have any."""
         for planned in self._without_admin_access():
             name = planned.device.name
-            entry = self.catalog.latest().find(self.driver, name)
+            known = self.planner.find(name)
             with caused_by(planned.key):
-                if entry and entry.device.problem:
-                    raise ClaimError(f"device {name} is unhealthy: {entry.device.problem}")
-                if entry and entry.withheld:
-                    raise WaitError(f"device {name} is withheld: {entry.withheld}")
-                if not (entry and entry.published and _same_use(entry.device, planned.device)):
+                if known and known.device.problem:
+                    raise ClaimError(f"device {name} is unhealthy: {known.device.problem}")
+                if known and known.withheld:
+                    raise WaitError(f"device {name} is withheld: {known.withheld}")
+                if not (known and known.published and _same_use(known.device, planned.device)):
                     raise no_longer_offered(f"device {name}")
 
-    def _without_admin_access(self) -> list[Entry]:
+    def _without_admin_access(self) -> list[KnownDevice]:
         steps = (step for step in self.steps if not step.admin_access)
-        return [entry for step in steps for entry in step.entries.values()]
+        return [known for step in steps for known in step.devices.values()]
 
 
 @dataclass(frozen=True)
 class Planner:
     driver: str
     pool: str
+    inventory: Inventory
     host_paths: HostPathCheck
-    device_metadata: bool = False
+    device_metadata: bool = False  # whether every request gets the metadata file
 
-    def plan(self, claim: Claim, catalog: Catalog) -> Plan:
-        groups: dict[tuple[str, str], dict[int, Entry]] = {}
+    def find(self, device: str) -> KnownDevice | None:
+        """Look in the latest catalog, from any thread."""
+        return self.inventory.catalog.find(self.driver, device)
+
+    def plan(self, claim: Claim) -> Plan:
+        catalog = self.inventory.catalog
+        groups: dict[tuple[str, str], dict[int, KnownDevice]] = {}
         for position, result in enumerate(claim.results):
-            entry = self._find(result, catalog)
-            groups.setdefault((result.request, entry.key), {})[position] = entry
-        steps = [Step(request, entries, claim, ()) for (request, _), entries in groups.items()]
+            known = self._require(result, catalog)
+            groups.setdefault((result.request, known.key), {})[position] = known
+        steps = [Step(request, devices, claim, ()) for (request, _), devices in groups.items()]
         steps.sort(key=lambda step: not step.kind.prepares_first)
         kinds = catalog.kinds(self.driver)
         configs = [(config, _parsed(config, kinds, steps)) for config in claim.configs]
         configured = tuple(_configured(step, configs) for step in steps)
-        return Plan(claim, configured, self.host_paths, self.driver, catalog, self.device_metadata)
+        return Plan(claim, configured, self)
 
-    def _find(self, result: Result, catalog: Catalog) -> Entry:
+    def _require(self, result: Result, catalog: Catalog) -> KnownDevice:
         if result.pool != self.pool:
             raise TenantError(
                 f"device {quoted(result.device)} is in pool {quoted(result.pool)}, not on this "
                 f'node "{self.pool}": let the scheduler place the pod'
             )
-        if entry := catalog.find(self.driver, result.device):
-            return entry
+        if known := catalog.find(self.driver, result.device):
+            return known
         if reason := catalog.withheld.get(result.device):
             raise ClaimError(f"device {result.device} is withheld: {reason}")
         raise ClaimError(

@@ -2,32 +2,34 @@
 
 import asyncio
 import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
 from dra_driver.agent.claims.cleanup import Cleanup
-from dra_driver.agent.claims.plan import Plan, Planner
+from dra_driver.agent.claims.plan import Plan, Planner, Step
 from dra_driver.agent.claims.records import Record
 from dra_driver.agent.claims.store import (
     ClaimConflictError,
     ClaimSnapshot,
     ClaimStore,
-    apply_change,
+    UnpreparedError,
 )
-from dra_driver.agent.claims.unprepare import Preparation, Unpreparer
-from dra_driver.agent.inventory.catalog import Entry
-from dra_driver.agent.inventory.inventory import Inventory
+from dra_driver.agent.claims.unprepare import Unpreparer
+from dra_driver.agent.inventory.catalog import KnownDevice
 from dra_driver.infra import metrics
 from dra_driver.infra.signals import until
 from dra_driver.infra.tasks import OrdinaryWait, waited_for, waiting_for
 from dra_driver.infra.threads import may_hang, on_disk
 from dra_driver.kube.api import Api, retry_transient
-from dra_driver.kube.claims import CLAIMS_FOR_NODES, claim_of
+from dra_driver.kube.claims import claim_of
+from dra_driver.kube.resources import ALLOCATED_CLAIMS
 from dra_driver.model.claims import Claim, ObjectRef, Result
 from dra_driver.model.devices import Route
 from dra_driver.model.errors import ClaimError, TenantError, WaitError, caused_by, describe, quoted
 from dra_driver.model.names import is_dns_label, is_object_name, is_uid
-from dra_driver.sdk.interface import State
+from dra_driver.sdk.interface import Grant, HostChangingKind, State
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +47,6 @@ class PreparedDevice:
 @dataclass(frozen=True)
 class Preparer:
     api: Api
-    inventory: Inventory
     planner: Planner
     store: ClaimStore
     unpreparer: Unpreparer
@@ -59,30 +60,12 @@ class Preparer:
         that has begun to change the host, which is undone.
         """
         with metrics.preparing(Route.DRA) as kinds:
-            return await self._within(seconds, ref, kinds)
-
-    async def _within(
-        self, seconds: float, ref: ObjectRef, kinds: set[str]
-    ) -> list[PreparedDevice]:
-        deadline = asyncio.timeout(seconds)
-        preparation = Preparation(deadline)
-        try:
-            with self.unpreparer.may_interrupt(ref.uid, preparation):
-                async with deadline:
-                    claim = await self._read(ref)
-                    kinds.update(entry.key for entry in await self._scanned(claim))
-                    return await self._prepare(self.planner.plan(claim, self.inventory.catalog))
-        except TimeoutError as timeout:
-            if preparation.interrupted:
-                raise TenantError("the claim was unprepared while it was being prepared") from None
-            what = waited_for(timeout) or "the node"
-            error = WaitError if isinstance(what, OrdinaryWait) else OverdueError
-            raise error(f"still waiting after {seconds:.0f} s for {what}") from None
-
-    async def _prepare(self, plan: Plan) -> list[PreparedDevice]:
-        claim, ref = plan.claim, plan.claim.ref
-        if not (plan.only_edits and await on_disk(self.store.begin_and_finish, plan)):
-            await self._act(plan)
+            async with self._deadline(ref.uid, seconds):
+                claim = await self._read(ref)
+                kinds.update(known.key for known in await self._scanned(claim))
+                plan = self.planner.plan(claim)
+                if not (plan.only_edits and await on_disk(self.store.begin_and_finish, plan)):
+                    await self._carry_out(plan)
         devices = ", ".join(result.device for result in claim.results)
         log.info("prepared claim %s (%s): %s", ref, ref.uid, devices)
         return [
@@ -90,20 +73,16 @@ class Preparer:
             for position, result in enumerate(claim.results)
         ]
 
-    async def _act(self, plan: Plan) -> None:
+    async def _carry_out(self, plan: Plan) -> None:
         uid, changes_host = plan.claim.ref.uid, False
         try:
-            states: dict[str, State] = {**(await self._begin(plan)).states}
+            states: dict[str, State] = {**(await self._record_intent(plan)).states}
             for step in plan.steps:
                 with caused_by(step.kind_key):
                     states[step.name] = await step.kind.prepare(step.grant(states))
             for step, kind in plan.host_changes:
                 changes_host = True
-                what = partial("{} to change the host".format, step.kind_key)
-                with caused_by(step.kind_key), waiting_for(what, fault=True):
-                    await may_hang(
-                        partial(apply_change, self.store, step, kind, step.grant(states))
-                    )
+                await self._change_host(step, kind, step.grant(states))
             await on_disk(self.store.finish, plan, states)
         except asyncio.CancelledError:
             if changes_host:
@@ -116,6 +95,21 @@ class Preparer:
                 raise ClaimError(f"{describe(error)}; {undo_error}") from error
             raise
 
+    @asynccontextmanager
+    async def _deadline(self, uid: str, seconds: float) -> AsyncIterator[None]:
+        """End the block when time runs out or the claim is unprepared, and say which it was."""
+        deadline = asyncio.timeout(seconds)
+        with self.unpreparer.may_interrupt(uid, deadline) as preparation:
+            try:
+                async with deadline:
+                    yield
+            except TimeoutError as timeout:
+                if preparation.interrupted:
+                    raise UnpreparedError from None
+                what = waited_for(timeout) or "the node"
+                error = WaitError if isinstance(what, OrdinaryWait) else OverdueError
+                raise error(f"still waiting after {seconds:.0f} s for {what}") from None
+
     async def _read(self, ref: ObjectRef) -> Claim:
         if not (is_uid(ref.uid) and is_dns_label(ref.namespace) and is_object_name(ref.name)):
             raise ClaimError(
@@ -123,13 +117,14 @@ class Preparer:
                 "could have made"
             )
         found = await retry_transient(
-            lambda: self.api.get(CLAIMS_FOR_NODES, ref.namespace, ref.name)
+            lambda: self.api.get(ALLOCATED_CLAIMS, ref.namespace, ref.name)
         )
         if found is None:
             raise TenantError(f"claim {ref} not found: it was deleted, so delete its pod too")
-        if (uid := found["metadata"]["uid"]) != ref.uid:
+        if found.uid != ref.uid:
             raise TenantError(
-                f"claim {ref} has UID {uid}, not {ref.uid}: it was replaced, so replace its pod too"
+                f"claim {ref} has UID {found.uid}, not {ref.uid}: "
+                "it was replaced, so replace its pod too"
             )
         claim = claim_of(found, self.planner.driver)
         if not claim.results:
@@ -139,20 +134,20 @@ class Preparer:
             )
         return claim
 
-    async def _scanned(self, claim: Claim) -> list[Entry]:
+    async def _scanned(self, claim: Claim) -> list[KnownDevice]:
         """Return the claim's devices on this node, after any first scan that may find one."""
-        inventory, driver = self.inventory, self.planner.driver
+        inventory = self.planner.inventory
 
-        def entries() -> list[Entry | None]:
-            return [inventory.catalog.find(driver, result.device) for result in claim.results]
+        def devices() -> list[KnownDevice | None]:
+            return [self.planner.find(result.device) for result in claim.results]
 
         if inventory.unscanned:
             with waiting_for(lambda: f"the first scan of {', '.join(inventory.unscanned)}"):
-                await until(lambda: not inventory.unscanned or all(entries()), inventory.changes)
-        await inventory.review(filter(None, entries()))
-        return [entry for entry in entries() if entry]
+                await until(lambda: not inventory.unscanned or all(devices()), inventory.changes)
+        await inventory.review(filter(None, devices()))
+        return [known for known in devices() if known]
 
-    async def _begin(self, plan: Plan) -> Record:
+    async def _record_intent(self, plan: Plan) -> Record:
         """Record the intent, after removing any claim that is in the way and is on its way out."""
         not_removed: set[str] = set()
         while True:
@@ -176,6 +171,11 @@ class Preparer:
                 f"an earlier claim still holds a device of this one: {error}"
             ) from None
         return finished or await self.cleanup.remove_if_orphaned(uid)
+
+    async def _change_host(self, step: Step, kind: HostChangingKind, grant: Grant) -> None:
+        key = step.kind_key
+        with caused_by(key), waiting_for(lambda: f"{key} to change the host", fault=True):
+            await may_hang(partial(self.store.apply_change, step, kind, grant))
 
 
 def _is_outdated(claim: Claim, snapshot: ClaimSnapshot) -> bool:

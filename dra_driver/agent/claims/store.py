@@ -1,4 +1,8 @@
-"""Each change to a claim's files, made whole under the claim's lock. Every method blocks."""
+"""Each change to a claim's files, made whole under the claim's lock. Every method blocks.
+
+`apply_change` and `undo_change` may hang in a kind, so each call gets a thread of its own. That
+thread goes on if its caller is cancelled, which is why it takes the locks and reads the record.
+"""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
@@ -26,6 +30,11 @@ class ClaimConflictError(WaitError):
         self.claim_uid = claim_uid
 
 
+class UnpreparedError(TenantError):
+    def __init__(self) -> None:
+        super().__init__("the claim was unprepared while it was being prepared")
+
+
 @dataclass(frozen=True)
 class ClaimSnapshot:
     """A claim's files at one moment. It has no record if that was lost or set aside."""
@@ -47,7 +56,7 @@ class ClaimStore:
 
     def claim_uids(self) -> set[str]:
         """Return every claim that has left anything on this node."""
-        return self.records.claim_uids() | self.specs.claim_uids() | {*self._state.holds.claims()}
+        return self.records.claim_uids() | self.specs.claim_uids() | {*self.holds.claims()}
 
     def allocated_results(self) -> list[Result]:
         """Return what the prepared claims hold. It does not block, and needs no lock."""
@@ -58,17 +67,13 @@ class ClaimStore:
         for uid in self.records.claim_uids() - self.allocated.keys():
             with suppress(ClaimError):  # `rebuild` reports a record that can't be read
                 if (record := self.records.peek(uid)) and record.prepared:
-                    self._note_allocation(record.claim)
+                    self.allocated[uid] = record.claim.results
                     if self.records.modified_at(uid) is None:  # unprepared since the look
                         self.allocated.pop(uid, None)
 
     def snapshot(self, uid: str) -> ClaimSnapshot:
         with self._locked(uid):
             return self._snapshot(uid)
-
-    def changing_host(self, uid: str) -> AbstractContextManager[None]:
-        """The lock that keeps a change to the host and its undo apart, in any agent."""
-        return self._state.locks.holding(self._state.host_change_lock(uid))
 
     # Prepare
 
@@ -94,14 +99,23 @@ class ClaimStore:
                 self._check_routes(plan)
             return record
 
-    def recorded_changes(self, claim: Claim) -> tuple[RecordedChange, ...]:
-        with self._locked(claim.ref.uid):
-            return self._record_of(claim).changes
-
-    def record_change(self, claim: Claim, change: RecordedChange) -> None:
-        with self._locked(claim.ref.uid):
-            record = self._record_of(claim)
-            self.records.save(record.model_copy(update={"changes": (*record.changes, change)}))
+    def apply_change(self, step: Step, kind: HostChangingKind, grant: Grant) -> None:
+        """Record the change and then make it. A repeated Prepare makes the recorded one again."""
+        uid = step.claim.ref.uid
+        with self._changing_host(uid):
+            with self._locked(uid):
+                recorded = self._record_of(step.claim).changes
+            for change in recorded:
+                if (change.kind, change.request) == (step.kind_key, step.request):
+                    kind.apply_change(grant, change.details)
+                    return
+            if details := dict(kind.plan_change(grant)):
+                change = RecordedChange(kind=step.kind_key, request=step.request, details=details)
+                with self._locked(uid):
+                    record = self._record_of(step.claim)
+                    changes = (*record.changes, change)
+                    self.records.save(record.model_copy(update={"changes": changes}))
+                kind.apply_change(grant, change.details)
 
     def finish(self, plan: Plan, states: Mapping[str, State]) -> None:
         """Write the claim's files, and then record the result."""
@@ -141,7 +155,7 @@ class ClaimStore:
             if record is None:
                 self.allocated.pop(uid, None)  # another agent unprepared it
             elif record.prepared:
-                self._note_allocation(record.claim)
+                self.allocated[uid] = record.claim.results
                 plan = make_plan(record.claim)
                 self._hold_devices(plan)
                 self._write_claim_files(plan, record.states)
@@ -177,10 +191,15 @@ class ClaimStore:
                 self._erase(uid)
             return snapshot
 
-    def changes_to_undo(self, uid: str) -> tuple[RecordedChange, ...]:
-        with self._locked(uid):
-            record = self.records.load(uid, unpreparing=True)
-            return record.changes if record else ()
+    def undo_change(self, uid: str, kind: HostChangingKind, change: RecordedChange) -> None:
+        """Undo the change and then strike it from the record, unless that has been done."""
+        with self._changing_host(uid):
+            with self._locked(uid):
+                record = self.records.load(uid, unpreparing=True)
+            if record and change in record.changes:
+                kind.undo_change(change.details)
+                remaining = tuple(other for other in record.changes if other != change)
+                self.update_unpreparing(uid, changes=remaining, undo_error=None)
 
     def update_unpreparing(self, uid: str, **fields: object) -> None:
         """Record progress or a failure, unless another agent has finished the work."""
@@ -196,12 +215,16 @@ class ClaimStore:
         """Remove the record last, so that a crash leaves a reason to come back."""
         self.specs.remove(uid)
         files.remove(self._state.claim_directory(uid))
-        self._state.holds.release(uid)
+        self.holds.release(uid)
         self.records.remove(uid)
         self.allocated.pop(uid, None)
 
     def _locked(self, uid: str) -> AbstractContextManager[None]:
         return self._state.locks.holding(self._state.claim_lock(uid))
+
+    def _changing_host(self, uid: str) -> AbstractContextManager[None]:
+        """Keeps a change to the host and its undo apart. It is taken before the claim's lock."""
+        return self._state.locks.holding(f"the host change of claim {uid}")
 
     def _snapshot(self, uid: str) -> ClaimSnapshot:
         records = self.records
@@ -218,11 +241,11 @@ class ClaimStore:
     def _record_of(self, claim: Claim) -> Record:
         record = self.records.load(claim.ref.uid)
         if record is None or not record.claim.same_allocation(claim):
-            raise TenantError("the claim was unprepared while it was being prepared")
+            raise UnpreparedError
         return record
 
     def _hold_devices(self, plan: Plan) -> None:
-        ref, holds = plan.claim.ref, self._state.holds
+        ref, holds = plan.claim.ref, self.holds
         for kind in plan.one_route_kinds:
             holds.share(self._state.kind_key(kind), ref.uid, note=str(ref), durable=True)
         for device in sorted(plan.exclusive):
@@ -252,38 +275,4 @@ class ClaimStore:
         for position, mount in mounts.items():
             edits[position] = merged([edits[position], Edits(mounts=(mount,))])
         self.specs.write(plan.claim, edits)
-        self._note_allocation(plan.claim)
-
-    def _note_allocation(self, claim: Claim) -> None:
-        self.allocated[claim.ref.uid] = claim.results
-
-
-# Makes and undoes the changes of a kind that changes the host.
-#
-# Both functions may hang in the kind, so each call gets a thread of its own. That thread goes on if
-# its caller is cancelled, which is why it takes the lock itself, and reads the record under it.
-
-
-def apply_change(store: ClaimStore, step: Step, kind: HostChangingKind, grant: Grant) -> None:
-    """Record the change and then make it. A repeated Prepare makes the recorded one again."""
-    with store.changing_host(step.claim.ref.uid):
-        for change in store.recorded_changes(step.claim):
-            if (change.kind, change.request) == (step.kind_key, step.request):
-                kind.apply_change(grant, change.details)
-                return
-        if details := dict(kind.plan_change(grant)):
-            change = RecordedChange(kind=step.kind_key, request=step.request, details=details)
-            store.record_change(step.claim, change)
-            kind.apply_change(grant, change.details)
-
-
-def undo_change(
-    store: ClaimStore, claim_uid: str, kind: HostChangingKind, change: RecordedChange
-) -> None:
-    """Undo the change and then strike it from the record, unless that has been done."""
-    with store.changing_host(claim_uid):
-        changes = store.changes_to_undo(claim_uid)
-        if change in changes:
-            kind.undo_change(change.details)
-            remaining = tuple(other for other in changes if other != change)
-            store.update_unpreparing(claim_uid, changes=remaining, undo_error=None)
+        self.allocated[plan.claim.ref.uid] = plan.claim.results

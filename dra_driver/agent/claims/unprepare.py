@@ -13,7 +13,7 @@ from typing import Protocol
 from weakref import WeakValueDictionary
 
 from dra_driver.agent.claims.records import Record, RecordedChange
-from dra_driver.agent.claims.store import ClaimSnapshot, ClaimStore, undo_change
+from dra_driver.agent.claims.store import ClaimSnapshot, ClaimStore
 from dra_driver.infra.signals import Signal, ticks
 from dra_driver.infra.tasks import Tasks
 from dra_driver.infra.threads import may_hang, on_disk
@@ -64,10 +64,12 @@ class Unpreparer:
         self._pending_changed = Signal()
 
     @contextmanager
-    def may_interrupt(self, uid: str, preparation: Preparation) -> Iterator[None]:
+    def may_interrupt(self, uid: str, deadline: asyncio.Timeout) -> Iterator[Preparation]:
+        """Meanwhile an Unprepare of the claim makes the deadline pass, and waits for the block."""
+        preparation = Preparation(deadline)
         self._preparations.setdefault(uid, set()).add(preparation)
         try:
-            yield
+            yield preparation
         finally:
             self._preparations[uid].remove(preparation)
             if not self._preparations[uid]:
@@ -160,7 +162,7 @@ class Unpreparer:
         kind = await self._kinds.find_kind(change.kind)
         if not isinstance(kind, HostChangingKind):
             raise DriverError("the kind is off: turn it on again until its claims are gone")
-        await may_hang(partial(undo_change, self._store, uid, kind, change))
+        await may_hang(partial(self._store.undo_change, uid, kind, change))
 
     async def _unprepare(self, uid: str, key: str) -> None:
         if kind := await self._kinds.find_kind(key):

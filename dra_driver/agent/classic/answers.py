@@ -1,16 +1,17 @@
 """A classic resource's device list, CDI spec and Allocate replies, made from its kind's edits."""
 
 import threading
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-from dra_driver.agent.cdi import HostPathCheck, render_spec, write_spec
-from dra_driver.agent.inventory.catalog import ClassicEntry
+from dra_driver.agent.cdi import render_spec
+from dra_driver.agent.host_paths import HostPathCheck
+from dra_driver.agent.inventory.catalog import ServedResource
 from dra_driver.agent.kubelet.wire import classic_pb2 as wire
 from dra_driver.infra import files
 from dra_driver.model.devices import CdiSpec
-from dra_driver.model.edits import ClassicAnswer, Edits, Hook, merged
+from dra_driver.model.edits import ClassicAnswer, Edits, merged
 from dra_driver.model.errors import ClaimError, WaitError, first_few, quoted
 from dra_driver.model.names import shortened
 from dra_driver.sdk.interface import Grant
@@ -18,10 +19,10 @@ from dra_driver.sdk.interface import Grant
 _writing_shared = threading.Lock()  # several resources may write one `CdiSpec`, each in a thread
 
 
-def device_list(entry: ClassicEntry) -> wire.ListAndWatchResponse:
+def device_list(served: ServedResource) -> wire.ListAndWatchResponse:
     response = wire.ListAndWatchResponse()
-    for device_id, name in entry.resource.ids.items():
-        device = entry.devices[name]
+    for device_id, name in served.resource.ids.items():
+        device = served.devices[name]
         listed = response.devices.add(ID=device_id)
         listed.health = "Unhealthy" if device.problem else "Healthy"
         if device.numa_node is not None:
@@ -36,14 +37,14 @@ class ClassicAnswers:
     cdi_dir: Path
     host_paths: HostPathCheck
 
-    def write_specs(self, entry: ClassicEntry) -> None:
+    def write_specs(self, served: ServedResource) -> None:
         """A device whose paths are missing is left out of any spec that has to be written.
 
         The loss of a device alone is no reason to write one: a pod may still have its name.
         """
-        for spec in _specs(entry):
+        for spec in _specs(served):
             path = self.cdi_dir / spec.file
-            if files.has_content(path, render_spec(spec.kind, *_split_hooks(spec.devices))):
+            if files.has_content(path, render_spec(spec.kind, spec.devices)):
                 continue
             usable = {
                 name: edits
@@ -52,73 +53,62 @@ class ClassicAnswers:
             }
             if usable:
                 with _writing_shared:
-                    write_spec(path, spec.kind, *_split_hooks(usable))
+                    files.replace(path, render_spec(spec.kind, usable))
 
-    def allocate(self, entry: ClassicEntry, ids: list[str]) -> wire.ContainerAllocateResponse:
-        grant = _grant(entry, ids)
-        answer = entry.kind.answer(grant, _usual_answer(entry, grant))
-        edits = merged([answer.edits, *_edits_through_cdi(entry, answer)])
+    def allocate(self, served: ServedResource, ids: list[str]) -> wire.ContainerAllocateResponse:
+        grant = _grant(served, ids)
+        answer = served.kind.answer(grant, _usual_answer(served, grant))
+        edits = merged([answer.edits, *_edits_through_cdi(served, answer)])
         self.host_paths.require(first_few(ids), edits)
         return _reply(answer)
 
 
-def _specs(entry: ClassicEntry) -> Iterator[CdiSpec]:
-    if cdi := entry.resource.cdi:
+def _specs(served: ServedResource) -> Iterator[CdiSpec]:
+    if cdi := served.resource.cdi:
         devices = {
-            name: entry.kind.edits(device, Grant((device,), resource=entry.resource.name))
-            for name, device in entry.devices.items()
+            name: served.kind.edits(device, Grant((device,), resource=served.resource.name))
+            for name, device in served.devices.items()
         }
         yield CdiSpec(cdi.kind, cdi.file, devices)
-    yield from entry.resource.specs
+    yield from served.resource.specs
 
 
-def _split_hooks(devices: Mapping[str, Edits]) -> tuple[dict[str, Edits], tuple[Hook, ...]]:
-    """Take out the hooks that every device has, so that they run once for a container."""
-    hooks = merged(devices.values()).hooks
-    common = tuple(hook for hook in hooks if all(hook in edits.hooks for edits in devices.values()))
-    own = {
-        name: replace(edits, hooks=tuple(hook for hook in edits.hooks if hook not in common))
-        for name, edits in devices.items()
-    }
-    return own, common
-
-
-def _edits_through_cdi(entry: ClassicEntry, answer: ClassicAnswer) -> list[Edits]:
+def _edits_through_cdi(served: ServedResource, answer: ClassicAnswer) -> list[Edits]:
     """Return the edits of the CDI devices that the answer names, directly or in annotations."""
     names = {*answer.cdi_devices, *",".join(answer.annotations.values()).split(",")}
     return [
         edits
-        for spec in _specs(entry)
+        for spec in _specs(served)
         for name, edits in spec.devices.items()
         if f"{spec.kind}={name}" in names
     ]
 
 
-def _grant(entry: ClassicEntry, ids: list[str]) -> Grant:
-    resource = entry.resource
+def _grant(served: ServedResource, ids: list[str]) -> Grant:
+    resource = served.resource
     for device_id in ids:
         if device_id not in resource.ids:
             raise ClaimError(f"{resource.name} has no device {quoted(device_id)} on this node")
-        if reason := entry.withheld.get(resource.ids[device_id]):
+        if reason := served.withheld.get(resource.ids[device_id]):
             raise WaitError(f"{resource.name} device {device_id} is withheld: {reason}")
-        if problem := entry.devices[resource.ids[device_id]].problem:
+        if problem := served.devices[resource.ids[device_id]].problem:
             raise ClaimError(f"{resource.name} device {device_id} is unhealthy: {problem}")
     names = dict.fromkeys(resource.ids[device_id] for device_id in ids)
-    devices = tuple(entry.devices[name] for name in names)
+    devices = tuple(served.devices[name] for name in names)
     return Grant(devices, resource=resource.name, ids=tuple(ids))
 
 
-def _usual_answer(entry: ClassicEntry, grant: Grant) -> ClassicAnswer:
+def _usual_answer(served: ServedResource, grant: Grant) -> ClassicAnswer:
     """Both CDI names and plain edits. A runtime with CDI applies the spec's owner and mode. One
     without it ignores the names silently, and still gives the device from the plain edits.
     """
-    each = [entry.kind.edits(device, grant) for device in grant.devices]
-    edits = merged([*each, Edits(env=entry.kind.variables(grant))])
-    if entry.resource.cdi is None or not grant.devices:
+    each = [served.kind.edits(device, grant) for device in grant.devices]
+    edits = merged([*each, Edits(env=served.kind.variables(grant))])
+    if served.resource.cdi is None or not grant.devices:
         return ClassicAnswer(edits)
-    names = tuple(f"{entry.resource.cdi.kind}={device.name}" for device in grant.devices)
+    names = tuple(f"{served.resource.cdi.kind}={device.name}" for device in grant.devices)
     # Kubelets before 1.29 drop CDI names, but pass annotations on.
-    key = shortened(entry.resource.name.replace("/", "_"), 63)
+    key = shortened(served.resource.name.replace("/", "_"), 63)
     return ClassicAnswer(edits, names, {f"cdi.k8s.io/{key}": ",".join(names)})
 
 

@@ -34,7 +34,7 @@ class Holder:
         return [ClassicHold(self.resource, device_id, nodes) for device_id in self.ids]
 
 
-class _Entry(BaseModel):
+class _Allocation(BaseModel):
     pod: str = Field(alias="PodUID")
     resource: str = Field(alias="ResourceName")
     ids: dict[str, list[str]] | list[str] | None = Field(None, alias="DeviceIDs")  # by NUMA node
@@ -47,7 +47,7 @@ class _Entry(BaseModel):
 
 
 class _Data(BaseModel):
-    entries: list[_Entry] | None = Field(None, alias="PodDeviceEntries")
+    allocations: list[_Allocation] | None = Field(None, alias="PodDeviceEntries")
     registered: dict[str, list[str] | None] | None = Field(None, alias="RegisteredDevices")
 
 
@@ -79,17 +79,17 @@ class ClassicHolders:
         The kubelet forgets ended pods when it is asked for `listed`, and writes the file when a
         plugin sends a device list.
         """
-        entries = (await self._read()).entries or []
+        allocations = (await self._read()).allocations or []
         return [
-            entry.holder() for entry in entries if resources is None or entry.resource in resources
+            one.holder() for one in allocations if resources is None or one.resource in resources
         ]
 
     async def answered_with(self, cdi_kinds: Collection[str]) -> set[str]:
         """The resources for which some pod was given a CDI device of one of these kinds."""
         starts = [f"{kind}=".encode() for kind in cdi_kinds]
-        entries = (await self._read()).entries or []
+        allocations = (await self._read()).allocations or []
         try:
-            answers = [(entry.resource, b64decode(entry.answer or "")) for entry in entries]
+            answers = [(one.resource, b64decode(one.answer or "")) for one in allocations]
         except ValueError:
             raise self._not_a_checkpoint() from None
         return {name for name, answer in answers if any(start in answer for start in starts)}

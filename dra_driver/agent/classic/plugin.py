@@ -12,7 +12,7 @@ from typing import Literal
 import grpc
 
 from dra_driver.agent.classic.answers import ClassicAnswers, device_list
-from dra_driver.agent.inventory.catalog import ClassicEntry
+from dra_driver.agent.inventory.catalog import ServedResource
 from dra_driver.agent.inventory.inventory import Inventory
 from dra_driver.agent.kubelet import rpc
 from dra_driver.agent.kubelet.rpc import Calls, Context, RpcError, call, handlers
@@ -67,15 +67,15 @@ _MAX_BATCH_SECONDS = 3.0
 class ClassicPlugin:
     def __init__(
         self,
-        entry: ClassicEntry,
+        served: ServedResource,
         directory: Path,
         answers: ClassicAnswers,
         instance: int,
         calls: Calls,
     ) -> None:
-        self.name = entry.resource.name
+        self.name = served.resource.name
         self.standing_by = False
-        self._entry, self._answers, self._calls = entry, answers, calls
+        self._served, self._answers, self._calls = served, answers, calls
         self._kubelet = directory / "kubelet.sock"
         self._registered_with: object = None  # the identity of the kubelet's socket
         self._streams = self._updates = 0
@@ -88,14 +88,14 @@ class ClassicPlugin:
             GetPreferredAllocation=self._prefer,
             Allocate=self._allocate,
         )
-        self._socket = rpc.ServedSocket(directory / entry.resource.socket, instance, [service])
+        self._socket = rpc.ServedSocket(directory / served.resource.socket, instance, [service])
 
     @property
     def registered(self) -> bool:
         return self._registered_with is not None
 
-    def update(self, entry: ClassicEntry) -> None:
-        self._entry = entry
+    def update(self, served: ServedResource) -> None:
+        self._served = served
         self._updates += 1
         self._changes.notify()
 
@@ -134,7 +134,7 @@ class ClassicPlugin:
         on a socket of its own, our stream stays open, and silent, until that plugin has gone.
         """
         rival = rival_of(
-            self._entry.resource, self._socket.path.parent, serving=self._socket.intact
+            self._served.resource, self._socket.path.parent, serving=self._socket.intact
         )
         if rival and not self.standing_by:
             log.warning("standing by for %s: another plugin answers on %s", self.name, rival)
@@ -156,7 +156,7 @@ class ClassicPlugin:
         except RpcError:
             self._registered_with = None
             raise
-        log.info("registered %s with %d ids", self.name, len(self._entry.resource.ids))
+        log.info("registered %s with %d ids", self.name, len(self._served.resource.ids))
 
     async def _keep_spec(self) -> None:
         async for _ in ticks(self._changes):
@@ -165,10 +165,10 @@ class ClassicPlugin:
 
     async def _write_spec(self) -> None:
         async with self._writing:
-            await on_disk(self._answers.write_specs, self._entry)
+            await on_disk(self._answers.write_specs, self._served)
 
     def _options(self) -> wire.DevicePluginOptions:
-        prefers = self._entry.resource.has_preference
+        prefers = self._served.resource.has_preference
         return wire.DevicePluginOptions(get_preferred_allocation_available=prefers)
 
     async def _get_options(self, request: wire.Empty, context: Context) -> wire.DevicePluginOptions:
@@ -183,14 +183,14 @@ class ClassicPlugin:
         async for _ in ticks(self._changes, every=self._until_repeat):
             # A device may be waiting for an ended pod to leave the checkpoint, so a list with an
             # unhealthy one is repeated at each rescan.
-            ailing = any(device.problem for device in self._entry.devices.values())
-            current = self._entry.resource, self._entry.devices, ailing and self._updates
-            if (current != sent or self._entry.emptied) and not self.standing_by:
+            ailing = any(device.problem for device in self._served.devices.values())
+            current = self._served.resource, self._served.devices, ailing and self._updates
+            if (current != sent or self._served.emptied) and not self.standing_by:
                 sent = current
-                yield device_list(self._entry)
+                yield device_list(self._served)
 
     def _until_repeat(self) -> float | None:
-        return _REPEAT_EMPTY_LIST if self._entry.emptied else None
+        return _REPEAT_EMPTY_LIST if self._served.emptied else None
 
     def _on_stream_end(self, context: Context) -> None:
         self._streams -= 1
@@ -201,25 +201,23 @@ class ClassicPlugin:
     async def _prefer(
         self, request: wire.PreferredAllocationRequest, context: Context
     ) -> wire.PreferredAllocationResponse:
-        entry, response = self._entry, wire.PreferredAllocationResponse()
+        served, response = self._served, wire.PreferredAllocationResponse()
         for container in request.container_requests:
-            available, required = (
-                [*container.available_deviceIDs],
-                [*container.must_include_deviceIDs],
-            )
-            ids = entry.kind.prefer(entry.resource, available, required, container.allocation_size)
+            available = [*container.available_deviceIDs]
+            required, size = [*container.must_include_deviceIDs], container.allocation_size
+            ids = served.kind.prefer(served.resource, available, required, size)
             response.container_responses.add(deviceIDs=ids)
         return response
 
     async def _allocate(
         self, request: wire.AllocateRequest, context: Context
     ) -> wire.AllocateResponse:
-        entry = self._entry
+        served = self._served
         try:
             with self._calls.answering(), metrics.preparing(Route.CLASSIC) as kinds:
-                kinds.add(entry.key)
+                kinds.add(served.key)
                 replies = [
-                    await on_disk(self._answers.allocate, entry, [*container.devices_ids])
+                    await on_disk(self._answers.allocate, served, [*container.devices_ids])
                     for container in request.container_requests
                 ]
                 await self._write_spec()
@@ -242,14 +240,14 @@ class ClassicShim:
         async with Tasks() as tasks:
             try:
                 async for _ in ticks(self._inventory.changes, recheck):
-                    entries = self._inventory.catalog.classic
-                    self.plugins = {name: self._plugin(entry) for name, entry in entries.items()}
+                    wanted = self._inventory.catalog.classic
+                    self.plugins = {name: self._plugin(served) for name, served in wanted.items()}
                     await tasks.keep_only({f"serve {n}": p.run for n, p in self.plugins.items()})
             finally:
                 await self._calls.pause(at_most=_MAX_BATCH_SECONDS)
 
-    def _plugin(self, entry: ClassicEntry) -> ClassicPlugin:
-        if plugin := self.plugins.get(entry.resource.name):
-            plugin.update(entry)
+    def _plugin(self, served: ServedResource) -> ClassicPlugin:
+        if plugin := self.plugins.get(served.resource.name):
+            plugin.update(served)
             return plugin
-        return ClassicPlugin(entry, self._directory, self._answers, self._instance, self._calls)
+        return ClassicPlugin(served, self._directory, self._answers, self._instance, self._calls)

@@ -6,12 +6,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 
-from dra_driver.agent.cdi import HostPathCheck
-from dra_driver.agent.claims.cleanup import Cleanup
-from dra_driver.agent.claims.plan import Plan, Planner
-from dra_driver.agent.claims.prepare import Preparer
-from dra_driver.agent.claims.store import ClaimStore
-from dra_driver.agent.claims.unprepare import Unpreparer
+from dra_driver.agent.claims.node_claims import NodeClaims
 from dra_driver.agent.config import DriverConfig
 from dra_driver.agent.dra.health import HealthService
 from dra_driver.agent.dra.publisher import Publisher
@@ -19,28 +14,30 @@ from dra_driver.agent.dra.registration import DraPlugin
 from dra_driver.agent.dra.service import DraService
 from dra_driver.agent.dra.waking import Waker
 from dra_driver.agent.events import Notice
+from dra_driver.agent.host_paths import HostPathCheck
 from dra_driver.agent.inventory.inventory import Inventory
 from dra_driver.agent.kubelet.pod_resources import PodResources
 from dra_driver.domains.artifacts.node_artifacts import NodeArtifacts
 from dra_driver.infra.locks import Instance
 from dra_driver.infra.probes import Check
 from dra_driver.infra.signals import Signal, ticks, until
-from dra_driver.infra.state import DriverState
 from dra_driver.infra.tasks import Loop, Tasks, in_background
 from dra_driver.infra.threads import on_disk
 from dra_driver.kube.api import Api, NoDraError
 from dra_driver.kube.own_node import OwnNode
-from dra_driver.model.claims import Claim
-from dra_driver.model.errors import describe
 from dra_driver.model.names import DRIVER
 from dra_driver.model.reasons import Reason
 
 log = logging.getLogger(__name__)
 
 _DISCOVERY_TIMEOUT = 2.0
+_FIRST_SCANS = 1.0  # how long the first publication waits for a slow kind
+_LAST_CALLS = 20.0  # a pod has 30 s to stop
 
 
 class DraSupport:
+    """Whether the cluster has DRA, which it may gain or lose while the agent runs."""
+
     def __init__(self, api: Api) -> None:
         # DRA is assumed if the API server does not answer, because Unprepare must work without it.
         self.likely = False
@@ -75,12 +72,10 @@ class DraSupport:
         self.changes.notify()
 
 
-_FIRST_SCANS = 1.0  # how long the first publication waits for a slow kind
-_LAST_CALLS = 20.0  # a pod has 30 s to stop
-
-
 @dataclass(frozen=True)
-class Cluster:
+class ControlPlane:
+    """What an agent has only if it has credentials."""
+
     api: Api
     node: OwnNode
     dra: DraSupport
@@ -91,7 +86,7 @@ class Driver:
         self,
         name: str,
         config: DriverConfig,
-        cluster: Cluster,
+        control_plane: ControlPlane,
         inventory: Inventory,
         instance: Instance,
         host_paths: HostPathCheck,
@@ -99,39 +94,35 @@ class Driver:
     ) -> None:
         self.name = name
         self.rebuilt = asyncio.Event()  # set once every claim has been rebuilt after the start
-        self._cluster, self._inventory, self._instance = cluster, inventory, instance
-        api, kubelet_dir = cluster.api, config.kubelet_dir
+        self._control_plane, self._inventory, self._instance = control_plane, inventory, instance
         self._has_leftover_claims = False  # if so, it is served though it offers nothing
-        self._planner = planner = Planner(
-            name, config.node_name, host_paths, config.device_metadata
+        self._after_gap = instance.leads  # no pod has waited for an agent that overlaps another
+        self._annotates = config.wake_pods
+        api = control_plane.api
+        self.claims = claims = NodeClaims(
+            name, config, api, inventory, host_paths, lambda: self._publisher.claim_released()
         )
-        self._store = store = ClaimStore(DriverState(kubelet_dir, name), config.cdi_dir, name)
-        self._publisher = Publisher(
+        self._store = store = claims.store
+        self._publisher: Publisher = Publisher(
             api,
-            cluster.node,
+            control_plane.node,
             name,
             lambda: inventory.catalog.published(name),
             store.allocated_results,
             keep_slots=config.keep_slots,
         )
-        self._unpreparer = unpreparer = Unpreparer(store, inventory, self._publisher.claim_released)
-        pods = PodResources(kubelet_dir)
-        self.cleanup = Cleanup(api, planner, store, unpreparer, pods.cdi_ids_in_use)
-        self._waker = Waker(api, store, artifacts, pods.socket)
-        self._after_gap = instance.leads  # no pod has waited for an agent that overlaps another
-        self._annotates = config.wake_pods
-        preparer = Preparer(api, inventory, planner, store, unpreparer, self.cleanup)
+        self._waker = Waker(api, store, artifacts, PodResources(config.kubelet_dir).socket)
         changes = inventory.changes, self._publisher.changes
         health = HealthService(config.node_name, self._problems, changes, self._devices_to_wake)
-        self._claims = DraService(preparer, unpreparer, self._waker)
-        self._plugin = DraPlugin(kubelet_dir, name, instance, self._claims, health)
+        self._service = DraService(claims.preparer, claims.unpreparer, self._waker)
+        self._plugin = DraPlugin(config.kubelet_dir, name, instance, self._service, health)
 
     async def run(self, recheck: Signal) -> None:
         async with Tasks() as tasks:
-            wakers = self._instance.settled, self._plugin.changes, self._cluster.dra.changes
+            wakers = self._instance.settled, self._plugin.changes, self._control_plane.dra.changes
             async for _ in ticks(*wakers, self._inventory.changes, self._inventory.rescans):
                 loops: dict[str, Loop] = {
-                    f"retry the Unprepares of {self.name}": self._unpreparer.retry_pending
+                    f"retry the Unprepares of {self.name}": self.claims.unpreparer.retry_pending
                 }
                 if await self._is_needed():
                     loops[f"serve {self.name}"] = self._plugin.run
@@ -156,7 +147,7 @@ class Driver:
 
     async def finish_calls(self) -> None:
         """The kubelet hangs up on a plugin that has left, and retries a minute or more later."""
-        await self._claims.calls.pause(at_most=_LAST_CALLS)
+        await self._service.calls.pause(at_most=_LAST_CALLS)
 
     @property
     def claims_held(self) -> int:
@@ -165,7 +156,7 @@ class Driver:
     @property
     def registered(self) -> bool | None:
         """None where there is no reason that it should be."""
-        served = self._cluster.dra.likely and self._has_work
+        served = self._control_plane.dra.likely and self._has_work
         return self._plugin.registered if served and not self._plugin.kubelet_lacks_dra else None
 
     @property
@@ -184,7 +175,7 @@ class Driver:
 
     def check(self) -> Check:
         plugin, problem = self._plugin, self._publisher.problem
-        if self._cluster.dra.absent:
+        if self._control_plane.dra.absent:
             return Check(self.name, "the cluster has no DRA")
         if not self._has_work:
             return Check(self.name, "not served while it has no devices")
@@ -223,7 +214,7 @@ class Driver:
 
     async def _is_needed(self) -> bool:
         """A proxy's 404 looks like a cluster without DRA, and must not stop an Unprepare."""
-        wanted = self._cluster.dra.likely and self._offers_devices
+        wanted = self._control_plane.dra.likely and self._offers_devices
         self._has_leftover_claims = not wanted and bool(await on_disk(self._store.claim_uids))
         return wanted or self._has_leftover_claims
 
@@ -247,23 +238,9 @@ class Driver:
         async for _ in ticks(self._inventory.changes, recheck):
             scanned = not self._inventory.unscanned
             with in_background():
-                await self._rebuild_claims()
+                await self.claims.rebuild()
             if scanned:
                 self.rebuilt.set()
-
-    async def _rebuild_claims(self) -> None:
-        self._unpreparer.retry_later(await on_disk(self._store.records.unpreparing_uids))
-        uids = await on_disk(self._store.claim_uids)
-        for uid in uids | self._store.allocated.keys():
-            scanned = not self._inventory.unscanned
-            try:
-                await on_disk(self._store.rebuild, uid, self._plan)
-            except Exception as error:
-                if scanned:
-                    log.warning("can't rebuild claim %s: %s", uid, describe(error))
-
-    def _plan(self, claim: Claim) -> Plan:
-        return self._planner.plan(claim, self._inventory.catalog)
 
     def _problems(self) -> dict[str, str | None]:
         """For each published name, and each allocated one: that may be in the other form."""
@@ -274,8 +251,8 @@ class Driver:
             for name in features.names(device)
         }
         for name in {result.device for result in self._store.allocated_results()}:
-            if entry := catalog.find(self.name, name):
-                problems[name] = entry.device.problem
+            if known := catalog.find(self.name, name):
+                problems[name] = known.device.problem
             elif not self._inventory.unscanned:
                 problems[name] = "the device is gone"
         return problems

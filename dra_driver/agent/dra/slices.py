@@ -18,9 +18,10 @@ from dra_driver.model.devices import (
     typed_attribute,
 )
 from dra_driver.model.errors import first_few
-from dra_driver.model.names import DRIVER, Json
+from dra_driver.model.names import UNHEALTHY_TAINT_KEY, Json
+from dra_driver.model.quantities import as_quantity
 
-UNHEALTHY_TAINT = {"key": f"{DRIVER}/unhealthy", "effect": "NoSchedule"}
+UNHEALTHY_TAINT = {"key": UNHEALTHY_TAINT_KEY, "effect": "NoSchedule"}
 _MAX_ATTRIBUTES_AND_CAPACITIES = 32
 _MAX_DEVICES = 128
 _MAX_DEVICES_WITH_TAINTS = 64
@@ -90,14 +91,14 @@ def _entries(device: Device, features: SliceFeatures) -> Iterator[Json]:
     fields: Json = {
         "attributes": {key: typed_attribute(value) for key, value in attributes.items()}
     }
-    capacity: Json = {key: {"value": quantity(value)} for key, value in device.capacity.items()}
+    capacity: Json = {key: {"value": as_quantity(value)} for key, value in device.capacity.items()}
     if device.shared and features.shares:
         fields["allowMultipleAllocations"] = True
         # A request that names no amount takes all of a capacity, unless a default says otherwise.
         for entry in capacity.values():
             entry["requestPolicy"] = {"default": "0", "validValues": ["0"]}
         capacity["slots"] = {
-            "value": quantity(features.slots(device.shared)),
+            "value": as_quantity(features.slots(device.shared)),
             "requestPolicy": {"default": "1", "validValues": ["1"]},
         }
     has_room = len(attributes) + len(capacity) < _MAX_ATTRIBUTES_AND_CAPACITIES
@@ -111,25 +112,7 @@ def _entries(device: Device, features: SliceFeatures) -> Iterator[Json]:
         yield {"name": name, **({"basic": fields} if features.version == "v1beta1" else fields)}
 
 
-def quantity(amount: int) -> str:
-    """Spelled as the API server spells it back, or every comparison would see a change."""
-    binary = amount >= 2**20 and amount % 1024 == 0
-    base = 1024 if binary else 1000
-    suffixes = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"] if binary else [*"kMGTPE"]
-    suffix = ""
-    while amount and amount % base == 0 and suffixes:
-        amount, suffix = amount // base, suffixes.pop(0)
-    return f"{amount}{suffix}"
-
-
-# Keeps a shared device within its slot count when the scheduler can't see all of its holders.
-#
-# The scheduler counts only the claims that hold a name in today's slices. A claim may hold another:
-# a slot above a count that was since lowered, or a name from before consumable capacity was turned
-# on or off. The node publishes fewer slots for as long as such claims last.
-
-
-UNTIL_CLAIMS_END = "until the claims that hold earlier slots end"  # `explain` looks for these words
+UNTIL_CLAIMS_END = "until the claims that hold earlier slots end"
 
 
 def fewer_slots_note(devices: Iterable[str]) -> str:
@@ -139,7 +122,12 @@ def fewer_slots_note(devices: Iterable[str]) -> str:
 def within_limits(
     devices: Sequence[Device], features: SliceFeatures, allocated: Iterable[Result]
 ) -> list[Device]:
-    """Return the devices with only the slots that may be published. Some may be left with none."""
+    """Return the devices with only the slots that may be published. Some may be left with none.
+
+    The scheduler counts only the claims that hold a name in today's slices. A claim may hold
+    another: a slot above a count that was since lowered, or a name from before consumable capacity
+    was turned on or off. The node publishes fewer slots for as long as such claims last.
+    """
     held = Counter(result.device for result in allocated if not result.admin_access)
     limited = []
     for device in devices:

@@ -1,7 +1,7 @@
 """Every kind's status at one moment, indexed for the two routes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from dra_driver.agent.inventory.scanner import KindStatus
@@ -10,7 +10,9 @@ from dra_driver.sdk.interface import Kind
 
 
 @dataclass(frozen=True)
-class Entry:
+class KnownDevice:
+    """A device that a claim may name."""
+
     key: str  # the kind's
     kind: Kind
     device: Device
@@ -20,7 +22,9 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class ClassicEntry:
+class ServedResource:
+    """A classic resource that has a device plugin."""
+
     key: str  # the kind's
     kind: Kind
     resource: ClassicResource
@@ -30,23 +34,23 @@ class ClassicEntry:
 
 
 class Catalog:
-    """Never changes once made, so threads may read it. Of two kinds, the first keeps a name."""
+    """Never changes once made, so threads may read it.
+
+    Some names are known only after a scan. Of two kinds that have the same one, the first keeps it.
+    """
 
     def __init__(
         self,
         statuses: Sequence[KindStatus] = (),
         emptied: Mapping[str, Mapping[str, ClassicResource]] | None = None,
-        latest: Callable[[], "Catalog"] | None = None,
     ) -> None:
         """`emptied` has, by kind and by name, more resources whose lists are to be repeated."""
-        self.latest = latest or (lambda: self)  # the catalog that has since taken its place
         self.clashes: dict[str, list[str]] = defaultdict(list)  # by kind: the names that it lost
-        self.classic: dict[str, ClassicEntry] = {}
+        self.classic: dict[str, ServedResource] = {}
         self.withheld: dict[str, str] = {}  # why, by device
-        self._entries: dict[str, dict[str, Entry]] = {}  # by driver, then by device
-        self._kinds: dict[str, Kind] = {}
+        self._devices: dict[str, dict[str, KnownDevice]] = {}  # by driver, then by name
+        self._kinds = {status.key: status.kind for status in statuses}
         for status in statuses:
-            self._kinds[status.key] = status.kind
             self.withheld |= status.offer.withheld
             self._add_devices(status)
             if status.offered_on(Route.CLASSIC):
@@ -60,28 +64,27 @@ class Catalog:
                 else:
                     self._add_classic(status, [resource], emptied=True)
 
-    def find(self, driver: str, name: str) -> Entry | None:
+    def find(self, driver: str, name: str) -> KnownDevice | None:
         """The device that an allocated name stands for, in either form of a shared device."""
-        entries = self._entries.get(driver, {})
-        if name in entries:
-            return entries[name]
-        whole = entries.get(device_of_slot(name) or "")
+        known = self._devices.get(driver, {})
+        if name in known:
+            return known[name]
+        whole = known.get(device_of_slot(name) or "")
         return whole if whole and whole.device.shared else None
 
     def kinds(self, driver: str) -> dict[str, Kind]:
         return {key: kind for key, kind in self._kinds.items() if kind.driver == driver}
 
     def published(self, driver: str) -> list[Device]:
-        entries = self._entries.get(driver, {}).values()
-        return [entry.device for entry in entries if entry.published]
+        return [known.device for known in self._devices.get(driver, {}).values() if known.published]
 
     def _add_devices(self, status: KindStatus) -> None:
         driver, published = status.kind.driver, status.offered_on(Route.DRA)
-        entries = self._entries.setdefault(driver, {})
+        known = self._devices.setdefault(driver, {})
         for device in status.offer.devices:
             rival = self.find(driver, device.name)
             if not rival and device.shared:
-                slots = (e for name, e in entries.items() if device_of_slot(name) == device.name)
+                slots = (known[name] for name in known if device_of_slot(name) == device.name)
                 rival = next(slots, None)
             if rival:
                 clash = f"{rival.key} has the name {device.name}: rename it"
@@ -89,7 +92,7 @@ class Catalog:
                 continue
             withheld = status.offer.withheld.get(device.name)
             offered = published and device.claimable and not withheld
-            entries[device.name] = Entry(
+            known[device.name] = KnownDevice(
                 status.key, status.kind, device, offered, status.settings.one_route, withheld
             )
 
@@ -108,6 +111,6 @@ class Catalog:
                 self.clashes[status.key].append(f"{resource.name} has another's socket: rename it")
             else:
                 own = {name: devices[name] for name in dict.fromkeys(resource.ids.values())}
-                self.classic[resource.name] = ClassicEntry(
+                self.classic[resource.name] = ServedResource(
                     status.key, status.kind, resource, own, emptied, status.offer.withheld
                 )

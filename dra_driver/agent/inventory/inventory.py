@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import partial
 from itertools import dropwhile
 
-from dra_driver.agent.inventory.catalog import Catalog, Entry
+from dra_driver.agent.inventory.catalog import Catalog, KnownDevice
 from dra_driver.agent.inventory.ledger import Ledger, yields
 from dra_driver.agent.inventory.scanner import KindStatus, Scanner, Unstarted
 from dra_driver.infra.signals import Signal, ticks, until
 from dra_driver.infra.tasks import Tasks
 from dra_driver.kinds.registry import KindConfig
-from dra_driver.model.devices import ClassicResource, Device, Route
+from dra_driver.model.devices import Device, Route
 from dra_driver.model.errors import describe
 from dra_driver.sdk.interface import Kind, Node
 
@@ -27,9 +27,8 @@ class Inventory:
         self.catalog = Catalog()
         self.statuses: list[KindStatus] = []  # those that the catalog was made from
         self.ledger = Ledger()
-        # The ledger's keeper sets these. See `Catalog` for the second.
+        # The ledger's keeper sets this.
         self.reviewer: Callable[[], Awaitable[None]] = partial(asyncio.sleep, 0)
-        self.emptied: Mapping[str, Mapping[str, ClassicResource]] = {}
         self.changes = Signal()
         self.rescans = Signal()  # each rescan interval, changes or not
         self.scans = Signal()  # a scan found something new, which may not be admitted yet
@@ -85,14 +84,11 @@ class Inventory:
 
     async def scan_once(self) -> None:
         """For a command, in place of `run`. It returns once each scan has ended or timed out."""
-        async with Tasks() as tasks:
-            for key, scanner in self._scanners.items():
-                tasks.start(f"scan {key}", scanner.scan_once)
-            await until(lambda: all(map(self.scanned, self._scanners)), self.scans)
+        await asyncio.gather(*(scanner.scan_once() for scanner in self._scanners.values()))
 
-    async def review(self, entries: Iterable[Entry]) -> None:
+    async def review(self, devices: Iterable[KnownDevice]) -> None:
         """Look again at who holds the hardware that any of these devices is waiting for."""
-        if any(entry.withheld and entry.key in self.ledger.blocking.values() for entry in entries):
+        if any(known.withheld and known.key in self.ledger.blocking.values() for known in devices):
             await self.reviewer()
 
     @property
@@ -161,7 +157,7 @@ class Inventory:
 
     def _publish(self, admitted: list[KindStatus]) -> None:
         statuses, before = self.ledger.apply(admitted, self._too_early()), self.statuses
-        self.catalog = catalog = Catalog(statuses, self.emptied, lambda: self.catalog)
+        self.catalog = catalog = Catalog(statuses, self.ledger.emptied)
         self.statuses = [_noted(status, catalog.clashes.get(status.key)) for status in statuses]
         self._log_changes(before)
         self.changes.notify()

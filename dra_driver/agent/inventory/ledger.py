@@ -66,6 +66,9 @@ class Ledger:
         self.blocking: dict[Listing, str] = {}  # closed ones, each with a kind that it holds up
         # By kind: the classic names, and their sockets, that it served before there was a ledger.
         self.earlier_names: dict[str, Mapping[str, str]] = {}
+        # By kind and by name: the resources to serve empty, so that the kubelet's checkpoint is
+        # written again without the ended pods that hold the kind up.
+        self.emptied: dict[str, dict[str, ClassicResource]] = {}
         self._shown: set[str] = set()
 
     def add_closed(self, listings: Iterable[Listing]) -> None:

@@ -1,4 +1,4 @@
-"""Runs one kind, so that its failure or hang is its own."""
+"""Runs one kind's scans and checks what they return, so that its failure or hang is its own."""
 
 import asyncio
 import logging
@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from dra_driver.infra.signals import Signal, ticks
@@ -29,81 +29,12 @@ from dra_driver.sdk.interface import Grant, Kind, Node
 from dra_driver.sdk.settings import KindSettings, is_classic_name
 
 T = TypeVar("T")
-
-_KUBELETS_FILES = ("kubelet.sock", "kubelet_internal_checkpoint")
-_CDI_KIND = re.compile(r"[A-Za-z][-.\w]*/[A-Za-z][-.\w]*", re.ASCII)
-
-
-def checked(offer: object) -> Offer:
-    """Return the offer, or raise DriverError. Each Device has checked itself."""
-    if not isinstance(offer, Offer):
-        raise DriverError(f"scan should return an Offer, not {quoted(offer)}")
-    names = [device.name for device in _list_of(Device, offer.devices, "Offer.devices")]
-    resources = _list_of(ClassicResource, offer.classic, "Offer.classic")
-    for resource in resources:
-        _check_resource(resource, set(names))
-    _check_distinct(names, "devices have the name")
-    _check_distinct((resource.name for resource in resources), "classic resources have the name")
-    _check_distinct((resource.socket for resource in resources), "classic resources use the socket")
-    _check_texts(offer.withheld, "Offer.withheld")
-    if not (is_text(offer.note) and isinstance(offer.ready, bool)):
-        raise DriverError("Offer.note should be a string, and Offer.ready True or False")
-    return offer
-
-
-def _check_resource(resource: ClassicResource, devices: set[str]) -> None:
-    name = resource.name
-    if not (isinstance(name, str) and is_classic_name(name)):
-        raise DriverError(
-            f"classic name {quoted(name)} should be like example.com/fuse, "
-            "in a domain that is outside kubernetes.io and does not start with requests."
-        )
-    for socket in (resource.socket, *_list_of(str, resource.rival_sockets, "rival_sockets")):
-        if not _is_file(socket) or socket in _KUBELETS_FILES:
-            raise DriverError(f"{name}: socket {quoted(socket)} should be a file name of its own")
-    _check_texts(resource.ids, f"the ids of {name}")
-    for device_id, device in resource.ids.items():
-        if device not in devices:
-            raise DriverError(
-                f"{name}: id {quoted(device_id)} names the device {quoted(device)}, "
-                "which the offer lacks: list that device, or drop the id"
-            )
-    own = _list_of(ClassicCdi, [resource.cdi] if resource.cdi else [], f"the cdi of {name}")
-    for spec in (*own, *_list_of(CdiSpec, resource.specs, f"the specs of {name}")):
-        if not (
-            _is_file(spec.file) and isinstance(spec.kind, str) and _CDI_KIND.fullmatch(spec.kind)
-        ):
-            raise DriverError(
-                f"{name}: CDI kind {quoted(spec.kind)} should be like example.com/fuse, "
-                f"and its file {quoted(spec.file)} a name with no directory"
-            )
-
-
-def _is_file(name: object) -> bool:
-    return isinstance(name, str) and is_file_name(name)
-
-
-def _list_of(wanted: type[T], given: object, what: str) -> list[T]:
-    if isinstance(given, tuple | list) and all(isinstance(item, wanted) for item in given):
-        return list(given)
-    raise DriverError(f"{what} should be a tuple of {wanted.__name__}, not {quoted(given)}")
-
-
-def _check_texts(given: object, what: str) -> None:
-    if not (isinstance(given, Mapping) and all(map(is_text, (*given, *given.values())))):
-        raise DriverError(f"{what} should map strings to strings")
-
-
-def _check_distinct(names: Iterable[str], what: str) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise DriverError(f"{count} {what} {name}: give each its own")
-
-
 log = logging.getLogger(__name__)
 
 _TIMEOUT = 10.0
 _MAX_WITHHELD_SHOWN = 3
+_KUBELETS_FILES = ("kubelet.sock", "kubelet_internal_checkpoint")
+_CDI_KIND = re.compile(r"[A-Za-z][-.\w]*/[A-Za-z][-.\w]*", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -125,6 +56,7 @@ class KindStatus:
     offer: Offer
     withheld: Withheld | None = None
     failed: bool = False  # the offer is the last good one, and its note has the error
+    error: Exception | None = field(default=None, compare=False)  # unless the scan timed out
 
     def offered_on(self, route: Route) -> bool:
         return self.settings.serves(route) and not self.withheld
@@ -197,7 +129,7 @@ class Scanner:
 
     async def scan_once(self) -> None:
         if kind := self._started():
-            await self._scan(kind)
+            await self._scan(kind, give_up=True)
 
     def _started(self) -> Kind | None:
         try:
@@ -210,7 +142,9 @@ class Scanner:
         with _no_exit():
             await self.start_kind().watch()
 
-    async def _scan(self, kind: Kind) -> None:
+    async def _scan(self, kind: Kind, *, give_up: bool = False) -> None:
+        """A scan that times out has failed. Unless it is given up, its late answer still counts."""
+
         def find() -> Offer:
             with _no_exit():
                 return checked(kind.scan())
@@ -219,6 +153,8 @@ class Scanner:
         try:
             if not (await asyncio.wait([scan], timeout=_TIMEOUT))[0]:
                 self._failed(f"scan failed: no answer from the hardware in {_TIMEOUT:.0f} s")
+                if give_up:
+                    return
             self._report(KindStatus(self.key, kind, self.config.settings, await scan))
         except Exception as error:
             self._failed(f"scan failed: {describe(error)}", error)
@@ -237,7 +173,8 @@ class Scanner:
             log.error("%s: %s", self.key, note, exc_info=bug)
         devices = tuple(replace(one, problem=note, problem_code=None) for one in last.offer.devices)
         offer = replace(last.offer, devices=devices, note=note)
-        self._report(replace(last, settings=settings, offer=offer, failed=True), quiet=True)
+        status = replace(last, settings=settings, offer=offer, failed=True, error=error)
+        self._report(status, quiet=True)
 
     def _report(self, status: KindStatus, *, quiet: bool = False) -> None:
         before, self.status = self.status, status
@@ -267,3 +204,69 @@ def _summary(offer: Offer) -> str:
     if len(withheld) > _MAX_WITHHELD_SHOWN:
         withheld[_MAX_WITHHELD_SHOWN:] = ["`dra-driver devices` lists the other withheld ones"]
     return "; ".join(filter(None, [count, offer.note, *reasons, *withheld])) or "no devices"
+
+
+def checked(offer: object) -> Offer:
+    """Return the offer, or raise DriverError. Each Device has checked itself."""
+    if not isinstance(offer, Offer):
+        raise DriverError(f"scan should return an Offer, not {quoted(offer)}")
+    names = [device.name for device in _list_of(Device, offer.devices, "Offer.devices")]
+    resources = _list_of(ClassicResource, offer.classic, "Offer.classic")
+    for resource in resources:
+        _check_resource(resource, set(names))
+    _check_distinct(names, "devices have the name")
+    _check_distinct((resource.name for resource in resources), "classic resources have the name")
+    _check_distinct((resource.socket for resource in resources), "classic resources use the socket")
+    _check_texts(offer.withheld, "Offer.withheld")
+    if not (is_text(offer.note) and isinstance(offer.ready, bool)):
+        raise DriverError("Offer.note should be a string, and Offer.ready True or False")
+    return offer
+
+
+def _check_resource(resource: ClassicResource, devices: set[str]) -> None:
+    name = resource.name
+    if not (isinstance(name, str) and is_classic_name(name)):
+        raise DriverError(
+            f"classic name {quoted(name)} should be like example.com/fuse, "
+            "in a domain that is outside kubernetes.io and does not start with requests."
+        )
+    for socket in (resource.socket, *_list_of(str, resource.rival_sockets, "rival_sockets")):
+        if not _is_file(socket) or socket in _KUBELETS_FILES:
+            raise DriverError(f"{name}: socket {quoted(socket)} should be a file name of its own")
+    _check_texts(resource.ids, f"the ids of {name}")
+    for device_id, device in resource.ids.items():
+        if device not in devices:
+            raise DriverError(
+                f"{name}: id {quoted(device_id)} names the device {quoted(device)}, "
+                "which the offer lacks: list that device, or drop the id"
+            )
+    own = _list_of(ClassicCdi, [resource.cdi] if resource.cdi else [], f"the cdi of {name}")
+    for spec in (*own, *_list_of(CdiSpec, resource.specs, f"the specs of {name}")):
+        if not (
+            _is_file(spec.file) and isinstance(spec.kind, str) and _CDI_KIND.fullmatch(spec.kind)
+        ):
+            raise DriverError(
+                f"{name}: CDI kind {quoted(spec.kind)} should be like example.com/fuse, "
+                f"and its file {quoted(spec.file)} a name with no directory"
+            )
+
+
+def _is_file(name: object) -> bool:
+    return isinstance(name, str) and is_file_name(name)
+
+
+def _list_of(wanted: type[T], given: object, what: str) -> list[T]:
+    if isinstance(given, tuple | list) and all(isinstance(item, wanted) for item in given):
+        return list(given)
+    raise DriverError(f"{what} should be a tuple of {wanted.__name__}, not {quoted(given)}")
+
+
+def _check_texts(given: object, what: str) -> None:
+    if not (isinstance(given, Mapping) and all(map(is_text, (*given, *given.values())))):
+        raise DriverError(f"{what} should map strings to strings")
+
+
+def _check_distinct(names: Iterable[str], what: str) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise DriverError(f"{count} {what} {name}: give each its own")

@@ -87,14 +87,14 @@ class LedgerKeeper:
     async def review(self) -> None:
         """Look at who holds the closed listings. On doubt, a listing is held."""
         async with self._turn:
-            ledger, inventory = self._ledger, self._inventory
-            before = set(ledger.closed), set(ledger.examined), inventory.emptied
+            ledger = self._ledger
+            before = set(ledger.closed), set(ledger.examined), ledger.emptied
             if self._following:
                 await self._follow()
             if not self._following:
                 await self._examine()
-            if before != (set(ledger.closed), ledger.examined, inventory.emptied):
-                inventory.rebuild()
+            if before != (set(ledger.closed), ledger.examined, ledger.emptied):
+                self._inventory.rebuild()
 
     async def settle(self) -> None:
         """Review until every closed listing that is in some device's way has been examined."""
@@ -188,7 +188,7 @@ class LedgerKeeper:
             name = recorded[listing].resource
             sockets = listing.sockets or (f"{label_for('dra', name, 36)}.sock",)
             stale[self._ledger.blocking[listing]][name] = emptied(name, sockets)
-        self._inventory.emptied = dict(stale)
+        self._ledger.emptied = dict(stale)
         return {listing: f"pod {holder.pod}" for listing, holder in (recorded | live).items()}
 
     def _load(self) -> list[Listing]:

@@ -3,18 +3,12 @@
 import logging
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from functools import partial
 
-from dra_driver.agent.claims.records import claimed_devices
 from dra_driver.agent.config import Config
 from dra_driver.agent.inventory.scanner import KindStatus
-from dra_driver.agent.routes.offering import Offering
-from dra_driver.domains.directories import DomainDirectories
-from dra_driver.domains.held import HeldDomains
-from dra_driver.infra.state import DriverState
+from dra_driver.agent.offering import Offering
 from dra_driver.kube.api import Api
 from dra_driver.kube.credentials import Credentials
-from dra_driver.kube.own_node import OwnNode
 from dra_driver.kube.transport import ApiError, Transport
 from dra_driver.model.errors import DriverError
 
@@ -48,9 +42,7 @@ async def _offering(
             unreachable = Transport(_no_credentials)
             stack.push_async_callback(unreachable.close)
             api = Api(unreachable)
-        domains = HeldDomains(api, DomainDirectories(DriverState(agent.kubelet_dir)))
-        own, claimed = OwnNode(api, agent.node_name), partial(claimed_devices, agent.kubelet_dir)
-        offering = Offering(agent, environ, domains, api, own, claimed)
+        offering = Offering(agent, environ, api)
         offering.inventory.configure(config.kinds, agent.rescan_interval)
         yield offering
 

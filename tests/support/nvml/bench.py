@@ -2,9 +2,9 @@
 
 import yaml
 
-from dra_driver.agent.cdi import HostPathCheck
 from dra_driver.agent.classic.answers import ClassicAnswers
-from dra_driver.agent.inventory.catalog import ClassicEntry
+from dra_driver.agent.host_paths import HostPathCheck
+from dra_driver.agent.inventory.catalog import ServedResource
 from dra_driver.infra.schema import validate
 from dra_driver.infra.state import DriverState
 from dra_driver.kinds.nvidia.gpu.config import NvidiaGpuSettings
@@ -66,7 +66,7 @@ class Bench:
     def entry(self, name=GPU):
         [resource] = (one for one in self.offer.classic if one.name == name)
         devices = {one.name: one for one in self.offer.devices}
-        return ClassicEntry("nvidiaGpu", self.kind, resource, devices)
+        return ServedResource("nvidiaGpu", self.kind, resource, devices)
 
     def allocate(self, *ids, resource=GPU):
         answers = ClassicAnswers(self.cdi_dir, HostPathCheck(self.host, self.directory / "kubelet"))

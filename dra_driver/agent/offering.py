@@ -6,15 +6,16 @@ The agent runs this. The commands take one look through the same parts, with dra
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 
+from dra_driver.agent.claims.records import claimed_devices
 from dra_driver.agent.classic.holders import ClassicHolders
 from dra_driver.agent.config import DriverConfig
 from dra_driver.agent.inventory.inventory import Inventory
 from dra_driver.agent.inventory.scanner import KindStatus
 from dra_driver.agent.routes.gate import RouteGate
-from dra_driver.agent.routes.ledger_keeper import ClaimedDevices, LedgerKeeper
+from dra_driver.agent.routes.ledger_keeper import LedgerKeeper
+from dra_driver.domains.directories import DomainDirectories
 from dra_driver.domains.held import HeldDomains
 from dra_driver.infra.locks import Instance
 from dra_driver.infra.signals import Signal, ticks
@@ -29,25 +30,26 @@ from dra_driver.model.names import DRIVER
 from dra_driver.sdk.interface import Node
 
 
-@dataclass
 class Offering:
-    config: DriverConfig
-    environ: Mapping[str, str]
-    domains: HeldDomains
-    api: Api | None
-    own: OwnNode | None
-    claimed: ClaimedDevices
-    # A command has none. It decides as a leader, but writes nothing.
-    instance: Instance | None = None
-    inventory: Inventory = field(init=False)
-
-    def __post_init__(self) -> None:
-        self._host = Host(self.config.host_root)
-        self._holders = ClassicHolders(self.config.kubelet_dir, self.config.classic_dir)
-        self._leadership = self.instance.changes if self.instance else Signal()
+    def __init__(
+        self,
+        config: DriverConfig,
+        environ: Mapping[str, str],
+        api: Api | None,
+        instance: Instance | None = None,
+        holders: ClassicHolders | None = None,
+    ) -> None:
+        """A command has no instance. It decides as a leader, but writes nothing."""
+        self._config, self._environ, self._api, self._instance = config, environ, api, instance
+        self._host = Host(config.host_root)
+        self._holders = holders or ClassicHolders(config.kubelet_dir, config.classic_dir)
+        self._leadership = instance.changes if instance else Signal()
+        self.own = OwnNode(api, config.node_name) if api else None
+        self.domains = HeldDomains(api, DomainDirectories(DriverState(config.kubelet_dir)))
         self.inventory = Inventory(self._node)
+        claimed = partial(claimed_devices, config.kubelet_dir)
         self._keeper = LedgerKeeper(
-            self.inventory, self._state(), self._host, self._holders, self.claimed, self._leads
+            self.inventory, self._state(), self._host, self._holders, claimed, self._leads
         )
 
     async def run(self) -> None:
@@ -62,24 +64,25 @@ class Offering:
                 await tasks.keep_only(loops)
 
     async def look(self) -> list[KindStatus]:
-        """Scan each kind once, and return what the leader would offer."""
+        """In place of `run`: scan each kind afresh, and return what the leader would offer."""
         await self.inventory.scan_once()
         gates = (self._gate(key, driver) for key, driver in self.inventory.gated.items())
         await asyncio.gather(*(gate.look() for gate in gates))
         await self._keeper.settle()
+        await self._keeper.save()
         return self.inventory.statuses
 
     def _leads(self) -> bool:
-        return self.instance is None or self.instance.leads
+        return self._instance is None or self._instance.leads
 
     def _state(self, driver: str = DRIVER) -> DriverState:
-        return DriverState(self.config.kubelet_dir, driver, drafts=self.instance is None)
+        return DriverState(self._config.kubelet_dir, driver, drafts=self._instance is None)
 
     async def _run_gate(self, key: str, driver: str) -> None:
         await self._gate(key, driver).run(self._leadership)
 
     def _gate(self, key: str, driver: str) -> RouteGate:
-        state, directory = self._state(driver), self.config.classic_dir
+        state, directory = self._state(driver), self._config.classic_dir
         return RouteGate(key, self.inventory, self._leads, state, self._holders, directory)
 
     def _node(self, driver: str, rescan: Callable[[], None]) -> Node:
@@ -99,13 +102,13 @@ class Offering:
             return asyncio.run_coroutine_threadsafe(devices, loop).result()
 
         return Node(
-            name=self.config.node_name,
+            name=self._config.node_name,
             host=self._host,
-            environ=self.environ,
+            environ=self._environ,
             state=self._state(driver),
-            classic_dir=self.config.classic_dir,
+            classic_dir=self._config.classic_dir,
             domains=self.domains,
-            api=self.api,
+            api=self._api,
             own=self.own,
             rescan=rescan,
             classic_ids_held=classic_ids_held,

@@ -1,17 +1,15 @@
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 import click
 
 from dra_driver.cli.flags import output_flag
-from dra_driver.cli.output import coloured, print_json, printable
-
-if TYPE_CHECKING:
-    from dra_driver.tools.migration.manifests import ManifestFile
-    from dra_driver.tools.migration.notes import Notes
-    from dra_driver.tools.migration.workloads.rewriting import Rewritten
+from dra_driver.cli.output import as_document, coloured, print_json, printable
+from dra_driver.tools.migration.conversion import convert
+from dra_driver.tools.migration.manifests import STANDARD_INPUT, ManifestFile, read_files
+from dra_driver.tools.migration.notes import Notes
+from dra_driver.tools.migration.workloads import Rewritten, as_one_stream, rewrite_files, save
+from dra_driver.tools.migration.yaml_text import dump_block_yaml
 
 _Output = tuple[dict[str, object], bytes]  # for `-o json`, and for people
 
@@ -66,8 +64,6 @@ def migrate(
       kubectl get daemonsets,configmaps -n kube-system -o yaml | dra-driver migrate >values.yaml
       dra-driver migrate --workloads --in-place deploy/*.yaml
     """
-    from dra_driver.tools.migration.manifests import STANDARD_INPUT, read_files
-    from dra_driver.tools.migration.notes import Notes
 
     if not workloads and (resources or api_version or threads_per_core or in_place):
         raise click.UsageError(
@@ -84,15 +80,13 @@ def migrate(
     notes = Notes()
     read = read_files(files, notes)
     if workloads:
-        from dra_driver.tools.migration.workloads.rewriting import rewrite_files
-
         results = rewrite_files(read, notes, resources, api_version, threads_per_core)
-        document, text = _save_workloads(results) if in_place else _show_workloads(results)
+        document, text = _workloads(results, in_place)
     else:
-        document, text = _show_values(read, notes, by_label)
+        document, text = _values(read, notes, by_label)
     listed = notes.errors_first()
     if output == "json":
-        print_json(document | {"notes": [asdict(note) for note in listed]})
+        print_json(document | {"notes": as_document(listed)})
     else:
         sys.stdout.buffer.write(text)
         sys.stdout.flush()
@@ -102,13 +96,10 @@ def migrate(
     sys.exit(1 if any(note.level == "error" for note in listed) else 0)
 
 
-def _show_values(files: Sequence["ManifestFile"], notes: "Notes", by_label: bool) -> _Output:
-    from dra_driver.tools.migration.plugins.conversion import convert
-    from dra_driver.tools.migration.text.writing import dump_block_yaml
+def _values(files: Sequence[ManifestFile], notes: Notes, by_label: bool) -> _Output:
 
-    result = convert(
-        [manifest for file in files for manifest in file.manifests], notes, by_label=by_label
-    )
+    manifests = [manifest for file in files for manifest in file.manifests]
+    result = convert(manifests, notes, by_label=by_label)
     lines = []
     for found in result.plugins:
         lines.append(f"In place of the {found.plugin} plugin of {found.daemon_set}.")
@@ -117,45 +108,23 @@ def _show_values(files: Sequence["ManifestFile"], notes: "Notes", by_label: bool
         if found.patch:
             lines += ["  To keep the plugin off nodes that have the label:", f"    {found.patch}"]
     header = "".join(f"# {printable(line)}\n" for line in lines)
-    plugins = [
-        {
-            "plugin": plugin.plugin,
-            "daemonSet": plugin.daemon_set,
-            "label": plugin.label,
-            "patch": plugin.patch,
-        }
-        for plugin in result.plugins
-    ]
     text = header + dump_block_yaml(result.values) if result.values else ""
-    return {"values": result.values, "plugins": plugins}, text.encode()
+    return {"values": result.values, "plugins": as_document(result.plugins)}, text.encode()
 
 
-def _show_workloads(results: Sequence["Rewritten"]) -> _Output:
-    from dra_driver.tools.migration.workloads.saving import as_one_stream
-
-    return _files_document(results), as_one_stream(results)
-
-
-def _save_workloads(results: Sequence["Rewritten"]) -> _Output:
-    from dra_driver.tools.migration.workloads.saving import save
-
-    changed = [rewritten for rewritten in results if rewritten.workloads]
-    save(changed)
-    lines = (
-        printable(f"{rewritten.file.name}: {', '.join(rewritten.workloads)}")
-        for rewritten in changed
-    )
-    return _files_document(results), "".join(f"{line}\n" for line in lines).encode()
-
-
-def _files_document(results: Sequence["Rewritten"]) -> dict[str, object]:
+def _workloads(results: Sequence[Rewritten], in_place: bool) -> _Output:
     files = [
         {
-            "file": rewritten.file.name,
-            "workloads": rewritten.workloads,
-            "templates": rewritten.templates,
-            "text": rewritten.text,
+            "file": it.file.name,
+            "workloads": it.workloads,
+            "templates": it.templates,
+            "text": it.text,
         }
-        for rewritten in results
+        for it in results
     ]
-    return {"files": files}
+    if not in_place:
+        return {"files": files}, as_one_stream(results)
+    changed = [rewritten for rewritten in results if rewritten.workloads]
+    save(changed)
+    lines = (printable(f"{it.file.name}: {', '.join(it.workloads)}") for it in changed)
+    return {"files": files}, "".join(f"{line}\n" for line in lines).encode()

@@ -1,18 +1,23 @@
-"""Reads manifest files, and finds the Kubernetes objects in them."""
+"""Reads manifest files, finds the Kubernetes objects in them, and types their pod specs.
+
+People write these by hand, so a pod spec is a schema whose errors name the key, the value and the
+fix. It has only the parts that a migration reads, and keeps the others in `model_extra`.
+"""
 
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
+from pydantic import ConfigDict, Field, model_validator
 from yaml.reader import Reader, ReaderError
 
+from dra_driver.infra.schema import Integer, Schema, validate
 from dra_driver.model.errors import InputError
 from dra_driver.model.names import Json
 from dra_driver.tools.migration.notes import Notes
-from dra_driver.tools.migration.text.editing import with_final_newline
-from dra_driver.tools.migration.text.tree import Node, parse_documents
+from dra_driver.tools.migration.yaml_text import Node, parse_documents, with_final_newline
 
 MAX_BYTES = 8 * 2**20
 STANDARD_INPUT = "-"
@@ -28,6 +33,8 @@ POD_SPECS: dict[str, KeyPath] = {
     **dict.fromkeys(("ReplicaSet", "ReplicationController"), _TEMPLATE_POD_SPEC),
 }
 _KNOWN_KINDS = (*POD_SPECS, "ConfigMap", "List")  # These are recognized in any letter case.
+
+Operator = Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,14 @@ class Manifest:
             if dig(owner, ("controller",)) == "true":
                 return str(owner.get("kind"))
         return None
+
+    @property
+    def pod_spec(self) -> Any:
+        """As it is written. None unless this is a built-in workload."""
+        return dig(self.body, POD_SPECS[self.kind]) if self.kind in POD_SPECS else None
+
+    def pod(self) -> "PodSpec":
+        return validate(PodSpec, self.pod_spec, POD_SPECS[self.kind])
 
     def _metadata(self, key: str) -> str:
         value = dig(self.body, ("metadata", key))
@@ -153,3 +168,138 @@ def _objects_at(root: Node, path: KeyPath = (), implied_kind: str = "") -> Itera
             yield from _objects_at(root, (*path, "items", index), kind.removesuffix("List"))
     else:
         yield Manifest(kind, body, root, path)
+
+
+class Part(Schema):
+    model_config = ConfigDict(extra="allow")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_unset(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if value is not None}
+
+
+class Reference(Part):
+    name: str = ""
+    key: str = ""
+    optional: bool = False
+
+
+class ValueSource(Part):
+    config_map_key_ref: Reference | None = None
+
+
+class Variable(Part):
+    name: str
+    value: str = ""
+    value_from: ValueSource | None = None
+
+
+class VariablesSource(Part):
+    prefix: str = ""
+    config_map_ref: Reference | None = None
+    secret_ref: Reference | None = None
+
+
+class Mount(Part):
+    name: str
+    mount_path: str
+    sub_path: str = ""
+
+
+class HostPath(Part):
+    path: str
+
+
+class KeyToPath(Part):
+    key: str
+    path: str
+
+
+class ConfigMapVolume(Reference):
+    items: tuple[KeyToPath, ...] = ()
+
+
+class Volume(Part):
+    name: str
+    host_path: HostPath | None = None
+    config_map: ConfigMapVolume | None = None
+
+
+class SecurityContext(Part):
+    se_linux_options: dict[Literal["user", "role", "type", "level"], str] | None = None
+
+
+class Resources(Part):
+    limits: dict[str, str | None] = Field(default_factory=dict)
+    requests: dict[str, str | None] = Field(default_factory=dict)
+    claims: tuple[Reference, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.limits | self.requests)
+
+
+class Container(Part):
+    name: str = ""
+    image: str = ""
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+    env: tuple[Variable, ...] = ()
+    env_from: tuple[VariablesSource, ...] = ()
+    volume_mounts: tuple[Mount, ...] = ()
+    resources: Resources = Field(default_factory=Resources)
+    restart_policy: str = ""
+    security_context: SecurityContext | None = None
+
+
+class Requirement(Part):
+    key: str
+    operator: Operator
+    values: tuple[str, ...] = ()
+
+
+class SelectorTerm(Part):
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+
+class NodeSelector(Part):
+    node_selector_terms: tuple[SelectorTerm, ...] = ()
+
+
+class NodeAffinity(Part):
+    required: NodeSelector | None = Field(
+        None, alias="requiredDuringSchedulingIgnoredDuringExecution"
+    )
+
+
+class Affinity(Part):
+    node_affinity: NodeAffinity | None = None
+
+
+class Toleration(Schema):
+    key: str | None = None
+    operator: Literal["Exists", "Equal", ""] | None = None
+    value: str | None = None
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute", ""] | None = None
+    toleration_seconds: Integer | None = None
+
+
+class PodSpec(Part):
+    containers: tuple[Container, ...]
+    init_containers: tuple[Container, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    node_name: str = ""
+    node_selector: dict[str, str | None] = Field(default_factory=dict)
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    priority_class_name: str = ""
+    security_context: SecurityContext | None = None
+    resource_claims: tuple[Reference, ...] = ()
+
+    @property
+    def node_affinity(self) -> NodeAffinity | None:
+        return self.affinity.node_affinity if self.affinity else None

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dra_driver.model.errors import DriverError, InputError
+from dra_driver.tools.migration.conversion import convert
 from dra_driver.tools.migration.manifests import MAX_BYTES, parse_file, read_files
 from dra_driver.tools.migration.notes import Notes
-from dra_driver.tools.migration.plugins.conversion import convert
-from dra_driver.tools.migration.text.writing import dump_block_yaml
-from dra_driver.tools.migration.workloads.rewriting import rewrite_files
+from dra_driver.tools.migration.workloads import rewrite_files
+from dra_driver.tools.migration.yaml_text import dump_block_yaml
 from tests.support.migration import (
     affinity,
     compute_domain_plugin,

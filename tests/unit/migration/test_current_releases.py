@@ -24,7 +24,6 @@ def convert_compute_domains(tag="v0.5.0", flags=(), **env):
 
 
 def test_the_dpu_operator_goes_on_ignoring_the_vendors_health():
-    """Field case 28."""
     result = Converted(daemon_set("dpu"))
 
     assert result.kinds == {"dpu": {"trustVendorHealth": False}}
@@ -32,7 +31,6 @@ def test_the_dpu_operator_goes_on_ignoring_the_vendors_health():
 
 
 def test_a_compute_domain_plugin_of_an_unknown_release_needs_no_setting_and_no_warning():
-    """Field case 29."""
     result = convert_compute_domains("latest")
 
     assert "daemonConfigDir" not in result.kinds["computeDomain"]

@@ -70,7 +70,6 @@ def test_devices_become_host_devices_under_their_old_names():
     ],
 )
 def test_the_default_domain_is_that_of_the_images_release(tag, domain, warned):
-    """Field case 39."""
     image = f"registry.example:5000/generic-device-plugin{tag}"
     container = {"args": ["--device", json.dumps(FUSE)]}
 

@@ -105,7 +105,6 @@ def test_a_count_may_be_higher_than_the_number_of_slots_for_claims(harness):
 
 
 def test_a_directory_gives_each_id_all_its_nodes_and_those_that_come_later(rig):
-    """Field case 40."""
     nodes = ["/dev/dri/card0", "/dev/dri/renderD128", "/dev/dri/sub/node"]
     for path in nodes:
         rig.host.add_node(path)
@@ -125,7 +124,6 @@ def test_a_directory_gives_each_id_all_its_nodes_and_those_that_come_later(rig):
 
 
 def test_a_group_of_optional_paths_is_one_device_without_its_first(harness):
-    """Field case 41."""
     harness.host.add_node("/dev/ttyUSB1")
     harness.host.add_node("/dev/ttyACM0")
     paths = [optional(f"/dev/{name}") for name in ("ttyUSB0", "ttyUSB1", "ttyACM0")]
@@ -138,7 +136,7 @@ def test_a_group_of_optional_paths_is_one_device_without_its_first(harness):
 
 @pytest.mark.parametrize("route", ["classic", "dra"])
 def test_a_link_leads_to_the_same_adapter_after_two_swap_their_numbers(rig, route):
-    """Field case 42. Only the link moves here, so nothing that is published changes."""
+    """Only the link moves here, so nothing that is published changes."""
     for number in (0, 1):
         rig.host.add_node(f"/dev/ttyUSB{number}")
     rig.host.link(BY_ID, "/dev/ttyUSB0")
@@ -174,7 +172,6 @@ def test_a_held_device_whose_link_has_gone_no_longer_names_the_old_target(harnes
 
 
 def test_a_node_has_the_mode_and_group_that_it_has_on_the_host(harness):
-    """Field case 43."""
     harness.host.add_node("/dev/kvm", like="/dev/null")
 
     harness.start("hostDevices", entries(group("/dev/kvm", count=20)))

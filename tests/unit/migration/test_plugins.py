@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from dra_driver.model.errors import DriverError, InputError
+from dra_driver.tools.migration.conversion import convert
 from dra_driver.tools.migration.manifests import parse_file
 from dra_driver.tools.migration.notes import Notes
-from dra_driver.tools.migration.plugins.conversion import convert
 from tests.support.migration import (
     CONFIG_LABEL,
     PLUGIN_DIR,

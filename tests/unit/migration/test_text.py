@@ -10,10 +10,8 @@ from hypothesis import strategies as st
 
 from dra_driver.tools.migration.manifests import parse_file
 from dra_driver.tools.migration.notes import Notes
-from dra_driver.tools.migration.text.editing import apply_edits, compute_edits
-from dra_driver.tools.migration.text.tree import parse_documents
-from dra_driver.tools.migration.workloads.rewriting import rewrite_files
-from dra_driver.tools.migration.workloads.saving import as_one_stream
+from dra_driver.tools.migration.workloads import as_one_stream, rewrite_files
+from dra_driver.tools.migration.yaml_text import apply_edits, compute_edits, parse_documents
 
 HEAD = "apiVersion: v1\nkind: Pod\nmetadata: {name: app}\n"
 

@@ -7,7 +7,7 @@ from dra_driver.model.errors import InputError
 from dra_driver.model.names import is_object_name
 from dra_driver.tools.migration.manifests import dig, parse_file
 from dra_driver.tools.migration.notes import Notes
-from dra_driver.tools.migration.workloads.rewriting import rewrite_files
+from dra_driver.tools.migration.workloads import rewrite_files
 
 VM, GPU = "hyperlight.dev/hypervisor", "nvidia.com/gpu"
 CPUS = "aws.ec2.nitro/nitro_enclaves_cpus"
@@ -269,7 +269,6 @@ def claim_template(request):
     ],
 )
 def test_a_class_of_nvidias_dra_driver_gets_a_note_that_names_ours(manifest, ours):
-    """Field case 44."""
     result = Rewritten(manifest)
 
     assert f"name {ours}.dra.hypervisor" in result.said("note")

@@ -6,16 +6,9 @@ from dra_driver.infra.schema import validate
 from dra_driver.kinds.nvidia.compute_domain.settings import ComputeDomainSettings
 from dra_driver.kinds.nvidia.gpu.options import USUAL_DRIVER_MOUNT
 from dra_driver.model.names import as_variable
+from dra_driver.tools.migration.plugins import GO_TRUE, KUBELET_DIR, Plugin, Replacement, Variant
 from dra_driver.tools.migration.plugins.nvidia_gpu import RUNTIME_VARIABLES
-from dra_driver.tools.migration.plugins.plugin import (
-    KUBELET_DIR,
-    Plugin,
-    Replacement,
-    Variant,
-    release_of,
-)
-from dra_driver.tools.migration.plugins.process import Process
-from dra_driver.tools.migration.plugins.simple import GO_TRUE
+from dra_driver.tools.migration.process import Process
 
 _HOST_IMEX_FLAGS = ("imex-isolation", "imex-host-socket-path")
 _DEFAULT_CDI_ROOT = "/etc/cdi"
@@ -52,7 +45,7 @@ def _daemon_config_dir(process: Process) -> str | None:
 
     After 25.12 the versions start again at 0.4, so those are newer.
     """
-    release = release_of(process)
+    release = process.release
     return "/imexd" if release and not (25,) <= release < (25, 8) else None
 
 

@@ -1,25 +1,52 @@
-"""The `permittedHostDevices` of a KubeVirt resource, as settings of the `vfio` kind."""
+"""KubeVirt. `vm` serves virt-handler's devices, and `vfio` the PCI devices that it permits."""
 
 import re
 
 from dra_driver.infra.schema import key_path, validate
 from dra_driver.kinds.vfio.settings import MAX_ENTRIES, VfioEntry
+from dra_driver.kinds.vm import VmSettings
 from dra_driver.model.errors import InputError, first_few, quoted
-from dra_driver.model.names import Json, shortened
-from dra_driver.tools.migration.manifests import Manifest, dig
-from dra_driver.tools.migration.naming import MAX_STEM_LENGTH, unused_name
+from dra_driver.model.names import Json
+from dra_driver.tools.migration.manifests import Manifest, PodSpec, dig
+from dra_driver.tools.migration.names import label_from
 from dra_driver.tools.migration.notes import Notes
-from dra_driver.tools.migration.plugins.daemon_set import labels_of, tolerations_of
-from dra_driver.tools.migration.plugins.pools import Assignment
-from dra_driver.tools.migration.plugins.selection import terms_of
-from dra_driver.tools.migration.pods import PodSpec
+from dra_driver.tools.migration.plugins import Plugin, Replacement, Variant
+from dra_driver.tools.migration.pools import Assignment, labels_of, terms_of, tolerations_of
+from dra_driver.tools.migration.process import Process
 
+_FEATURE_GATES = ("spec", "configuration", "developerConfiguration", "featureGates")
 _PERMITTED = ("spec", "configuration", "permittedHostDevices")
 _PLACEMENT = ("spec", "workloads", "nodePlacement")
 _LEFT_TO_KUBEVIRT = {"mediatedDevices": "mediated devices", "usb": "USB devices"}
 
 
+def _read(process: Process) -> Replacement:
+    process.notes.warn(
+        "KubeVirt's other devices, such as sev, iommufd and mediated ones, are not served. "
+        "For its PCI devices, add the KubeVirt resource to the input"
+    )
+    settings: Json = {"kubevirt": True}
+    if _serves_vsock(process):
+        settings["vsock"] = True
+    if count := process.take_option("max-devices"):
+        settings["kubevirtCount"] = validate(VmSettings, {"kubevirtCount": count}).kubevirt_count
+    return Replacement([Variant({"vm": settings})])
+
+
+def _serves_vsock(process: Process) -> bool:
+    """virt-handler does so only with the feature gate VSOCK, which is off by default."""
+    resources = process.maps.of_kind("KubeVirt")
+    if not resources:
+        process.notes.warn(
+            "devices.kubevirt.io/vhost-vsock is not served. If KubeVirt has the feature gate "
+            "VSOCK, add the KubeVirt resource to the input, or set vsock: true under kinds.vm"
+        )
+    gates = (dig(resource.body, _FEATURE_GATES) for resource in resources)
+    return any(isinstance(listed, list) and "VSOCK" in listed for listed in gates)
+
+
 def pci_assignment(kubevirt: Manifest, notes: Notes) -> Assignment | None:
+    """The `permittedHostDevices` of a KubeVirt resource, as settings of the `vfio` kind."""
     for key, description in _LEFT_TO_KUBEVIRT.items():
         if names := [str(entry.get("resourceName")) for entry in _entries(kubevirt, key)]:
             notes.warn(f"its {description} stay with KubeVirt: {first_few(names)}")
@@ -56,9 +83,8 @@ def _device(entry: Json, index: int, names_by_resource: dict[str, str]) -> Json:
         rule = 'should be a vendor and a device, in quotes: "10de:1eb8"'
         raise InputError([f"{key_path([*at, 'pciVendorSelector'])}: {quoted(selector)} {rule}"])
     if resource not in names_by_resource:
-        words = re.findall("[a-z0-9]+", resource.rpartition("/")[2].lower()) or ["pci"]
-        stem = shortened("-".join(words), MAX_STEM_LENGTH)
-        names_by_resource[resource] = unused_name(stem, set(names_by_resource.values()))
+        last_part = resource.rpartition("/")[2]
+        names_by_resource[resource] = label_from(last_part, names_by_resource.values(), "pci")
     name = names_by_resource[resource]
     device = {"name": name, "vendor": ids[1], "device": ids[2], "classicName": resource}
     try:
@@ -96,3 +122,6 @@ def _advise(entries: list[Json], notes: Notes) -> None:
         "nothing erases it between tenants. If an entry is one, and its users may read each "
         "other's data, add allowWithoutErase: true to it"
     )
+
+
+KUBEVIRT = Plugin("kubevirt", r"virt-handler", _read, stays=True)

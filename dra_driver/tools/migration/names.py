@@ -1,20 +1,63 @@
-"""What each classic resource is as a request in a claim."""
+"""The names that a migration makes up, and the request that stands for each classic resource.
+
+Values and workloads are migrated in separate runs, which must arrive at the same names.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 
+from dra_driver.infra.schema import validate
+from dra_driver.kinds.host_devices.settings import HostDeviceSettings
+from dra_driver.model.devices import device_of_slot
 from dra_driver.model.errors import InputError, quoted
-from dra_driver.model.names import DRIVER, is_object_name
-from dra_driver.tools.migration.entry_names import entry_name
-from dra_driver.tools.migration.naming import MAX_STEM_LENGTH
-from dra_driver.tools.migration.plugins.generic import NEW_DOMAIN, OLD_DOMAIN
+from dra_driver.model.names import DRIVER, is_object_name, label_for, shortened
+
+# generic-device-plugin's default domain before release 0.2.0, and since.
+OLD_DOMAIN, NEW_DOMAIN = "squat.ai", "devic.es"
+
+_MAX_STEM_LENGTH = 40  # leaves room in a DNS label for what is put around it
 
 _HOST_DEVICE = "a hostDevices entry without a count"
 
 
+def unused_name(stem: str, taken: Container[str]) -> str:
+    """The first of stem, stem-2, stem-3 and so on that is not taken."""
+    names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
+    return next(name for name in names if name not in taken)
+
+
+def label_from(text: str, taken: Container[str], default: str = "") -> str:
+    """An unused DNS label of the text's words."""
+    words = "-".join(re.findall("[a-z0-9]+", text.lower())) or default
+    return unused_name(shortened(words, _MAX_STEM_LENGTH), taken)
+
+
+def entry_name(resource: str, taken: Collection[str] = ()) -> str:
+    """A `hostDevices` entry's name: the resource's last part, unless a kind or entry has that."""
+    device = "-".join(re.findall("[a-z0-9-]+", resource.rpartition("/")[2].lower()))
+    for stem in (device, f"host-{device}"):
+        if _is_free(name := shortened(stem, _MAX_STEM_LENGTH), taken):
+            return name
+    return label_for("host", resource, _MAX_STEM_LENGTH)
+
+
+def _is_free(name: str, taken: Collection[str]) -> bool:
+    """The slots of a shared entry `video` are `video-0` and so on, so those names clash too."""
+    if name in taken or device_of_slot(name) in taken or name in map(device_of_slot, taken):
+        return False
+    try:
+        validate(HostDeviceSettings, {"name": name, "paths": ["/dev/null"]})
+    except InputError:
+        return False
+    return True
+
+
 @dataclass(frozen=True)
 class Target:
+    """What a classic resource is as a request in a claim."""
+
     name: str  # of the request and the claim
     device_class: str
     exclusive_kind: str = ""  # set where the kind keeps to one route, and so needs serve: dra
@@ -73,7 +116,7 @@ def _mig(size: str, suffix: str) -> Target:
     # NVIDIA's resource names have a dot where the profile has a plus.
     profile = size + re.sub(r"^\.", "+", suffix.removesuffix(".shared"))
     target = _of_kind("shared-mig" if shared else "mig", "nvidiaGpu", shared=shared)
-    name = f"{target.name}-{re.sub('[^a-z0-9]+', '-', profile)}".strip("-")[:MAX_STEM_LENGTH]
+    name = f"{target.name}-{re.sub('[^a-z0-9]+', '-', profile)}".strip("-")[:_MAX_STEM_LENGTH]
     return replace(target, name=name, attribute=("profile", profile))
 
 
@@ -95,7 +138,7 @@ def _choice(text: str) -> Target:
     if "/" not in resource or not is_object_name(device_class):
         form = f"example.com/fuse=fuse.{DRIVER}"
         raise InputError([f"--resource: {quoted(text)} needs its DeviceClass, as in {form}"])
-    name = device_class.partition(".")[0][:MAX_STEM_LENGTH].rstrip("-")
+    name = device_class.partition(".")[0][:_MAX_STEM_LENGTH].rstrip("-")
     if known:
         shared = known.shared or name.startswith("shared-")
         return replace(known, name=name, device_class=device_class, shared=shared, caveat="")

@@ -1,1 +1,0 @@
-"""Workloads with classic limits, as workloads with claims."""

@@ -9,8 +9,8 @@ import click
 
 from dra_driver.cli.flags import F
 from dra_driver.cli.output import printable
+from dra_driver.kube.connection import Cluster, connect_as_user
 from dra_driver.kube.transport import ApiError
-from dra_driver.kube.user_connection import Cluster, connect_as_user
 from dra_driver.model.errors import DriverError
 
 T = TypeVar("T")

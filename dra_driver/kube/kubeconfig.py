@@ -57,8 +57,8 @@ class _Cluster(Struct, rename="kebab", omit_defaults=True):
 class _Plugin(Struct, rename="camel"):
     command: str | None = None
     api_version: str | None = None
-    args: list[str] | None = None
-    env: list[dict[str, str | None]] | None = None
+    args: list[object] | None = None  # PyYAML makes a date of what is text to kubectl.
+    env: list[Json] | None = None
     interactive_mode: str | None = None
     provide_cluster_info: bool | None = None
     install_hint: str | None = None
@@ -136,7 +136,7 @@ def load_context(
         reason = f"a certificate or key is not unencrypted PEM, or they are no pair: {error}"
     except msgspec.ValidationError as error:
         reason = f"a field of its cluster or user has the wrong type: {error}"
-    except (DriverError, OSError, ValueError) as error:
+    except (DriverError, OSError, ValueError, RecursionError) as error:
         reason = describe(error).splitlines()[0]
     raise InputError([f"kubeconfig {os.pathsep.join(files)} can't be used: {reason}"])
 
@@ -323,13 +323,13 @@ def _run_plugin(command: str, plugin: _Plugin, cluster: _Cluster) -> bytes:
     if plugin.provide_cluster_info:
         spec["cluster"] = _cluster_info(cluster)
     request = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
-    variables = {str(item["name"]): item.get("value") or "" for item in plugin.env or []}
+    variables = {item["name"]: _text(item.get("value")) for item in plugin.env or []}
     variables["KUBERNETES_EXEC_INFO"] = json.dumps(request, default=str)
     # With a pipe for its errors, we would wait for any browser or daemon that the plugin starts.
     with TemporaryFile("w+", errors="replace") as errors:
         try:
             done = subprocess.run(
-                [command, *(plugin.args or [])],
+                [command, *map(_text, plugin.args or [])],
                 env=os.environ | variables,
                 stdin=None if interactive else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -367,6 +367,10 @@ def _parse_answer(output: bytes, api_version: str) -> _User:
     if not (token or (certificate and key)):
         raise DriverError("it gave neither a token nor a certificate with its key")
     return _User(token, client_certificate_data=_base64(certificate), client_key_data=_base64(key))
+
+
+def _text(value: object) -> str:
+    return "" if value is None else str(value)
 
 
 def _base64(text: str) -> str:

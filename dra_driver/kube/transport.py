@@ -3,19 +3,19 @@
 import asyncio
 from asyncio.sslproto import SSLProtocol
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Self
 
 import aiohttp
 from cachetools import TTLCache
 from yarl import URL
 
 from dra_driver.infra import metrics
-from dra_driver.infra.json_text import Parser, parse_json
+from dra_driver.infra.json_text import parse_json
 from dra_driver.infra.tasks import is_background
 from dra_driver.infra.threads import may_hang
 from dra_driver.kube.credentials import Credentials, CredentialSource
 from dra_driver.model.errors import DriverError, describe, quoted
-from dra_driver.model.names import Json
 
 # A list or a watch with this query is asked for as a table.
 TABLE_WITHOUT_OBJECTS = {"includeObject": "None"}
@@ -84,6 +84,12 @@ class Transport:
     @property
     def _turns(self) -> asyncio.Semaphore:
         return self._all_turns[is_background()]
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
     async def close(self) -> None:
         for session in self._sessions.values():
@@ -226,23 +232,14 @@ async def _body(
     return bytes(data)
 
 
-def _object(data: bytes, parse: Parser = parse_json) -> Json:
-    try:
-        value = parse(data)
-    except ValueError:
-        value = None
-    if not isinstance(value, dict):
-        raise ApiError(f"the API server sent something other than a JSON object: {data[:80]!r}")
-    return value
-
-
 async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
     if response.status < 400 and (location := response.headers.get("Location")):
         message = f"the server redirects to {quoted(location)}: name that server in the kubeconfig"
         return ApiError.from_status({"message": message}, response.status)
     data = await _body(response)
-    try:
-        body = _object(data)
-    except ApiError:
+    body = None
+    with suppress(ValueError):
+        body = parse_json(data)
+    if not isinstance(body, dict):  # such as a gateway's own page
         body = {"message": data[:200].decode(errors="replace").strip()}
     return ApiError.from_status(body, response.status, response.headers.get("Retry-After", ""))

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from dra_driver.cli.cluster import ask_cluster
-from dra_driver.kube import credentials, user_connection
-from dra_driver.kube.untyped import PODS
+from dra_driver.kube import connection, credentials
+from dra_driver.kube.resources import PODS
 from dra_driver.model.errors import DriverError, InputError
 from dra_driver.testing.api_server import Reply
 from tests.support.rig import free_port
@@ -103,7 +103,7 @@ def test_a_pod_uses_its_service_account(server, home, monkeypatch):
 
 
 def test_with_nothing_to_go_by_it_names_the_ways_to_a_cluster():
-    assert "pass --kubeconfig, set KUBECONFIG" in refusal(user_connection.NoClusterError)
+    assert "pass --kubeconfig, set KUBECONFIG" in refusal(connection.NoClusterError)
 
 
 def test_an_unknown_context_lists_the_known_ones(kubeconfig):
@@ -156,7 +156,7 @@ def test_a_cluster_that_is_down_is_named(kubeconfig):
 
 
 def test_a_cluster_that_hangs_is_given_up(kubeconfig, monkeypatch):
-    monkeypatch.setattr(user_connection, "_FIRST_ANSWER", 0.1)
+    monkeypatch.setattr(connection, "_FIRST_ANSWER", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}"
 

@@ -5,6 +5,7 @@ import os
 import pty
 import sys
 from base64 import b64decode
+from datetime import date
 
 import pytest
 
@@ -53,10 +54,10 @@ def test_it_gets_its_arguments_and_variables_in_our_directory(
 ):
     variables = [{"name": "PROFILE", "value": "a b"}, {"name": "EMPTY", "value": ""}]
 
-    reach(kubeconfig(user=plugin(args=["--role", "$HOME", ""], env=variables)))
+    reach(kubeconfig(user=plugin(args=["--role", "$HOME", "", date(2024, 1, 2)], env=variables)))
 
     seen = plugin.seen()
-    assert (seen["arguments"], seen["cwd"]) == (["--role", "$HOME", ""], os.getcwd())
+    assert (seen["arguments"], seen["cwd"]) == (["--role", "$HOME", "", "2024-01-02"], os.getcwd())
     assert [seen["environ"][name] for name in ("PROFILE", "EMPTY")] == ["a b", ""]
     assert seen["environ"]["HOME"] == os.environ["HOME"]
     assert plugin.request()["spec"] == {"interactive": False}

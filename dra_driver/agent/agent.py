@@ -16,12 +16,12 @@ from dra_driver.agent.dra.driver import ControlPlane, DraSupport, Driver
 from dra_driver.agent.dra.registration import socket_paths
 from dra_driver.agent.events import NodeEvents
 from dra_driver.agent.host_paths import HostPathCheck
+from dra_driver.agent.instance import Instance
 from dra_driver.agent.kubelet.rpc import check_length
 from dra_driver.agent.offering import Offering
 from dra_driver.agent.reports import Components, checks, gauges, notices
 from dra_driver.domains.held import HeldDomains
 from dra_driver.infra import metrics
-from dra_driver.infra.locks import Instance
 from dra_driver.infra.probes import KEY_VARIABLE, serving_probes
 from dra_driver.infra.signals import Signal, ticks, until
 from dra_driver.infra.state import DriverState

@@ -4,7 +4,7 @@ import logging
 import os
 import socket
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -28,6 +28,8 @@ from dra_driver.model.errors import DriverError, InputError, describe, quoted
 from dra_driver.sdk.description import DeviceType
 from dra_driver.sdk.interface import Kind, Node
 from dra_driver.sdk.settings import EntrySettings, KindSettings
+
+log = logging.getLogger(__name__)
 
 
 def _absolute(path: object) -> object:
@@ -91,12 +93,59 @@ FIXED_AT_START = (
 )
 
 
-def name_conflicts(kinds: Mapping[str, KindConfig]) -> list[str]:
-    """Return a fault for each pair of kinds that share a DeviceClass or a classic name.
+@dataclass(frozen=True)
+class Config:
+    agent: DriverConfig
+    kinds: Mapping[str, KindConfig]  # those that are on
 
-    The agent itself runs with such a config and serves only one of the two, so that an upgrade
-    never stops an agent that ran before.
-    """
+
+def load_config(
+    file: Path | None, flags: Mapping[str, str | None], environ: Mapping[str, str] | None = None
+) -> Config:
+    faults: list[str] = []
+    with _collecting(faults):
+        from_flags(DriverConfig, flags)
+    document: Any = {}
+    kinds: dict[str, KindConfig] = {}
+    with _collecting(faults, file):
+        document = read_yaml(file) if file else {}
+        validate(DriverConfig, document)
+    with _collecting(faults, file):
+        kinds = kinds_of(document, environ or {})
+        if conflicts := name_conflicts(kinds):
+            raise InputError(conflicts)
+    if faults:
+        raise InputError(faults)
+    return Config(validate(DriverConfig, document | _given(flags)), kinds)
+
+
+def from_flags(schema: type[M], flags: Mapping[str, str | None]) -> M:
+    """`flags` holds what the command line and the variables gave, by field name."""
+    try:
+        return validate(schema, _given(flags))
+    except InputError as error:
+        faults = (fault.partition(":") for fault in error.faults)
+        raise InputError(
+            f"--{to_snake(key).replace('_', '-')}:{rest}" for key, _, rest in faults
+        ) from None
+
+
+def kinds_of(document: object, environ: Mapping[str, str]) -> dict[str, KindConfig]:
+    """The kinds that are on, by a config file's content."""
+    faults: list[str] = []
+    kinds: dict[str, KindConfig] = {}
+    named = document.get("kinds") if isinstance(document, dict) else None
+    wanted = dict.fromkeys(ON_BY_DEFAULT) | (named if isinstance(named, dict) else {})
+    for key, settings in _switched(wanted, environ).items():
+        with _collecting(faults):
+            kinds |= _kind_configs(key, {} if settings is None else settings, environ)
+    if faults:
+        raise InputError(faults)
+    return kinds
+
+
+def name_conflicts(kinds: Mapping[str, KindConfig]) -> list[str]:
+    """Return a fault for each pair of kinds that share a DeviceClass or a classic name."""
     owners: dict[str, str] = {}
     conflicts: dict[tuple[str, str], str] = {}
     for key, config in kinds.items():
@@ -116,17 +165,9 @@ def _device_types(config: KindConfig) -> Iterator[DeviceType]:
     settings = config.settings.model_dump(by_alias=True)
     yield from description.device_types
     for addition in description.when_set:
-        for match in addition.matches(settings):
-            yield from (device.filled_from(match) for device in addition.device_types)
-
-
-log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Config:
-    agent: DriverConfig
-    kinds: Mapping[str, KindConfig]  # those that are on
+        with suppress(AttributeError, TypeError):  # A kind's bad description must stop no agent.
+            for match in addition.matches(settings):
+                yield from (device.filled_from(match) for device in addition.device_types)
 
 
 class _Switch(Schema):
@@ -147,49 +188,6 @@ def _collecting(faults: list[str], source: object = None) -> Iterator[None]:
 
 def _given(flags: Mapping[str, str | None]) -> dict[str, str]:
     return {to_camel(name): value for name, value in flags.items() if value is not None}
-
-
-def from_flags(schema: type[M], flags: Mapping[str, str | None]) -> M:
-    """`flags` holds what the command line and the variables gave, by field name."""
-    try:
-        return validate(schema, _given(flags))
-    except InputError as error:
-        faults = (fault.partition(":") for fault in error.faults)
-        raise InputError(
-            f"--{to_snake(key).replace('_', '-')}:{rest}" for key, _, rest in faults
-        ) from None
-
-
-def load_config(
-    file: Path | None, flags: Mapping[str, str | None], environ: Mapping[str, str] | None = None
-) -> Config:
-    faults: list[str] = []
-    with _collecting(faults):
-        from_flags(DriverConfig, flags)
-    document: Any = {}
-    kinds: dict[str, KindConfig] = {}
-    with _collecting(faults, file):
-        document = read_yaml(file) if file else {}
-        validate(DriverConfig, document)
-    with _collecting(faults, file):
-        kinds = kinds_of(document, environ or {})
-    if faults:
-        raise InputError(faults)
-    return Config(validate(DriverConfig, document | _given(flags)), kinds)
-
-
-def kinds_of(document: object, environ: Mapping[str, str]) -> dict[str, KindConfig]:
-    """The kinds that are on, by a config file's content."""
-    faults: list[str] = []
-    kinds: dict[str, KindConfig] = {}
-    named = document.get("kinds") if isinstance(document, dict) else None
-    wanted = dict.fromkeys(ON_BY_DEFAULT) | (named if isinstance(named, dict) else {})
-    for key, settings in _switched(wanted, environ).items():
-        with _collecting(faults):
-            kinds |= _kind_configs(key, {} if settings is None else settings, environ)
-    if faults:
-        raise InputError(faults)
-    return kinds
 
 
 def _switched(wanted: dict[str, Any], environ: Mapping[str, str]) -> dict[str, Any]:

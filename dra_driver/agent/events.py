@@ -14,8 +14,8 @@ from cachetools import TTLCache
 from dra_driver.infra.signals import Signal, ticks
 from dra_driver.kube.api import Api
 from dra_driver.kube.own_node import OwnNode
+from dra_driver.kube.resources import EVENTS
 from dra_driver.kube.transport import ApiError
-from dra_driver.kube.untyped import EVENTS
 from dra_driver.model.names import DRIVER, Json, shortened
 from dra_driver.model.reasons import Reason
 from dra_driver.model.times import timestamp
@@ -51,37 +51,29 @@ class NodeEvents:
 
     async def _record(self, notice: Notice, node_uid: str) -> None:
         try:
-            await self._write(self._event(notice, node_uid))
+            await self._write(notice, node_uid)
         except ApiError as error:
             if error.transient or error.status == 409:
                 raise
             log.warning("can't record the Event %s: %s", notice.reason, error)
         self._recorded[notice] = None
 
-    async def _write(self, event: Json) -> None:
-        name = event["metadata"]["name"]
-        if earlier := await self._api.get(EVENTS, _NAMESPACE, name):
-            changes = {
-                "metadata": {"annotations": event["metadata"]["annotations"]},
-                "count": earlier.get("count", 1) + 1,
-                "lastTimestamp": event["lastTimestamp"],
-            }
-            await self._api.patch(EVENTS, _NAMESPACE, name, changes)
-        else:
-            await self._api.create(EVENTS, event)
-
-    def _event(self, notice: Notice, node_uid: str) -> Json:
+    async def _write(self, notice: Notice, node_uid: str) -> None:
         node, now = self._node.name, timestamp()
         digest = hashlib.sha256(repr((node_uid, notice.reason.value, notice.message)).encode())
         name = f"{shortened(node, 230)}.{digest.hexdigest()[:16]}"
-        return {
-            "metadata": {"namespace": _NAMESPACE, "name": name, "annotations": notice.annotations},
+        metadata = {"namespace": _NAMESPACE, "name": name, "annotations": notice.annotations}
+        latest: Json = {"metadata": metadata, "lastTimestamp": now}
+        if earlier := await self._api.get(EVENTS, _NAMESPACE, name):
+            await self._api.patch(EVENTS, _NAMESPACE, name, latest | {"count": earlier.count + 1})
+            return
+        event = {
             "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": node, "uid": node_uid},
             "type": "Warning",
             "reason": notice.reason,
             "message": notice.message[:_MAX_MESSAGE_LENGTH],
             "source": {"component": DRIVER, "host": node},
             "firstTimestamp": now,
-            "lastTimestamp": now,
             "count": 1,
         }
+        await self._api.create(EVENTS, event | latest)

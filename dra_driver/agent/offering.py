@@ -11,13 +11,13 @@ from functools import partial
 from dra_driver.agent.claims.records import claimed_devices
 from dra_driver.agent.classic.holders import ClassicHolders
 from dra_driver.agent.config import DriverConfig
+from dra_driver.agent.instance import Instance
 from dra_driver.agent.inventory.inventory import Inventory
 from dra_driver.agent.inventory.scanner import KindStatus
 from dra_driver.agent.routes.gate import RouteGate
 from dra_driver.agent.routes.ledger_keeper import LedgerKeeper
 from dra_driver.domains.directories import DomainDirectories
 from dra_driver.domains.held import HeldDomains
-from dra_driver.infra.locks import Instance
 from dra_driver.infra.signals import Signal, ticks
 from dra_driver.infra.state import DriverState
 from dra_driver.infra.tasks import Loop, Tasks

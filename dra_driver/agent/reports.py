@@ -1,4 +1,4 @@
-"""The lines of /readyz."""
+"""What the agent says of itself: the lines of /readyz, its gauges, and Events on its Node."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,15 +11,18 @@ from dra_driver.agent.classic.plugin import ClassicPlugin, ClassicShim
 from dra_driver.agent.dra.driver import Driver
 from dra_driver.agent.dra.slices import fewer_slots_note
 from dra_driver.agent.events import Notice
+from dra_driver.agent.instance import Instance
 from dra_driver.agent.inventory.inventory import Inventory
 from dra_driver.agent.inventory.scanner import KindStatus
 from dra_driver.domains.artifacts.cache import Item, State
 from dra_driver.domains.held import HeldDomains
-from dra_driver.infra.locks import Instance
 from dra_driver.infra.probes import Check
 from dra_driver.model.devices import Route, Trouble
 from dra_driver.model.errors import first_few
 from dra_driver.model.reasons import DEVICES_ANNOTATION, KIND_ANNOTATION, Reason
+
+_SEE_MORE = "the agent's log and `doctor` say more"
+_MAX_NAMES = 8
 
 
 @dataclass
@@ -30,9 +33,6 @@ class Components:
     domains: HeldDomains
     instance: Instance
     config_rejected: bool = False  # at the last reload
-
-
-_SEE_MORE = "the agent's log and `doctor` say more"
 
 
 def checks(components: Components) -> list[Check]:
@@ -140,9 +140,6 @@ def _gauge(
         if value is not None:
             family.add_metric(key if isinstance(key, tuple) else [str(key)], value)
     return family
-
-
-_MAX_NAMES = 8
 
 
 def notices(components: Components) -> Iterator[Notice]:

@@ -1,17 +1,16 @@
 import os
 import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import click
 
+from dra_driver.agent.config import Config
 from dra_driver.cli.flags import flags, output_flag
 from dra_driver.cli.node import node_config, run_on_node
 from dra_driver.cli.output import print_json
+from dra_driver.kinds.registry import kind_keys
 from dra_driver.model.errors import InputError
-
-if TYPE_CHECKING:
-    from dra_driver.agent.config import Config
+from dra_driver.tools.diagnosis.survey import start_failures
 
 
 @click.command()
@@ -43,14 +42,9 @@ def check_config(file: str | None, config: str | None, output: str, **given: str
         click.echo(f"{file} is valid. Kinds that are on: {', '.join(kinds) or 'none'}")
 
 
-def _checked(file: str, given: Mapping[str, str | None]) -> "Config":
+def _checked(file: str, given: Mapping[str, str | None]) -> Config:
     """Load it as the agent does. What would fail only one kind there is a fault here."""
     loaded = node_config(file, given)
-
-    from dra_driver.agent.config import name_conflicts
-    from dra_driver.kinds.registry import kind_keys
-    from dra_driver.tools.diagnosis.survey import start_failures
-
     kind_keys()  # warns of installed kinds that can't be used, whatever the file names
     failures = run_on_node(start_failures(loaded, os.environ))
     faults = [f"{file}: kinds.{key}: {reason}" for key, reason in failures.items()]
@@ -59,7 +53,6 @@ def _checked(file: str, given: Mapping[str, str | None]) -> "Config":
             kind.settings.check(os.environ)
         except InputError as error:
             faults += error.faults
-    faults += [f"{file}: {conflict}" for conflict in name_conflicts(loaded.kinds)]
     if faults:
         raise InputError(faults)
     return loaded

@@ -4,26 +4,21 @@ Each is one byte of one file, chosen by the name's hash and locked for one open 
 So there is no lock file to clean up after a claim, and the kernel frees a dead agent's locks.
 """
 
-import asyncio
 import fcntl
 import hashlib
-import logging
 import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay
 
-from dra_driver.infra.signals import Signal
 from dra_driver.infra.threads import (
     LOCK_BACKOFF,
     LOCK_TIMEOUT,
     LockBusyError,
-    in_disk_pool,
-    may_hang,
+    may_wait_for_locks,
 )
 
 
@@ -72,9 +67,9 @@ class Locks:
     def holding(self, name: str) -> Iterator[None]:
         """Hold the lock, in a thread. No lock is ever held across an await.
 
-        A thread of the disk pool never waits here. It raises LockBusyError, and `on_disk` waits.
+        Work under `on_disk` never waits here. It raises LockBusyError, and `on_disk` waits.
         """
-        lock = self._take_or_raise(name) if in_disk_pool() else self._wait_for(name)
+        lock = self._wait_for(name) if may_wait_for_locks.get() else self._take_or_raise(name)
         try:
             yield
         finally:
@@ -91,7 +86,7 @@ class Locks:
         return bool(struct.unpack_from("h", conflict)[0] != fcntl.F_UNLCK)
 
     def _wait_for(self, name: str) -> Lock:
-        return self.attempt(name) or Retrying(
+        return Retrying(
             retry=retry_if_exception_type(LockBusyError),
             wait=LOCK_BACKOFF,
             stop=stop_after_delay(LOCK_TIMEOUT),
@@ -102,49 +97,3 @@ class Locks:
         if lock := self.attempt(name):
             return lock
         raise LockBusyError(name, self._path)
-
-
-log = logging.getLogger(__name__)
-
-_HEAD_START = 0.5
-
-
-class Instance:
-    """Every agent prepares claims. Only the leader publishes, cleans up and serves classic."""
-
-    def __init__(self, locks: Locks) -> None:
-        self._locks = locks
-        self._leadership = locks.attempt("leader")
-        self.changes = Signal()
-        # A moment later, for the leader's work that can wait: the classic route is down meanwhile.
-        self.settled = Signal()
-        # The lowest number that no running agent has. It goes into this agent's socket names.
-        self.number, self._presence = next(
-            (number, lock) for number in count() if (lock := self.vacancy(number))
-        )
-
-    @property
-    def leads(self) -> bool:
-        return self._leadership is not None
-
-    def vacancy(self, number: int) -> Lock | None:
-        """A lock that keeps the number unused, if no running agent has it."""
-        return self._locks.attempt(f"instance {number}")
-
-    async def seek_leadership(self) -> None:
-        log.info("another agent leads on this node: preparing claims, and ready to take over")
-        self._leadership = await may_hang(lambda: self._locks.queue_for("leader"))
-        log.info("this agent now leads on this node")
-        self.changes.notify()
-        await asyncio.sleep(_HEAD_START)
-        self.settled.notify()
-
-    def resign(self) -> None:
-        """For an agent whose loops have all stopped."""
-        leadership, self._leadership = self._leadership, None
-        if leadership:
-            leadership.release()
-
-    def close(self) -> None:
-        self.resign()
-        self._presence.release()

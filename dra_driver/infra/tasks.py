@@ -1,9 +1,8 @@
-"""Background tasks with an owner."""
+"""Work on the event loop: loops that have an owner, retries, turns, and what a task waits for."""
 
 import asyncio
 import logging
-import random
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
@@ -14,94 +13,12 @@ from tenacity import AsyncRetrying, RetryCallState, wait_random_exponential
 from dra_driver.model.errors import DriverError, describe
 
 T = TypeVar("T")
+Loop = Callable[[], Awaitable[object]]
 log = logging.getLogger(__name__)
 
 _FIRST_WAIT = 0.1
 _MAX_RETRY_AFTER = 60.0
-
-
-def _error_of(state: RetryCallState) -> BaseException | None:
-    return state.outcome.exception() if state.outcome else None
-
-
-def backoff(longest: float) -> Callable[[RetryCallState], float]:
-    """Exponential with jitter, and never sooner than the error's `retry_after`."""
-    jittered = wait_random_exponential(multiplier=_FIRST_WAIT, min=_FIRST_WAIT / 2, max=longest)
-
-    def wait(state: RetryCallState) -> float:
-        return jittered(state) + _retry_after(_error_of(state))
-
-    return wait
-
-
-def first_wait(error: BaseException) -> float:
-    """Return the wait that `backoff` would give after a first failure."""
-    return random.uniform(_FIRST_WAIT / 2, _FIRST_WAIT) + _retry_after(error)
-
-
-def _retry_after(error: BaseException | None) -> float:
-    return float(min(getattr(error, "retry_after", 0.0), _MAX_RETRY_AFTER))
-
-
-async def keep_trying(what: str, action: Callable[[], Awaitable[T]], *, longest: float = 10) -> T:
-    """Repeat until it succeeds. A failure is logged when it differs from the one before."""
-    last = ""
-
-    def report(state: RetryCallState) -> None:
-        nonlocal last
-        error = _error_of(state)
-        if error and describe(error) != last:
-            last = describe(error)
-            bug = None if isinstance(error, DriverError | OSError) else error
-            log.warning("can't %s, and will keep trying: %s", what, last, exc_info=bug)
-
-    async for attempt in AsyncRetrying(wait=backoff(longest), before_sleep=report):
-        with attempt:
-            result = await action()
-    if last:
-        log.info("able to %s again", what)
-    return result
-
-
-class KeyedSemaphore:
-    """Admits `total` tasks at once, of which at most `per_key` have the same key.
-
-    A key's backlog waits in a queue of its own, so the keys take turns.
-    """
-
-    def __init__(self, *, total: int, per_key: int) -> None:
-        self._total, self._per_key = asyncio.Semaphore(total), per_key
-        self._by_key: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
-
-    @asynccontextmanager
-    async def acquire(self, key: Hashable) -> AsyncIterator[None]:
-        async with self._by_key.setdefault(key, asyncio.Semaphore(self._per_key)), self._total:
-            yield
-
-
-# Tells background work from the work that a pod is waiting for.
-#
-# Background work has a disk thread and API connections of its own, so a Prepare never queues behind
-# it. A task that is started from background work is background work too.
-
-
 _background = ContextVar("background", default=False)
-
-
-@contextmanager
-def in_background() -> Iterator[None]:
-    token = _background.set(True)
-    try:
-        yield
-    finally:
-        _background.reset(token)
-
-
-def is_background() -> bool:
-    return _background.get()
-
-
-Loop = Callable[[], Awaitable[object]]
 
 
 class Tasks:
@@ -140,9 +57,72 @@ async def running(what: str, loop: Loop) -> AsyncIterator[None]:
         yield
 
 
-async def together(calls: Sequence[Awaitable[T]]) -> list[T]:
-    """As `asyncio.gather`, but a lone call is spared a task and three turns of the loop."""
-    return [await calls[0]] if len(calls) == 1 else await asyncio.gather(*calls)
+def _error_of(state: RetryCallState) -> BaseException | None:
+    return state.outcome.exception() if state.outcome else None
+
+
+def backoff(longest: float) -> Callable[[RetryCallState], float]:
+    """Exponential with jitter, and never sooner than the error's `retry_after`."""
+    jittered = wait_random_exponential(multiplier=_FIRST_WAIT, min=_FIRST_WAIT / 2, max=longest)
+
+    def wait(state: RetryCallState) -> float:
+        asked: float = getattr(_error_of(state), "retry_after", 0.0)
+        return jittered(state) + min(asked, _MAX_RETRY_AFTER)
+
+    return wait
+
+
+async def keep_trying(what: str, action: Callable[[], Awaitable[T]], *, longest: float = 10) -> T:
+    """Repeat until it succeeds. A failure is logged when it differs from the one before."""
+    last = ""
+
+    def report(state: RetryCallState) -> None:
+        nonlocal last
+        error = _error_of(state)
+        if error and describe(error) != last:
+            last = describe(error)
+            bug = None if isinstance(error, DriverError | OSError) else error
+            log.warning("can't %s, and will keep trying: %s", what, last, exc_info=bug)
+
+    async for attempt in AsyncRetrying(wait=backoff(longest), before_sleep=report):
+        with attempt:
+            result = await action()
+    if last:
+        log.info("able to %s again", what)
+    return result
+
+
+class KeyedSemaphore:
+    """Admits `total` tasks at once, of which at most `per_key` have the same key.
+
+    A key's backlog waits in a queue of its own, so the keys take turns.
+    """
+
+    def __init__(self, *, total: int, per_key: int) -> None:
+        self._total, self._per_key = asyncio.Semaphore(total), per_key
+        self._by_key: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
+
+    @asynccontextmanager
+    async def acquire(self, key: Hashable) -> AsyncIterator[None]:
+        async with self._by_key.setdefault(key, asyncio.Semaphore(self._per_key)), self._total:
+            yield
+
+
+@contextmanager
+def in_background() -> Iterator[None]:
+    """Mark work that no pod is waiting for, and any task that it starts.
+
+    It has a disk thread and API connections of its own, so a Prepare never queues behind it.
+    """
+    token = _background.set(True)
+    try:
+        yield
+    finally:
+        _background.reset(token)
+
+
+def is_background() -> bool:
+    return _background.get()
 
 
 class OrdinaryWait(str):

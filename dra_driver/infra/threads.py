@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import ParamSpec, TypeVar
 from weakref import WeakValueDictionary
@@ -18,14 +18,16 @@ from dra_driver.model.errors import DriverError
 P = ParamSpec("P")
 T = TypeVar("T")
 
-DISK_THREADS = 8
+_DISK_THREADS = 8
 LOCK_TIMEOUT = 20.0
 LOCK_BACKOFF = wait_random_exponential(multiplier=0.001, max=0.05)
 
-_POOL_NAME = "disk"
-_pool = ThreadPoolExecutor(DISK_THREADS, _POOL_NAME)
+# False in work that `on_disk` runs, which must give its thread back.
+may_wait_for_locks = ContextVar("may_wait_for_locks", default=True)
+
+_pool = ThreadPoolExecutor(_DISK_THREADS, "disk")
 # It has one thread, because each further one would compete with a Prepare for Python's lock.
-_background_pool = ThreadPoolExecutor(1, f"{_POOL_NAME}-background")
+_background_pool = ThreadPoolExecutor(1, "disk-background")
 _lock_queues: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
 
@@ -37,20 +39,19 @@ class LockBusyError(DriverError):
         super().__init__(f"gave up waiting for {self.lock}")
 
 
-def in_disk_pool() -> bool:
-    return threading.current_thread().name.startswith(_POOL_NAME)
-
-
 async def on_disk(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Run file work in a thread pool.
 
-    Work that finds a lock taken gives up its thread, and is run again from its start. It must be
-    safe to repeat, as it must be after a crash anyway.
+    Work that finds a lock taken gives up its thread and its other locks, and is run again from its
+    start. So however many claims wait for a stuck agent, they cost no thread and delay no other
+    claim. The work must be safe to repeat, as it must be after a crash anyway.
 
     A thread can't be cancelled, so cancellation waits for it. Whatever the caller does next, such
     as undoing the work, never runs beside it.
     """
-    job = partial(work, *args, **kwargs)
+    context = copy_context()
+    context.run(may_wait_for_locks.set, False)
+    job = partial(context.run, partial(work, *args, **kwargs))
     try:
         return await _run_once(job)
     except LockBusyError as error:

@@ -97,7 +97,8 @@ def gated_fields(api, tmp_path):
     pool = {"name": "dry", "generation": 1, "resourceSliceCount": 1}
     spec = {"driver": "dra.hypervisor", "nodeName": "dry", "pool": pool, "devices": devices}
     body = {"metadata": {"name": "dry"}, "spec": spec}
-    return as_written(api.call("POST", f"{api.path(SLICES)}?dryRun=All", body)), api.slices("dry")
+    stored = api.call("POST", f"{api.path(SLICES)}?dryRun=All", body)
+    return as_written(stored["spec"]["devices"]), api.slices("dry")
 
 
 @pytest.mark.parametrize("observe", [refusals, writes, lists, watch_events, gated_fields])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_exponential
 
-from dra_driver.kube.untyped import CLAIMS, DOMAINS
+from dra_driver.kube.resources import CLAIMS, DOMAINS
 from dra_driver.model.errors import ClaimError, DriverError
 from tests.support.rig import parameters, uid
 

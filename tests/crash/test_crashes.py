@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 import grpc
 import pytest
 
-from dra_driver.kube.untyped import CLAIMS, DOMAINS
+from dra_driver.kube.resources import CLAIMS, DOMAINS
 from dra_driver.model.errors import ClaimError
 from dra_driver.testing.node import wait_for
 from tests.crash import lives

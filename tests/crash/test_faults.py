@@ -7,7 +7,7 @@ from functools import partial
 import grpc
 import pytest
 
-from dra_driver.kube.untyped import SLICES
+from dra_driver.kube.resources import SLICES
 from dra_driver.testing.api_server import Reply
 from dra_driver.testing.node import wait_for
 from tests.crash import lives

@@ -43,6 +43,11 @@ def test_with_no_file_the_hypervisor_and_domains_are_on():
     assert str(config.agent.classic_dir) == "/var/lib/kubelet/device-plugins"
 
 
+def test_two_kinds_with_one_name_are_a_fault_of_the_config(load):
+    with pytest.raises(InputError, match=r"both use the DeviceClass tun\.dra\.hypervisor"):
+        load("kinds: {vm: {}, hostDevices: [{name: tun, paths: [/dev/net/tun]}]}")
+
+
 @pytest.mark.parametrize(
     "saved",
     [

@@ -1,6 +1,6 @@
 """Ill health and refused slices show on the Node, once each."""
 
-from dra_driver.kube.untyped import EVENTS
+from dra_driver.kube.resources import EVENTS
 from dra_driver.testing.api_server import Reply
 from dra_driver.testing.node import wait_for
 

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from dra_driver.kube.untyped import DOMAINS
+from dra_driver.kube.resources import DOMAINS
 from dra_driver.model.errors import ClaimError
 from dra_driver.testing.node import wait_for
 from tests.support.rig import HYPERLIGHT, uid
@@ -19,7 +19,7 @@ def sockets(rig):
 
 
 def test_registration_follows_the_kubelets_root(rig):
-    """Field case 20. No simulated node has the default root."""
+    """No simulated node has the default root."""
     rig.run()
 
     info = rig.plugin().info
@@ -116,7 +116,6 @@ def test_a_kind_that_is_off_is_never_imported(rig, server):
 
 
 def test_a_replaced_token_is_picked_up_with_no_restart(rig, server):
-    """Field case 16."""
     token_file = rig.root / "token"
     token_file.write_text(f"{server.token}\n")
     rig.api.write_kubeconfig(rig.kubeconfig, {"tokenFile": str(token_file)})

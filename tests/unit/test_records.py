@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from dra_driver.kube.untyped import CLAIMS
+from dra_driver.kube.resources import CLAIMS
 from dra_driver.model.errors import ClaimError
 from dra_driver.testing.node import wait_for
 from tests.support.rig import uid
@@ -24,7 +24,6 @@ def edit(path, change):
 
 
 def test_a_record_that_lacks_a_field_or_has_an_unknown_one_loads(rig):
-    """Field case 3."""
     rig.run()
     older, newer = rig.claim({"vm": "kvm-0"}), rig.claim({"vm": "kvm-1"})
     ids = rig.prepare(older) + rig.prepare(newer)
@@ -41,7 +40,6 @@ def test_a_record_that_lacks_a_field_or_has_an_unknown_one_loads(rig):
 
 
 def test_a_record_cut_in_half_is_named_and_its_device_stays_held(rig, cards):
-    """Field case 4."""
     rig.run(kinds=CARDS, cleanupInterval="100ms")
     holder = rig.claim({"card": "card-0"})
     ids = rig.prepare(holder)

@@ -199,7 +199,6 @@ def test_a_kubelet_that_does_not_answer_is_doubt_and_one_with_no_such_api_is_not
 
 
 def test_the_classic_route_needs_neither_the_api_server_nor_the_pod_list(rig, server):
-    """Field case 18."""
     server.stop()
     (rig.kubelet.root / "device-plugins" / CHECKPOINT).write_text("")
 

@@ -3,7 +3,7 @@
 import pytest
 
 from dra_driver.agent.dra.slices import SliceFeatures, device_lists
-from dra_driver.kube.untyped import NODES
+from dra_driver.kube.resources import NODES
 from dra_driver.model.devices import Device, Shared, slot_names
 from dra_driver.model.releases import scheduler_may_overrun_slices
 from dra_driver.testing.api_server import Reply

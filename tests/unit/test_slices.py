@@ -6,7 +6,7 @@ from unittest.mock import ANY
 import pytest
 
 from dra_driver.agent.dra.slices import SliceFeatures, device_lists
-from dra_driver.kube.untyped import NODES, SLICES
+from dra_driver.kube.resources import NODES, SLICES
 from dra_driver.model.devices import Device, Shared
 from dra_driver.testing.api_server import Reply
 from dra_driver.testing.node import wait_for
@@ -43,7 +43,6 @@ def test_there_are_as_many_slots_as_the_node_takes_pods(rig):
 
 
 def test_129_devices_then_100_are_one_generation_and_the_spare_slice_goes(rig, cards):
-    """Field case 13."""
     off = {"enabled": False}
     cards(129)
     rig.run(kinds={"scripted": {"serve": "dra"}, "hypervisor": off, "domain": off})
@@ -59,7 +58,6 @@ def test_129_devices_then_100_are_one_generation_and_the_spare_slice_goes(rig, c
 
 
 def test_slices_that_are_deleted_or_edited_are_put_back(rig):
-    """Field case 11."""
     rig.run()
     for _ in range(2):
         [one] = wait_for("the slice", lambda: rig.api.slices(rig.name))
@@ -70,6 +68,20 @@ def test_slices_that_are_deleted_or_edited_are_put_back(rig):
     rig.api.patch(SLICES, one, {"spec": {"devices": one["spec"]["devices"][:1]}})
 
     rig.wait_for_devices(KVM + DOMAIN_SLOTS)
+
+
+def test_a_field_that_the_agent_never_writes_is_taken_out_and_a_label_stays(rig):
+    rig.run()
+    rig.wait_for_devices(KVM + DOMAIN_SLOTS)
+    [before] = rig.api.slices(rig.name)
+    devices = before["spec"]["devices"]
+    edited = [device | {"bindsToNode": True} for device in devices]
+
+    changes = {"metadata": {"labels": {"team": "a"}}, "spec": {"devices": edited}}
+    rig.api.patch(SLICES, before, changes)
+
+    wait_for("the repair", lambda: rig.api.slices(rig.name)[0]["spec"]["devices"] == devices)
+    assert rig.api.slices(rig.name)[0]["metadata"]["labels"] == {"team": "a"}
 
 
 def test_slices_follow_a_node_that_is_made_again(rig):

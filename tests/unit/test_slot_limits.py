@@ -1,4 +1,4 @@
-"""Case 55: a slot count holds, whichever names the claims on the node were given."""
+"""A slot count holds, whichever names the claims on the node were given."""
 
 from hypothesis import given, settings
 from hypothesis import strategies as st

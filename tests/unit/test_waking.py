@@ -3,7 +3,7 @@
 import pytest
 
 from dra_driver.agent.kubelet.wire.health_pb2 import HEALTHY, UNHEALTHY, UNKNOWN
-from dra_driver.kube.untyped import CLAIMS
+from dra_driver.kube.resources import CLAIMS
 from dra_driver.model.errors import ClaimError
 from dra_driver.testing.api_server import Reply
 from dra_driver.testing.node import wait_for

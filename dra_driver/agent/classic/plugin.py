@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import re
 import socket
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -25,36 +24,6 @@ from dra_driver.infra.threads import on_disk
 from dra_driver.model.devices import ClassicResource, Route
 from dra_driver.model.errors import DriverError, describe
 
-_OUR_BINDING = re.compile(r"\.[0-9]+[0-9a-f]{8}")  # the private name of a ServedSocket
-_DEADLINE = 5.0
-
-
-def rival_of(
-    resource: ClassicResource, directory: Path, *, serving: bool | None = None
-) -> Path | None:
-    """Return the socket on which it answers. A command leaves out whether the agent is serving."""
-    if serving is None:
-        serving = listener(directory / resource.socket) == "ours"
-    taken = () if serving else (resource.socket,)
-    return first_listening(directory, (*taken, *resource.rival_sockets))
-
-
-def listener(path: Path) -> Literal["ours", "other", "none"]:
-    """A socket keeps the name that it was bound to, and ours are renamed into place.
-
-    Unlike the peer's process id, that can be read from another pod.
-    """
-    with socket.socket(socket.AF_UNIX) as probe:
-        probe.settimeout(_DEADLINE)
-        try:
-            probe.connect(str(path))
-        except PermissionError:
-            raise PermissionError(f"can't connect to {path}: run as root") from None
-        except OSError:
-            return "none"
-        return "ours" if _OUR_BINDING.fullmatch(Path(probe.getpeername()).name) else "other"
-
-
 log = logging.getLogger(__name__)
 
 _REGISTER_DEADLINE = 10.0
@@ -62,6 +31,7 @@ _REPEAT_EMPTY_LIST = 2.0  # each list makes the kubelet write its checkpoint
 # The kubelet admits a batch of pods back to back, and rejects for good those that meet no plugin.
 _BATCH_ENDED = 0.25
 _MAX_BATCH_SECONDS = 3.0
+_CONNECT_DEADLINE = 5.0
 
 
 class ClassicPlugin:
@@ -251,3 +221,29 @@ class ClassicShim:
             plugin.update(served)
             return plugin
         return ClassicPlugin(served, self._directory, self._answers, self._instance, self._calls)
+
+
+def rival_of(
+    resource: ClassicResource, directory: Path, *, serving: bool | None = None
+) -> Path | None:
+    """Return the socket on which it answers. A command leaves out whether the agent is serving."""
+    if serving is None:
+        serving = listener(directory / resource.socket) == "ours"
+    taken = () if serving else (resource.socket,)
+    return first_listening(directory, (*taken, *resource.rival_sockets))
+
+
+def listener(path: Path) -> Literal["ours", "other", "none"]:
+    """A socket keeps the name that it was bound to, and ours are renamed into place.
+
+    Unlike the peer's process id, that can be read from another pod.
+    """
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(_CONNECT_DEADLINE)
+        try:
+            probe.connect(str(path))
+        except PermissionError:
+            raise PermissionError(f"can't connect to {path}: run as root") from None
+        except OSError:
+            return "none"
+        return "ours" if rpc.PRIVATE_NAME.fullmatch(Path(probe.getpeername()).name) else "other"

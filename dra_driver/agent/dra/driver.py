@@ -15,10 +15,10 @@ from dra_driver.agent.dra.service import DraService
 from dra_driver.agent.dra.waking import Waker
 from dra_driver.agent.events import Notice
 from dra_driver.agent.host_paths import HostPathCheck
+from dra_driver.agent.instance import Instance
 from dra_driver.agent.inventory.inventory import Inventory
 from dra_driver.agent.kubelet.pod_resources import PodResources
 from dra_driver.domains.artifacts.node_artifacts import NodeArtifacts
-from dra_driver.infra.locks import Instance
 from dra_driver.infra.probes import Check
 from dra_driver.infra.signals import Signal, ticks, until
 from dra_driver.infra.tasks import Loop, Tasks, in_background

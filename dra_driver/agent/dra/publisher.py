@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from cachetools import TTLCache
+from msgspec import Raw, to_builtins
 
 from dra_driver.agent.dra.slices import (
     SliceFeatures,
@@ -19,10 +20,12 @@ from dra_driver.infra.signals import Signal, ticks
 from dra_driver.infra.tasks import keep_trying, running
 from dra_driver.kube.api import Api
 from dra_driver.kube.informer import Informer
+from dra_driver.kube.objects.dra import ResourcePool
+from dra_driver.kube.objects.meta import ApiObject, Fields, decode
 from dra_driver.kube.own_node import NodeFacts, OwnNode
+from dra_driver.kube.resources import DRA_GROUP, SLICES
 from dra_driver.kube.transport import ApiError
-from dra_driver.kube.untyped import DRA_GROUP, SLICES
-from dra_driver.model.claims import ObjectRef, Result
+from dra_driver.model.claims import Result
 from dra_driver.model.devices import Device, Shared
 from dra_driver.model.errors import DriverError, describe
 from dra_driver.model.names import Json, shortened
@@ -36,20 +39,39 @@ _PROBE_TTL = 3600.0
 _REFUSAL_STATUSES = (400, 403, 413, 422)
 
 
+class _Spec(Fields, frozen=True):
+    pool: ResourcePool
+    devices: list[Json] | None = None  # whole, so that a field that we don't know is a change too
+
+
+class _StoredSlice(ApiObject, frozen=True):
+    spec: _Spec
+
+
+class _WholeMetadata(Fields, frozen=True):
+    metadata: Json  # An update writes it back, with whatever others have put there.
+
+
+class _ServerVersion(Fields, frozen=True):
+    git_version: str = ""
+
+
+_SLICES = SLICES.read_as(_StoredSlice)
+
+
 @dataclass(frozen=True)
 class _Slice:
     """The fields that decide whether a slice must be written again."""
 
     name: str
     owners: tuple[str, ...]
-    pool: Json
+    pool: ResourcePool
     devices: list[Json]
 
     @classmethod
-    def of(cls, stored: Json) -> "_Slice":
-        metadata = stored["metadata"]
-        owners = tuple(owner["uid"] for owner in metadata.get("ownerReferences", []))
-        return cls(metadata["name"], owners, stored["spec"]["pool"], as_written(stored))
+    def of(cls, stored: _StoredSlice) -> "_Slice":
+        owners = tuple(owner.uid for owner in stored.metadata.owners)
+        return cls(stored.name, owners, stored.spec.pool, as_written(stored.spec.devices or []))
 
 
 class Publisher:
@@ -78,7 +100,7 @@ class Publisher:
         self._altered: dict[str, tuple[_Slice, _Slice]] = {}
 
     async def run(self, *device_changes: Signal) -> None:
-        slices = Informer(self._api, SLICES, _Slice.of, fields=self._selector)
+        slices = Informer(self._api, _SLICES, _Slice.of, fields=self._selector)
         self._probes.clear()
         self.problem = _NOT_PUBLISHED
         async with running("watch this node's slices", slices.run):
@@ -133,7 +155,7 @@ class Publisher:
         lists, node = await self._plan(interruptions=0)
         for wanted in self._wanted(lists, node, 1):
             trial = replace(wanted, name=self._slice_name("probe"))
-            await self._api.create(SLICES, self._body(trial, self.features.version), dry_run=True)
+            await self._api.create(_SLICES, self._body(trial, self.features.version), dry_run=True)
 
     async def _reconcile(self, slices: Informer[_Slice]) -> None:
         lists, node = await self._plan(slices.interruptions)
@@ -141,12 +163,13 @@ class Publisher:
             return
         # The informer may not have seen our own last write yet, so only a live list leads to one.
         query = {"fieldSelector": self._selector}
-        live = [item async for item in self._api.items(SLICES, query=query)]
-        if not self._matches([_Slice.of(item) for item in live], lists, node):
-            await self._write({item["metadata"]["name"]: item for item in live}, lists, node)
+        texts = [text async for text in self._api.items(SLICES.read_as(Raw), query=query)]
+        live = [(_SLICES.parse(text), text) for text in texts]
+        if not self._matches([_Slice.of(stored) for stored, _ in live], lists, node):
+            await self._write({stored.name: text for stored, text in live}, lists, node)
 
     def _matches(self, existing: list[_Slice], lists: list[list[Json]], node: NodeFacts) -> bool:
-        generation = max((item.pool["generation"] for item in existing), default=0)
+        generation = max((item.pool.generation for item in existing), default=0)
         self._generation = max(self._generation, generation)
         found = {item.name: item for item in existing}
         wanted = self._wanted(lists, node, generation)
@@ -156,20 +179,20 @@ class Publisher:
             for item in wanted
         )
 
-    async def _write(self, live: dict[str, Json], lists: list[list[Json]], node: NodeFacts) -> None:
+    async def _write(self, live: dict[str, Raw], lists: list[list[Json]], node: NodeFacts) -> None:
         self._generation += 1
         for wanted in self._wanted(lists, node, self._generation):
             body = self._body(wanted, self.features.version)
             if old := live.pop(wanted.name, None):
-                body["metadata"] = old["metadata"] | body["metadata"]
+                body["metadata"] = decode(old, _WholeMetadata).metadata | body["metadata"]
             write = self._api.update if old else self._api.create
-            stored = _Slice.of(await write(SLICES, body))
+            stored = _Slice.of(await write(_SLICES, body))
             if stored != wanted:
                 log.warning("the API server changed slice %s as it stored it", wanted.name)
                 self._altered[wanted.name] = wanted, stored
                 self._probes.clear()
         for obsolete in live.values():
-            await self._api.delete(SLICES, ObjectRef.of(obsolete))
+            await self._api.delete(SLICES, _SLICES.parse(obsolete).ref)
         count = sum(map(len, lists))
         log.info("published %d devices of %s in %d slices", count, self._driver, len(lists))
 
@@ -192,8 +215,8 @@ class Publisher:
         sample = Device("probe", "probe", shared=Shared(1), problem="probe")
         lists = device_lists([sample], SliceFeatures(version, shares=True, taints=True))
         probe = replace(self._wanted(lists, node, 1)[0], name=self._slice_name("probe"))
-        stored = await self._api.create(SLICES, self._body(probe, version), dry_run=True)
-        kept = fields_of(as_written(stored)[0])
+        stored = await self._api.create(_SLICES, self._body(probe, version), dry_run=True)
+        kept = fields_of(_Slice.of(stored).devices[0])
         shares = bool(kept.get("allowMultipleAllocations"))
         release = await self._server_release() if shares else ""
         return SliceFeatures(version, shares, "taints" in kept), release
@@ -201,7 +224,7 @@ class Publisher:
     async def _server_release(self) -> str:
         """Return "" if the server won't say. An outage raises, so that it changes no slice."""
         try:
-            return str((await self._api.read("/version")).get("gitVersion", ""))
+            return (await self._api.read_as(_ServerVersion, "/version")).git_version
         except ApiError as error:
             if error.transient:
                 raise
@@ -212,7 +235,7 @@ class Publisher:
         return f"{shortened(self._node.name, 180)}-{self._driver}-{suffix}"
 
     def _wanted(self, lists: list[list[Json]], node: NodeFacts, generation: int) -> list[_Slice]:
-        pool = {"name": self._node.name, "generation": generation, "resourceSliceCount": len(lists)}
+        pool = ResourcePool(self._node.name, generation, len(lists))
         return [
             _Slice(self._slice_name(number), (node.uid,), pool, devices)
             for number, devices in enumerate(lists)
@@ -231,7 +254,7 @@ class Publisher:
             "spec": {
                 "driver": self._driver,
                 "nodeName": node,
-                "pool": wanted.pool,
+                "pool": to_builtins(wanted.pool),
                 "devices": wanted.devices,
             },
         }

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from dra_driver.agent.dra import health
 from dra_driver.agent.dra import service as dra
+from dra_driver.agent.instance import Instance
 from dra_driver.agent.kubelet.rpc import Context, ServedSocket, handlers, until_next_poll
 from dra_driver.agent.kubelet.wire import registration_pb2 as wire
 from dra_driver.infra.files import names_in
-from dra_driver.infra.locks import Instance
 from dra_driver.infra.signals import Signal, ticks
 from dra_driver.model.names import DRIVER
 

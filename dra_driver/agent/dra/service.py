@@ -1,5 +1,6 @@
 """The DRA service: one answer for each claim, whatever happens to the others."""
 
+import asyncio
 import logging
 import time
 
@@ -11,7 +12,6 @@ from dra_driver.agent.dra.waking import Waker
 from dra_driver.agent.kubelet.rpc import Calls, Context, handlers
 from dra_driver.agent.kubelet.wire import dra_pb2 as wire
 from dra_driver.infra import metrics
-from dra_driver.infra.tasks import together
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import DriverError, WaitError, describe
 
@@ -45,7 +45,7 @@ class DraService:
         seconds = allowed * _SHARE_OF_DEADLINE
         claims = {claim.uid: claim for claim in request.claims}
         with self.calls.answering():
-            answers = await together([self._prepare(claim, seconds) for claim in claims.values()])
+            answers = await asyncio.gather(*(self._prepare(c, seconds) for c in claims.values()))
         return wire.NodePrepareResourcesResponse(claims=dict(zip(claims, answers, strict=True)))
 
     async def _unprepare_all(
@@ -53,7 +53,7 @@ class DraService:
     ) -> wire.NodeUnprepareResourcesResponse:
         claims = {claim.uid: claim for claim in request.claims}
         with self.calls.answering():
-            answers = await together([self._unprepare(claim) for claim in claims.values()])
+            answers = await asyncio.gather(*map(self._unprepare, claims.values()))
         return wire.NodeUnprepareResourcesResponse(claims=dict(zip(claims, answers, strict=True)))
 
     async def _prepare(self, claim: wire.Claim, seconds: float) -> wire.NodePrepareResourceResponse:

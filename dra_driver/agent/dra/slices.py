@@ -53,12 +53,12 @@ def device_lists(devices: Iterable[Device], features: SliceFeatures) -> list[lis
     offered = [device for device in devices if features.taints or not device.problem]
     tainted = any(device.problem for device in offered)
     size = _MAX_DEVICES_WITH_TAINTS if tainted else _MAX_DEVICES
-    entries = _spread([list(_entries(device, features)) for device in offered])
-    starts = list(range(0, len(entries), size))
+    listed = _spread([list(_listed(device, features)) for device in offered])
+    starts = list(range(0, len(listed), size))
     if len(starts) > 1 and not features.short_slices:
         # A pool's only slice may be short: a request runs out of devices before it overruns that.
-        starts[-1] = min(starts[-1], len(entries) - _MAX_DEVICES_IN_A_CLAIM)
-    return [entries[start:end] for start, end in pairwise([*starts, len(entries)])]
+        starts[-1] = min(starts[-1], len(listed) - _MAX_DEVICES_IN_A_CLAIM)
+    return [listed[start:end] for start, end in pairwise([*starts, len(listed)])]
 
 
 def _spread(groups: list[list[Json]]) -> list[Json]:
@@ -67,26 +67,25 @@ def _spread(groups: list[list[Json]]) -> list[Json]:
     For every pod and node, the scheduler takes the slices in no set order and runs CEL on each free
     device until one matches. A long run of another kind's slots would be most of its work.
     """
-    placed = [(n / len(group), entry) for group in groups for n, entry in enumerate(group)]
-    return [entry for _, entry in sorted(placed, key=itemgetter(0))]
+    placed = [(n / len(group), device) for group in groups for n, device in enumerate(group)]
+    return [device for _, device in sorted(placed, key=itemgetter(0))]
 
 
-def fields_of(entry: Json) -> Json:
+def fields_of(device: Json) -> Json:
     """A device's fields, which v1beta1 alone nests under `basic`."""
-    fields: Json = entry.get("basic", entry)
+    fields: Json = device.get("basic", device)
     return fields
 
 
-def as_written(stored: Json) -> list[Json]:
+def as_written(listed: list[Json]) -> list[Json]:
     """A stored slice's devices, less the time that the API server adds to each taint."""
-    entries: list[Json] = stored["spec"].get("devices") or []
-    for entry in entries:
-        for taint in fields_of(entry).get("taints", []):
+    for device in listed:
+        for taint in fields_of(device).get("taints", []):
             taint.pop("timeAdded", None)
-    return entries
+    return listed
 
 
-def _entries(device: Device, features: SliceFeatures) -> Iterator[Json]:
+def _listed(device: Device, features: SliceFeatures) -> Iterator[Json]:
     attributes = {"kind": device.kind, **device.attributes}
     fields: Json = {
         "attributes": {key: typed_attribute(value) for key, value in attributes.items()}
@@ -95,8 +94,8 @@ def _entries(device: Device, features: SliceFeatures) -> Iterator[Json]:
     if device.shared and features.shares:
         fields["allowMultipleAllocations"] = True
         # A request that names no amount takes all of a capacity, unless a default says otherwise.
-        for entry in capacity.values():
-            entry["requestPolicy"] = {"default": "0", "validValues": ["0"]}
+        for amount in capacity.values():
+            amount["requestPolicy"] = {"default": "0", "validValues": ["0"]}
         capacity["slots"] = {
             "value": as_quantity(features.slots(device.shared)),
             "requestPolicy": {"default": "1", "validValues": ["1"]},

@@ -24,8 +24,9 @@ from dra_driver.infra.signals import Signal, ticks
 from dra_driver.infra.tasks import Tasks
 from dra_driver.infra.threads import on_disk
 from dra_driver.kube.api import Api, retry_transient
-from dra_driver.kube.claims import CLAIMS_FOR_NODES, reserving_pods
-from dra_driver.kube.partial import POD_IDENTITIES
+from dra_driver.kube.claims import reserving_pods
+from dra_driver.kube.objects.meta import ApiObject
+from dra_driver.kube.resources import ALLOCATED_CLAIMS, PODS
 from dra_driver.kube.transport import ApiError
 from dra_driver.model.claims import Claim, ObjectRef
 from dra_driver.model.errors import DriverError
@@ -34,6 +35,7 @@ from dra_driver.model.names import DRIVER
 log = logging.getLogger(__name__)
 
 ANNOTATION = f"{DRIVER}/woken-at"
+_PODS = PODS.read_as(ApiObject)  # A tenant decides the size of all the rest.
 _FINISH_TIME = 1.0  # for a Prepare that is still waiting, whose pod needs no waking
 _GONE_OR_REPLACED = (404, 409, 422)
 # Each waking is a write to a pod, so one that is stuck for good is soon left to the kubelet.
@@ -54,7 +56,7 @@ class Waker:
         self, api: Api, store: ClaimStore, artifacts: NodeArtifacts, kubelet_socket: Path
     ) -> None:
         """The socket is one that the kubelet makes anew at each start."""
-        self.api, self.store, self.kubelet_socket = api, store, kubelet_socket
+        self._api, self._store, self._kubelet_socket = api, store, kubelet_socket
         self._artifacts = artifacts
         self._waits: TTLCache[str, _Wait] = TTLCache(_MAX_WAITS, _FORGET_AFTER)
         self._waits_changed = Signal()
@@ -104,14 +106,14 @@ class Waker:
             await self._annotate_pods_of([wait.claim])
 
     async def _downloads_for(self, claim: ObjectRef) -> bool:
-        held = await on_disk(self.store.holds.held_by, claim.uid)
+        held = await on_disk(self._store.holds.held_by, claim.uid)
         return not self._artifacts.downloading.isdisjoint(held)
 
     def _waiting_for_artifacts(self) -> list[ObjectRef]:
-        holds, claims = self.store.holds, []
+        holds, claims = self._store.holds, []
         for uid in {uid for key in holds.keys(HOLD_PREFIX) for uid in holds.holders(key)}:
             with suppress(DriverError, OSError):
-                if (record := self.store.records.peek(uid)) and not record.prepared:
+                if (record := self._store.records.peek(uid)) and not record.prepared:
                     claims.append(record.claim.ref)
         return claims
 
@@ -125,13 +127,13 @@ class Waker:
 
     def _waiting(self) -> list[Claim]:
         """The claims that this kubelet has not asked for since it started."""
-        if not (socket := identity(self.kubelet_socket)):
+        if not (socket := identity(self._kubelet_socket)):
             return []
         _, started = socket
         claims = []
-        for uid in sorted(self.store.claim_uids()):
+        for uid in sorted(self._store.claim_uids()):
             with suppress(DriverError, OSError):  # the rebuild reports a record that it can't use
-                snapshot = self.store.snapshot(uid)
+                snapshot = self._store.snapshot(uid)
                 if snapshot.record and snapshot.modified_at and snapshot.modified_at <= started:
                     claims.append(snapshot.record.claim)
         return claims
@@ -139,16 +141,16 @@ class Waker:
     async def _pods_of(self, claim: ObjectRef) -> set[ObjectRef]:
         """A record names only the pod that owns its claim, and a claim may serve several."""
         found = await retry_transient(
-            lambda: self.api.get(CLAIMS_FOR_NODES, claim.namespace, claim.name)
+            lambda: self._api.get(ALLOCATED_CLAIMS, claim.namespace, claim.name)
         )
-        return reserving_pods(found) if found and ObjectRef.of(found) == claim else set()
+        return reserving_pods(found) if found and found.ref == claim else set()
 
     async def _annotate(self, pod: ObjectRef, now: str) -> None:
         # Through `status`, since the right to patch that does not reach a pod's images.
         changes = {"metadata": {"uid": pod.uid, "annotations": {ANNOTATION: now}}}
         try:
             await retry_transient(
-                lambda: self.api.patch(POD_IDENTITIES, pod.namespace, pod.name, changes, "status")
+                lambda: self._api.patch(_PODS, pod.namespace, pod.name, changes, "status")
             )
         except ApiError as error:
             if error.status not in _GONE_OR_REPLACED:

@@ -1,7 +1,8 @@
-"""gRPC over Unix sockets, driven by the services' descriptors."""
+"""gRPC over Unix sockets, driven by the services' descriptors, and the sockets that we serve."""
 
 import asyncio
 import os
+import re
 import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +20,12 @@ from dra_driver.infra.signals import Signal, ticks
 from dra_driver.model.errors import DriverError
 
 Context = Any  # grpc.aio.ServicerContext, which is generic in the type stubs alone
+
+MAX_PATH_LENGTH = 107
+PRIVATE_NAME = re.compile(r"\.[0-9]+[0-9a-f]{8}")  # to which a ServedSocket is bound
+_LAST_WRITE = 2.0
+_POLL = 2.0  # how often a socket is looked for
+_EAGER_POLL = 0.5
 
 
 class RpcError(DriverError):
@@ -69,6 +76,8 @@ async def call(
 
 
 class Calls:
+    """The calls that are being answered, so that a stop can fall between them."""
+
     def __init__(self, lull: float = 0.0) -> None:
         """`lull` is how long after one call another must still be expected."""
         self._lull = lull
@@ -95,18 +104,6 @@ class Calls:
                         return
 
 
-# A served socket that never takes or removes another's by accident.
-#
-# grpcio replaces a live socket when it binds, and unlinks the path when it stops, whoever has it by
-# then. So it binds a private name, which is then renamed into place.
-
-
-MAX_PATH_LENGTH = 107
-_LAST_WRITE = 2.0
-_POLL = 2.0  # how often a socket is looked for
-_EAGER_POLL = 0.5
-
-
 def until_next_poll(*, eager: bool = False) -> float:
     """All polls fall on the same instants, since waking up is most of what an idle agent does."""
     period = _EAGER_POLL if eager else _POLL
@@ -130,6 +127,12 @@ def check_length(path: Path) -> None:
 
 
 class ServedSocket:
+    """It never takes or removes another's socket by accident.
+
+    grpcio replaces a live socket when it binds, and unlinks the path when it stops, whoever has it
+    by then. So this binds a private name, which is then renamed into place.
+    """
+
     def __init__(self, path: Path, instance: int, services: Sequence[grpc.GenericRpcHandler]):
         self.path = path
         # The kubelet's plugin watcher skips names that start with a dot.

@@ -1,4 +1,9 @@
-"""The one-route rule: an exclusive kind is offered on its route once the other holds none of it."""
+"""The one-route rule: an exclusive kind is offered on its route once the other holds none of it.
+
+`routes/<kind>.json` tells every agent whether the kind is open to claims. A claim takes its hold
+and then reads that. The leader closes it and then reads the holds. So however the two interleave,
+one of them sees the other.
+"""
 
 import asyncio
 import logging
@@ -14,17 +19,17 @@ from dra_driver.agent.inventory.inventory import Inventory
 from dra_driver.agent.inventory.ledger import emptied
 from dra_driver.agent.inventory.scanner import KindStatus, Withheld
 from dra_driver.infra import files
-from dra_driver.infra.files import first_listening
 from dra_driver.infra.signals import Signal, ticks
 from dra_driver.infra.state import DriverState
 from dra_driver.infra.threads import on_disk
 from dra_driver.model.devices import Route
 from dra_driver.model.errors import DriverError, describe, first_few
 
-# `routes/<kind>.json`: how a kind that keeps to one route stands, for every agent to see.
-#
-# A claim takes its hold and then reads this. The leader closes this and then reads the holds. So
-# however the two interleave, one of them sees the other.
+log = logging.getLogger(__name__)
+
+_WHILE_WITHHELD = 1.0
+_WHILE_OFFERED = 5.0
+_MAX_HOLDERS_SHOWN = 3
 
 
 class RouteRecord(BaseModel):
@@ -56,13 +61,6 @@ class RouteRecords:
 
     def _path(self, kind_key: str) -> Path:
         return self._directory / f"{kind_key}.json"
-
-
-log = logging.getLogger(__name__)
-
-_WHILE_WITHHELD = 1.0
-_WHILE_OFFERED = 5.0
-_MAX_HOLDERS_SHOWN = 3
 
 
 class RouteGate:
@@ -171,7 +169,7 @@ class RouteGate:
 
     def _rival(self, names: Mapping[str, str]) -> Withheld | None:
         for name in names:
-            if path := first_listening(self._classic_dir, self._sockets(name, names)):
+            if path := files.first_listening(self._classic_dir, self._sockets(name, names)):
                 return Withheld(f"a plugin for {name} still answers on {path}", rival=name)
         return None
 

@@ -6,6 +6,8 @@ from functools import partial
 from ipaddress import IPv4Network
 from typing import Any
 
+from msgspec import field
+
 from dra_driver.infra.signals import ticks
 from dra_driver.infra.tasks import Tasks
 from dra_driver.kinds.tap.cluster_addresses import (
@@ -14,20 +16,35 @@ from dra_driver.kinds.tap.cluster_addresses import (
     as_lines,
     ipv4_ranges,
     published_in,
-    served_service_cidrs,
+    service_ranges,
 )
 from dra_driver.kinds.tap.settings import PRIVATE_RANGES
 from dra_driver.kube.api import Api
 from dra_driver.kube.informer import Informer
 from dra_driver.kube.objects.core import Node
-from dra_driver.kube.partial import PartialResource
-from dra_driver.kube.readers import fields, short
-from dra_driver.kube.resources import NODES
-from dra_driver.kube.untyped import CONFIG_MAPS, Resource
-from dra_driver.model.names import Json
+from dra_driver.kube.objects.meta import ApiObject, BareMetadata, Fields
+from dra_driver.kube.resources import CONFIG_MAPS, NODES, Resource
 
-ENDPOINT_SLICES = Resource("discovery.k8s.io", "endpointslices", "v1")
-SERVICES = PartialResource.of(Resource("", "services", "v1"), spec=fields(clusterIPs=short))
+
+class _Endpoint(Fields, frozen=True):
+    addresses: tuple[str, ...] = ()
+
+
+class _EndpointSlice(ApiObject, frozen=True):
+    endpoints: tuple[_Endpoint, ...] | None = None
+
+
+class _ServiceSpec(Fields, frozen=True):
+    cluster_ips: tuple[str, ...] = field(name="clusterIPs", default=())
+
+
+class _Service(ApiObject, frozen=True):
+    metadata: BareMetadata
+    spec: _ServiceSpec = _ServiceSpec()
+
+
+ENDPOINT_SLICES = Resource("discovery.k8s.io", "endpointslices", "v1", object_type=_EndpointSlice)
+SERVICES = Resource("", "services", "v1", object_type=_Service)
 
 # Each write goes to every node that has taps, so a larger object is written less often.
 _MIN_PAUSE, _PAUSE_PER_BYTE = 0.5, 50e-6
@@ -41,7 +58,7 @@ async def publish_addresses(api: Api, namespace: str) -> None:
             ENDPOINT_SLICES, _of_endpoints, namespace="default", fields="metadata.name=kubernetes"
         ),
     ]
-    if not await served_service_cidrs(api):
+    if not await service_ranges(api):
         sources.append(informer(SERVICES, _of_service))
     named = f"metadata.name={CONFIG_MAP}"
     stored = informer(CONFIG_MAPS, published_in, namespace=namespace, fields=named)
@@ -65,12 +82,12 @@ def _of_node(node: Node) -> list[IPv4Network]:
     return ipv4_ranges(sorted(node.addresses))
 
 
-def _of_endpoints(endpoint_slice: Json) -> list[IPv4Network]:
-    endpoints = endpoint_slice.get("endpoints") or []
-    return ipv4_ranges(address for endpoint in endpoints for address in endpoint["addresses"])
+def _of_endpoints(endpoint_slice: _EndpointSlice) -> list[IPv4Network]:
+    endpoints = endpoint_slice.endpoints or ()
+    return ipv4_ranges(address for endpoint in endpoints for address in endpoint.addresses)
 
 
-def _of_service(service: Json) -> list[IPv4Network]:
+def _of_service(service: _Service) -> list[IPv4Network]:
     """Only a public address, so that on most clusters a new Service causes no write."""
-    addresses = ipv4_ranges(service["spec"].get("clusterIPs") or [])
+    addresses = ipv4_ranges(service.spec.cluster_ips)
     return [one for one in addresses if not any(map(one.subnet_of, PRIVATE_RANGES))]

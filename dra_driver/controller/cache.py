@@ -4,24 +4,21 @@ from collections.abc import Hashable
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from dra_driver.controller.spec_view import DevicesCheck
+from dra_driver.controller.templates import TEMPLATES, StoredTemplate, WantedTemplate
 from dra_driver.controller.views import (
-    CLAIM_TEMPLATES,
     CLAIMS,
     DOMAINS,
-    PODS,
+    ClaimCheck,
     ClaimView,
     DomainView,
-    ObjectKey,
     PodView,
-    TemplateView,
+    UnparsedDomain,
 )
-from dra_driver.controller.work_queue import WorkQueue
+from dra_driver.controller.work_queue import ObjectKey, WorkQueue
 from dra_driver.domains.members import MEMBER_LABEL
 from dra_driver.kube.api import Api
 from dra_driver.kube.informer import Informer
-from dra_driver.kube.untyped import CLASSES
-from dra_driver.model.names import Json
+from dra_driver.kube.resources import CLASSES, PODS
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V", bound=Hashable)
@@ -44,11 +41,11 @@ class _Index(Generic[K, V]):
 
 
 class InformerCache:
-    def __init__(self, api: Api, queue: WorkQueue, check: DevicesCheck) -> None:
+    def __init__(self, api: Api, queue: WorkQueue, check: ClaimCheck) -> None:
         self.domains: dict[ObjectKey, DomainView] = {}
         self._queue, self._check = queue, check
         self._ended_members: set[str] = set()  # UIDs of ended pods that a status still lists.
-        self._templates: dict[ObjectKey, TemplateView] = {}
+        self.templates: dict[ObjectKey, StoredTemplate] = {}
         self._claims_by_domain = _Index[ObjectKey, ClaimView]()
         self._claims_by_pod = _Index[str, ClaimView]()
         self._domains_by_member = _Index[str, ObjectKey]()
@@ -62,21 +59,12 @@ class InformerCache:
             "claims": informer(
                 CLAIMS, ClaimView.of, labels=MEMBER_LABEL, on_change=self._claim_changed
             ),
-            "templates": informer(
-                CLAIM_TEMPLATES, TemplateView.of, on_change=self._template_changed
-            ),
+            "templates": informer(TEMPLATES, StoredTemplate.of, on_change=self._template_changed),
+            "classes": informer(CLASSES, lambda found: found.name, on_change=self._class_changed),
         }
-        self.classes: Informer[str] = informer(
-            CLASSES, lambda found: found["metadata"]["name"], on_change=self._class_changed
-        )
 
-    def missing_classes(self, domain: DomainView) -> set[str]:
-        """Return the classes that the Domain's template names and that are known not to exist."""
-        named = set(_device_classes(domain)) if self.classes.synced else set()
-        return named.difference(self.classes.objects.values())
-
-    def template_of(self, domain: DomainView) -> TemplateView | None:
-        return self._templates.get(_template_key(domain))
+    def missing_classes(self, wanted: WantedTemplate) -> frozenset[str]:
+        return wanted.device_classes.difference(self.informers["classes"].objects.values())
 
     def live_pod(self, uid: str | None) -> PodView | None:
         pod = self._pods.objects.get(uid or "")
@@ -100,17 +88,19 @@ class InformerCache:
             and _is_claim_for_domain(claim, pod, domain)
         ]
 
-    def _view_of(self, domain: Json) -> DomainView:
-        last = self.informers["domains"].objects.get(domain["metadata"]["uid"])
+    def _view_of(self, domain: UnparsedDomain) -> DomainView:
+        last = self.informers["domains"].objects.get(domain.uid)
         return DomainView.of(domain, self._check, last)
 
     def _domain_changed(self, old: DomainView | None, new: DomainView | None) -> None:
         if old:
             del self.domains[old.key]
-            self._domains_by_template.discard(_template_key(old), old.key)
+            if old.spec.template:
+                self._domains_by_template.discard(old.spec.template.key, old.key)
         if new:
             self.domains[new.key] = new
-            self._domains_by_template.add(_template_key(new), new.key)
+            if new.spec.template:
+                self._domains_by_template.add(new.spec.template.key, new.key)
         before, after = _member_uids(old), _member_uids(new)
         for key in {domain.key for domain in (old, new) if domain}:
             for uid in after - before:
@@ -142,32 +132,23 @@ class InformerCache:
             }:
                 self._queue.add(key, urgent=True)
 
-    def _template_changed(self, old: TemplateView | None, new: TemplateView | None) -> None:
+    def _template_changed(self, old: StoredTemplate | None, new: StoredTemplate | None) -> None:
         if old:
-            del self._templates[old.key]
+            del self.templates[old.key]
         if new:
-            self._templates[new.key] = new
+            self.templates[new.key] = new
         for key in {template.key for template in (old, new) if template}:
             for domain in self._domains_by_template[key]:
                 self._queue.add(domain)
 
     def _class_changed(self, old: str | None, new: str | None) -> None:
-        for domain in self.domains.values() if self.classes.synced else ():
-            if (old or new) in _device_classes(domain):
+        for domain in self.domains.values():
+            if domain.spec.template and (old or new) in domain.spec.template.device_classes:
                 self._queue.add(domain.key)
 
 
 def _member_uids(domain: DomainView | None) -> set[str]:
-    status = domain.status if domain else None
-    return {member.get("podUID", "") for member in (status or {}).get("members") or []}
-
-
-def _template_key(domain: DomainView) -> ObjectKey:
-    return domain.ref.namespace, domain.spec.template.name if domain.spec.template else ""
-
-
-def _device_classes(domain: DomainView) -> frozenset[str]:
-    return domain.spec.template.device_classes if domain.spec.template else frozenset()
+    return {member.pod_uid for member in domain.status.members} if domain else set()
 
 
 def _is_claim_for_domain(claim: ClaimView, pod: PodView, domain: DomainView) -> bool:

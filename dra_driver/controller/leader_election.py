@@ -7,11 +7,14 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from msgspec import convert
+
 from dra_driver.infra.signals import ticks
 from dra_driver.infra.tasks import Loop, running
 from dra_driver.kube.api import Api
+from dra_driver.kube.objects.core import LeaseSpec
+from dra_driver.kube.resources import LEASES
 from dra_driver.kube.transport import ApiError
-from dra_driver.kube.untyped import LEASES
 from dra_driver.model.names import Json
 
 log = logging.getLogger(__name__)
@@ -32,7 +35,7 @@ class LeaderElection:
         self.is_leader = False
         self._api, self._namespace, self._name, self._identity = api, namespace, name, identity
         self._lease_duration, self._retry_period = lease_duration, lease_duration / 7.5
-        self._observed: tuple[Json | None, float] = None, 0.0
+        self._observed: tuple[LeaseSpec | None, float] = None, 0.0
 
     async def run(self, work: Loop) -> None:
         """Run `work` while this process is the leader, and start it again for each new term."""
@@ -65,9 +68,8 @@ class LeaderElection:
         with suppress(ApiError, TimeoutError):
             async with asyncio.timeout(self._retry_period):
                 lease = await self._api.get(LEASES, self._namespace, self._name)
-                if lease and lease["spec"].get("holderIdentity") == self._identity:
-                    lease["spec"]["holderIdentity"] = ""
-                    await self._api.update(LEASES, lease)
+                if lease and _spec_of(lease).holder_identity == self._identity:
+                    await self._write(lease, {"holderIdentity": ""})
 
     async def _try_acquire_or_renew(self) -> bool:
         try:
@@ -84,28 +86,28 @@ class LeaderElection:
 
     async def _acquire_or_renew(self) -> bool:
         lease = await self._api.get(LEASES, self._namespace, self._name)
-        spec = (lease or {}).get("spec") or {}
+        spec = _spec_of(lease or {})
         if spec != self._observed[0]:
             self._observed = spec, time.monotonic()
-        holder = spec.get("holderIdentity")
-        unexpired = time.monotonic() - self._observed[1] < spec.get("leaseDurationSeconds", 0)
-        if holder and holder != self._identity and unexpired:
+        unexpired = time.monotonic() - self._observed[1] < spec.lease_duration_seconds
+        if spec.holder_identity not in ("", self._identity) and unexpired:
             return False
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        new_spec = spec | {
-            "renewTime": now,
-            "leaseDurationSeconds": math.ceil(self._lease_duration),
-        }
-        if holder != self._identity:
-            transitions = spec.get("leaseTransitions", -1) + 1
-            new_spec |= {
-                "holderIdentity": self._identity,
-                "acquireTime": now,
-                "leaseTransitions": transitions,
-            }
+        changes: Json = {"renewTime": now, "leaseDurationSeconds": math.ceil(self._lease_duration)}
+        if spec.holder_identity != self._identity:
+            transitions = 0 if spec.lease_transitions is None else spec.lease_transitions + 1
+            changes |= {"holderIdentity": self._identity, "acquireTime": now}
+            changes["leaseTransitions"] = transitions
+        await self._write(lease, changes)
+        return True
+
+    async def _write(self, lease: Json | None, changes: Json) -> None:
         if lease:
-            await self._api.update(LEASES, lease | {"spec": new_spec})
+            await self._api.update(LEASES, lease | {"spec": lease.get("spec", {}) | changes})
         else:
             metadata = {"namespace": self._namespace, "name": self._name}
-            await self._api.create(LEASES, {"metadata": metadata, "spec": new_spec})
-        return True
+            await self._api.create(LEASES, {"metadata": metadata, "spec": changes})
+
+
+def _spec_of(lease: Json) -> LeaseSpec:
+    return convert(lease.get("spec", {}), LeaseSpec)

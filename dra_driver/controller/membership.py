@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from dra_driver.controller.views import PodView
-from dra_driver.domains.members import MAX_MEMBERS
-from dra_driver.kube.objects.domain import Member
+from dra_driver.domains.members import MAX_MEMBERS, sound_members
+from dra_driver.kube.objects.domain import DomainStatus, Member
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,10 @@ class Membership:
     departed: tuple[Member, ...] = ()
     over_limit: int = 0  # The number of pods that wait because every index is taken.
     pods: tuple[PodView, ...] = ()  # The members' pods, which a stored status does not give.
+
+    @classmethod
+    def of(cls, status: DomainStatus) -> "Membership":
+        return cls(tuple(sound_members(status.members)), tuple(sound_members(status.departed)))
 
 
 def next_membership(

@@ -65,12 +65,12 @@ async def serve(config: ControllerConfig, environ: Mapping[str, str]) -> None:
                 GaugeMetricFamily("dra_driver_controller_leader", help_text, election.is_leader)
             ]
 
-        check_devices = ClaimChecks().check
+        check_claim = ClaimChecks().check
 
         async def lead() -> None:
             publish = partial(publish_addresses, api, config.namespace)
             async with running("publish the cluster's addresses", publish):
-                await Reconciler(api, check_devices).run()
+                await Reconciler(api, check_claim).run()
 
         probes = serving_probes(config.http_address, checks, gauges)
         async with probes, running("campaign", partial(election.run, lead)):

@@ -4,46 +4,46 @@ import asyncio
 import logging
 import random
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 
-from dra_driver.controller import templates
 from dra_driver.controller.cache import InformerCache
 from dra_driver.controller.membership import Membership, next_membership
-from dra_driver.controller.spec_view import DevicesCheck
-from dra_driver.controller.status import (
-    Condition,
-    PodWarnings,
-    build_status,
-    membership_from_status,
-    without_readiness,
-    write_status,
-)
-from dra_driver.controller.views import PODS, DomainView, ObjectKey, PodView
-from dra_driver.controller.work_queue import WorkQueue
+from dra_driver.controller.status import PodWarnings, build_status, write_status
+from dra_driver.controller.templates import TemplateState, ensure_template, refused
+from dra_driver.controller.views import ClaimCheck, DomainView, PodView
+from dra_driver.controller.work_queue import ObjectKey, WorkQueue
 from dra_driver.domains.members import is_size_met
 from dra_driver.infra.signals import ticks, until
 from dra_driver.infra.tasks import Tasks
 from dra_driver.kube.api import Api
 from dra_driver.kube.objects.domain import Member
+from dra_driver.kube.resources import PODS
 from dra_driver.kube.transport import ApiError
+from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import DriverError, describe
 
-# The pause after a status write, during which further changes are batched into one write.
-#
-# Each write is sent to every node of the Domain and grows with the number of members, so the pause
-# grows too.
+log = logging.getLogger(__name__)
+
+# Each worker makes one request at a time. The transport allows 16, which leaves some for the
+# informers' lists.
+WORKERS = 12
+WORKERS_PER_NAMESPACE = 3
+_MIN_PAUSE, _PAUSE_PER_MEMBER = 0.25, 0.002
+_MAX_BACKOFF = 10.0
+_UNCACHED_POD_RECHECK = 5.0
 
 
-MIN_PAUSE = 0.25
-_PAUSE_PER_MEMBER = 0.002
+class _Pause:
+    """The time after a status write, during which further changes are batched into one write.
 
+    Each write is sent to every node of the Domain and grows with the number of members, so the
+    pause grows too.
+    """
 
-class Pause:
     def __init__(self, before: tuple[Member, ...], written: tuple[Member, ...]) -> None:
         self.members = written
         self._changed_members = written != before
-        self._end = time.monotonic() + MIN_PAUSE + _PAUSE_PER_MEMBER * len(written)
+        self._end = time.monotonic() + _MIN_PAUSE + _PAUSE_PER_MEMBER * len(written)
 
     @property
     def remaining(self) -> float:
@@ -67,32 +67,20 @@ def _progress(members: tuple[Member, ...], size: int | None) -> tuple[bool, bool
     return len(members) >= (size or 0), is_size_met(size, members)
 
 
-log = logging.getLogger(__name__)
-
-# Each worker makes one request at a time. The transport allows 16, which leaves one for each
-# informer's list.
-WORKERS = 12
-WORKERS_PER_NAMESPACE = 3
-_MAX_BACKOFF = 10.0
-_CLASSES_TIMEOUT = 2.0
-_UNCACHED_POD_RECHECK = 5.0
-
-
 @dataclass(frozen=True)
 class _Failure:
     message: str = ""
-    backoff: float = MIN_PAUSE
+    backoff: float = _MIN_PAUSE
 
 
 class Reconciler:
-    def __init__(self, api: Api, check_devices: DevicesCheck) -> None:
+    def __init__(self, api: Api, check: ClaimCheck) -> None:
         self._api = api
         self._queue = WorkQueue(WORKERS_PER_NAMESPACE)
-        self._cache = InformerCache(api, self._queue, check_devices)
+        self._cache = InformerCache(api, self._queue, check)
         self._warnings = PodWarnings(api, self._queue.add)
-        self._pauses: dict[ObjectKey, Pause] = {}
+        self._pauses: dict[ObjectKey, _Pause] = {}
         self._failures: dict[ObjectKey, _Failure] = {}
-        self._crd_is_old = False
 
     async def run(self) -> None:
         informers = self._cache.informers
@@ -101,28 +89,18 @@ class Reconciler:
                 tasks.start(f"watch {name}", informer.run)
             changes = [informer.changes for informer in informers.values()]
             await until(lambda: all(informer.synced for informer in informers.values()), *changes)
-            await self._watch_classes(tasks)
             log.info("watching %d domains", len(self._cache.domains))
             tasks.start("read the Events of members", self._warnings.run)
             for _ in range(WORKERS):
                 workers.create_task(self._work())
             await self._resync_after_lists()
 
-    async def _watch_classes(self, tasks: Tasks) -> None:
-        """Wait only briefly. The chart of release 0.1.0 gives no right to list DeviceClasses."""
-        classes = self._cache.classes
-        tasks.start("watch classes", classes.run)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_CLASSES_TIMEOUT):
-                await until(lambda: classes.synced, classes.changes)
-
     async def _resync_after_lists(self) -> None:
         """Queue every Domain after each list of Domains, templates or classes.
 
         A restore can undo our write before the cache has seen it, and then a list shows no change.
         """
-        written = [self._cache.informers[name] for name in ("domains", "templates")]
-        written.append(self._cache.classes)
+        written = [self._cache.informers[name] for name in ("domains", "templates", "classes")]
         seen = [informer.lists for informer in written]
         async for _ in ticks(*(informer.changes for informer in written)):
             if (lists := [informer.lists for informer in written]) != seen:
@@ -142,8 +120,8 @@ class Reconciler:
     def _rest(self, key: ObjectKey) -> float:
         """Return how long a Domain is left alone, however often it changes."""
         if pause := self._pauses.get(key):
-            return min(MIN_PAUSE, pause.remaining)
-        return MIN_PAUSE if key in self._failures else 0
+            return min(_MIN_PAUSE, pause.remaining)
+        return _MIN_PAUSE if key in self._failures else 0
 
     def _retry_later(self, key: ObjectKey, error: Exception) -> None:
         last, message = self._failures.get(key, _Failure()), describe(error)
@@ -160,24 +138,29 @@ class Reconciler:
         pause = self._pauses.pop(key, None)
         if (domain := self._cache.domains.get(key)) is None:
             self._failures.pop(key, None)
-            self._warnings.follow(key, ())
+            self._warnings.forget(key)
             return
-        previous = membership_from_status(domain.status)
+        previous = Membership.of(domain.status)
         membership = await self._next_membership(domain, previous)
         if pause and pause.delays(membership.members, domain.spec.size):
+            log.debug(
+                "the status of %s, with %d members, waits", domain.ref, len(membership.members)
+            )
             self._pauses[key] = pause
             self._queue.add_after(key, pause.remaining, urgent=membership.members != pause.members)
             return
-        existing = self._cache.template_of(domain)
-        missing = self._cache.missing_classes(domain)
-        try:
-            condition = await templates.ensure_template(self._api, domain, existing, missing)
-        except ApiError as error:  # Report the error in the status, and still update the members.
-            passing = error.transient or error.status == 409
-            condition = templates.refused(domain, existing, str(error), passing=passing)
-            await self._update_status(domain, previous, membership, condition)
-            raise
-        await self._update_status(domain, previous, membership, condition)
+        template = None
+        if (wanted := domain.spec.template) and not domain.deleting:
+            existing = self._cache.templates.get(wanted.key)
+            missing = self._cache.missing_classes(wanted)
+            try:
+                template = await ensure_template(self._api, wanted, existing, missing)
+            except ApiError as error:  # Report it in the status, and still update the members.
+                passing = error.transient or error.status == 409
+                template = refused(wanted, existing, str(error), passing=passing)
+                await self._update_status(domain, previous, membership, template)
+                raise
+        await self._update_status(domain, previous, membership, template)
         if self._failures.pop(key, None):
             log.info("able to update domain %s/%s again", *key)
 
@@ -186,33 +169,13 @@ class Reconciler:
         domain: DomainView,
         previous: Membership,
         membership: Membership,
-        template_condition: Condition | None,
+        template: TemplateState | None,
     ) -> None:
-        why_none_started = self._why_none_started(domain, membership)
-        status = build_status(domain, membership, template_condition, why_none_started)
-        if (without_readiness(status) if self._crd_is_old else status) == domain.status:
-            return
-        if stored := await write_status(self._api, domain, status):
-            self._note_crd("readyMembers" not in stored)
-        pause = self._pauses[domain.key] = Pause(previous.members, membership.members)
-        self._queue.add_after(domain.key, pause.remaining)
-
-    def _why_none_started(self, domain: DomainView, membership: Membership) -> str | None:
-        """Return None if there is no member or one has started, and "" if no reason is known."""
-        pods = membership.pods
-        if not pods or any(pod.started for pod in pods):
-            self._warnings.follow(domain.key, ())
-            return None
-        if held_up := next((pod for pod in pods if pod.obstacle), None):
-            self._warnings.follow(domain.key, ())
-            return f'pod "{held_up.name}": {held_up.obstacle}'
-        return self._warnings.follow(domain.key, [pod for pod in pods if pod.node])
-
-    def _note_crd(self, is_old: bool) -> None:
-        """An old CRD drops the newer fields, and writing them again and again would not help."""
-        if is_old and not self._crd_is_old:
-            log.warning("the Domain CRD is older than this controller: upgrade it with the chart")
-        self._crd_is_old = is_old
+        why_none_started = self._warnings.why_none_started(domain.key, membership.pods)
+        status = build_status(domain, membership, template, why_none_started)
+        if await write_status(self._api, domain, status):
+            pause = self._pauses[domain.key] = _Pause(previous.members, membership.members)
+            self._queue.add_after(domain.key, pause.remaining)
 
     async def _next_membership(self, domain: DomainView, previous: Membership) -> Membership:
         pods = [await self._live_pod(domain, member) for member in previous.members]
@@ -227,13 +190,11 @@ class Reconciler:
         """
         if self._cache.has_seen_pod(member.pod_uid):
             return self._cache.live_pod(member.pod_uid)
-        by_name = {"fieldSelector": f"metadata.name={member.pod}"}
-        found = [
-            PodView.of(pod) async for pod in self._api.items(PODS, domain.ref.namespace, by_name)
-        ]
-        for pod in found:
-            if pod.uid == member.pod_uid and not pod.finished:
-                self._queue.add_after(domain.key, _UNCACHED_POD_RECHECK)
-                return pod
+        pod = await self._api.find(
+            PODS, ObjectRef(domain.ref.namespace, member.pod, member.pod_uid)
+        )
+        if pod and not pod.has_ended:
+            self._queue.add_after(domain.key, _UNCACHED_POD_RECHECK)
+            return PodView.of(pod)
         self._cache.note_pod_ended(member.pod_uid)
         return None

@@ -1,4 +1,4 @@
-"""Builds and writes a Domain's status, and reads the membership back from it."""
+"""A Domain's status: its members, whether it is Ready, and if it is not, why."""
 
 import asyncio
 import logging
@@ -8,109 +8,94 @@ from contextlib import aclosing
 from dataclasses import dataclass
 
 from dra_driver.controller.membership import Membership
-from dra_driver.controller.views import DOMAINS, DomainView, ObjectKey, PodView, explained
-from dra_driver.controller.work_queue import WorkQueue
-from dra_driver.domains.members import (
-    MAX_MEMBERS,
-    count_with_address,
-    is_size_met,
-    member_json,
-    sound_members,
-)
+from dra_driver.controller.templates import TemplateState
+from dra_driver.controller.views import DOMAINS, DomainView, PodView, explained
+from dra_driver.controller.work_queue import ObjectKey, WorkQueue
+from dra_driver.domains.members import MAX_MEMBERS, count_with_address, is_size_met, member_json
 from dra_driver.infra.tasks import in_background
 from dra_driver.kube.api import Api
-from dra_driver.kube.objects.domain import DomainStatus
-from dra_driver.kube.objects.meta import typed
-from dra_driver.kube.partial import PartialResource
-from dra_driver.kube.readers import fields, short
+from dra_driver.kube.objects.core import Event
+from dra_driver.kube.objects.meta import NULL, condition, decode
+from dra_driver.kube.resources import EVENTS
 from dra_driver.kube.transport import ApiError
-from dra_driver.kube.untyped import EVENTS
 from dra_driver.model.errors import excerpt
 from dra_driver.model.names import Json
-from dra_driver.model.times import last_seen, timestamp
+from dra_driver.model.times import timestamp
 
-INVALID_SPEC = "InvalidSpec"
+log = logging.getLogger(__name__)
+
 _MAX_MESSAGE_LENGTH = 2000
-
-
-@dataclass(frozen=True)
-class Condition:
-    type: str
-    status: bool
-    reason: str
-    message: str
-    passing: bool = False  # Whether it is false for a reason that needs no one to act.
-
-
-def membership_from_status(status: Json | None) -> Membership:
-    stored = typed(status or {}, DomainStatus)
-    return Membership(tuple(sound_members(stored.members)), tuple(sound_members(stored.departed)))
+# For reading Events. Most pods start before the first interval has passed.
+_FIRST_INTERVAL, _MAX_INTERVAL = 2.0, 20.0
+_REST = 0.2  # after each request
+_PODS_PER_TURN = 3
 
 
 def build_status(
     domain: DomainView,
     membership: Membership,
-    template_condition: Condition | None,
+    template: TemplateState | None,
     why_none_started: str | None,
 ) -> Json:
     """`why_none_started` is None unless the Domain has members, and none of them has started."""
-    ready = _ready_condition(domain, membership, template_condition, why_none_started)
-    conditions = filter(None, [ready, template_condition])
-    was_formed = bool((domain.status or {}).get("formed"))
+    reason, message = _readiness(domain, membership, template, why_none_started)
+    conditions = [_condition(domain, "Ready", reason == "SizeMet", reason, message)]
+    if template:
+        conditions.append(
+            _condition(
+                domain, "TemplateReady", template.is_ready, template.reason, template.message
+            )
+        )
     return {
         "observedGeneration": domain.generation,
         "memberCount": len(membership.members),
         "readyMembers": sum(member.ready for member in membership.members),
-        "formed": was_formed or is_size_met(domain.spec.size, membership.members),
+        "formed": domain.status.formed or is_size_met(domain.spec.size, membership.members),
         "members": [member_json(member, domain.ref.uid) for member in membership.members],
         "departed": [{"index": member.index, "pod": member.pod} for member in membership.departed],
-        "conditions": [_condition_json(condition, domain) for condition in conditions],
+        "conditions": conditions,
     }
 
 
-def without_readiness(status: Json) -> Json:
-    """Return the status as the CRD of release 0.1.0 stores it."""
-    members = [{k: v for k, v in member.items() if k != "ready"} for member in status["members"]]
-    kept = {key: value for key, value in status.items() if key not in ("readyMembers", "formed")}
-    return kept | {"members": members}
+async def write_status(api: Api, domain: DomainView, status: Json) -> bool:
+    """Set these fields of the status and leave any others. Return False if it has them already.
 
-
-async def write_status(api: Api, domain: DomainView, status: Json) -> Json | None:
-    """Replace the status, provided that the stored members are still those that `domain` shows.
-
-    Return the status as it was stored, or None if the Domain is gone.
-
-    This is a compare-and-swap, so not even two leaders can assign an index twice. It compares the
-    members and not the resourceVersion, which each edit of the spec changes, and which can repeat
-    after etcd is restored.
+    The stored members must still be those that `domain` shows. This is a compare-and-swap, so not
+    even two leaders can assign an index twice. It compares the members and not the resourceVersion,
+    which each edit of the spec changes, and which can repeat after etcd is restored.
     """
+    unchanged: Json = {"/metadata/uid": domain.ref.uid}
     # To the API server, a test for null also passes if the field is absent.
-    unchanged: Json = {"/status": None}
-    if domain.status is not None:
-        unchanged = {f"/status/{key}": domain.status.get(key) for key in ("members", "formed")}
+    if domain.status_text == NULL:
+        unchanged["/status"], changes = None, {"/status": status}
+    else:
+        stored = decode(domain.status_text, dict)
+        if status.items() <= stored.items():
+            return False
+        unchanged |= {f"/status/{key}": stored.get(key) for key in ("members", "formed")}
+        changes = {f"/status/{key}": value for key, value in status.items()}
     operations: list[Json] = [
-        {"op": "test", "path": "/metadata/uid", "value": domain.ref.uid},
         *({"op": "test", "path": path, "value": value} for path, value in unchanged.items()),
-        {"op": "add", "path": "/status", "value": status},
+        *({"op": "add", "path": path, "value": value} for path, value in changes.items()),
     ]
     try:
-        stored = await api.patch(DOMAINS, *domain.key, operations, subresource="status")
+        await api.patch(DOMAINS, *domain.key, operations, subresource="status")
     except ApiError as error:
         # A failed test gives no reason and names no object, unlike a status that is not valid.
         if error.status == 422 and not error.about:
             raise ApiError("its members have changed since they were read", 409) from None
         if error.status != 404:  # The informer will report the deletion.
             raise
-        return None
-    return stored.get("status")
+    return True
 
 
-def _ready_condition(
+def _readiness(
     domain: DomainView,
     membership: Membership,
-    template: Condition | None,
+    template: TemplateState | None,
     why_none_started: str | None,
-) -> Condition:
+) -> tuple[str, str]:
+    """Return the reason and the message of the Ready condition."""
     with_address, size = count_with_address(membership.members), domain.spec.size
     message = f"{with_address} of {size or len(membership.members)} members have an address"
     if not size:
@@ -121,49 +106,27 @@ def _ready_condition(
     is_running = size_met and with_address and why_none_started is None
     # Members that run are not what the spec says, so they don't make up for a fault in it.
     if domain.spec.problem:
-        return Condition("Ready", False, INVALID_SPEC, domain.spec.problem)
-    if template and not template.status and not (template.passing and is_running):
-        return Condition("Ready", False, template.reason, template.message)
+        return "InvalidSpec", domain.spec.problem
+    if template and not template.is_ready and not (template.passing and is_running):
+        return template.reason, template.message
     if why_none_started is not None:
         message = "; ".join(filter(None, [message, "none has started", why_none_started]))
     if not size_met:
-        return Condition("Ready", False, "WaitingForMembers", message)
-    if why_none_started is not None:
-        return Condition("Ready", False, "NoMemberStarted", message)
-    return Condition("Ready", True, "SizeMet", message)
+        return "WaitingForMembers", message
+    return "SizeMet" if why_none_started is None else "NoMemberStarted", message
 
 
-def _condition_json(condition: Condition, domain: DomainView) -> Json:
-    """Return the condition as JSON. Its transition time changes only when its status does."""
-    fields = {"type": condition.type, "status": str(condition.status)}
-    transition_time = timestamp()
-    for old in (domain.status or {}).get("conditions") or []:
-        if fields.items() <= old.items():
-            transition_time = old["lastTransitionTime"]
-    return fields | {
-        "reason": condition.reason,
-        "message": excerpt(condition.message, _MAX_MESSAGE_LENGTH),
+def _condition(domain: DomainView, name: str, holds: bool, reason: str, message: str) -> Json:
+    """Its transition time changes only when its status does."""
+    old = condition(domain.status.conditions, name)
+    return {
+        "type": name,
+        "status": str(holds),
+        "reason": reason,
+        "message": excerpt(message, _MAX_MESSAGE_LENGTH),
         "observedGeneration": domain.generation,
-        "lastTransitionTime": transition_time,
+        "lastTransitionTime": old.last_transition_time if old.status == str(holds) else timestamp(),
     }
-
-
-# Reads the Events of members that have not started, where the pod's status gives no reason.
-#
-# Events are listed one pod at a time, at a fixed rate. A watch would bring those of the whole
-# cluster, and any tenant can make them.
-
-
-log = logging.getLogger(__name__)
-
-_FIRST_INTERVAL, _MAX_INTERVAL = 2.0, 20.0  # Most pods start before the first has passed.
-_REST = 0.2  # after each request
-_PODS_PER_TURN = 3
-_EVENTS = PartialResource.of(
-    EVENTS,
-    **dict.fromkeys(("reason", "message", "lastTimestamp", "eventTime"), short),
-    series=fields(lastObservedTime=short),
-)
 
 
 @dataclass
@@ -175,19 +138,35 @@ class _Waiting:
 
 
 class PodWarnings:
+    """Says why no member of a Domain has started, from their Events if their status does not.
+
+    Events are listed one pod at a time, at a fixed rate. A watch would bring those of the whole
+    cluster, and any tenant can make them.
+    """
+
     def __init__(self, api: Api, on_change: Callable[[ObjectKey], None]) -> None:
         self._api, self._on_change = api, on_change
         self._queue = WorkQueue(max_per_namespace=1)
         self._domains: dict[ObjectKey, _Waiting] = {}
         self._failing = False
 
-    def follow(self, domain: ObjectKey, pods: Sequence[PodView]) -> str:
-        """Keep looking for a warning about one of these pods, and return the latest, if any.
+    def why_none_started(self, domain: ObjectKey, pods: Sequence[PodView]) -> str | None:
+        """Return None if there is no member or one has started, and "" if no reason is known."""
+        if not pods or any(pod.started for pod in pods):
+            self.forget(domain)
+            return None
+        if held_up := next((pod for pod in pods if pod.obstacle), None):
+            self.forget(domain)
+            return f'pod "{held_up.name}": {held_up.obstacle}'
+        return self._follow(domain, [pod for pod in pods if pod.node])
 
-        With no pods, the Domain is forgotten.
-        """
+    def forget(self, domain: ObjectKey) -> None:
+        self._domains.pop(domain, None)
+
+    def _follow(self, domain: ObjectKey, pods: Sequence[PodView]) -> str:
+        """Keep looking for a warning about one of these pods, and return the latest, if any."""
         if not pods:
-            self._domains.pop(domain, None)
+            self.forget(domain)
             return ""
         if domain not in self._domains:
             self._queue.add_after(domain, _FIRST_INTERVAL)
@@ -226,16 +205,16 @@ class PodWarnings:
     async def _latest_warning(self, pod: PodView) -> str:
         query = {"fieldSelector": f"involvedObject.uid={pod.uid},type=Warning"}
         try:
-            async with aclosing(self._api.pages(_EVENTS, pod.namespace, query)) as pages:
+            async with aclosing(self._api.pages(EVENTS, pod.namespace, query)) as pages:
                 events = (await anext(pages)).items
         finally:
             await asyncio.sleep(_REST)
         self._failing = False
         # The pod has a node by now, so what the scheduler said is out of date.
-        events = [event for event in events if event.get("reason") != "FailedScheduling"]
+        events = [event for event in events if event.reason != "FailedScheduling"]
         latest = max(reversed(events), key=_time_of, default=None)
         return f'pod "{pod.name}": {explained(latest)}' if latest else ""
 
 
-def _time_of(event: Json) -> str:
-    return last_seen(event) or str(event["metadata"].get("creationTimestamp"))
+def _time_of(event: Event) -> str:
+    return event.last_seen or event.metadata.creation_timestamp or ""

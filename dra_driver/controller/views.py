@@ -1,67 +1,87 @@
-"""The fields that the controller caches from each object that it watches."""
+"""What the controller keeps of each Domain, claim and pod: its conclusions, and not the object.
 
+So the cache stays small however large tenants make their objects, and a change that alters no
+conclusion wakes no one.
+"""
+
+import hashlib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from ipaddress import IPv4Network
 
-from dra_driver.controller.spec_view import DevicesCheck, SpecView
-from dra_driver.controller.template_spec import DIGEST_ANNOTATION, stored_digest
+from msgspec import Raw
+
+from dra_driver.controller.templates import TEMPLATE_FAULTS, MemberClaim, WantedTemplate
+from dra_driver.controller.work_queue import ObjectKey
 from dra_driver.domains.members import MAX_MEMBERS, MEMBER_LABEL
-from dra_driver.kube import untyped as resources
+from dra_driver.domains.network import guest_capacity
+from dra_driver.domains.spec import check_spec, checked_subnet
+from dra_driver.kube import resources
 from dra_driver.kube.claims import owner_pod
-from dra_driver.kube.partial import OWNERS, PartialResource, metadata
-from dra_driver.kube.readers import each, fields, short, unparsed, whole
+from dra_driver.kube.objects.core import ContainerStatus, Event, PlacedPod, StateDetail
+from dra_driver.kube.objects.domain import Domain, DomainSpec, DomainStatus
+from dra_driver.kube.objects.dra import DeviceConfig
+from dra_driver.kube.objects.meta import (
+    NULL,
+    ApiObject,
+    BareMetadata,
+    Condition,
+    Fields,
+    Metadata,
+    condition,
+    decode,
+    text_field,
+)
 from dra_driver.model.claims import ObjectRef
-from dra_driver.model.errors import excerpt
-from dra_driver.model.names import API_VERSION, DRIVER, Json
+from dra_driver.model.errors import TenantError, describe, excerpt
+from dra_driver.model.names import DRIVER
 
-ObjectKey = tuple[str, str]  # An object's namespace and name.
+# Takes the subnet of the Domain's network too. It raises TenantError if the kinds would refuse the
+# claim on every node.
+ClaimCheck = Callable[[MemberClaim, IPv4Network | None], None]
 
-_POD_INDEX = "apps.kubernetes.io/pod-index"
-_COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+_ORDINAL_KEYS = ("apps.kubernetes.io/pod-index", "batch.kubernetes.io/job-completion-index")
 # A container that waits for one of these reasons is held up by something outside it.
-_NO_REASON = (None, "ContainerCreating", "PodInitializing")
+_NO_REASON = ("", "ContainerCreating", "PodInitializing")
 # containerd, Docker and the kubelet give these to a container that has ended without running.
 _NEVER_RAN = ("StartError", "ContainerCannotRun", "ContainerStatusUnknown")
+_MAX_PROBLEM_LENGTH = 1000
 
-_CONDITION = dict.fromkeys(("type", "status", "reason", "message"), short)
-_ORDINALS = fields(**{_POD_INDEX: short, _COMPLETION_INDEX: short})
-_REASON = fields(reason=short, message=short)
-_STATE = fields(waiting=_REASON, running=fields(), terminated=_REASON)
-_CONTAINERS = each(fields(state=_STATE, lastState=_STATE))
-_NAMED_DOMAIN = fields(opaque=fields(driver=short, parameters=fields(domain=short, uid=short)))
 
-DOMAINS = PartialResource.of(
-    resources.DOMAINS,
-    spec=unparsed,
-    status=fields(
-        **dict.fromkeys(("observedGeneration", "memberCount", "readyMembers", "formed"), short),
-        members=whole,
-        departed=whole,
-        conditions=each(fields(**_CONDITION, observedGeneration=short, lastTransitionTime=short)),
-    ),
-)
-CLAIMS = PartialResource.of(
-    resources.CLAIMS,
-    metadata=metadata(labels=fields(**{MEMBER_LABEL: short}), ownerReferences=OWNERS),
-    spec=fields(devices=fields(config=each(_NAMED_DOMAIN))),
-)
-PODS = PartialResource.of(
-    resources.PODS,
-    metadata=metadata(labels=_ORDINALS, annotations=_ORDINALS, ownerReferences=OWNERS),
-    spec=fields(nodeName=short, hostNetwork=short),
-    status=fields(
-        phase=short,
-        podIP=short,
-        conditions=each(fields(**_CONDITION)),
-        initContainerStatuses=_CONTAINERS,
-        containerStatuses=_CONTAINERS,
-    ),
-)
-CLAIM_TEMPLATES = PartialResource.of(
-    resources.CLAIM_TEMPLATES,
-    metadata=metadata(annotations=fields(**{DIGEST_ANNOTATION: short}), ownerReferences=OWNERS),
-    spec=unparsed,
-)
+class UnparsedDomain(ApiObject, frozen=True):
+    metadata: BareMetadata
+    spec: Raw = Raw(b"{}")
+    status: Raw = NULL
+
+
+class _Configs(Fields, frozen=True):
+    config: tuple[DeviceConfig, ...] = ()
+
+
+class _ConfigsSpec(Fields, frozen=True):
+    devices: _Configs = _Configs()
+
+
+class _ClaimWithConfigs(ApiObject, frozen=True):
+    spec: _ConfigsSpec = _ConfigsSpec()
+
+
+class _NamedDomain(Fields, frozen=True):
+    domain: object
+    uid: object = None
+
+
+DOMAINS = resources.DOMAINS.read_as(UnparsedDomain)
+CLAIMS = resources.CLAIMS.read_as(_ClaimWithConfigs)
+
+
+@dataclass(frozen=True, slots=True)
+class SpecView:
+    fingerprint: bytes
+    size: int | None
+    problem: str | None  # with any part but the template
+    template: WantedTemplate | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,24 +91,64 @@ class DomainView:
     created: str
     deleting: bool
     spec: SpecView
-    status: Json | None
+    status: DomainStatus
+    status_text: Raw  # with the fields that this release does not know
 
     @classmethod
-    def of(cls, domain: Json, check: DevicesCheck, last: "DomainView | None") -> "DomainView":
-        """`last` is the view of the same Domain that this one replaces."""
-        metadata = domain["metadata"]
+    def of(
+        cls, found: UnparsedDomain, check: ClaimCheck, last: "DomainView | None"
+    ) -> "DomainView":
+        """Most changes are to the status, and then the spec is taken from `last`, unparsed."""
+        fingerprint = hashlib.sha256(found.spec).digest()
+        if last and last.spec.fingerprint == fingerprint:
+            spec = last.spec
+        else:
+            domain = Domain(found.metadata, decode(found.spec, DomainSpec))
+            spec = SpecView(fingerprint, domain.spec.size, _problem(domain), _wanted(domain, check))
         return cls(
-            ref=ObjectRef.of(domain),
-            generation=metadata["generation"],
-            created=metadata["creationTimestamp"],
-            deleting="deletionTimestamp" in metadata,
-            spec=SpecView.of(domain, check, last.spec if last else None),
-            status=domain.get("status"),
+            ref=found.ref,
+            generation=found.metadata.generation,
+            created=found.metadata.creation_timestamp or "",
+            deleting=found.is_being_deleted,
+            spec=spec,
+            status=DomainStatus() if found.status == NULL else decode(found.status, DomainStatus),
+            status_text=found.status.copy(),
         )
 
     @property
     def key(self) -> ObjectKey:
         return self.ref.namespace, self.ref.name
+
+
+def _problem(domain: Domain) -> str | None:
+    try:
+        subnet, size = check_spec(domain).subnet, domain.spec.size or 0
+    except TenantError as refusal:
+        return excerpt(str(refusal), _MAX_PROBLEM_LENGTH)
+    if subnet and size > guest_capacity(subnet):
+        return (
+            f"size is {size}, and network.subnet {subnet} has addresses for only "
+            f"{guest_capacity(subnet)} guests: lower the size, or make the Domain again with "
+            "a larger subnet"
+        )
+    return None
+
+
+def _wanted(domain: Domain, check: ClaimCheck) -> WantedTemplate | None:
+    if not (name := text_field(domain.spec.claim_template_text, "name")):
+        return None
+    subnet, digest = None, ""
+    with suppress(TenantError):  # That is the spec's problem, and not the template's.
+        subnet = checked_subnet(domain)
+    try:
+        claim = MemberClaim(domain)
+        digest = claim.digest
+        classes = claim.device_classes()
+        check(claim, subnet)
+    except TEMPLATE_FAULTS as fault:  # One Domain's fault must not stop the watch of them all.
+        refusal = excerpt(describe(fault), _MAX_PROBLEM_LENGTH)
+        return WantedTemplate(domain.ref, name, digest, refusal=refusal)
+    return WantedTemplate(domain.ref, name, digest, classes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,26 +160,22 @@ class ClaimView:
     created: str
 
     @classmethod
-    def of(cls, claim: Json) -> "ClaimView":
-        metadata, pod = claim["metadata"], owner_pod(claim)
-        name = (metadata.get("labels") or {}).get(MEMBER_LABEL, "")
-        named, domain_uid = [], None
-        for config in claim["spec"].get("devices", {}).get("config") or []:
-            match config.get("opaque"):
-                case {"driver": driver, "parameters": {"domain": domain} as given} if (
-                    driver == DRIVER
-                ):
-                    named.append(domain)
-                    if domain == name and isinstance(given.get("uid"), str):
-                        domain_uid = given["uid"]
+    def of(cls, claim: _ClaimWithConfigs) -> "ClaimView":
+        name, pod = claim.metadata.label(MEMBER_LABEL) or "", owner_pod(claim)
+        named = []
+        for config in claim.spec.devices.config:
+            if config.opaque.driver == DRIVER:
+                with suppress(ValueError):  # These parameters name no Domain.
+                    named.append(decode(config.opaque.parameters, _NamedDomain))
+        uids = [one.uid for one in named if one.domain == name and isinstance(one.uid, str)]
         # Prepare refuses such a claim. With no name here, the DeviceClass may give one.
-        names_another = bool(named) and name not in named
+        names_another = named and all(one.domain != name for one in named)
         return cls(
-            uid=metadata["uid"],
-            domain=(metadata["namespace"], name),
-            domain_uid=domain_uid,
+            uid=claim.uid,
+            domain=(claim.namespace, name),
+            domain_uid=uids[-1] if uids else None,
             pod_uid=pod.uid if pod and not names_another else None,
-            created=metadata["creationTimestamp"],
+            created=claim.metadata.creation_timestamp or "",
         )
 
 
@@ -139,95 +195,57 @@ class PodView:
     obstacle: str = ""  # Why it has not started, if its status says so.
 
     @classmethod
-    def of(cls, pod: Json) -> "PodView":
-        metadata, status = pod["metadata"], pod.get("status") or {}
-        conditions = {one["type"]: one for one in status.get("conditions") or []}
-        containers = [
-            *(status.get("initContainerStatuses") or []),
-            *(status.get("containerStatuses") or []),
-        ]
-        ready = conditions.get("Ready", {}).get("status") == "True"
-        running = status.get("phase") == "Running"
+    def of(cls, pod: PlacedPod) -> "PodView":
+        status, containers = pod.status, pod.container_statuses
+        ready, running = condition(status.conditions, "Ready").is_true, status.phase == "Running"
         # A pod is also Running while the kubelet retries a container that it can't start.
         started = ready or (any(map(_has_run, containers)) if containers else running)
         return cls(
-            uid=metadata["uid"],
-            namespace=metadata["namespace"],
-            name=metadata["name"],
-            created=metadata["creationTimestamp"],
-            node=pod["spec"].get("nodeName", ""),
-            address=status.get("podIP", ""),
-            ordinal=_ordinal(metadata),
+            uid=pod.uid,
+            namespace=pod.namespace,
+            name=pod.name,
+            created=pod.metadata.creation_timestamp or "",
+            node=pod.spec.node_name,
+            address=status.pod_ip,
+            ordinal=_ordinal(pod.metadata),
             # A hostNetwork pod has an IP address before its claims are prepared.
-            prepared=running or ("podIP" in status and not pod["spec"].get("hostNetwork")),
+            prepared=running or (bool(status.pod_ip) and not pod.spec.host_network),
             started=started,
-            finished=status.get("phase") in ("Succeeded", "Failed"),
+            finished=pod.has_ended,
             ready=ready,
-            obstacle="" if started else _obstacle(conditions, containers),
+            obstacle="" if started else _obstacle(pod),
         )
 
 
-def explained(entry: Json) -> str:
-    """Return the reason and the message of a condition, a container's state or an Event."""
-    return excerpt(": ".join(filter(None, [entry.get("reason"), entry.get("message")])), 700)
+def explained(entry: Condition | StateDetail | Event) -> str:
+    return excerpt(": ".join(filter(None, [entry.reason, entry.message])), 700)
 
 
-def _states(container: Json, name: str) -> list[Json]:
-    both = (container.get(when) or {} for when in ("state", "lastState"))
-    return [state[name] for state in both if state.get(name) is not None]
-
-
-def _has_run(container: Json) -> bool:
-    ends = _states(container, "terminated")
-    return bool(_states(container, "running")) or any(
-        end.get("reason") not in _NEVER_RAN for end in ends
+def _has_run(container: ContainerStatus) -> bool:
+    return any(
+        state.running or (state.terminated and state.terminated.reason not in _NEVER_RAN)
+        for state in (container.state, container.last_state)
     )
 
 
-def _obstacle(conditions: dict[str, Json], containers: list[Json]) -> str:
-    if (scheduled := conditions.get("PodScheduled", {})).get("status") == "False":
+def _obstacle(pod: PlacedPod) -> str:
+    if (scheduled := condition(pod.status.conditions, "PodScheduled")).status == "False":
         return explained(scheduled)
-    for container in containers:
-        for state in (*_states(container, "terminated"), *_states(container, "waiting")):
-            if state.get("reason") not in _NO_REASON:
-                return explained(state)
+    for container in pod.container_statuses:
+        now, last = container.state, container.last_state
+        for detail in (now.terminated, last.terminated, now.waiting, last.waiting):
+            if detail and detail.reason not in _NO_REASON:
+                return explained(detail)
     return ""
 
 
-def _ordinal(metadata: Json) -> int | None:
+def _ordinal(pod: Metadata) -> int | None:
     """Return the pod's ordinal in its StatefulSet, or its completion index in an indexed Job."""
-    labels_and_annotations = (metadata.get("annotations") or {}) | (metadata.get("labels") or {})
-    text = (
-        labels_and_annotations.get(_POD_INDEX)
-        or labels_and_annotations.get(_COMPLETION_INDEX)
-        or ""
-    )
-    if not text and any(
-        owner["kind"] == "StatefulSet" for owner in metadata.get("ownerReferences") or []
-    ):
-        text = metadata["name"].rpartition("-")[2]
+    given = (pod.label(key) or pod.annotation(key) for key in _ORDINAL_KEYS)
+    text = next(filter(None, given), "")
+    if not text and any(owner.kind == "StatefulSet" for owner in pod.owners):
+        text = pod.name.rpartition("-")[2]
     with suppress(ValueError):
         if 0 <= int(text) < MAX_MEMBERS:
             return int(text)
     return None
-
-
-@dataclass(frozen=True, slots=True)
-class TemplateView:
-    ref: ObjectRef
-    domain: ObjectRef | None  # The Domain in its controller owner reference.
-    digest: str = ""  # Of what that Domain asked for when the template was made.
-
-    @classmethod
-    def of(cls, template: Json) -> "TemplateView":
-        ref = ObjectRef.of(template)
-        for owner in template["metadata"].get("ownerReferences") or []:
-            is_domain = (owner["apiVersion"], owner["kind"]) == (API_VERSION, "Domain")
-            if is_domain and owner.get("controller"):
-                domain = ObjectRef(ref.namespace, owner["name"], owner["uid"])
-                return cls(ref, domain, stored_digest(template))
-        return cls(ref, None)
-
-    @property
-    def key(self) -> ObjectKey:
-        return self.ref.namespace, self.ref.name

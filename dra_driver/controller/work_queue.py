@@ -3,8 +3,7 @@
 import asyncio
 from collections import OrderedDict
 
-from dra_driver.controller.views import ObjectKey
-
+ObjectKey = tuple[str, str]  # An object's namespace and name.
 _Keys = OrderedDict[ObjectKey, None]
 
 

@@ -8,19 +8,20 @@ import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from dra_driver.infra import files
 from dra_driver.infra.holds import Holds
 from dra_driver.infra.state import DriverState
-from dra_driver.kube.partial import PartialResource
-from dra_driver.kube.readers import whole
-from dra_driver.kube.untyped import Resource
+from dra_driver.kube.objects.meta import ApiObject
+from dra_driver.kube.resources import Resource
 from dra_driver.model.claims import ObjectRef
-from dra_driver.model.names import Json, is_dns_label, is_object_name, is_uid
+from dra_driver.model.names import is_dns_label, is_object_name, is_uid
+
+D = TypeVar("D", bound=ApiObject)  # a domain of any type
 
 HOLD_PREFIX = "domain."
 
@@ -30,13 +31,13 @@ def hold_key(uid: str) -> str:
 
 
 @dataclass(frozen=True)
-class DomainType:
+class DomainType(Generic[D]):
     """The callbacks block, run in a thread, and must be safe to repeat."""
 
-    resource: Resource
+    resource: Resource[D]  # Dozens are in memory at once, so its objects should have BareMetadata.
     holds: Holds  # those of the driver whose claims join this type
     # Writes the object's files into its directory, under the domain's lock.
-    render: Callable[[Json, Path], None]
+    render: Callable[[D, Path], None]
     # Is called with the domain's UID after each update, with no lock held.
     updated: Callable[[str], None] = lambda uid: None
     # True if no pod mounts the directory itself, so that it may go as soon as no claim holds it.
@@ -44,13 +45,6 @@ class DomainType:
     disposable: bool = False
     # Is called with the domain's directory once a live read has shown the domain to be gone.
     deleted: Callable[[Path], None] = lambda directory: None
-
-    @cached_property
-    def partial_resource(self) -> PartialResource:
-        """The resource as it is read: with no labels, annotations or managed fields."""
-        if isinstance(self.resource, PartialResource):
-            return self.resource
-        return PartialResource.of(self.resource, spec=whole, status=whole)
 
     def holders(self, uid: str) -> list[str]:
         return self.holds.holders(hold_key(uid))
@@ -116,14 +110,14 @@ class DomainDirectories:
         with self.locked(uid):
             pass
 
-    def write(self, domain_type: DomainType, domain: Json, replacing: str = "") -> str:
+    def write(self, domain_type: DomainType[D], domain: D, replacing: str = "") -> str:
         """Render the directory and return "", unless it shows a higher version: then return that.
 
         A Prepare, the watch and a second agent may each bring their own read of the object. A
         higher version is only a hint that this read is older, because an etcd restore turns
         versions back. So the caller reads again, and passes that version as `replacing`.
         """
-        ref, version = ObjectRef.of(domain), domain["metadata"]["resourceVersion"]
+        ref, version = domain.ref, domain.metadata.resource_version
         uid, origin = ref.uid, Origin(resource=str(domain_type.resource), ref=ref, version=version)
         with self.locked(uid):
             stored = self.origin(uid)

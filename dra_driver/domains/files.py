@@ -1,6 +1,7 @@
-"""A claim's own directory for one Domain: the shared files, hard-linked, and `identity.json`.
+"""The files that a Domain's pods see.
 
-Everything here blocks.
+They are written once, into the Domain's directory. Each claim has a directory of its own, with hard
+links to those files and its `identity.json`. Everything here blocks.
 """
 
 import json
@@ -13,12 +14,12 @@ from pydantic import BaseModel, ValidationError
 
 from dra_driver.domains.directories import DomainDirectories, hold_key
 from dra_driver.domains.members import is_ready, member_json, members_of
-from dra_driver.domains.network import guest_address, subnet_of
-from dra_driver.domains.spec import check_contents
+from dra_driver.domains.network import guest_address
+from dra_driver.domains.spec import check_contents, checked_subnet
 from dra_driver.infra.files import as_json
 from dra_driver.infra.projection import Contents, project, projected
 from dra_driver.infra.state import DriverState
-from dra_driver.kube.objects.domain import Member
+from dra_driver.kube.objects.domain import Domain, Member
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import DriverError, TenantError
 from dra_driver.model.names import Json
@@ -30,43 +31,49 @@ FORMED = "formed"
 DELETED = "deleted"  # marks the directory of a deleted Domain, and is not shown to its claims
 
 
-def _spec_files(domain: Json, shown: Contents) -> Contents:
+def write_shared_files(domain: Domain, directory: Path) -> None:
+    shown, members, subnet = projected(directory), members_of(domain), None
+    with suppress(TenantError):  # Prepare refuses such a Domain.
+        subnet = checked_subnet(domain)
+    peers = [_peer(domain, member, subnet) for member in members]
+    ready = is_ready(domain, members)
+    formed = ready or FORMED in shown or (domain.status and domain.status.formed)
+    contents = {
+        **_spec_files(domain, shown),
+        PEERS: as_json(peers),
+        "hosts": "".join(_hosts_lines(domain, peer) for peer in peers if peer["address"]).encode(),
+        **({"ready": b""} if ready else {}),
+        **({FORMED: b""} if formed else {}),
+    }
+    # Durable, because a deleted Domain's files can't be fetched again after a power cut.
+    project(directory, contents, durable=True)
+    (directory / DELETED).unlink(missing_ok=True)  # An etcd restore can bring it back.
+
+
+def mark_deleted(directory: Path) -> None:
+    with suppress(FileNotFoundError):
+        (directory / DELETED).touch()
+
+
+def _spec_files(domain: Domain, shown: Contents) -> Contents:
     try:
         check_contents(domain)
     except TenantError as refusal:
         log.warning("%s; its pods keep the settings and files that they have", refusal)
         return {name: shown[name] for name in shown if name.startswith(("settings.json", "files"))}
-    spec = domain.get("spec") or {}
     return {
-        "settings.json": as_json(spec.get("settings") or {}),
+        "settings.json": as_json(domain.spec.settings),
         "files": None,
-        **{f"files/{name}": text.encode() for name, text in (spec.get("files") or {}).items()},
+        **{f"files/{name}": text.encode() for name, text in domain.spec.files.items()},
     }
 
 
-def shared_files(domain: Json, shown: Contents) -> Contents:
-    """Return what the Domain's directory should have. `shown` is what it has now."""
-    ref, members, subnet = ObjectRef.of(domain), members_of(domain), None
-    with suppress(ValueError):  # Prepare refuses such a Domain
-        subnet = subnet_of(domain)
-    peers = [_peer(ref, member, subnet) for member in members]
-    ready = is_ready(domain, members)
-    formed = ready or FORMED in shown or (domain.get("status") or {}).get("formed")
-    return {
-        **_spec_files(domain, shown),
-        PEERS: as_json(peers),
-        "hosts": "".join(_hosts_lines(ref, peer) for peer in peers if peer["address"]).encode(),
-        **({"ready": b""} if ready else {}),
-        **({FORMED: b""} if formed else {}),
-    }
-
-
-def _peer(domain: ObjectRef, member: Member, subnet: IPv4Network | None) -> Json:
+def _peer(domain: Domain, member: Member, subnet: IPv4Network | None) -> Json:
     guest = subnet and guest_address(subnet, member.index)
     return member_json(member, domain.uid) | ({"guestAddress": str(guest)} if guest else {})
 
 
-def _hosts_lines(domain: ObjectRef, peer: Json) -> str:
+def _hosts_lines(domain: Domain, peer: Json) -> str:
     lines = f"{peer['address']} {peer['pod']} member-{peer['index']}.{domain.name}\n"
     if guest := peer.get("guestAddress"):
         lines += f"{guest} guest-{peer['index']}.{domain.name}\n"

@@ -2,10 +2,6 @@
 
 from ipaddress import IPv4Address, IPv4Network
 
-from dra_driver.kube.objects.domain import Domain
-from dra_driver.kube.objects.meta import typed
-from dra_driver.model.names import Json
-
 LINK_LOCAL = IPv4Network("169.254.0.0/16")
 LOOPBACK = IPv4Network("127.0.0.0/8")
 _RESERVED = (IPv4Network("0.0.0.0/8"), LOOPBACK, LINK_LOCAL, IPv4Network("224.0.0.0/3"))
@@ -32,12 +28,6 @@ def parse_subnet(text: object) -> IPv4Network:
         if subnet.overlaps(reserved):
             raise ValueError(f"should be outside {reserved}: use one such as 203.0.113.0/24")
     return subnet
-
-
-def subnet_of(domain: Domain | Json) -> IPv4Network | None:
-    """Return the subnet of the Domain's network, if it has one. Raises ValueError if it is bad."""
-    network = typed(domain, Domain).spec.network
-    return parse_subnet(network.subnet) if network else None
 
 
 def gateway_address(subnet: IPv4Network) -> IPv4Address:

@@ -4,94 +4,84 @@ The agent runs them before it uses a Domain, whatever the CRD has refused, becau
 The controller runs them to say in the status what the agents will do.
 """
 
+from dataclasses import dataclass
 from ipaddress import IPv4Network
 
 from dra_driver.domains.artifacts.addresses import Address
-from dra_driver.domains.artifacts.spec import artifacts_of
-from dra_driver.domains.network import subnet_of
+from dra_driver.domains.artifacts.spec import Artifact, artifacts_of
+from dra_driver.domains.network import parse_subnet
 from dra_driver.kube.objects.domain import Domain
 from dra_driver.kube.objects.meta import typed
-from dra_driver.kube.partial import PartialResource
-from dra_driver.kube.readers import fields, short, whole
-from dra_driver.kube.untyped import DOMAINS
+from dra_driver.model import reasons
+from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import TenantError, quoted
 from dra_driver.model.names import DRIVER, Json, is_file_name
 
 MAX_BYTES = 256 * 1024
 MAX_FILES = 64
 
-# The CRD bounds each of these. That leaves `claimTemplate`, which no node reads.
-SPEC_FIELDS = dict.fromkeys(("settings", "files", "size", "network", "artifacts"), whole)
-DOMAINS_FOR_NODES = PartialResource.of(
-    DOMAINS, spec=fields(**SPEC_FIELDS), status=fields(members=whole, formed=short)
-)
-
-
-def check_spec(domain: Domain | Json) -> None:
-    """Raise TenantError if no node can prepare a claim for this Domain."""
-    domain = typed(domain, Domain)
-    check_contents(domain)
-    checked_subnet(domain)
-    for artifact in artifacts_of(domain):
-        try:
-            Address.parse(artifact.url)
-        except ValueError as rule:
-            raise TenantError(
-                f'artifact "{artifact.name}" of domain "{domain.name}": its url {rule}'
-            ) from None
-
-
-def check_contents(domain: Domain | Json) -> None:
-    """Raise TenantError if the settings and files can't be shown to pods."""
-    domain = typed(domain, Domain)
-    settings, files = domain.spec.settings, domain.spec.files
-    for name in files:
-        if not is_file_name(name):
-            raise TenantError(
-                f"{_named(domain)} has a file named {quoted(name)}: "
-                'use letters, digits, ".", "_" and "-", and don\'t start with ".."'
-            )
-    if len(files) > MAX_FILES:
-        raise TenantError(f"{_named(domain)} has {len(files)} files: keep at most {MAX_FILES}")
-    size = sum(len(text.encode()) for pair in (*settings.items(), *files.items()) for text in pair)
-    if size > MAX_BYTES:
-        raise TenantError(
-            f"{_named(domain)} has {size} bytes of settings and files: keep at most {MAX_BYTES}"
-        )
-
-
-def checked_subnet(domain: Domain | Json) -> IPv4Network | None:
-    """The CRD checks only the form of the subnet."""
-    domain = typed(domain, Domain)
-    try:
-        return subnet_of(domain)
-    except ValueError as rule:
-        subnet = domain.spec.network and domain.spec.network.subnet
-        raise TenantError(
-            f"{_named(domain)} has to be made again, because its network.subnet "
-            f"{quoted(subnet)} {rule}"
-        ) from None
-
-
-def _named(domain: Domain) -> str:
-    return f'domain "{domain.name}" in namespace "{domain.namespace}"'
-
-
-# The attributes by which a Domain slot says what its agent can serve.
-#
-# A Domain's template selects on them, so that no member goes to an agent that would ignore a part
-# of the Domain's spec.
-
-
-# Each is named for the field of the spec that needs it.
+# By these attributes a Domain slot says which fields of a spec its agent can serve.
 NETWORK_ATTRIBUTE = "network"
 ARTIFACTS_ATTRIBUTE = "artifacts"
 
 
+@dataclass(frozen=True)
+class CheckedSpec:
+    subnet: IPv4Network | None
+    artifacts: list[Artifact]
+
+
+def check_spec(domain: Domain) -> CheckedSpec:
+    """Raise TenantError if no node can prepare a claim for this Domain."""
+    check_contents(domain)
+    checked = CheckedSpec(checked_subnet(domain), artifacts_of(domain))
+    for artifact in checked.artifacts:
+        try:
+            Address.parse(artifact.url)
+        except ValueError as rule:
+            message = reasons.artifact_failed(domain.name, artifact.name, f"its url {rule}")
+            raise TenantError(message) from None
+    return checked
+
+
+def check_contents(domain: Domain) -> None:
+    """Raise TenantError if the settings and files can't be shown to pods."""
+    settings, files = domain.spec.settings, domain.spec.files
+    for name in files:
+        if not is_file_name(name):
+            raise TenantError(
+                f"{named(domain.ref)} has a file named {quoted(name)}: "
+                'use letters, digits, ".", "_" and "-", and don\'t start with ".."'
+            )
+    if len(files) > MAX_FILES:
+        raise TenantError(f"{named(domain.ref)} has {len(files)} files: keep at most {MAX_FILES}")
+    size = sum(len(text.encode()) for pair in (*settings.items(), *files.items()) for text in pair)
+    if size > MAX_BYTES:
+        raise TenantError(
+            f"{named(domain.ref)} has {size} bytes of settings and files: keep at most {MAX_BYTES}"
+        )
+
+
+def checked_subnet(domain: Domain) -> IPv4Network | None:
+    """The CRD checks only the form of the subnet."""
+    if (network := domain.spec.network) is None:
+        return None
+    try:
+        return parse_subnet(network.subnet)
+    except ValueError as rule:
+        raise TenantError(
+            f"{named(domain.ref)} has to be made again, because its network.subnet "
+            f"{quoted(network.subnet)} {rule}"
+        ) from None
+
+
+def named(domain: ObjectRef) -> str:
+    return f'domain "{domain.name}" in namespace "{domain.namespace}"'
+
+
 def needed_attributes(domain: Domain | Json) -> tuple[str, ...]:
-    spec = typed(domain, Domain).spec
-    needs = {NETWORK_ATTRIBUTE: spec.network, ARTIFACTS_ATTRIBUTE: spec.artifacts}
-    return tuple(name for name, needed in needs.items() if needed)
+    """A Domain's template selects on these, so that no member goes where it could not start."""
+    return (ARTIFACTS_ATTRIBUTE,) if typed(domain, Domain).spec.artifacts else ()
 
 
 def selector_for(attribute: str) -> Json:

@@ -1,7 +1,9 @@
-"""Which domains this node watches: those that claims hold, and a few that they held recently.
+"""Keeps the directories of domains current: those that claims hold, and a few held recently.
 
-Each has a watch of its own, selected by name, so the traffic grows with what this node holds and
-not with the cluster.
+Each domain has a watch of its own, selected by name, so the traffic grows with what this node holds
+and not with the cluster. The watch receives only the domain's version, and the domain is then read
+when its turn comes. So an open watch costs the same whatever the domain's size, and a stream of
+edits is not read in full.
 """
 
 import asyncio
@@ -10,38 +12,82 @@ import time
 import traceback
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
+from typing import Any, Generic
 
-from dra_driver.domains.directories import DomainType
-from dra_driver.domains.updates import DomainUpdater
+from dra_driver.domains.directories import D, DomainDirectories, DomainType
+from dra_driver.domains.spec import named
 from dra_driver.infra import metrics
 from dra_driver.infra.signals import Signal, ticks
-from dra_driver.infra.tasks import Tasks, in_background, keep_trying
+from dra_driver.infra.tasks import KeyedSemaphore, Tasks, in_background, keep_trying
 from dra_driver.infra.threads import on_disk
-from dra_driver.kube.api import retry_transient
+from dra_driver.kube.api import Api, retry_transient
 from dra_driver.kube.informer import VersionInformer
 from dra_driver.model.claims import ObjectRef
-from dra_driver.model.errors import TenantError
-from dra_driver.model.names import Json
+from dra_driver.model.errors import ClaimError, TenantError
 
-# Keeps one domain's directory current.
-#
-# The watch receives only the domain's version, and the domain is then read when its turn comes. So
-# an open watch costs the same whatever the domain's size, and a stream of edits is not read in
-# full.
+log = logging.getLogger(__name__)
 
-
-Condition = Callable[[Json], object]
-
+MAX_CONNECTIONS = 512  # Further domains are polled. A process often has only 1,024 descriptors.
+MAX_IDLE_WATCHES = 8  # for the next pod of a domain whose last pod here has just gone
 POLL_INTERVAL = 30.0  # for a domain that has no connection to watch with
 _WAITER_POLL_INTERVAL = 0.5  # for a Prepare that waits while the watch is not connected
+_IDLE_TIMEOUT = 600.0
+_TRIM_INTERVAL = 0.25
 
 
-class DomainWatch:
+class DomainUpdater:
+    """Reads a domain and writes its directory, and keeps nothing of it in memory.
+
+    A domain can be a megabyte, so callers hold one of the semaphores while they have one.
+    """
+
+    def __init__(self, api: Api | None, directories: DomainDirectories) -> None:
+        self._api, self.directories = api, directories
+        self.prepare_reads = KeyedSemaphore(total=32, per_key=4)  # by domain
+        self.background_reads = KeyedSemaphore(total=4, per_key=2)  # by namespace
+
+    @property
+    def api(self) -> Api:
+        if self._api is None:
+            raise ClaimError("domains need an API server: give the agent --kubeconfig")
+        return self._api
+
+    async def read(
+        self, domain_type: DomainType[D], namespace: str, name: str, min_version: str = ""
+    ) -> D | None:
+        """Read the domain live or, given a version, from the API server's cache."""
+        return await self.api.get(domain_type.resource, namespace, name, min_version=min_version)
+
+    async def read_same(
+        self, domain_type: DomainType[D], ref: ObjectRef, min_version: str = ""
+    ) -> D | None:
+        """Return None if a live read shows the domain gone, or replaced by one of the same name."""
+        domain = await self.read(domain_type, ref.namespace, ref.name, min_version)
+        if domain and domain.uid == ref.uid:
+            return domain
+        return await self.read_same(domain_type, ref) if min_version else None
+
+    async def update(
+        self, domain_type: DomainType[D], ref: ObjectRef, min_version: str = "", replacing: str = ""
+    ) -> D | None:
+        """Make the directory current, and return what it shows. Return None if the domain is gone.
+
+        If the directory shows a higher version, either another writer was quicker or etcd has been
+        restored. In both cases a live read that starts after that is known may replace it.
+        """
+        while domain := await self.read_same(domain_type, ref, "" if replacing else min_version):
+            replacing = await on_disk(self.directories.write, domain_type, domain, replacing)
+            if not replacing:
+                break
+        return domain
+
+
+class DomainWatch(Generic[D]):
     def __init__(
         self,
         updater: DomainUpdater,
         ref: ObjectRef,
-        domain_type: Callable[[], DomainType],  # called each time, as a reload can replace it
+        domain_type: Callable[[], DomainType[D]],  # called each time, as a reload can replace it
     ) -> None:
         self.ref = ref
         self.gone = False
@@ -50,11 +96,11 @@ class DomainWatch:
         self._informer = VersionInformer(updater.api, domain_type().resource, ref)
         self._polling = False
         self._refreshes, self._new_waiters = Signal(), Signal()
-        self._waiters: dict[asyncio.Future[Json], Condition] = {}
+        self._waiters: dict[asyncio.Future[D], Callable[[D], object]] = {}
         self._tasks = Tasks()
 
     @property
-    def type(self) -> DomainType:
+    def type(self) -> DomainType[D]:
         return self._type()
 
     def refresh(self) -> None:
@@ -81,12 +127,12 @@ class DomainWatch:
     async def close(self) -> None:
         await self._tasks.keep_only({})
 
-    async def wait(self, condition: Condition) -> Json:
+    async def wait(self, condition: Callable[[D], object]) -> D:
         """Return the domain once it meets the condition and its directory shows that.
 
         The Prepares that wait for a domain share their reads, which are not background work.
         """
-        waiter: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
+        waiter: asyncio.Future[D] = asyncio.get_running_loop().create_future()
         self._waiters[waiter] = condition
         self._tasks.start(f"wait for domain {self.ref}", self._serve_waiters)
         self._new_waiters.notify()
@@ -136,30 +182,22 @@ class DomainWatch:
         async with self._updater.prepare_reads.acquire((ref.namespace, ref.name)):
             domain = await self._updater.update(self.type, ref, self._informer.version)
         if domain is None:
-            raise TenantError(f'domain "{ref.name}" in namespace "{ref.namespace}" was deleted')
+            raise TenantError(f"{named(ref)} was deleted")
         for waiter, condition in self._waiters.items():
             if not waiter.done() and condition(domain):
                 waiter.set_result(domain)
 
 
-log = logging.getLogger(__name__)
-
-MAX_CONNECTIONS = 512  # Further domains are polled. A process often has only 1,024 descriptors.
-MAX_IDLE_WATCHES = 8  # for the next pod of a domain whose last pod here has just gone
-_IDLE_TIMEOUT = 600.0
-_TRIM_INTERVAL = 0.25
-
-
 class DomainWatches:
-    def __init__(self, updater: DomainUpdater, types: Mapping[str, DomainType]) -> None:
-        self.by_uid: dict[str, DomainWatch] = {}
+    def __init__(self, updater: DomainUpdater, types: Mapping[str, DomainType[Any]]) -> None:
+        self.by_uid: dict[str, DomainWatch[Any]] = {}
         self.may_connect, self.may_remove = asyncio.Event(), asyncio.Event()
         self.releases, self.deletions = Signal(), Signal()
         self._updater, self._directories, self._types = updater, updater.directories, types
         self._connections = asyncio.Semaphore(MAX_CONNECTIONS)
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
-    def watch(self, resource: str, ref: ObjectRef) -> DomainWatch:
+    def watch(self, resource: str, ref: ObjectRef) -> DomainWatch[Any]:
         """Start to watch the domain unless it is watched, and note that it is in use."""
         if (watch := self.by_uid.get(ref.uid)) is None:
             watch = DomainWatch(self._updater, ref, lambda: self._types[resource])
@@ -224,7 +262,7 @@ class DomainWatches:
             log.info("removed the directory of deleted domain %s", ref)
         return removed
 
-    async def _follow(self, watch: DomainWatch) -> None:
+    async def _follow(self, watch: DomainWatch[Any]) -> None:
         async def when_gone() -> bool:
             if not watch.gone:
                 await on_disk(watch.type.deleted, self._directories.path(watch.ref.uid))

@@ -1,9 +1,8 @@
+"""A slot in a Domain, which gives a pod that Domain's files, and makes a member of it."""
+
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 from pydantic import Field
 from tenacity import AsyncRetrying, retry_if_result, stop_after_delay
@@ -29,25 +28,31 @@ from dra_driver.sdk import (
     TenantError,
     WaitError,
     as_variable,
+    device_of_slot,
+    quoted,
 )
-from dra_driver.sdk.cluster import API_VERSION, DOMAINS, Json, retry_transient
+from dra_driver.sdk.cluster import API_VERSION, retry_transient
 from dra_driver.sdk.domains import (
     ARTIFACTS_ATTRIBUTE,
-    DOMAINS_FOR_NODES,
     MAX_MEMBERS,
+    MEMBER_LABEL,
     NETWORK_ATTRIBUTE,
+    NODE_DOMAINS,
     ArtifactSettings,
     ClaimFiles,
+    Domain,
     DomainType,
     Slot,
-    artifact_spec,
+    artifacts_from_text,
+    artifacts_to_text,
     check_spec,
-    checked_subnet,
-    files,
     mac_address,
-    members,
+    mark_deleted,
+    members_of,
+    no_index,
+    write_shared_files,
 )
-from dra_driver.sdk.runtime import backoff, project, projected, waiting_for
+from dra_driver.sdk.runtime import backoff, waiting_for
 from dra_driver.sdk.settings import ObjectName, Uid
 
 DESCRIPTION = KindDescription(
@@ -63,8 +68,7 @@ DESCRIPTION = KindDescription(
     on_by_default=True,
 )
 
-
-T = TypeVar("T")
+_DEVICE = "domain"
 
 # The kubelet takes a minute to retry a failed Prepare, so these short waits are worth it.
 _DOMAIN_TIMEOUT = 1.5  # it may come in the same `kubectl apply` as the pod
@@ -94,18 +98,18 @@ class DomainKind(Kind):
     settings_schema = DomainSettings
     parameter_schemas = (DomainConfig,)
     prepares_first = True  # a tap joins the Domain's network
-    rights = ((DOMAINS, "get"), (DOMAINS, "list"), (DOMAINS, "watch"))
+    rights = ((NODE_DOMAINS, "get"), (NODE_DOMAINS, "list"), (NODE_DOMAINS, "watch"))
 
     def __init__(self, settings: DomainSettings, node: Node) -> None:
         self._settings, self._node = settings, node
         self._files = ClaimFiles(node.state, node.domains.directories)
         self._type = DomainType(
-            DOMAINS_FOR_NODES,
+            NODE_DOMAINS,
             node.state.holds,
-            _render,
+            write_shared_files,
             self._updated,
             disposable=True,
-            deleted=_mark_deleted,
+            deleted=mark_deleted,
         )
         self._artifacts = node.domains.artifacts
         self._artifacts.configure(settings.artifacts)
@@ -118,7 +122,7 @@ class DomainKind(Kind):
         if self._settings.artifacts.sources:
             attributes[ARTIFACTS_ATTRIBUTE] = True
         shared = Shared(self._settings.slots)
-        return Offer((Device(members.DEVICE, "domain", attributes, shared=shared),))
+        return Offer((Device(_DEVICE, "domain", attributes, shared=shared),))
 
     async def prepare(self, grant: Grant) -> State:
         assert grant.claim
@@ -126,7 +130,7 @@ class DomainKind(Kind):
         if not (state and self._files.has_files(state["uid"])):
             joined = await self._join_named(grant)
             state = state or joined
-        if artifacts := artifact_spec.from_text(state.get("artifacts")):
+        if artifacts := artifacts_from_text(state.get("artifacts")):
             domain = self._slot(grant.claim, state).domain
             if not grant.state:
                 self._artifacts.check_sources(domain, artifacts)
@@ -138,7 +142,7 @@ class DomainKind(Kind):
         slot = self._slot(grant.claim, grant.state)
         self._node.domains.hold(self._type, slot.domain, slot.claim.uid, slot.model_dump_json())
         self._files.write_claim_files(slot)
-        if artifacts := artifact_spec.from_text(grant.state.get("artifacts")):
+        if artifacts := artifacts_from_text(grant.state.get("artifacts")):
             directory = self._files.directory(slot) / "artifacts"
             self._artifacts.show(slot.claim.uid, slot.domain, artifacts, directory)
 
@@ -169,21 +173,26 @@ class DomainKind(Kind):
         claim = grant.claim
         config = required_config(grant)
         if not grant.state:
-            members.check_label(claim)
+            _check_label(claim)
         uid = grant.state.get("uid", config.uid)
         join = partial(retry_transient, partial(self._join, claim, config.domain, uid))
-        state = await join() or await _retry_while_not_found(join)
+        state: dict[str, str] | None = await AsyncRetrying(
+            retry=retry_if_result(lambda state: state is None),
+            wait=backoff(0.5),
+            stop=stop_after_delay(_DOMAIN_TIMEOUT),
+            retry_error_callback=lambda _: None,
+        )(join)
         if state is None:
             raise TenantError(
                 f'domain "{config.domain}" not found in namespace "{claim.ref.namespace}": '
                 "create it there; a claim can't use another namespace's domain"
             )
-        if "index" not in state and (pod := members.member_pod(claim, config.domain)):
+        if "index" not in state and (pod := _member_pod(claim, config.domain)):
             state["index"] = await self._wait_for_index(self._slot(claim, state).domain, pod)
         return state
 
     def _slot(self, claim: Claim, state: State) -> Slot:
-        artifacts = artifact_spec.from_text(state.get("artifacts"))
+        artifacts = artifacts_from_text(state.get("artifacts"))
         return Slot(
             claim=claim.ref,
             domain=ObjectRef(claim.ref.namespace, state["name"], state["uid"]),
@@ -201,29 +210,30 @@ class DomainKind(Kind):
         async with domains.reading(self._type, namespace, name) as domain:
             if domain is None:
                 return None
-            state = {"name": name, "uid": domain["metadata"]["uid"]}
-            if uid not in (None, state["uid"]):
+            state = {"name": name, "uid": domain.uid}
+            if uid not in (None, domain.uid):
                 raise TenantError(
-                    f'domain "{name}" in namespace "{namespace}" has UID {state["uid"]}, '
+                    f'domain "{name}" in namespace "{namespace}" has UID {domain.uid}, '
                     f"not {uid}: it was deleted and made again, so make the claim again too"
                 )
-            check_spec(domain)
-            if subnet := checked_subnet(domain):
-                state["subnet"] = str(subnet)
-            if artifacts := artifact_spec.artifacts_of(domain):
-                state["artifacts"] = artifact_spec.to_text(artifacts)
+            spec = check_spec(domain)
+            if spec.subnet:
+                state["subnet"] = str(spec.subnet)
+            if spec.artifacts:
+                state["artifacts"] = artifacts_to_text(spec.artifacts)
             note = self._slot(claim, state).model_dump_json()
             await domains.join(self._type, domain, claim.ref.uid, note)
-            pod = members.member_pod(claim, name)
-            if pod and (index := members.index_of(pod, domain)):
+            pod = _member_pod(claim, name)
+            if pod and (index := _index_of(pod, domain)):
                 state["index"] = index
             return state
 
     async def _wait_for_index(self, ref: ObjectRef, pod: ObjectRef) -> str:
-        index_in = partial(members.index_of, pod)
-        what = (
-            f'this pod\'s index in domain "{ref.name}": check that `dra-driver controller` '
-            f"runs, and that the domain has under {MAX_MEMBERS} members"
+        index_in = partial(_index_of, pod)
+        what = no_index(
+            ref.name,
+            "check that `dra-driver controller` runs, "
+            f"and that the domain has under {MAX_MEMBERS} members",
         )
         try:
             async with asyncio.timeout(_INDEX_TIMEOUT):
@@ -257,21 +267,40 @@ def _variables(domain_name: str, values: dict[str, str]) -> dict[str, str]:
     }
 
 
-async def _retry_while_not_found(join: Callable[[], Awaitable[T | None]]) -> T | None:
-    return await AsyncRetrying(
-        retry=retry_if_result(lambda state: state is None),
-        wait=backoff(0.5),
-        stop=stop_after_delay(_DOMAIN_TIMEOUT),
-        retry_error_callback=lambda _: None,
-    )(join)
+def _check_label(claim: Claim) -> None:
+    """Refuse a claim whose member label does not fit its requests or its owner."""
+    if (label := claim.labels.get(MEMBER_LABEL)) is None:
+        return
+    if label not in (names := _requested_domains(claim)):
+        raise TenantError(
+            f"the claim's label {MEMBER_LABEL} names domain {quoted(label)}, but its requests name "
+            f"only {', '.join(map(quoted, names))}: make them agree, or remove the label"
+        )
+    if claim.pod is None:
+        raise TenantError(
+            f"a claim labelled {MEMBER_LABEL} must be owned by one pod, or several pods could "
+            "have its index: make it from a ResourceClaimTemplate, or remove the label"
+        )
 
 
-def _render(domain: Json, directory: Path) -> None:
-    # Durable, because a deleted Domain's files can't be fetched again after a power cut.
-    project(directory, files.shared_files(domain, projected(directory)), durable=True)
-    (directory / files.DELETED).unlink(missing_ok=True)  # an etcd restore can bring it back
+def _requested_domains(claim: Claim) -> list[str]:
+    """For each request that got a slot, the last config that applies to it names the Domain."""
+    names = {
+        result.request: str(config.parameters.get("domain"))
+        for result in claim.results
+        if _DEVICE in (result.device, device_of_slot(result.device))
+        for config in claim.configs
+        if config.parameters.get("kind") == "DomainConfig" and config.applies_to(result.request)
+    }
+    return sorted(set(names.values()))
 
 
-def _mark_deleted(directory: Path) -> None:
-    with suppress(FileNotFoundError):
-        (directory / files.DELETED).touch()
+def _member_pod(claim: Claim, domain_name: str) -> ObjectRef | None:
+    """Return the pod that the claim makes a member of this Domain, if there is one."""
+    return claim.pod if claim.labels.get(MEMBER_LABEL) == domain_name else None
+
+
+def _index_of(pod: ObjectRef, domain: Domain) -> str:
+    """Return the pod's index, or "" if the controller has not given it one yet."""
+    indexes = (member.index for member in members_of(domain) if member.pod_uid == pod.uid)
+    return str(next(indexes, ""))

@@ -15,7 +15,7 @@ from msgspec import Raw, field
 from tenacity import AsyncRetrying, retry_if_exception
 
 from dra_driver.infra.tasks import backoff, waiting_for
-from dra_driver.kube.objects.meta import Fields, decode
+from dra_driver.kube.objects.meta import ApiObject, Fields, decode
 from dra_driver.kube.resources import DRA_GROUP, DRA_VERSIONS, Resource
 from dra_driver.kube.transport import (
     MAX_RESPONSE_BYTES,
@@ -28,6 +28,7 @@ from dra_driver.model.errors import DriverError
 from dra_driver.model.names import Json
 
 T = TypeVar("T")
+Stored = TypeVar("Stored", bound=ApiObject)
 log = logging.getLogger(__name__)
 
 _DISCOVERY_TTL = 600.0
@@ -170,6 +171,12 @@ class Api:
         async for page in self.pages(resource, namespace, query):
             for item in page.items:
                 yield item
+
+    async def find(self, resource: Resource[Stored], ref: ObjectRef) -> Stored | None:
+        """Return this very object, if it exists. It takes the right to list, and not to get."""
+        by_name = {"fieldSelector": f"metadata.name={ref.name}"}
+        listed = [one async for one in self.items(resource, ref.namespace, by_name)]
+        return next((one for one in listed if one.uid == ref.uid), None)
 
     async def watch(
         self,

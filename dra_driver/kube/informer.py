@@ -76,7 +76,7 @@ class Informer(Generic[T]):
 
     async def _list_and_watch(self) -> None:
         if self.stale:
-            await self._list()
+            await self.list()
         started = time.monotonic()
         try:
             await self._watch()
@@ -93,7 +93,8 @@ class Informer(Generic[T]):
             if lasted < _MIN_STABLE_WATCH:
                 raise
 
-    async def _list(self) -> None:
+    async def list(self) -> None:
+        """Read the objects once. If `run` follows, it starts with a watch."""
         found: dict[str, T] = {}
         version = ""
         async for page in self._api.pages(self._resource, self._namespace, self._query):
@@ -182,9 +183,9 @@ class VersionInformer(Informer[bool]):
         """
         return "" if self.stale else self._changed_at
 
-    async def _list(self) -> None:
+    async def list(self) -> None:
         self._changed_at = ""
-        await super()._list()
+        await super().list()
 
     def _apply(self, event: WatchEvent[Any]) -> None:
         self._version = event.version

@@ -39,7 +39,7 @@ class OwnNode(Informer[NodeFacts]):
 
     async def read_once(self) -> None:
         """Read the Node without watching it, for a command that exits afterwards."""
-        await self._list()
+        await self.list()
 
     @property
     def facts(self) -> NodeFacts | None:

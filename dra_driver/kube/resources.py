@@ -1,12 +1,12 @@
 """The API resources that the driver uses, each with the type that its objects are read as."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar, cast
 
 from msgspec import Raw
 
-from dra_driver.kube.objects.core import ConfigMap, Event, Lease, Node, PlacedPod
-from dra_driver.kube.objects.domain import Domain
+from dra_driver.kube.objects.core import ConfigMap, Event, Node, PlacedPod
+from dra_driver.kube.objects.domain import Domain, NodeDomain
 from dra_driver.kube.objects.dra import (
     AllocatedClaim,
     DeviceClass,
@@ -15,7 +15,7 @@ from dra_driver.kube.objects.dra import (
     ResourceSlice,
 )
 from dra_driver.kube.objects.meta import ApiObject, decode
-from dra_driver.model.names import DRIVER
+from dra_driver.model.names import DRIVER, Json
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -26,38 +26,40 @@ DRA_VERSIONS = ("v1", "v1beta2", "v1beta1")  # best first
 
 @dataclass(frozen=True)
 class Resource(Generic[T]):
-    """Its objects are plain dicts, unless it is given a type with `read_as`."""
+    """Its objects are plain dicts, unless it has an `object_type`."""
 
     group: str
     plural: str
     version: str | None = None  # None: the best of DRA_VERSIONS that the cluster serves
     page: int = 500  # how many to list at once
-    object_type: type[Any] = field(default=dict, kw_only=True)
+    object_type: type[T] = field(default=cast("Any", dict), kw_only=True)
 
     def __str__(self) -> str:
         return f"{self.plural}.{self.group}".removesuffix(".")
 
     def read_as(self, object_type: type[U]) -> "Resource[U]":
-        return cast("Resource[U]", replace(self, object_type=object_type))
+        return Resource(self.group, self.plural, self.version, self.page, object_type=object_type)
 
     def parse(self, text: bytes | Raw) -> T:
         """Raise ValueError unless this is an API object: a proxy may answer 200 with anything."""
-        found: Any = decode(text, self.object_type)
+        found = decode(text, self.object_type)
         metadata = (found if isinstance(found, ApiObject) else decode(text, ApiObject)).metadata
         if not (metadata.name and metadata.uid):
             raise ValueError("it has no name or no UID")
-        return cast("T", found)
+        return found
 
 
-NODES = Resource[Any]("", "nodes", "v1").read_as(Node)
-PODS = Resource[Any]("", "pods", "v1").read_as(PlacedPod)
-EVENTS = Resource[Any]("", "events", "v1").read_as(Event)
-CONFIG_MAPS = Resource[Any]("", "configmaps", "v1").read_as(ConfigMap)
-LEASES = Resource[Any]("coordination.k8s.io", "leases", "v1").read_as(Lease)
+NODES = Resource("", "nodes", "v1", object_type=Node)
+PODS = Resource("", "pods", "v1", object_type=PlacedPod)
+EVENTS = Resource("", "events", "v1", object_type=Event)
+CONFIG_MAPS = Resource("", "configmaps", "v1", object_type=ConfigMap)
+# A Lease is written back whole, so it is read as plain JSON, which keeps every field.
+LEASES = Resource[Json]("coordination.k8s.io", "leases", "v1")
 # A slice may have 128 devices.
-SLICES = Resource[Any](DRA_GROUP, "resourceslices", page=100).read_as(ResourceSlice)
-CLASSES = Resource[Any](DRA_GROUP, "deviceclasses").read_as(DeviceClass)
-CLAIMS = Resource[Any](DRA_GROUP, "resourceclaims").read_as(ResourceClaim)
+SLICES = Resource(DRA_GROUP, "resourceslices", page=100, object_type=ResourceSlice)
+CLASSES = Resource(DRA_GROUP, "deviceclasses", object_type=DeviceClass)
+CLAIMS = Resource(DRA_GROUP, "resourceclaims", object_type=ResourceClaim)
 ALLOCATED_CLAIMS = CLAIMS.read_as(AllocatedClaim)
-CLAIM_TEMPLATES = Resource[Any](DRA_GROUP, "resourceclaimtemplates").read_as(ResourceClaimTemplate)
-DOMAINS = Resource[Any](DRIVER, "domains", "v1alpha1", page=20).read_as(Domain)  # each may be large
+CLAIM_TEMPLATES = Resource(DRA_GROUP, "resourceclaimtemplates", object_type=ResourceClaimTemplate)
+DOMAINS = Resource(DRIVER, "domains", "v1alpha1", page=20, object_type=Domain)  # each may be large
+NODE_DOMAINS = DOMAINS.read_as(NodeDomain)

@@ -1,24 +1,32 @@
 """Reading, watching and changing objects in the API server, through `Node.api` and `Node.own`.
 
+To read another resource, describe its objects with a frozen subclass of `ApiObject`, and their
+parts with `Fields`. Give that class to `Resource` as its `object_type`.
+
 A release may change this module, and its changelog then says how.
 """
 
 from dra_driver.kube.api import Api, retry_transient
 from dra_driver.kube.credentials import own_namespace
 from dra_driver.kube.informer import Informer
+from dra_driver.kube.objects.core import ConfigMap
+from dra_driver.kube.objects.meta import ApiObject, BareMetadata, Fields
 from dra_driver.kube.own_node import DEFAULT_PODS, OwnNode
+from dra_driver.kube.resources import CONFIG_MAPS, NODES, Resource
 from dra_driver.kube.transport import ApiError
-from dra_driver.kube.untyped import CONFIG_MAPS, DOMAINS, NODES, Resource
 from dra_driver.model.names import API_VERSION, Json
 
 __all__ = [
     "API_VERSION",
     "CONFIG_MAPS",
     "DEFAULT_PODS",
-    "DOMAINS",
     "NODES",
     "Api",
     "ApiError",
+    "ApiObject",
+    "BareMetadata",
+    "ConfigMap",
+    "Fields",
     "Informer",
     "Json",
     "OwnNode",

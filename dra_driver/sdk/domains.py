@@ -3,13 +3,12 @@
 A release may change this module, and its changelog then says how.
 """
 
-from dra_driver.domains import files, members
-from dra_driver.domains.artifacts import spec as artifact_spec
 from dra_driver.domains.artifacts.settings import ArtifactSettings
+from dra_driver.domains.artifacts.spec import artifacts_from_text, artifacts_to_text
 from dra_driver.domains.directories import DomainType
-from dra_driver.domains.files import ClaimFiles, Slot
+from dra_driver.domains.files import ClaimFiles, Slot, mark_deleted, write_shared_files
 from dra_driver.domains.held import HeldDomains
-from dra_driver.domains.members import MAX_MEMBERS, mac_address
+from dra_driver.domains.members import MAX_MEMBERS, MEMBER_LABEL, mac_address, members_of
 from dra_driver.domains.network import (
     LINK_LOCAL,
     gateway_address,
@@ -18,34 +17,35 @@ from dra_driver.domains.network import (
     parse_range,
     parse_subnet,
 )
-from dra_driver.domains.spec import (
-    ARTIFACTS_ATTRIBUTE,
-    DOMAINS_FOR_NODES,
-    NETWORK_ATTRIBUTE,
-    check_spec,
-    checked_subnet,
-)
+from dra_driver.domains.spec import ARTIFACTS_ATTRIBUTE, NETWORK_ATTRIBUTE, check_spec
+from dra_driver.kube.objects.domain import Domain
+from dra_driver.kube.resources import NODE_DOMAINS
+from dra_driver.model.reasons import no_index
 
 __all__ = [
     "ARTIFACTS_ATTRIBUTE",
-    "DOMAINS_FOR_NODES",
     "LINK_LOCAL",
     "MAX_MEMBERS",
+    "MEMBER_LABEL",
     "NETWORK_ATTRIBUTE",
+    "NODE_DOMAINS",
     "ArtifactSettings",
     "ClaimFiles",
+    "Domain",
     "DomainType",
     "HeldDomains",
     "Slot",
-    "artifact_spec",
+    "artifacts_from_text",
+    "artifacts_to_text",
     "check_spec",
-    "checked_subnet",
-    "files",
     "gateway_address",
     "guest_address",
     "guest_capacity",
     "mac_address",
-    "members",
+    "mark_deleted",
+    "members_of",
+    "no_index",
     "parse_range",
     "parse_subnet",
+    "write_shared_files",
 ]

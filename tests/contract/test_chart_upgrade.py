@@ -11,7 +11,7 @@ from tests.contract.real_server import CRDS, RealServer, succeeds
 from tests.support.commands import report
 from tests.support.fixtures import REPOSITORY
 from tests.support.members import give_address, member, start_controller, status
-from tests.support.needs import lacks
+from tests.support.releases import check_out
 from tests.support.rig import uid
 
 RELEASED = "65ac9ad"
@@ -27,11 +27,7 @@ def api(tmp_path):
 
 @pytest.fixture
 def released_chart(tmp_path):
-    command = ["git", "archive", RELEASED, "helm/dra-driver"]
-    archive = subprocess.run(command, cwd=REPOSITORY, capture_output=True, check=False)
-    if archive.returncode:
-        lacks(f"needs commit {RELEASED}: fetch the whole history")
-    subprocess.run(["tar", "-x"], cwd=tmp_path, input=archive.stdout, check=True)
+    check_out(RELEASED, tmp_path, "helm/dra-driver")
     return tmp_path / "helm/dra-driver"
 
 
@@ -49,25 +45,21 @@ def test_the_chart_upgrades_the_crd_and_doctor_notices_the_old_one(rig, released
     helm(rig, "install", released_chart)
     wait_for("Domains to be served", lambda: succeeds(lambda: rig.api.items(DOMAINS)))
     domain = rig.domain(size=1, settings={"a": "b"}, claimTemplate={"name": "lab"})
-    give_address(rig, member(rig, domain, "first")[0], "198.18.0.7")
-    start_controller(rig)
+    pod, _ = member(rig, domain, "first")
+    give_address(rig, pod, "198.18.0.7")
 
-    def has_address():
-        return [entry["address"] for entry in status(rig, domain).get("members", [])] == [
-            "198.18.0.7"
-        ]
-
-    wait_for("the member", has_address)
     wait_for("a warning", lambda: crd_check(rig)["status"] == "warning")
     assert "lacks spec.network, spec.artifacts" in crd_check(rig)["message"]
-    [template] = rig.api.items(CLAIM_TEMPLATES, rig.namespace)
+    stored = {"index": 7, "pod": "first", "podUID": uid(pod)}
+    rig.api.patch(DOMAINS, domain, {"status": {"memberCount": 1, "members": [stored]}})
 
     helm(rig, "upgrade", REPOSITORY / "helm/dra-driver")
 
     wait_for("no warning", lambda: crd_check(rig)["status"] == "ok")
     assert rig.api.get(DOMAINS, domain)["spec"] == domain["spec"]
-    assert uid(rig.api.get(CLAIM_TEMPLATES, template)) == uid(template)
+    start_controller(rig)
     rig.api.patch(DOMAINS, domain, {"spec": {"claimTemplate": {"deviceClasses": ["a.example"]}}})
     wait_for("formed", lambda: status(rig, domain).get("formed"))
-    assert has_address()
+    [entry] = status(rig, domain)["members"]
+    assert (entry["index"], entry["address"]) == (7, "198.18.0.7")
     wait_for("the edit", lambda: "a.example" in json.dumps(rig.api.items(CLAIM_TEMPLATES)))

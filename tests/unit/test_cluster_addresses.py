@@ -3,7 +3,7 @@
 import pytest
 
 from dra_driver.controller.addresses import SERVICES
-from dra_driver.kinds.tap.cluster_addresses import published_in
+from dra_driver.kinds.tap.cluster_addresses import KEY
 from dra_driver.kube.untyped import CONFIG_MAPS, NODES
 from dra_driver.model.errors import ClaimError
 from dra_driver.testing.api_server import Reply
@@ -22,7 +22,8 @@ def refuse(server, code, *parts):
 
 
 def published(rig):
-    return "".join(map(published_in, rig.api.items(CONFIG_MAPS, rig.namespace))).split()
+    [stored] = rig.api.items(CONFIG_MAPS, rig.namespace)
+    return stored.get("data", {}).get(KEY, "").split()
 
 
 def add_node(rig, name, *pod_ranges):
@@ -70,6 +71,18 @@ def test_a_tap_is_prepared_from_local_knowledge_if_the_rest_is_refused(tap_rig, 
 
     known = tap_rig.state / "tap/cluster-addresses"
     assert [path.read_text() for path in known.iterdir()] == ["198.51.100.1/32\n"]
+
+
+def test_the_agent_lists_each_source_once(tap_rig, server):
+    tap_rig.run()
+
+    assert tap_rig.prepare(tap_rig.claim({"net": "tap-0"}))
+
+    def asked(word):
+        return [r.path.rpartition("/")[2] for r in server.requests if word in r.query]
+
+    wait_for("both watches", lambda: {"servicecidrs", "configmaps"} <= set(asked("watch")))
+    assert (asked("limit").count("servicecidrs"), asked("limit").count("configmaps")) == (1, 1)
 
 
 def test_prepare_waits_while_the_addresses_cannot_be_read_for_a_passing_fault(tap_rig, server):

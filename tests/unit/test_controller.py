@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from dra_driver.controller.process import LEASE_NAME
 from dra_driver.domains.members import MEMBER_LABEL, mac_address
 from dra_driver.kube.untyped import CLAIM_TEMPLATES, CLASSES, DOMAINS, LEASES, PODS
 from dra_driver.model.errors import ClaimError
@@ -32,6 +33,7 @@ ENDLESS_PAUSE = """
 from dra_driver.cli import main
 from dra_driver.controller import reconciler
 reconciler._PAUSE_PER_MEMBER = 3600
+reconciler.log.setLevel('DEBUG')
 main()
 """
 
@@ -234,6 +236,24 @@ def test_one_controller_leads_and_indexes_survive_a_failover(rig, how):
     assert lease["spec"]["holderIdentity"] in second.log
 
 
+def test_what_a_newer_release_wrote_in_the_lease_and_in_a_status_is_kept(rig, server):
+    metadata = {"namespace": rig.namespace, "name": LEASE_NAME, "labels": {"a": "b"}}
+    lease = rig.api.create(LEASES, {"metadata": metadata, "spec": {"newer": 1}})
+    domain = rig.domain()
+    pod, _ = member(rig, domain, "a")
+    entry = {"index": 5, "pod": "a", "podUID": uid(pod), "newer": 1}
+    rig.api.patch(DOMAINS, domain, {"status": {"newer": 1, "members": [entry]}})
+
+    controller = start_controller(rig)
+    wait_for("a status", lambda: condition(rig, domain, "Ready"))
+    controller.stop()
+
+    assert (status(rig, domain)["newer"], indexes(rig, domain)) == (1, {"a": 5})
+    released = rig.api.get(LEASES, lease)
+    assert released["spec"].items() >= {"newer": 1, "holderIdentity": ""}.items()
+    assert released["metadata"]["labels"] == {"a": "b"}
+
+
 def test_a_leader_that_cannot_renew_stops_working_until_it_can(rig, server):
     controller = start_controller(rig, "--lease-duration=3s")
     controller.wait_for_log("leading as")
@@ -293,11 +313,11 @@ def test_only_the_last_index_and_the_last_address_cut_the_pause_after_a_write_sh
     domain = rig.domain(size=3)
     pods = [member(rig, domain, "a")[0]]
     rig.program = [sys.executable, "-c", ENDLESS_PAUSE]
-    start_controller(rig)
+    controller = start_controller(rig)
     wait_for_indexes(rig, domain, {"a": 0})
 
     pods.append(member(rig, domain, "b")[0])
-    time.sleep(1)
+    controller.wait_for_log("lab, with 2 members, waits")
     assert indexes(rig, domain) == {"a": 0}
     pods.append(member(rig, domain, "c")[0])
     wait_for_indexes(rig, domain, {"a": 0, "b": 1, "c": 2})

@@ -13,7 +13,7 @@ from tests.support.members import indexes, member, start_controller, status, wai
 from tests.support.rig import new_namespace, owned_by
 
 
-def test_case_50_a_backlog_of_slow_requests_delays_no_member_and_no_renewal(rig, server):
+def test_a_backlog_of_slow_requests_delays_no_member_and_no_renewal(rig, server):
     crowded, stalled, answer = new_namespace(rig.api), [], threading.Event()
     for number in range(100):
         rig.api.create_domain(crowded, f"d{number}", claimTemplate={"name": f"d{number}"})
@@ -41,7 +41,7 @@ def test_case_50_a_backlog_of_slow_requests_delays_no_member_and_no_renewal(rig,
         answer.set()
 
 
-def test_case_51_a_status_write_succeeds_though_the_spec_was_just_edited(rig, server):
+def test_a_status_write_succeeds_though_the_spec_was_just_edited(rig, server):
     domain, writes = rig.domain(), []
 
     def edit_before_each_write(request):
@@ -73,7 +73,7 @@ def test_a_status_write_fails_if_another_leader_has_changed_the_members(rig, ser
     wait_for_indexes(rig, domain, {"b": 0, "a": 1})
 
 
-def test_case_57_a_claim_that_asks_for_another_domain_makes_no_member(rig):
+def test_a_claim_that_asks_for_another_domain_makes_no_member(rig):
     domain = rig.domain("a")
     rig.domain("b")
     rig.domain_claim("b", labels={MEMBER_LABEL: "a"}, ownerReferences=owned_by(rig.pod("stray")))

@@ -4,9 +4,11 @@ import json
 
 import pytest
 
-from dra_driver.controller import template_spec
+from dra_driver.controller.templates import DIGEST_ANNOTATION, MemberClaim
+from dra_driver.kube.objects.domain import Domain
+from dra_driver.kube.objects.meta import decode
 from dra_driver.kube.untyped import CLAIM_TEMPLATES, CLAIMS, DOMAINS, PODS
-from dra_driver.model.claims import ObjectRef
+from dra_driver.model.errors import TenantError
 from dra_driver.testing.api_server import Reply
 from dra_driver.testing.node import wait_for
 from tests.support.members import condition, give_address, member, start_controller, status
@@ -18,6 +20,12 @@ REQUEST = {"name": "vm", "exactly": {"deviceClassName": "dra.hypervisor", "selec
 CONFIG = {"opaque": {"driver": "dra.hypervisor", "parameters": parameters("TapConfig")}}
 CONSTRAINT = {"requests": ["vm"], "matchAttribute": "dra.hypervisor/type"}
 ARTIFACT = {"name": "disk", "url": "https://example.com/disk", "sha256": "a" * 64, "size": 1}
+
+
+def member_claim(template, **spec):
+    metadata = {"namespace": "ci", "name": "lab", "uid": "1"}
+    domain = {"metadata": metadata, "spec": {"claimTemplate": template, **spec}}
+    return MemberClaim(decode(json.dumps(domain).encode(), Domain))
 
 
 def devices_of(template):
@@ -90,7 +98,8 @@ def test_an_edit_that_the_api_server_refuses_keeps_the_earlier_template(rig, ser
     ],
 )
 def test_the_controller_lends_a_tenant_none_of_its_rights(fields, words):
-    assert words in template_spec.refusal(fields)
+    with pytest.raises(TenantError, match=words):
+        member_claim(fields)
 
 
 def test_requests_are_converted_for_an_older_cluster(rig, server):
@@ -102,28 +111,34 @@ def test_requests_are_converted_for_an_older_cluster(rig, server):
     assert devices_of(template)["requests"][1] == {"name": "vm", **REQUEST["exactly"]}
 
 
-def test_a_template_of_release_0_1_0_counts_as_up_to_date():
-    domain, wanted = ObjectRef("ci", "lab", "1"), {"deviceClasses": ["dra.hypervisor"]}
-    defaults = {"allocationMode": "ExactCount", "count": 1}
-    requests = [
-        {"name": "domain", "exactly": {"deviceClassName": "domain.dra.hypervisor", **defaults}},
-        {"name": "hypervisor", "exactly": {"deviceClassName": "dra.hypervisor", **defaults}},
-    ]
-    own = parameters("DomainConfig", domain="lab", uid="1")
-    config = [{"requests": ["domain"], "opaque": {"driver": "dra.hypervisor", "parameters": own}}]
-    stored = {
-        "metadata": {},
-        "spec": json.dumps(
-            {"spec": {"devices": {"requests": requests, "config": config}}}
-        ).encode(),
-    }
+def test_a_template_gets_fields_that_only_a_newer_kubernetes_knows():
+    request = {"name": "vm", "exactly": {"deviceClassName": "a", "newer": {"a": [None, 1.5]}}}
+    constraint = CONSTRAINT | {"newer": True}
 
-    assert template_spec.stored_digest(stored) == template_spec.digest_of(
-        template_spec.devices_for(domain, wanted, ())
-    )
+    claim = member_claim({"requests": [request], "constraints": [constraint]})
+
+    devices = devices_of(claim.template("lab", "v1"))
+    assert (devices["requests"][1], devices["constraints"]) == (request, [constraint])
 
 
-def test_members_are_kept_off_agents_that_cannot_serve_what_the_domain_has(rig):
+def test_the_digest_is_the_one_that_stored_templates_have():
+    """With another, an upgrade would replace every template."""
+    asked = {"deviceClasses": ["dra.hypervisor"], "requests": [REQUEST], "config": [CONFIG]}
+
+    assert member_claim(asked, artifacts=[ARTIFACT]).digest == "a679f44b49955526a1ac29064503f3bd"
+
+
+def test_a_template_without_a_digest_is_replaced(rig):
+    start_controller(rig)
+    domain = rig.domain(claimTemplate={"name": "lab"})
+    first = template_of(rig, domain)
+
+    rig.api.patch(CLAIM_TEMPLATES, first, {"metadata": {"annotations": None}})
+
+    assert DIGEST_ANNOTATION in replacement_of(rig, domain, first)["metadata"]["annotations"]
+
+
+def test_members_are_kept_off_agents_that_cannot_download_its_artifacts(rig):
     def selectors(template):
         listed = devices_of(template)["requests"][0]["exactly"].get("selectors", [])
         return " ".join(selector["cel"]["expression"] for selector in listed)
@@ -131,7 +146,7 @@ def test_members_are_kept_off_agents_that_cannot_serve_what_the_domain_has(rig):
     start_controller(rig)
     domain = rig.domain(claimTemplate={"name": "lab"}, network={"subnet": "198.19.0.0/24"})
     first = template_of(rig, domain)
-    assert ("network" in selectors(first), "artifacts" in selectors(first)) == (True, False)
+    assert selectors(first) == ""
 
     rig.api.patch(DOMAINS, domain, {"spec": {"artifacts": [ARTIFACT]}})
 

@@ -5,10 +5,9 @@ from ipaddress import IPv4Network
 import pytest
 
 from dra_driver.controller.claim_checks import ClaimChecks
-from dra_driver.controller.template_spec import devices_for
-from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import TenantError
 from tests.support.rig import parameters
+from tests.unit.test_domain_pools import member_claim
 
 TAP, KVM, THEIRS = "tap.dra.hypervisor", "kvm.dra.hypervisor", "rng.example.com"
 NVIDIAS = {"driver": "compute-domain.nvidia.com", "apiVersion": "resource.nvidia.com/v1beta1"}
@@ -28,7 +27,7 @@ def check(requests, configs, network=None):
         }
 
     template = {"requests": [request(*pair) for pair in requests.items()], "config": configs}
-    ClaimChecks().check(devices_for(ObjectRef("ci", "lab", "1"), template, ()), network)
+    ClaimChecks().check(member_claim(template), network)
 
 
 def config(kind, *requests, driver="dra.hypervisor", **fields):

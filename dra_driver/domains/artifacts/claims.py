@@ -11,6 +11,7 @@ from dra_driver.domains.artifacts.settings import ArtifactSettings
 from dra_driver.domains.artifacts.space import make_room
 from dra_driver.domains.artifacts.spec import Artifact, ArtifactError, ArtifactFaultError
 from dra_driver.infra import files
+from dra_driver.model import reasons
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import ClaimError, TenantError
 
@@ -23,7 +24,7 @@ def naming(artifact: Artifact, domain: ObjectRef) -> Iterator[None]:
         yield
     except ArtifactError as error:
         named = ClaimError if isinstance(error, ArtifactFaultError) else TenantError
-        raise named(f'artifact "{artifact.name}" of domain "{domain.name}": {error}') from None
+        raise named(reasons.artifact_failed(domain.name, artifact.name, error)) from None
 
 
 def last_failure(entry: Entry, more: str = "") -> ArtifactError:

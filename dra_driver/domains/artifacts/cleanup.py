@@ -7,12 +7,12 @@ from dra_driver.domains.artifacts.cache import ArtifactCache, Item
 from dra_driver.infra import metrics
 from dra_driver.infra.threads import on_disk
 from dra_driver.kube.api import skip_on_error
+from dra_driver.kube.objects.domain import Domain
 from dra_driver.model.claims import ObjectRef
-from dra_driver.model.names import Json
 
 log = logging.getLogger(__name__)
 
-ReadDomain = Callable[[ObjectRef], Awaitable[Json | None]]  # a live read; None if it is gone
+ReadDomain = Callable[[ObjectRef], Awaitable[Domain | None]]  # a live read; None if it is gone
 
 
 async def sweep(cache: ArtifactCache, items: Sequence[Item], read_domain: ReadDomain) -> int:
@@ -30,9 +30,8 @@ async def sweep(cache: ArtifactCache, items: Sequence[Item], read_domain: ReadDo
     return len(named)
 
 
-def _digests(domain: Json | None) -> set[str]:
-    artifacts = ((domain or {}).get("spec") or {}).get("artifacts") or []
-    return {str(artifact.get("sha256")).lower() for artifact in artifacts}
+def _digests(domain: Domain | None) -> set[str]:
+    return {artifact.sha256.lower() for artifact in domain.spec.artifacts} if domain else set()
 
 
 def _remove(cache: ArtifactCache, item: Item) -> None:

@@ -16,6 +16,7 @@ from dra_driver.infra.signals import Signal, ticks
 from dra_driver.infra.state import DriverState
 from dra_driver.infra.tasks import KeyedSemaphore, waiting_for
 from dra_driver.infra.threads import may_hang, on_disk
+from dra_driver.model import reasons
 from dra_driver.model.claims import ObjectRef
 
 # A sweep reads Domains, so under a stream of changes the pause after it caps those reads.
@@ -116,7 +117,7 @@ class NodeArtifacts:
     def _progress(self, domain: ObjectRef, missing: dict[Key, Artifact]) -> str:
         """The kubelet puts this into an Event of the pod."""
         parts = (_describe_progress(self.cache.item(key), missing[key].name) for key in missing)
-        return f'the download of domain "{domain.name}", which goes on: {", ".join(parts)}'
+        return reasons.downloading(domain.name, ", ".join(parts))
 
 
 def _describe_progress(item: Item, name: str) -> str:

@@ -8,9 +8,8 @@ from dataclasses import asdict, dataclass
 from pydantic import ByteSize
 
 from dra_driver.kube.objects.domain import ArtifactEntry, Domain
-from dra_driver.kube.objects.meta import typed
 from dra_driver.model.errors import ClaimError, TenantError, quoted
-from dra_driver.model.names import Json, is_file_name
+from dra_driver.model.names import is_file_name
 
 MAX_ARTIFACTS = 32
 MAX_SIZE = 2**40
@@ -36,9 +35,8 @@ def is_digest(text: str) -> bool:
     return re.fullmatch("[0-9a-f]{64}", text) is not None
 
 
-def artifacts_of(domain: Domain | Json) -> list[Artifact]:
+def artifacts_of(domain: Domain) -> list[Artifact]:
     """Raises TenantError for a bad one. The CRD refuses those too, but the agent runs as root."""
-    domain = typed(domain, Domain)
     listed = domain.spec.artifacts[: MAX_ARTIFACTS + 1]
     artifacts = [_checked(entry, domain.name) for entry in listed]
     if len({artifact.name for artifact in artifacts[:MAX_ARTIFACTS]}) < len(artifacts):
@@ -59,12 +57,12 @@ def _checked(entry: ArtifactEntry, domain_name: str) -> Artifact:
     )
 
 
-def to_text(artifacts: Sequence[Artifact]) -> str:
+def artifacts_to_text(artifacts: Sequence[Artifact]) -> str:
     """As a claim's record keeps them."""
     return json.dumps([asdict(artifact) for artifact in artifacts])
 
 
-def from_text(text: str | None) -> list[Artifact]:
+def artifacts_from_text(text: str | None) -> list[Artifact]:
     return [Artifact(**fields) for fields in json.loads(text)] if text else []
 
 

@@ -17,8 +17,10 @@ from dra_driver.sdk.cluster import (
     CONFIG_MAPS,
     Api,
     ApiError,
+    ApiObject,
+    ConfigMap,
+    Fields,
     Informer,
-    Json,
     OwnNode,
     Resource,
     own_namespace,
@@ -26,9 +28,18 @@ from dra_driver.sdk.cluster import (
 )
 from dra_driver.sdk.runtime import Signal, Tasks, on_disk, running, ticks, until, waiting_for
 
+
+class _ServiceCidrSpec(Fields, frozen=True):
+    cidrs: tuple[str, ...] = ()
+
+
+class _ServiceCidr(ApiObject, frozen=True):
+    spec: _ServiceCidrSpec = _ServiceCidrSpec()
+
+
 # The controller publishes this in the driver's namespace, so that no agent watches all Nodes.
 CONFIG_MAP, KEY = "dra-driver-cluster-addresses", "addresses"
-SERVICE_CIDRS = Resource("networking.k8s.io", "servicecidrs", "v1")
+SERVICE_CIDRS = Resource("networking.k8s.io", "servicecidrs", "v1", object_type=_ServiceCidr)
 SOURCES = OWN_NODE, SERVICE_RANGES, PUBLISHED = "node", "services", "published"
 UPGRADE_CHECK_INTERVAL = 600.0  # for a cluster that does not serve ServiceCIDRs yet
 
@@ -46,21 +57,26 @@ def as_lines(ranges: Iterable[IPv4Network]) -> str:
     return "".join(f"{one}\n" for one in collapse_addresses(ranges))
 
 
-def published_in(config_map: Json) -> str:
-    return str((config_map.get("data") or {}).get(KEY, ""))
+def published_in(config_map: ConfigMap) -> str:
+    return config_map.data.get(KEY, "")
 
 
-async def served_service_cidrs(api: Api) -> Resource | None:
-    """They are stable from Kubernetes 1.33. Some clusters, such as GKE's, serve the beta."""
+async def service_ranges(api: Api) -> Informer[str] | None:
+    """Return an informer that has tried its first list, or None if there are no ServiceCIDRs.
+
+    They are stable from Kubernetes 1.33. Some clusters, such as GKE's, serve the beta.
+    """
     for resource in (SERVICE_CIDRS, replace(SERVICE_CIDRS, version="v1beta1")):
-        if await _refusal(api, resource) != 404:
-            return resource
+        informer = Informer(api, resource, lambda found: as_lines(ipv4_ranges(found.spec.cidrs)))
+        if await _first_list(informer) != 404:
+            return informer
     return None
 
 
-async def _refusal(api: Api, resource: Resource, namespace: str = "", **query: str) -> int | None:
+async def _first_list(informer: Informer[str]) -> int | None:
+    """Return the HTTP status of a refusal that a retry would not mend."""
     try:
-        await retry_transient(lambda: anext(api.pages(resource, namespace, query)))
+        await retry_transient(informer.list)
     except ApiError as error:
         return error.status
     return None
@@ -96,27 +112,23 @@ class ClusterAddresses:
                 )
 
     async def _follow_services(self, api: Api) -> None:
-        while not (resource := await served_service_cidrs(api)):
+        while not (cidrs := await service_ranges(api)):
             self._note_known(SERVICE_RANGES)
             await asyncio.sleep(UPGRADE_CHECK_INTERVAL)
-        if await _refusal(api, resource):
-            self._note_known(SERVICE_RANGES)
-        cidrs = Informer(api, resource, lambda found: as_lines(ipv4_ranges(found["spec"]["cidrs"])))
         await self._follow(SERVICE_RANGES, cidrs)
 
     async def _follow_published(self, api: Api) -> None:
         namespace = self._node.environ.get("POD_NAMESPACE") or own_namespace()
         named = f"metadata.name={CONFIG_MAP}"
-        if await _refusal(api, CONFIG_MAPS, namespace, fieldSelector=named):
-            self._note_known(PUBLISHED)
         published = Informer(api, CONFIG_MAPS, published_in, namespace=namespace, fields=named)
+        await _first_list(published)
         await self._follow(PUBLISHED, published)
 
     async def _follow(self, source: str, informer: Informer[str]) -> None:
         async with running(f"watch the addresses in {source}", informer.run):
             async for _ in ticks(informer.changes):
-                if informer.synced:
-                    await self._keep(source, "".join(sorted(informer.objects.values())))
+                # If its first list was refused it has nothing, and claims need not wait for it.
+                await self._keep(source, "".join(sorted(informer.objects.values())))
 
     async def _keep(self, source: str, lines: str) -> None:
         notes = self._node.state.notes

@@ -157,10 +157,6 @@ class ConfigMap(ApiObject, frozen=True):
 class LeaseSpec(Fields, frozen=True):
     holder_identity: str = ""
     lease_duration_seconds: int = 0
-    lease_transitions: int = 0
+    lease_transitions: int | None = None
     acquire_time: str | None = None
     renew_time: str | None = None
-
-
-class Lease(ApiObject, frozen=True):
-    spec: LeaseSpec = LeaseSpec()

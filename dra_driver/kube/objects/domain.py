@@ -1,9 +1,18 @@
 """The Domain, as helm/dra-driver/files/domains.yaml defines it. The CRD bounds each field."""
 
 from msgspec import Raw, field
+from msgspec.structs import force_setattr
 
 from dra_driver.kube.objects.dra import Constraint, DeviceConfig, DeviceRequest
-from dra_driver.kube.objects.meta import NULL, ApiObject, Condition, Fields, decode, text_field
+from dra_driver.kube.objects.meta import (
+    NULL,
+    ApiObject,
+    BareMetadata,
+    Condition,
+    Fields,
+    decode,
+    text_field,
+)
 
 
 class Network(Fields, frozen=True):
@@ -33,7 +42,7 @@ class DomainSpec(Fields, frozen=True):
     size: int | None = None
     network: Network | None = None
     artifacts: tuple[ArtifactEntry, ...] = ()
-    # The CRD does not bound this one, and no node reads it.
+    # The CRD does not bound this one. It keeps the text of the whole object in memory.
     claim_template_text: Raw = field(name="claimTemplate", default=NULL)
 
     @property
@@ -70,3 +79,12 @@ class DomainStatus(Fields, frozen=True):
 class Domain(ApiObject, frozen=True):
     spec: DomainSpec = DomainSpec()
     status: DomainStatus | None = None  # None until the controller has seen it
+
+
+class NodeDomain(Domain, frozen=True):
+    """A Domain without the parts that have no bound. No node reads those."""
+
+    metadata: BareMetadata
+
+    def __post_init__(self) -> None:
+        force_setattr(self.spec, "claim_template_text", NULL)

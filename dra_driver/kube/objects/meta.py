@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 NULL = Raw(b"null")
 _MAX_OWNERS = 256
+_TEXTS = ("labels_text", "annotations_text", "owners_text", "finalizers_text")
 
 
 class Fields(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
@@ -29,11 +30,14 @@ def decode(text: bytes | Raw, as_type: type[T]) -> T:
 
     A Raw in the result keeps `text` in memory, and nothing else of the response that it came in.
     """
-    parse = _decoder(cast("Any", as_type)).decode
+    data, parse = bytes(text), _decoder(cast("Any", as_type)).decode
     try:
-        return cast("T", parse_json(bytes(text), parse))
-    except UnicodeDecodeError:  # The API server passes on invalid UTF-8 in opaque parameters.
-        return cast("T", parse_json(str(memoryview(text), errors="replace").encode(), parse))
+        return cast("T", parse_json(data, parse))
+    except ValueError:
+        # The API server passes on invalid UTF-8 in opaque parameters.
+        if (mended := data.decode(errors="replace").encode()) == data:
+            raise
+        return decode(mended, as_type)
 
 
 @cache
@@ -64,8 +68,7 @@ class Metadata(Fields, frozen=True):
     finalizers_text: Raw = field(name="finalizers", default=NULL)
 
     def __post_init__(self) -> None:
-        # Until it is copied, a Raw keeps the whole response in memory.
-        for name in ("labels_text", "annotations_text", "owners_text", "finalizers_text"):
+        for name in _TEXTS:  # Until it is copied, a Raw keeps the whole object in memory.
             force_setattr(self, name, getattr(self, name).copy())
 
     def label(self, key: str) -> str | None:
@@ -88,6 +91,14 @@ class Metadata(Fields, frozen=True):
     @property
     def finalizers(self) -> list[str]:
         return [] if self.finalizers_text == NULL else decode(self.finalizers_text, list[str])
+
+
+class BareMetadata(Metadata, frozen=True):
+    """It drops the labels, annotations, owners and finalizers, and so has a small, fixed size."""
+
+    def __post_init__(self) -> None:
+        for name in _TEXTS:
+            force_setattr(self, name, NULL)
 
 
 def text_field(mapping: Raw, key: str) -> str | None:

@@ -8,6 +8,8 @@ from dra_driver.domains.artifacts.settings import ArtifactSettings
 from dra_driver.domains.artifacts.sources import Sources, read_headers
 from dra_driver.domains.artifacts.spec import ArtifactError, artifacts_of
 from dra_driver.infra.schema import validate
+from dra_driver.kube.objects.domain import ArtifactEntry, Domain, DomainSpec
+from dra_driver.kube.objects.meta import Metadata
 from dra_driver.model.errors import ClaimError, InputError
 
 PREFIX = "https://images.example.com/ci/"
@@ -242,4 +244,4 @@ def test_the_agent_refuses_an_artifact_that_got_past_the_api_server(change):
     artifact = {"name": "disk", "url": PREFIX, "sha256": "a" * 64, "size": 1} | change
 
     with pytest.raises(ClaimError, match="has a bad artifact"):
-        artifacts_of({"metadata": {"name": "pool"}, "spec": {"artifacts": [artifact]}})
+        artifacts_of(Domain(Metadata("pool"), DomainSpec(artifacts=(ArtifactEntry(**artifact),))))

@@ -3,13 +3,14 @@
 import json
 import re
 import resource
+import tracemalloc
 from pathlib import Path
 
 import pytest
 
 from dra_driver.domains.members import MEMBER_LABEL
-from dra_driver.kube.readers import each, fields, read, short
-from dra_driver.kube.untyped import CLAIM_TEMPLATES, CLAIMS, DOMAINS, PODS
+from dra_driver.kube.objects.meta import decode
+from dra_driver.kube.resources import CLAIM_TEMPLATES, CLAIMS, DOMAINS, NODE_DOMAINS, PODS
 from dra_driver.model.errors import ClaimError
 from dra_driver.testing.api_server import Reply
 from dra_driver.testing.node import wait_for
@@ -119,9 +120,20 @@ def test_parameters_that_python_cannot_parse_do_not_stop_the_list_of_claims(rig,
     wait_for_indexes(rig, domain, {"a": 0})
 
 
-def test_a_reader_keeps_surrogate_pairs_and_escaped_backslashes_beside_a_lone_half():
-    text = rb'{"a": ["\ud83d\ude00", "\\ud800", "\ud800", "\udc00x"], "b": 1}'
+def test_decoding_keeps_surrogate_pairs_and_escaped_backslashes_beside_what_it_replaces():
+    text = rb'["\ud83d\ude00", "\\ud800", "\ud800", "\udc00x", "ODD"]'.replace(b"ODD", b"\xff")
 
-    assert read(text, fields(a=each(short))) == {
-        "a": ["\U0001f600", r"\ud800", "\ufffd", "\ufffdx"]
-    }
+    assert decode(text, list[str]) == ["\U0001f600", r"\ud800", "\ufffd", "\ufffdx", "\ufffd"]
+
+
+def test_a_node_keeps_none_of_the_text_whose_size_a_tenant_decides():
+    metadata = {"name": "lab", "uid": "1", "labels": {"a": "b" * 100_000}}
+    spec = {"size": 2, "claimTemplate": {"name": "lab", "x": "x" * 100_000}}
+
+    NODE_DOMAINS.parse(b'{"metadata": {"name": "a", "uid": "a"}}')  # This builds the decoder.
+    tracemalloc.start()
+    domain = NODE_DOMAINS.parse(json.dumps({"metadata": metadata, "spec": spec}).encode())
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+
+    assert (domain.spec.size, kept < 50_000) == (2, True)

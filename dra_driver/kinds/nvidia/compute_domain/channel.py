@@ -10,19 +10,24 @@ from dra_driver.kinds.nvidia.compute_domain.fabric import CHANNELS, Fabric
 from dra_driver.kinds.nvidia.compute_domain.settings import (
     LABEL,
     MARKER,
+    ComputeDomain,
     ComputeDomainChannelConfig,
     find_domain,
     required_config,
 )
 from dra_driver.sdk import ClaimError, DriverError, Edits, Grant, Node, ObjectRef, WaitError
-from dra_driver.sdk.cluster import NODES, Api, ApiError, Json, OwnNode, retry_transient
+from dra_driver.sdk.cluster import NODES, Api, ApiError, OwnNode, retry_transient
 from dra_driver.sdk.domains import DomainType
 from dra_driver.sdk.runtime import Locks, Signal, files, on_disk, ticks, waiting_for
 
 log = logging.getLogger(__name__)
 
+_HOLD_PREFIX = "channel."  # followed by the domain's UID
+_UNLABEL_TIMEOUT = 2.0
+_RECHECK_LABEL = 30.0
 
-class NodeLabel:
+
+class _Label:
     """The label follows the channel claims. A value that none of our claims asked for is left.
 
     A marker file names the value that is ours to remove, so that a removal which the API server
@@ -50,22 +55,23 @@ class NodeLabel:
             node = await self._api.get(NODES, "", self._node.name)
             if node is None:
                 raise ClaimError(f'there is no Node "{self._node.name}": check --node-name')
-            current: str | None = (node["metadata"].get("labels") or {}).get(LABEL)
+            current, version = node.metadata.label(LABEL), node.metadata.resource_version
             wanted, ours = await on_disk(self._read)
             if current in wanted:
                 await on_disk(self._mark, current)
             elif current in (None, ours):
                 if current:
-                    node = await self._set(None, node["metadata"]["resourceVersion"])
+                    version = await self._set(None, version)
                 current = next(iter(wanted), None)
                 await on_disk(self._mark, current)
                 if current:
-                    await self._set(current, node["metadata"]["resourceVersion"])
+                    await self._set(current, version)
             else:  # someone else's value
                 await on_disk(self._mark, None)
             return current
 
-    async def _set(self, value: str | None, version: str) -> Json:
+    async def _set(self, value: str | None, version: str) -> str:
+        """Change the Node if it still has this version, and return its new one."""
         changes = {"metadata": {"resourceVersion": version, "labels": {LABEL: value}}}
         try:
             node = await self._api.patch(NODES, "", self._node.name, changes)
@@ -75,7 +81,7 @@ class NodeLabel:
             # The kubelet writes its Node too. With no status, the conflict counts as transient.
             raise ApiError(str(error)) from None
         log.info("node label %s is now %s", LABEL, value or "unset")
-        return node
+        return node.metadata.resource_version
 
     def _read(self) -> tuple[list[str], str | None]:
         """The domains that channel claims hold, and the value that is ours to remove."""
@@ -90,26 +96,21 @@ class NodeLabel:
                 self._marker.unlink(missing_ok=True)
 
 
-_HOLD_PREFIX = "channel."  # followed by the domain's UID
-_UNLABEL_TIMEOUT = 2.0
-_RECHECK_LABEL = 30.0
-
-
 class ChannelClaims:
     """Each holds its domain's channel on disk, and the node's label follows those holds."""
 
-    def __init__(self, node: Node, domain_type: DomainType) -> None:
+    def __init__(self, node: Node, domain_type: DomainType[ComputeDomain]) -> None:
         self._node, self._type = node, domain_type
         self._released = Signal()
         self._label = None
         if node.api and node.own:
             marker, locks = node.state.root / MARKER, node.state.locks
-            self._label = NodeLabel(node.api, node.own, marker, locks, self._held_domains)
+            self._label = _Label(node.api, node.own, marker, locks, self._held_domains)
 
     async def prepare(self, grant: Grant, claim: ObjectRef, fabric: Fabric) -> ObjectRef:
         config, domains = required_config(grant, ComputeDomainChannelConfig), self._node.domains
         found = await find_domain(domains, self._type, config.domain_id, claim.namespace)
-        domain = ObjectRef.of(found)
+        domain = found.ref
         fabric.channel_nodes(1)  # if there are none, fail before the label starts a pod
         await self._expect_label(domain, or_none=True)
         await domains.join(self._type, found, claim.uid)
@@ -117,7 +118,7 @@ class ChannelClaims:
         await self._expect_label(domain)
         what = f'node "{self._node.name}" to be Ready in ComputeDomain {domain}: see its daemon pod'
         with waiting_for(lambda: what):
-            await domains.wait(self._type, domain, self._is_ready_here)
+            await domains.wait(self._type, domain, lambda now: now.is_ready_on(self._node.name))
         return domain
 
     def hold(self, domain: ObjectRef, claim: ObjectRef) -> None:
@@ -149,16 +150,6 @@ class ChannelClaims:
                 f'node "{self._node.name}" has the label {LABEL}={value}, so it is in another '
                 f"ComputeDomain than {domain}: wait until that domain's pods have left the node"
             )
-
-    def _is_ready_here(self, domain: Json) -> bool:
-        status = domain.get("status") or {}
-        by_node = {node.get("name"): node.get("status") for node in status.get("nodes") or []}
-        if any(by_node.values()):
-            return by_node.get(self._node.name) == "Ready"
-        # Before 25.8 only the whole domain has a status. Since then, a domain that expects no
-        # particular number of nodes is Ready while it has none, which says nothing of this one.
-        expects_nodes = bool((domain.get("spec") or {}).get("numNodes"))
-        return expects_nodes and status.get("status") == "Ready"
 
     def _held_domains(self) -> list[str]:
         return [key.removeprefix(_HOLD_PREFIX) for key in self._node.state.holds.keys(_HOLD_PREFIX)]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from dra_driver.kinds.nvidia.compute_domain.fabric import Fabric
 from dra_driver.kinds.nvidia.compute_domain.settings import (
+    ComputeDomain,
     ComputeDomainDaemonConfig,
     ComputeDomainSettings,
     find_domain,
@@ -16,15 +17,6 @@ from dra_driver.kinds.nvidia.toolkit import Toolkit, ToolkitOptions
 from dra_driver.sdk import WRITABLE, Edits, Grant, Mount, Node, ObjectRef, TenantError
 from dra_driver.sdk.domains import DomainType
 from dra_driver.sdk.runtime import files
-
-# The config of nvidia-imex, in the form that each release of NVIDIA's daemon looks for.
-#
-# Nothing in a claim says which release will read it, so a domain's directory has all of them:
-#
-# - Up to 25.3.1 the daemon uses /etc/nvidia-imex/config.cfg as it is.
-# - 25.3.2 makes that file from /etc/nvidia-imex/config.tmpl.cfg, a Go template.
-# - From 25.8 the template is /imexd/imexd.cfg.tmpl, and the daemon names its list of nodes.
-
 
 _CURRENT_DIRECTORY = "/imexd"
 _OLD_NODES_FILE = "/etc/nvidia-imex/nodes_config.cfg"
@@ -51,6 +43,14 @@ def mount_points(settings: ComputeDomainSettings) -> list[str]:
 
 
 def write_configs(settings: ComputeDomainSettings, directory: Path) -> None:
+    """Write the config of nvidia-imex in the form that each release of NVIDIA's daemon looks for.
+
+    Nothing in a claim says which release will read it, so a domain's directory has all of them:
+
+    - Up to 25.3.1 the daemon uses /etc/nvidia-imex/config.cfg as it is.
+    - 25.3.2 makes that file from /etc/nvidia-imex/config.tmpl.cfg, a Go template.
+    - From 25.8 the template is /imexd/imexd.cfg.tmpl, and the daemon names its list of nodes.
+    """
     template = settings.config_template or _DEFAULT_TEMPLATE
     files.replace(directory / "imexd.cfg.tmpl", template.encode())
     old_template = _fill_in(template, "IMEXDaemonNodesConfigPath", _OLD_NODES_FILE)
@@ -67,7 +67,7 @@ class DaemonClaims:
     """The directory stays until the domain is deleted, since a replacement pod may have it."""
 
     def __init__(
-        self, settings: ComputeDomainSettings, node: Node, domain_type: DomainType
+        self, settings: ComputeDomainSettings, node: Node, domain_type: DomainType[ComputeDomain]
     ) -> None:
         self._settings, self._node, self._type = settings, node, domain_type
         self._toolkit = Toolkit()
@@ -92,7 +92,7 @@ class DaemonClaims:
         # The daemon's pod is in the namespace of NVIDIA's controller, not in the domain's.
         found = await find_domain(self._node.domains, self._type, config.domain_id)
         await self._node.domains.join(self._type, found, claim.uid)
-        return ObjectRef.of(found)
+        return found.ref
 
     def restore(self, domain: ObjectRef) -> None:
         directories = self._node.domains.directories

@@ -1,3 +1,5 @@
+"""The kind that serves NVIDIA's two claims, in place of NVIDIA's own kubelet plugin."""
+
 import json
 from dataclasses import asdict
 from pathlib import Path
@@ -6,6 +8,7 @@ from dra_driver.kinds.nvidia.compute_domain.channel import ChannelClaims
 from dra_driver.kinds.nvidia.compute_domain.daemon import DaemonClaims, write_configs
 from dra_driver.kinds.nvidia.compute_domain.fabric import Fabric, read_fabric
 from dra_driver.kinds.nvidia.compute_domain.settings import (
+    COMPUTE_DOMAINS,
     DESCRIPTION,
     NVIDIA_DRIVER,
     ComputeDomainChannelConfig,
@@ -26,12 +29,10 @@ from dra_driver.sdk import (
     TenantError,
     merged,
 )
-from dra_driver.sdk.cluster import NODES, Json, Resource
+from dra_driver.sdk.cluster import NODES, Json
 from dra_driver.sdk.domains import DomainType
 from dra_driver.sdk.hardware import read_optional
 from dra_driver.sdk.runtime import files
-
-COMPUTE_DOMAINS = Resource("resource.nvidia.com", "computedomains", "v1beta1")
 
 # Not held alone: a daemon's replacement may overlap with it, and the label keeps the channel to
 # one domain at a time.
@@ -117,14 +118,12 @@ def _is_channel(grant: Grant) -> bool:
     return grant.devices[0].name == _CHANNEL.name
 
 
-# NVIDIA's own plugin, which must be done with this node before we take its name.
-#
-# The kubelet sends every call to the plugin that registered last, and only NVIDIA's can unprepare
-# what NVIDIA's prepared.
-
-
 def objection_to_starting(directory: Path, host: Host) -> str | None:
-    """Why this kind can't start yet. `directory` is that plugin's, under the kubelet's root."""
+    """Say why NVIDIA's own plugin, whose directory this is, is not done with this node yet.
+
+    The kubelet sends every call to the plugin that registered last, and only NVIDIA's can unprepare
+    what NVIDIA's prepared.
+    """
     checkpoint = directory / "checkpoint.json"
     boot_id = read_optional(host.path("/proc/sys/kernel/random/boot_id"))
     way_out = "if no pod here uses a ComputeDomain, delete it"

@@ -1,4 +1,4 @@
-"""The kind's settings, and NVIDIA's two opaque configs."""
+"""The kind's settings, and NVIDIA's objects: its two opaque configs and the ComputeDomain."""
 
 from functools import partial
 from typing import Annotated, Literal, TypeVar
@@ -16,9 +16,33 @@ from dra_driver.sdk import (
     Schema,
     TenantError,
 )
-from dra_driver.sdk.cluster import Json, retry_transient
+from dra_driver.sdk.cluster import ApiObject, BareMetadata, Fields, Resource, retry_transient
 from dra_driver.sdk.domains import DomainType, HeldDomains
 from dra_driver.sdk.settings import ObjectName, Uid
+
+P = TypeVar("P", bound=Schema)
+
+NVIDIA_DRIVER = "compute-domain.nvidia.com"
+LABEL = "resource.nvidia.com/computeDomain"
+MARKER = "label"  # in the driver's state
+
+# It lists no device types, because NVIDIA's chart keeps its own DeviceClasses.
+DESCRIPTION = KindDescription(
+    host_paths=[HOST_ROOT],
+    kubelet_paths={"nvidia-compute-domain": f"plugins/{NVIDIA_DRIVER}"},
+    privileged=True,
+    node_label=NodeLabel(LABEL, MARKER),
+    chart_defaults={
+        # A daemon claim gets every GPU, so tenants must not make one. These are NVIDIA's usual
+        # namespaces.
+        "daemonNamespaces": [
+            "nvidia-dra-driver-gpu",
+            "dra-driver-nvidia-gpu",
+            "gpu-operator",
+            "nvidia",
+        ]
+    },
+)
 
 
 class ComputeDomainSettings(ClaimOnlySettings):
@@ -51,28 +75,36 @@ class ComputeDomainDaemonConfig(_NamesDomain):
     kind: Literal["ComputeDomainDaemonConfig"]
 
 
-NVIDIA_DRIVER = "compute-domain.nvidia.com"
-LABEL = "resource.nvidia.com/computeDomain"
-MARKER = "label"  # in the driver's state
+class _Spec(Fields, frozen=True):
+    num_nodes: int = 0
 
-# It lists no device types, because NVIDIA's chart keeps its own DeviceClasses.
-P = TypeVar("P", bound=Schema)
 
-DESCRIPTION = KindDescription(
-    host_paths=[HOST_ROOT],
-    kubelet_paths={"nvidia-compute-domain": f"plugins/{NVIDIA_DRIVER}"},
-    privileged=True,
-    node_label=NodeLabel(LABEL, MARKER),
-    chart_defaults={
-        # A daemon claim gets every GPU, so tenants must not make one. These are NVIDIA's usual
-        # namespaces.
-        "daemonNamespaces": [
-            "nvidia-dra-driver-gpu",
-            "dra-driver-nvidia-gpu",
-            "gpu-operator",
-            "nvidia",
-        ]
-    },
+class _NodeStatus(Fields, frozen=True):
+    name: str = ""
+    status: str = ""
+
+
+class _Status(Fields, frozen=True):
+    status: str = ""
+    nodes: tuple[_NodeStatus, ...] | None = None
+
+
+class ComputeDomain(ApiObject, frozen=True):
+    metadata: BareMetadata
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+    def is_ready_on(self, node_name: str) -> bool:
+        by_node = {node.name: node.status for node in self.status.nodes or ()}
+        if any(by_node.values()):
+            return by_node.get(node_name) == "Ready"
+        # Before 25.8 only the whole domain has a status. Since then, a domain that expects no
+        # particular number of nodes is Ready while it has none, which says nothing of this one.
+        return bool(self.spec.num_nodes) and self.status.status == "Ready"
+
+
+COMPUTE_DOMAINS = Resource(
+    "resource.nvidia.com", "computedomains", "v1beta1", object_type=ComputeDomain
 )
 
 
@@ -86,8 +118,8 @@ def required_config(grant: Grant, schema: type[P]) -> P:
 
 
 async def find_domain(
-    domains: HeldDomains, domain_type: DomainType, uid: str, namespace: str = ""
-) -> Json:
+    domains: HeldDomains, domain_type: DomainType[ComputeDomain], uid: str, namespace: str = ""
+) -> ComputeDomain:
     """In that namespace, or without one in any."""
     found = await retry_transient(partial(domains.find, domain_type, uid, namespace))
     if found is None:

@@ -1,7 +1,7 @@
 """Whether taps can be made, and whether they know all the addresses to keep their guests from."""
 
 from dra_driver.infra.state import DriverState
-from dra_driver.kinds.tap.cluster_addresses import CONFIG_MAP, PUBLISHED, published_in
+from dra_driver.kinds.tap.cluster_addresses import CONFIG_MAP, KEY, PUBLISHED
 from dra_driver.kinds.tap.helper_files import NOT_RUNNING, HelperFiles
 from dra_driver.kinds.tap.settings import TapSettings
 from dra_driver.kube.transport import ApiError
@@ -63,7 +63,7 @@ async def _unpublished_addresses(cluster: ClusterView, namespace: str) -> list[V
         stored = await cluster.api.get(CONFIG_MAPS, namespace, CONFIG_MAP)
     except ApiError as error:
         return [Verdict(Status.SKIPPED, f"can't read {name}: {error}")]
-    if stored and published_in(stored):
+    if stored and stored.get("data", {}).get(KEY):
         return []
     return [_only_local_addresses(f"the controller has not filled in {name}")]
 

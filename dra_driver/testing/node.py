@@ -23,6 +23,7 @@ from dra_driver.testing.runtime import Container, check_host_paths, resolve
 
 T = TypeVar("T")
 
+COMMAND = [sys.executable, "-m", "dra_driver"]
 # All that the agent inherits: a variable such as KUBECONFIG could lead it to a real cluster.
 _INHERITED = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "TMPDIR")
 
@@ -57,6 +58,10 @@ class Process:
     def log(self) -> str:
         return self._log.read_text()
 
+    @property
+    def running(self) -> bool:
+        return self.process.poll() is None
+
     def wait_for_log(self, text: str, times: int = 1) -> None:
         wait_for(f"{text!r} in the log", lambda: self.log.count(text) >= times)
 
@@ -66,6 +71,9 @@ class Process:
     def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
         self.process.send_signal(how)
         return self.process.wait(30)
+
+    def close(self) -> None:
+        self.stop(signal.SIGKILL)
 
 
 class SimulatedNode:
@@ -79,7 +87,7 @@ class SimulatedNode:
         self.cdi_dir = self.root / "cdi"
         self.config_file = self.root / "config.yaml"
         self.kubeconfig = self.root / "kubeconfig"
-        self.program = [sys.executable, "-m", "dra_driver"]
+        self.program = list(COMMAND)
         self.processes: list[Process] = []
         self.host.create()
         self.configure()
@@ -155,7 +163,7 @@ class SimulatedNode:
 
     def close(self) -> None:
         for process in self.processes:
-            process.stop(signal.SIGKILL)
+            process.close()
         self.kubelet.stop()
         wait_for(f"{self.root} to go", self._remove)
 

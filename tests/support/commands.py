@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -34,6 +35,8 @@ def command(rig, name, *arguments, flags=True, cluster=True, environ=None, apart
     with (
         mock.patch.dict(os.environ, env, clear=True),
         mock.patch.object(sys, "argv", ["dra-driver", *words]),
+        # A command mutes the agent's loggers, which an agent in a thread shares with it.
+        mock.patch.object(logging.getLogger("dra_driver.agent"), "setLevel"),
         redirect_stdout(io.StringIO()) as out,
         redirect_stderr(io.StringIO()) as err,
         pytest.raises(SystemExit) as end,

@@ -1,19 +1,24 @@
 """Fixtures that need only an `api`, whichever server is behind it."""
 
 import json
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
+from tests.support import scripted_kind
 from tests.support.rig import Rig
+from tests.support.threaded import ThreadedRig
 
 REPOSITORY = Path(__file__).parents[2]
 
 
 @pytest.fixture
-def make_rig():
+def make_rig(request):
+    """Unit tests get their agents and controllers in threads, and the other tiers as processes."""
+    is_unit_test = request.path.is_relative_to(REPOSITORY / "tests/unit")
+    threaded = is_unit_test and not request.node.get_closest_marker("apart")
+
     def close(rig):
         logs = [process.log for process in rig.processes]
         rig.close()
@@ -23,7 +28,7 @@ def make_rig():
     with ExitStack() as stack:
 
         def make(api, namespace=None):
-            rig = Rig(api, namespace)
+            rig = (ThreadedRig if threaded else Rig)(api, namespace)
             stack.callback(close, rig)
             return rig
 
@@ -44,6 +49,5 @@ def cards(rig):
         rig.host.write("/script.json", json.dumps({"cards": cards, **rest}))
 
     script()
-    rig.program = ["env", f"PYTHONPATH={REPOSITORY}", sys.executable]
-    rig.program += ["-m", "tests.support.scripted_kind"]
+    rig.program = list(scripted_kind.PROGRAM)
     return script

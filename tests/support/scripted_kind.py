@@ -4,18 +4,26 @@ Run as a module, it is the real command with these kinds in the registry.
 """
 
 import json
+import sys
 import time
+from pathlib import Path
 
 from dra_driver.cli import main
 from dra_driver.infra import files
 from dra_driver.infra.signals import ticks
 from dra_driver.infra.tasks import waiting_for
-from dra_driver.kinds.registry import KINDS
+from dra_driver.kinds import registry
 from dra_driver.model.devices import ClassicCdi, ClassicResource, Device, Offer, Shared
 from dra_driver.model.edits import ClassicAnswer, DeviceNode, Edits, Hook, Mount
 from dra_driver.model.errors import DriverError
 from dra_driver.sdk.interface import HostChangingKind, Kind
 from dra_driver.sdk.settings import ExclusiveSettings
+
+KINDS = {
+    "scripted": "tests.support.scripted_kind:ScriptedKind",
+    "binding": "tests.support.scripted_kind:BindingKind",
+}
+PROGRAM = ["env", f"PYTHONPATH={Path(__file__).parents[2]}", sys.executable, "-m", __name__]
 
 
 class ScriptedKind(Kind):
@@ -101,8 +109,7 @@ class BindingKind(ScriptedKind, HostChangingKind):
 
 
 def register():
-    KINDS["scripted"] = "tests.support.scripted_kind:ScriptedKind"
-    KINDS["binding"] = "tests.support.scripted_kind:BindingKind"
+    registry.KINDS.update(KINDS)
 
 
 if __name__ == "__main__":

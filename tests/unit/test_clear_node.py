@@ -86,6 +86,7 @@ def left(rig, served):
     return served
 
 
+@pytest.mark.apart
 def test_a_dry_run_lists_what_the_real_one_then_removes(rig, left):
     before = everything(rig), rig.api.slices(rig.name)
 
@@ -129,6 +130,7 @@ def test_a_half_written_spec_goes_under_a_name_that_only_we_use(rig, name):
     assert everything(rig).keys() == {"cdi/hyperlight.json", "cdi/other.json.tmp"}
 
 
+@pytest.mark.apart
 def test_the_classic_files_of_every_kind_with_a_demo_are_known(rig, stack):
     for build in {demo.build for key, demo in KIND_DEMOS.items() if key != "nvidiaGpu"}:
         build(rig.host, stack)
@@ -148,6 +150,7 @@ def test_the_classic_files_of_every_kind_with_a_demo_are_known(rig, stack):
     assert everything(rig) == {}
 
 
+@pytest.mark.apart
 def test_what_others_own_stays_even_under_our_names(rig, make_rig, left, stack, tmp_path):
     neighbour = make_rig(rig.api)
     neighbour.run()
@@ -187,6 +190,7 @@ def test_what_others_own_stays_even_under_our_names(rig, make_rig, left, stack, 
     assert neighbour.published()
 
 
+@pytest.mark.apart
 def test_it_refuses_while_an_agent_runs_even_by_force(rig):
     rig.kubeconfig.unlink()  # so it has no DRA socket to be known by
     rig.run()
@@ -196,6 +200,7 @@ def test_it_refuses_while_an_agent_runs_even_by_force(rig):
     assert_refused(rig, "an agent runs on this node", "--force", cluster=False)
 
 
+@pytest.mark.apart
 def test_an_agent_whose_locks_were_deleted_is_known_by_its_socket(rig, served):
     freeze(rig.agent)
     (rig.state / "locks").unlink()
@@ -203,6 +208,7 @@ def test_an_agent_whose_locks_were_deleted_is_known_by_its_socket(rig, served):
     assert_refused(rig, "an agent runs on this node")
 
 
+@pytest.mark.apart
 def test_it_refuses_while_a_pod_holds_a_claim_whose_record_is_unreadable_unless_forced(rig, left):
     holder = {"resource": "pods", "name": "worker", "uid": uid(rig.pod("worker"))}
     rig.api.patch(CLAIMS, left, {"status": {"reservedFor": [holder]}})
@@ -213,6 +219,7 @@ def test_it_refuses_while_a_pod_holds_a_claim_whose_record_is_unreadable_unless_
     assert everything(rig) == {}
 
 
+@pytest.mark.apart
 def test_it_refuses_while_the_kubelet_lists_a_claim_that_the_cluster_has_lost(rig, left):
     rig.api.delete(CLAIMS, left)
     pod = pod_resources_pb2.PodResources(name="worker")
@@ -235,6 +242,7 @@ def test_it_refuses_while_a_classic_pod_needs_one_of_our_specs(rig, served):
     assert clear(rig).returncode == 0
 
 
+@pytest.mark.apart
 def test_it_refuses_when_nobody_can_say_who_holds_a_claim(rig, left, stack):
     assert_refused(rig, "there is no --kubeconfig", cluster=False)
     rig.kubelet.stop()
@@ -242,6 +250,7 @@ def test_it_refuses_when_nobody_can_say_who_holds_a_claim(rig, left, stack):
     assert_refused(rig, "nothing answers there")
 
 
+@pytest.mark.apart
 def test_a_wrong_kubelet_directory_is_bad_usage(rig, left):
     before = everything(rig)
 
@@ -251,6 +260,7 @@ def test_a_wrong_kubelet_directory_is_bad_usage(rig, left):
     assert "has no plugins_registry" in done.stderr
 
 
+@pytest.mark.apart
 @pytest.mark.parametrize(("changed_to", "afterwards"), [(None, None), ("theirs", "theirs")])
 def test_our_label_goes_unless_somebody_has_changed_it(rig, changed_to, afterwards):
     start(rig)

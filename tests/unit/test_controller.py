@@ -213,6 +213,7 @@ def test_with_no_controller_a_member_is_told_what_it_waits_for(rig, server):
         rig.prepare(claim, seconds=4)
 
 
+@pytest.mark.apart
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 def test_one_controller_leads_and_indexes_survive_a_failover(rig, how):
     # A clean stop must hand over at once, so there the lease outlasts the test's patience.

@@ -68,6 +68,7 @@ def test_an_edit_appears_in_place_in_every_claim_and_is_stored_once(rig):
         os.close(descriptor)
 
 
+@pytest.mark.apart
 def test_an_edit_made_while_the_agent_was_down_arrives(rig):
     rig.run()
     domain = rig.domain(settings={"v": "1"})

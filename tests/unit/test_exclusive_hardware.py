@@ -265,6 +265,7 @@ def is_on_offer(rig, wanted):
     return any(name.startswith(wanted["name"]) for name in rig.published())
 
 
+@pytest.mark.apart
 @pytest.mark.parametrize(
     ("route", "after", "how"),
     [

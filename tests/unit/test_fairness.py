@@ -27,6 +27,7 @@ def descriptors(rig):
     return len(os.listdir(f"/proc/{rig.agent.process.pid}/fd"))
 
 
+@pytest.mark.apart
 def test_case_48_domains_that_no_claim_holds_leave_few_watches_and_directories(rig):
     rig.run()
     rig.wait_until_ready()

@@ -5,6 +5,8 @@ import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from dra_driver.agent.kubelet.rpc import Calls
 from dra_driver.testing.api_server import Reply
 from dra_driver.testing.node import wait_for
@@ -19,6 +21,7 @@ main()
 """
 
 
+@pytest.mark.apart
 def test_a_stopping_agent_stays_registered_until_it_has_answered(rig, cards):
     cards(prepare="wait")
     old = rig.run(kinds=CARDS)
@@ -38,6 +41,7 @@ def test_a_stopping_agent_stays_registered_until_it_has_answered(rig, cards):
     assert old.process.wait(30) == 0
 
 
+@pytest.mark.apart
 def test_the_classic_route_stops_last_and_not_within_a_batch_of_pods(rig):
     rig.program = [sys.executable, "-c", ENDLESS_BATCH]
     old = rig.run()
@@ -52,6 +56,7 @@ def test_the_classic_route_stops_last_and_not_within_a_batch_of_pods(rig):
         assert classic.allocate([f"kvm-{number}"])
 
 
+@pytest.mark.apart
 def test_the_next_agent_takes_over_from_one_that_is_killed(rig):
     old = rig.run()
     rig.wait_until_ready()

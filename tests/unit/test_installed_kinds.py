@@ -22,6 +22,7 @@ def check_config(site, kinds):
     return run_python({"PYTHONPATH": str(site)}, "-m", "dra_driver", "check-config", file)
 
 
+@pytest.mark.apart
 def test_an_installed_kind_is_served_examined_and_cleared(rig, site):
     environ = install(site)
     kinds = {"fpga": {"regions": 2}, "hypervisor": OFF, "domain": OFF}

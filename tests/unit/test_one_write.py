@@ -23,6 +23,7 @@ def test_a_failure_after_the_write_leaves_no_prepared_record(rig):
     assert rig.container(rig.prepare(claim)).nodes
 
 
+@pytest.mark.apart
 def test_an_agent_that_dies_after_the_write_gets_its_spec_from_the_record(rig):
     rig.run()
     claim = rig.claim({"vm": "kvm-0"})

@@ -85,6 +85,7 @@ def test_a_tenants_text_cannot_forge_a_log_line(rig, server, log_format):
         assert all(json.loads(line).keys() >= {"time", "level", "message"} for line in lines)
 
 
+@pytest.mark.apart
 def test_a_bad_config_stops_the_start_with_status_2_and_every_fault(rig, server):
     agent = rig.run("--log-level=loud", cleanupInterval=10, kinds={"hypervisor": {"slot": 1}})
 
@@ -94,6 +95,7 @@ def test_a_bad_config_stops_the_start_with_status_2_and_every_fault(rig, server)
     assert not rig.state.exists()
 
 
+@pytest.mark.apart
 @pytest.mark.parametrize(
     ("flag", "reason"),
     [("--kubeconfig={}/absent", "no such file"), ("--kubelet-dir={}/" + "x" * 80, "107 bytes")],
@@ -153,6 +155,7 @@ def test_two_agents_share_their_claims_and_one_hands_over_to_the_other(rig, card
     assert rig.api.slices(rig.name) == slices
 
 
+@pytest.mark.apart
 def test_the_sockets_of_a_crashed_agent_are_removed(rig, server):
     first = rig.run()
     rig.wait_until_ready()

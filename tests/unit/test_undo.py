@@ -28,6 +28,7 @@ def unprepare_calls(rig):
     return (rig.host.read("/unprepared") or "").splitlines()
 
 
+@pytest.mark.apart
 def test_a_failed_unprepare_is_called_again_across_restarts_until_it_succeeds(rig, cards):
     cards(unprepare="fail")
     rig.run(kinds=SCRIPTED)
@@ -58,6 +59,7 @@ def test_a_change_is_made_by_prepare_and_undone_before_the_kinds_unprepare(rig, 
     assert (driver(), unprepare_calls(rig), rig.traces(claim)) == ("host", [uid(claim)], [])
 
 
+@pytest.mark.apart
 def test_a_prepare_after_a_reboot_makes_the_recorded_change_again(rig, driver):
     rig.run(kinds=BINDING)
     claim = rig.claim({"card": "card-0"})
@@ -149,6 +151,7 @@ def test_a_prepare_that_runs_out_of_time_is_undone_once_its_change_has_ended(rig
     assert driver() == "host"
 
 
+@pytest.mark.apart
 def test_an_undo_that_is_cut_short_is_finished_by_the_next_agent(rig, cards, driver):
     rig.run(kinds=BINDING)
     claim = rig.claim({"card": "card-0"})

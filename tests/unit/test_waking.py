@@ -40,6 +40,7 @@ def pod_requests(server):
     return [request for request in server.requests if "/pods" in request.path]
 
 
+@pytest.mark.apart
 def test_the_health_of_a_device_changes_until_its_claim_is_prepared_again(rig, server):
     rig.run()
     claim = running_claim(rig, "kvm-1", rig.pod("waiting"))
@@ -54,6 +55,7 @@ def test_the_health_of_a_device_changes_until_its_claim_is_prepared_again(rig, s
     assert pod_requests(server)[1:] == []  # the test's own, and none from the agent by default
 
 
+@pytest.mark.apart
 def test_ill_health_is_never_passed_off_as_unknown(rig):
     rig.run()
     running_claim(rig, "kvm-1", rig.pod("waiting"))
@@ -64,6 +66,7 @@ def test_ill_health_is_never_passed_off_as_unknown(rig):
     assert health(next(rig.plugin().health()))["kvm-1"] == UNHEALTHY
 
 
+@pytest.mark.apart
 def test_each_pod_is_annotated_once_whatever_becomes_of_the_others(rig, server):
     rig.run()
     gone, refused, one, two = map(rig.pod, ["gone", "refused", "one", "two"])

@@ -49,6 +49,7 @@ def metric(rig, name, **labels):
     return next(s.value for s in found if s.name.endswith(name) and s.labels == labels)
 
 
+@pytest.mark.apart
 def test_claims_that_wait_together_share_one_download_and_one_copy(rig, images):
     run(rig, images)
     artifact = images.add("/ci/rootfs", CONTENT, pause_at=HALF)
@@ -76,6 +77,7 @@ def test_claims_that_wait_together_share_one_download_and_one_copy(rig, images):
     assert (listed["name"], listed["state"], listed["claims"]) == ("rootfs", "cached", 3)
 
 
+@pytest.mark.apart
 def test_a_download_outlasts_its_prepare_shows_progress_and_wakes_the_pod(rig, images):
     run(rig, images, wakePods=True)
     rig.domain(artifacts=[images.add("/ci/rootfs", CONTENT, pause_at=HALF)])
@@ -93,6 +95,7 @@ def test_a_download_outlasts_its_prepare_shows_progress_and_wakes_the_pod(rig, i
     assert len(images.requests) == 1
 
 
+@pytest.mark.apart
 def test_the_next_agent_resumes_what_a_killed_one_began(rig, images):
     run(rig, images)
     artifact = images.add("/ci/rootfs", CONTENT, pause_at=HALF)
@@ -110,6 +113,7 @@ def test_the_next_agent_resumes_what_a_killed_one_began(rig, images):
     assert images.headers("Range") == [None, f"bytes={HALF}-"]
 
 
+@pytest.mark.apart
 def test_running_claims_keep_their_file_until_nothing_needs_it(rig, images):
     run(rig, images)
     old, new = (images.add(f"/ci/{v}/rootfs", v.encode()) for v in ("v1", "v2"))
@@ -160,6 +164,7 @@ def test_knowing_a_digest_does_not_get_another_namespace_the_file(rig, images):
         rig.prepare(rig.domain_claim())
 
 
+@pytest.mark.apart
 def test_a_failure_is_shown_everywhere_and_the_sources_secret_nowhere(rig, images, tmp_path):
     (tmp_path / "headers").write_text("Authorization: Bearer hunter2\n")
     run(rig, images, {"headersFile": str(tmp_path / "headers"), "namespaces": ["*"]})

@@ -29,6 +29,7 @@ def limit_memory(process):
     resource.prlimit(pid, resource.RLIMIT_DATA, (int(in_use[1]) * 1024 + BUDGET,) * 2)
 
 
+@pytest.mark.apart
 def test_the_controller_builds_none_of_the_bulk_in_any_object(rig, server):
     controller = start_controller(rig)
     controller.wait_for_log("watching")
@@ -51,6 +52,7 @@ def test_the_controller_builds_none_of_the_bulk_in_any_object(rig, server):
     assert "MemoryError" not in controller.log
 
 
+@pytest.mark.apart
 def test_the_controller_keeps_nothing_of_a_template_that_is_within_the_limits(rig, server):
     controller = start_controller(rig)
     controller.wait_for_log("watching")
@@ -64,6 +66,7 @@ def test_the_controller_keeps_nothing_of_a_template_that_is_within_the_limits(ri
     assert "MemoryError" not in controller.log
 
 
+@pytest.mark.apart
 def test_the_agent_builds_none_of_the_bulk_in_a_domain_or_a_claim(rig, server):
     rig.run()
     rig.domain("first")

@@ -101,6 +101,7 @@ def nested(api_object, depth):
     return json.dumps(api_object).replace('"DEEP"', "[" * depth + "]" * depth).encode() + b"\n"
 
 
+@pytest.mark.apart
 def test_opaque_parameters(rig, server):
     """The API server takes any JSON object of up to 10 KiB, which is room for 5,000 levels."""
     deep = rig.claim({"vm": "kvm-0"}, parameters("HypervisorConfig", uid="DEEP"))
@@ -116,6 +117,7 @@ def test_opaque_parameters(rig, server):
         rig.prepare(rig.claim({"vm": "kvm-0"}, parameters("HypervisorConfig", **keys)))
 
 
+@pytest.mark.apart
 def test_one_tenants_deep_claim_does_not_spoil_the_list_of_all_claims(rig, server):
     deep = rig.claim({"vm": "kvm-0"}, parameters("Theirs", value="DEEP"), driver="example.com")
     page = Reply(200, [nested({"metadata": {"resourceVersion": "1"}, "items": [deep]}, 5_000)])
@@ -126,6 +128,7 @@ def test_one_tenants_deep_claim_does_not_spoil_the_list_of_all_claims(rig, serve
     wait_for("the cleanup", lambda: not leftover.exists())
 
 
+@pytest.mark.apart
 def test_records(rig):
     for text in (None, "[" * 1_000_000):
         claim = rig.claim({"vm": "kvm-0"})
@@ -141,6 +144,7 @@ def endless():
     return itertools.repeat(b"x" * 2**20, HUGE // 2**20)
 
 
+@pytest.mark.apart
 def test_watch_lines(rig, server):
     staged = [Reply(200, [b"[" * 500_000 + b"\n"]), Reply(200, endless())]
     server.intercept = lambda request: staged.pop() if staged and "watch" in request.query else None
@@ -154,6 +158,7 @@ def test_watch_lines(rig, server):
     wait_for("the edit", (directory / "files/new").exists)
 
 
+@pytest.mark.apart
 @pytest.mark.parametrize("status", [200, 500])
 def test_an_answer_that_never_ends(rig, server, status):
     claim = rig.claim({"vm": "kvm-0"})
@@ -166,6 +171,7 @@ def test_an_answer_that_never_ends(rig, server, status):
     assert rig.prepare(claim) == ids
 
 
+@pytest.mark.apart
 def test_a_page_that_is_too_large_is_asked_for_again_in_smaller_ones(rig, server):
     def large_claims(request):
         too_many = request.path.endswith("/resourceclaims") and int(request.query["limit"]) > 50

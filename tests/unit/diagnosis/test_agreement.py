@@ -107,6 +107,7 @@ def test_check_config_reads_the_variables_that_the_agent_does(rig):
     assert kinds["nitroEnclave"]["count"] == 3
 
 
+@pytest.mark.apart
 def test_check_config_refuses_a_variable_that_would_stop_the_agent(rig):
     environ = {"DRA_LOG_LEVEL": "loud"}
 

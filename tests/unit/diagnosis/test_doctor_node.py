@@ -217,6 +217,7 @@ def test_another_plugin_is_told_from_our_agent_on_either_route(clinic, rig):
         clinic.expect("rivals", "broken", f"registers the driver {DRIVER}")
 
 
+@pytest.mark.apart
 def test_refused_slices_are_named_with_the_reason_where_the_agent_can_be_asked(clinic, rig):
     clinic.refuse = lambda r: r.method == "POST" and r.path.endswith(SLICES.plural) and "no room"
     rig.run()

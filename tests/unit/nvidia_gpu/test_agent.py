@@ -194,6 +194,7 @@ def test_an_init_error_fails_readiness_and_the_other_kinds_serve(rig):
     assert '"driverRoot":"/"' in rig.agent.log
 
 
+@pytest.mark.apart
 def test_with_the_kind_off_nvml_is_never_imported(rig):
     FakeDriver(rig.host, [A])
     agent = rig.run(

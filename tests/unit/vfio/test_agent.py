@@ -93,6 +93,7 @@ def test_a_container_gets_iommufds_nodes_and_the_hook_where_the_node_has_them(bu
     assert [each["path"] for each in container.hooks] == [str(hook)]
 
 
+@pytest.mark.apart
 @pytest.mark.parametrize("writes", range(1, 13))
 def test_a_kill_after_any_write_to_sysfs_leaves_no_function_on_the_wrong_driver(
     rig, states, writes
@@ -139,6 +140,7 @@ def test_a_group_stays_held_until_its_host_driver_takes_it_back(rig, states):
     wait_for("the retry", lambda: states() == BEFORE and not rig.traces(claim))
 
 
+@pytest.mark.apart
 def test_a_nic_is_checked_again_just_before_it_is_unbound_also_after_a_reboot(bus, rig):
     bus.add(A, 7, "e1000e", kind=NIC)
     flags = bus.add_child(A, "net", "net/spare0", flags="0x1002") + "/flags"
@@ -187,6 +189,7 @@ def test_a_claim_never_gets_the_next_device_with_its_lost_groups_number(bus, rig
     rig.wait_for_devices(["vfio-0000-3b-00-1"])
 
 
+@pytest.mark.apart
 def test_devices_and_doctor_name_the_other_kind_that_offers_a_function(bus, rig, server):
     bus.add(A, 7)
     bus.add(B, 8)

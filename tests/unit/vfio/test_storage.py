@@ -36,6 +36,7 @@ def test_a_disk_that_came_after_the_last_scan_is_not_handed_over(bus, rig):
     assert bus.state(A) == ("xhci_hcd", "(null)")
 
 
+@pytest.mark.apart
 @pytest.mark.parametrize("driver", ["nvme", "vfio-pci"])
 def test_a_claim_keeps_its_drive_across_a_reboot_and_is_the_last_to_have_it(bus, rig, driver):
     bind = driver != "vfio-pci"

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlencode
 
-from dra_driver.kube.transport import ApiError
-from dra_driver.kube.untyped import (
+from dra_driver.kube.resources import (
     CLAIMS,
     DOMAINS,
     DRA_GROUP,
@@ -19,6 +19,7 @@ from dra_driver.kube.untyped import (
     SLICES,
     Resource,
 )
+from dra_driver.kube.transport import ApiError
 from dra_driver.model.names import API_VERSION, DRIVER, Json
 
 
@@ -69,30 +70,30 @@ class ApiClient:
         served = [entry["version"] for entry in self.call("GET", f"/apis/{DRA_GROUP}")["versions"]]
         return next(version for version in DRA_VERSIONS if version in served)
 
-    def path(self, resource: Resource, namespace: str = "", name: str = "") -> str:
+    def path(self, resource: Resource[Any], namespace: str = "", name: str = "") -> str:
         group = f"apis/{resource.group}" if resource.group else "api"
         scope = f"/namespaces/{namespace}" if namespace else ""
         version = resource.version or self.dra_version
         return f"/{group}/{version}{scope}/{resource.plural}/{name}".removesuffix("/")
 
-    def path_of(self, resource: Resource, item: Json) -> str:
+    def path_of(self, resource: Resource[Any], item: Json) -> str:
         return self.path(resource, item["metadata"].get("namespace", ""), item["metadata"]["name"])
 
-    def create(self, resource: Resource, body: Json) -> Json:
+    def create(self, resource: Resource[Any], body: Json) -> Json:
         return self.call("POST", self.path(resource, body["metadata"].get("namespace", "")), body)
 
-    def get(self, resource: Resource, item: Json) -> Json:
+    def get(self, resource: Resource[Any], item: Json) -> Json:
         return self.call("GET", self.path_of(resource, item))
 
-    def items(self, resource: Resource, namespace: str = "", **query: str) -> list[Json]:
+    def items(self, resource: Resource[Any], namespace: str = "", **query: str) -> list[Json]:
         found = self.call("GET", f"{self.path(resource, namespace)}?{urlencode(query)}")
         return list(found["items"])
 
-    def patch(self, resource: Resource, item: Json, changes: Json) -> Json:
+    def patch(self, resource: Resource[Any], item: Json, changes: Json) -> Json:
         subresource = "/status" if "status" in changes else ""
         return self.call("PATCH", self.path_of(resource, item) + subresource, changes)
 
-    def delete(self, resource: Resource, item: Json) -> None:
+    def delete(self, resource: Resource[Any], item: Json) -> None:
         self.call("DELETE", self.path_of(resource, item) + "?gracePeriodSeconds=0")
 
     def slices(self, node: str, driver: str = DRIVER) -> list[Json]:

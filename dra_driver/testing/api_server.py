@@ -20,7 +20,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from dra_driver.agent.dra.slices import fields_of
-from dra_driver.kube.untyped import DRA_GROUP
+from dra_driver.kube.resources import DRA_GROUP
 from dra_driver.model.names import Json
 from dra_driver.model.times import timestamp
 from dra_driver.testing.api_client import ApiClient

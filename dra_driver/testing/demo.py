@@ -11,7 +11,7 @@ from pathlib import Path
 import yaml
 
 from dra_driver.kinds.hypervisor import HYPERLIGHT, judge
-from dra_driver.kube.untyped import CLAIMS, DOMAINS
+from dra_driver.kube.resources import CLAIMS, DOMAINS
 from dra_driver.model.errors import DriverError
 from dra_driver.model.host import Host
 from dra_driver.model.names import API_VERSION, Json
@@ -49,6 +49,10 @@ def show(say: Say, title: str, *details: object) -> None:
     for detail in details:
         text = detail if isinstance(detail, str) else yaml.safe_dump(detail, sort_keys=False)
         say(textwrap.indent(text.rstrip(), "   "))
+
+
+def devices_of(slices: list[Json]) -> list[Json]:
+    return [device for resource_slice in slices for device in resource_slice["spec"]["devices"]]
 
 
 def whole_pool(api: ApiClient, node: str) -> list[Json]:
@@ -95,9 +99,7 @@ class Demo:
 
     def _publish(self) -> str:
         slices = wait_for("the slices", lambda: whole_pool(self.api, self.node.name))
-        devices = [
-            device for resource_slice in slices for device in resource_slice["spec"]["devices"]
-        ]
+        devices = devices_of(slices)
         kinds = Counter(device["attributes"]["kind"]["string"] for device in devices)
         counts = " and ".join(f"{count} {kind} slots" for kind, count in kinds.items())
         show(

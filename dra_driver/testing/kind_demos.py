@@ -18,7 +18,14 @@ from dra_driver.kinds.nitro import CPUS, ENCLAVES
 from dra_driver.model.errors import InputError, quoted
 from dra_driver.model.names import DRIVER, Json
 from dra_driver.testing.api_client import ApiClient
-from dra_driver.testing.demo import Say, running_agent, show, start_stand_ins, whole_pool
+from dra_driver.testing.demo import (
+    Say,
+    devices_of,
+    running_agent,
+    show,
+    start_stand_ins,
+    whole_pool,
+)
 from dra_driver.testing.host import (
     SerialAdapter,
     SimulatedHost,
@@ -195,10 +202,7 @@ class Tour:
         self.node.kubelet.end("classic")
 
     def _prepare(self) -> None:
-        slices = wait_for("the slices", lambda: whole_pool(self.api, self.node.name))
-        devices = [
-            device for resource_slice in slices for device in resource_slice["spec"]["devices"]
-        ]
+        devices = devices_of(wait_for("the slices", lambda: whole_pool(self.api, self.node.name)))
         title = f"The pod has ended, and {len(devices)} devices are published. The first"
         show(self.say, title, devices[0])
         # One request for each kind of device, which gets the first of them.

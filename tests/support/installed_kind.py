@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 SOURCE = '''
-from dra_driver.kube.untyped import Resource
+from dra_driver.kube.resources import Resource
 from dra_driver.sdk.description import (
     HOST_DEV, DeviceType, HostPath, KindDescription, WhenSet
 )

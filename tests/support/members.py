@@ -2,7 +2,7 @@
 
 from dra_driver.domains.members import MEMBER_LABEL
 from dra_driver.kinds.tap.cluster_addresses import CONFIG_MAP
-from dra_driver.kube.untyped import CONFIG_MAPS, DOMAINS, PODS
+from dra_driver.kube.resources import CONFIG_MAPS, DOMAINS, PODS
 from dra_driver.testing.node import wait_for
 from tests.support.rig import owned_by, parameters, uid
 

@@ -8,7 +8,7 @@ import urllib.request
 import uuid
 
 from dra_driver.agent.dra.slices import fields_of
-from dra_driver.kube.untyped import PODS, Resource
+from dra_driver.kube.resources import PODS, Resource
 from dra_driver.model.names import API_VERSION, DRIVER
 from dra_driver.testing.node import SimulatedNode, wait_for
 

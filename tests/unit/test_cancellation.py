@@ -1,4 +1,4 @@
-"""Case 52: Prepare and Unprepare are cancelled at each of their awaits in turn, once and twice."""
+"""Prepare and Unprepare are cancelled at each of their awaits in turn, once and twice."""
 
 import asyncio
 import json

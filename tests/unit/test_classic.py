@@ -85,7 +85,6 @@ def test_the_spec_is_put_back_while_running_and_outlives_the_agent(alone):
 
 
 def test_it_registers_with_the_api_server_down_and_the_kubelet_late(rig, server):
-    """Field case 18."""
     server.stop()
     rig.kubelet.stop()
     rig.run().wait_for_log(f"can't register {HYPERLIGHT}")
@@ -96,7 +95,6 @@ def test_it_registers_with_the_api_server_down_and_the_kubelet_late(rig, server)
 
 
 def test_both_routes_come_back_after_kubelet_restarts_that_delete_every_socket(rig):
-    """Field case 19."""
     rig.run()
     for _ in range(2):
         rig.wait_until_ready()

@@ -1,7 +1,7 @@
 """Cleanup removes what is stale, and only on proof."""
 
 import shutil
-import time
+import threading
 import uuid
 
 import pytest
@@ -10,7 +10,7 @@ from dra_driver.agent.kubelet.wire.pod_resources_pb2 import PodResources
 from dra_driver.domains.directories import DomainDirectories, Origin
 from dra_driver.infra.files import TEMPORARY
 from dra_driver.infra.state import DriverState
-from dra_driver.kube.untyped import CLAIMS, DOMAINS
+from dra_driver.kube.resources import CLAIMS, DOMAINS
 from dra_driver.model.claims import ObjectRef
 from dra_driver.testing.api_server import Reply
 from dra_driver.testing.node import wait_for
@@ -33,7 +33,6 @@ def wait_for_cleanups(rig):
 
 
 def test_claims_that_were_never_unprepared_go_and_live_ones_stay(rig, cards):
-    """Field case 6."""
     rig.run(kinds={"scripted": {"serve": "dra"}}, **OFTEN)
     deleted = rig.claim({"card": "card-0"})
     replaced, moved, live = (rig.claim({"vm": "kvm-0"}) for _ in range(3))
@@ -129,18 +128,22 @@ def test_nameless_leftovers_go_only_if_their_object_is_gone(rig):
 
 
 @pytest.mark.parametrize("outcome", ["written", "removed"])
-def test_an_origin_that_is_being_changed_causes_no_list_of_all_domains(rig, server, outcome):
+def test_an_origin_that_is_being_changed_causes_no_list_of_all_domains(
+    rig, server, monkeypatch, outcome
+):
     domain = rig.domain()
     directories = DomainDirectories(DriverState(rig.kubelet.root))
     origin = Origin(resource=str(DOMAINS), ref=ObjectRef.of(domain))
     temporary = rig.state / "origins" / f"{uid(domain)}.json{TEMPORARY}"
     rig.run(**OFTEN)
     wait_for_cleanups(rig)
+    locked, asked = DomainDirectories.locked, threading.Event()
 
     with directories.locked(uid(domain)):  # as a Prepare holds it while the disk syncs
+        monkeypatch.setattr(DomainDirectories, "locked", lambda *args: asked.set() or locked(*args))
         temporary.parent.mkdir(exist_ok=True)
         temporary.write_text(origin.model_dump_json())
-        time.sleep(1)  # Several cleanups are due in this time.
+        wait_for("a cleanup to ask for the lock", asked.is_set)
         if outcome == "written":
             temporary.rename(temporary.with_suffix(""))
         else:

@@ -28,7 +28,7 @@ def descriptors(rig):
 
 
 @pytest.mark.apart
-def test_case_48_domains_that_no_claim_holds_leave_few_watches_and_directories(rig):
+def test_domains_that_no_claim_holds_leave_few_watches_and_directories(rig):
     rig.run()
     rig.wait_until_ready()
     before = descriptors(rig)
@@ -45,7 +45,7 @@ def test_case_48_domains_that_no_claim_holds_leave_few_watches_and_directories(r
     assert read(rig.run_claim(claims[0]).mounted("/run/domains/lab-0")) == {}
 
 
-def test_case_53_a_prepare_does_not_queue_behind_the_domains_of_a_restart(rig, server):
+def test_a_prepare_does_not_queue_behind_the_domains_of_a_restart(rig, server):
     rig.run()
     for claim in claims_in_many_domains(rig):
         rig.prepare(claim)
@@ -67,7 +67,7 @@ def test_case_53_a_prepare_does_not_queue_behind_the_domains_of_a_restart(rig, s
         answer.set()
 
 
-def test_case_54_claims_that_wait_for_a_lock_say_so_and_delay_no_other(rig):
+def test_claims_that_wait_for_a_lock_say_so_and_delay_no_other(rig):
     rig.run()
     domain, other = rig.domain(), rig.claim({"vm": "kvm-0"})
     claims = [rig.domain_claim() for _ in range(20)]
@@ -87,7 +87,7 @@ def test_case_54_claims_that_wait_for_a_lock_say_so_and_delay_no_other(rig):
     assert rig.prepare(claims[0])
 
 
-def test_case_57_a_member_label_must_name_a_domain_that_the_claim_asks_for(rig):
+def test_a_member_label_must_name_a_domain_that_the_claim_asks_for(rig):
     rig.run()
     rig.domain("a")
     rig.domain("b")

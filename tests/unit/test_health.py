@@ -27,7 +27,6 @@ def next_report(stream, name, health):
 
 @pytest.mark.parametrize("version", ["v1", "v1alpha1"])
 def test_a_failing_probe_withdraws_the_device_on_both_routes_until_it_passes(rig, version):
-    """Field case 14."""
     rig.run(kinds=ONE_SLOT)
     rig.wait_for_devices(["kvm-0", "domain-0"])
     classic, stream = rig.classic(HYPERLIGHT), rig.plugin().health(version)

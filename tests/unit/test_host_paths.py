@@ -18,7 +18,6 @@ MISSING = [("nodes", "/dev/card"), ("mounts", "/run/card/lib"), ("hooks", "/run/
 
 @pytest.mark.parametrize(("field", "path"), MISSING)
 def test_prepare_names_the_missing_path_and_succeeds_once_it_is_there(rig, cards, field, path):
-    """Field case 33, for any kind."""
     cards(paths={"card-0": {field: [path]}})
     rig.run(kinds={"scripted": {"serve": "dra"}})
     claim = rig.claim({"card": "card-0"})
@@ -33,7 +32,6 @@ def test_prepare_names_the_missing_path_and_succeeds_once_it_is_there(rig, cards
 
 @pytest.mark.parametrize("cdi", ["beside plain edits", "alone"])
 def test_allocate_names_the_missing_path_and_the_spec_leaves_the_device_out(rig, cards, cdi):
-    """Field case 33, for any kind."""
     cards(classic="example.com/card", cdi=cdi, paths={"card-0": {"nodes": ["/dev/card"]}})
     rig.run(kinds={"scripted": {}})
     plugin = rig.classic("example.com/card")

@@ -3,7 +3,7 @@
 import pytest
 
 from dra_driver.infra import metrics
-from dra_driver.kube.untyped import CLAIMS, DOMAINS
+from dra_driver.kube.resources import CLAIMS, DOMAINS
 from dra_driver.model.errors import ClaimError
 from dra_driver.model.names import DRIVER
 from dra_driver.testing.api_server import Reply

@@ -14,7 +14,7 @@ def dial_as_before_1_26(path):
 
 
 def test_a_kubelet_that_sends_the_sockets_path_as_the_authority_is_served(rig):
-    """Field case 23. A path is not a valid authority, and some HTTP/2 servers refuse it."""
+    """A path is not a valid authority, and some HTTP/2 servers refuse it."""
     rig.run()
     request = wire.AllocateRequest(container_requests=[{"devices_ids": ["kvm-0"]}])
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dra_driver.kube.untyped import CLAIMS
+from dra_driver.kube.resources import CLAIMS
 from dra_driver.model.errors import ClaimError
 from dra_driver.testing.api_server import Reply
 from dra_driver.testing.node import wait_for
@@ -93,7 +93,6 @@ def test_a_config_for_a_request_applies_to_its_subrequests(rig, server):
 
 
 def test_a_container_that_names_a_first_available_request_gets_its_device(rig, server):
-    """Field case 24."""
     rig.run()
     rig.domain()
     config = parameters("DomainConfig", domain="lab")
@@ -105,7 +104,6 @@ def test_a_container_that_names_a_first_available_request_gets_its_device(rig, s
 
 
 def test_a_container_runs_each_hook_once_whichever_requests_it_takes(rig, cards):
-    """Field case 35."""
     rig.host.write("/opt/hook", "")
     cards(7, paths={f"card-{number}": {"hooks": ["/opt/hook"]} for number in range(7)})
     rig.run(kinds=CARDS)
@@ -191,7 +189,6 @@ def test_a_uid_that_is_a_path_touches_no_file_and_still_unprepares(rig, server, 
 
 
 def test_specs_come_back_after_a_reboot_with_the_same_ids(rig):
-    """Field case 1."""
     rig.run()
     rig.domain(settings={"a": "b"})
     claim = rig.claim({"vm": "kvm-0", "slot": "domain-0"}, parameters("DomainConfig", domain="lab"))
@@ -258,7 +255,6 @@ def test_an_exclusive_device_has_one_holder_however_many_ask_at_once(rig, cards)
 
 
 def test_unprepare_works_twice_with_the_api_server_down_even_after_a_restart(rig, server):
-    """Field case 7."""
     rig.run()
     rig.domain()
     claims = [rig.domain_claim(), rig.domain_claim()]
@@ -285,7 +281,7 @@ def test_prepare_rides_out_a_short_api_fault(rig, server):
 
 
 def test_a_prepare_that_runs_out_of_time_says_what_it_waited_for(rig, server, cards):
-    """Field case 25, when it runs on Python 3.11.2, as it does in CI."""
+    """Python 3.11.2, which CI has, chains a timeout to its cancellation in another way."""
     cards(prepare="wait")
     rig.run(kinds=CARDS)
     rig.wait_until_ready()

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
-from dra_driver.kube.untyped import CLAIMS
+from dra_driver.kube.resources import CLAIMS
 from dra_driver.model.errors import ClaimError
 from dra_driver.testing.node import wait_for
 from tests.support.commands import command

@@ -12,7 +12,7 @@ from dra_driver.infra.signals import until
 from dra_driver.infra.tasks import running
 from dra_driver.kube.connection import connect
 from dra_driver.kube.informer import Informer
-from dra_driver.kube.untyped import PODS
+from dra_driver.kube.resources import PODS
 from dra_driver.model.errors import DriverError
 from tests.contract.real_server import RealServer
 

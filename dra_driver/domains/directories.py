@@ -46,6 +46,10 @@ class DomainType(Generic[D]):
     # Is called with the domain's directory once a live read has shown the domain to be gone.
     deleted: Callable[[Path], None] = lambda directory: None
 
+    @property
+    def key(self) -> str:
+        return str(self.resource)
+
     def holders(self, uid: str) -> list[str]:
         return self.holds.holders(hold_key(uid))
 
@@ -118,7 +122,7 @@ class DomainDirectories:
         versions back. So the caller reads again, and passes that version as `replacing`.
         """
         ref, version = domain.ref, domain.metadata.resource_version
-        uid, origin = ref.uid, Origin(resource=str(domain_type.resource), ref=ref, version=version)
+        uid, origin = ref.uid, Origin(resource=domain_type.key, ref=ref, version=version)
         with self.locked(uid):
             stored = self.origin(uid)
             if stored and stored.version != replacing and stored.has_higher_version(origin):

@@ -1,4 +1,9 @@
-"""The domains that have a directory on this node, as the kinds and the agent use them."""
+"""The domains that have a directory on this node, as the kinds and the agent use them.
+
+A kind registers its type of domain. In a Prepare it reads the domain and joins it, which writes the
+directory and puts a hold on it. A watch then keeps the directory current, and the agent's cleanup
+removes it once no claim holds it.
+"""
 
 import asyncio
 import logging
@@ -10,7 +15,7 @@ from typing import Any
 from dra_driver.domains.artifacts.node_artifacts import NodeArtifacts
 from dra_driver.domains.directories import D, DomainDirectories, DomainType, hold_key
 from dra_driver.domains.spec import named
-from dra_driver.domains.watches import MAX_IDLE_WATCHES, DomainUpdater, DomainWatch, DomainWatches
+from dra_driver.domains.watches import MAX_IDLE_WATCHES, DomainUpdater, DomainWatches
 from dra_driver.infra import metrics
 from dra_driver.infra.signals import Signal, ticks
 from dra_driver.infra.tasks import Tasks, in_background, waiting_for
@@ -38,100 +43,10 @@ class HeldDomains:
         self._watches = DomainWatches(self._updater, self._types)
         self.deletions = self._watches.deletions  # A deletion is a good moment to clean up.
 
-    # For the agent
-
-    @property
-    def watched(self) -> int:
-        return len(self._watches.by_uid)
-
-    async def run(self, after: Callable[[], Awaitable[None]]) -> None:
-        """Keep the directories current. No watch connects until `after` has returned."""
-        watches = self._watches
-        try:
-            await after()
-            with in_background():
-                async with Tasks() as tasks:
-                    tasks.start("stop watching unused domains", watches.trim_after_releases)
-                    tasks.start("clean up artifacts", self._keep_artifacts)
-                    async for _ in ticks(self._new_types):
-                        await self._watch_stored()
-                        watches.may_connect.set()
-        finally:
-            await watches.stop(*watches.by_uid)
-
-    async def clean(self) -> None:
-        """Look at every directory again. One that can't be judged is left for the next time.
-
-        No directory is removed until this is first called. Only the leader calls it, and only once
-        it has put back any holds that a power cut took.
-        """
-        await self._watches.may_connect.wait()
-        self._watches.may_remove.set()
-        self.artifacts.changes.notify()
-        await self._watches.trim()
-        for watch in self._watches.by_uid.values():
-            watch.refresh()  # which puts back files that were lost
-        unnamed = set()
-        for uid, origin in (await on_disk(self.directories.survey)).items():
-            if origin is None:
-                with skip_on_error(f"domain {uid}"):
-                    # The survey takes no lock, so it may have met a write or a removal halfway.
-                    if await on_disk(self.directories.lacks_origin, uid):
-                        unnamed.add(uid)
-            elif origin.resource in self._types and uid not in self._watches.by_uid:
-                with skip_on_error(f"domain {origin.ref}"):
-                    await self._review_unwatched(self._types[origin.resource], origin.ref)
-        if unnamed:
-            await self._remove_unnamed(unnamed)
-
-    async def _review_unwatched(self, domain_type: DomainType[Any], ref: ObjectRef) -> None:
-        if await on_disk(self._watches.is_held, ref.uid):  # by a claim that another agent prepared
-            self._watches.watch(str(domain_type.resource), ref)
-        elif domain_type.disposable:
-            await self._watches.remove_unless_held(ref.uid)
-        elif not await self._updater.read_same(domain_type, ref):
-            await self._watches.remove_deleted(ref)
-
-    async def _remove_unnamed(self, uids: set[str]) -> None:
-        """With no name to ask for, the only proof is a full list that lacks the UID."""
-        types = list(self._types.values())
-        for domain_type in types:
-            async for domain in self._updater.api.items(domain_type.resource):
-                if domain.uid in uids:
-                    uids.remove(domain.uid)
-                    self._watches.watch(str(domain_type.resource), domain.ref)
-
-        def is_in_use(uid: str) -> bool:
-            return bool(self.directories.origin(uid)) or self._watches.is_held(uid)
-
-        for uid in uids if types else ():
-            with skip_on_error(f"domain {uid}"):
-                if await on_disk(self.directories.remove, uid, partial(is_in_use, uid)):
-                    metrics.REMOVALS.labels("domain").inc()
-                    log.info("removed the directory of domain %s, which no longer exists", uid)
-
-    async def _keep_artifacts(self) -> None:
-        async def read_domain(ref: ObjectRef) -> Domain | None:
-            async with self._updater.background_reads.acquire(ref.namespace):
-                domain = await self._updater.api.get(NODE_DOMAINS, ref.namespace, ref.name)
-            return domain if domain and domain.ref == ref else None
-
-        await self.artifacts.run(self._watches.may_remove, read_domain)
-
-    async def _watch_stored(self) -> None:
-        """Watch each domain that a claim holds, and a few of the others."""
-        held = await on_disk(self._watches.held_uids)
-        idle = len(self._watches.by_uid.keys() - held)
-        for uid, origin in (await on_disk(self.directories.survey)).items():
-            if origin and origin.resource in self._types and uid not in self._watches.by_uid:
-                idle += uid not in held
-                if uid in held or idle <= MAX_IDLE_WATCHES:
-                    self._watches.watch(origin.resource, origin.ref)
-
     # For kinds
 
     def register(self, domain_type: DomainType[Any]) -> None:
-        self._types[str(domain_type.resource)] = domain_type
+        self._types[domain_type.key] = domain_type
         self._new_types.notify()
 
     @asynccontextmanager
@@ -192,14 +107,13 @@ class HeldDomains:
                 domain_type.holds.share(key, claim_uid, note)
         elif ref.uid in self._watches.by_uid:
             return
-        self._loop.call_soon_threadsafe(self._watches.watch, str(domain_type.resource), ref)
+        self._loop.call_soon_threadsafe(self._watches.watch, domain_type, ref)
 
     async def wait(
         self, domain_type: DomainType[D], ref: ObjectRef, condition: Callable[[D], object]
     ) -> D:
         """Return the domain once it meets the condition and its directory shows that."""
-        watch: DomainWatch[D] = self._watches.watch(str(domain_type.resource), ref)
-        return await watch.wait(condition)
+        return await self._watches.watch(domain_type, ref).wait(condition)
 
     def released(self) -> None:
         """Note that a claim has gone. It may have been the last one of its domain."""
@@ -209,3 +123,93 @@ class HeldDomains:
     def updated(self) -> None:
         """Note that a Domain has changed, and may name other artifacts. Any thread may call it."""
         self._loop.call_soon_threadsafe(self.artifacts.changes.notify)
+
+    # For the agent
+
+    @property
+    def watched(self) -> int:
+        return len(self._watches.by_uid)
+
+    async def run(self, after: Callable[[], Awaitable[None]]) -> None:
+        """Keep the directories current. No watch connects until `after` has returned."""
+        watches = self._watches
+        try:
+            await after()
+            with in_background():
+                async with Tasks() as tasks:
+                    tasks.start("stop watching unused domains", watches.trim_after_releases)
+                    tasks.start("clean up artifacts", self._keep_artifacts)
+                    async for _ in ticks(self._new_types):
+                        await self._watch_stored()
+                        watches.may_connect.set()
+        finally:
+            await watches.stop(*watches.by_uid)
+
+    async def clean(self) -> None:
+        """Look at every directory again. One that can't be judged is left for the next time.
+
+        No directory is removed until this is first called. Only the leader calls it, and only once
+        it has put back any holds that a power cut took.
+        """
+        await self._watches.may_connect.wait()
+        self._watches.may_remove.set()
+        self.artifacts.changes.notify()
+        await self._watches.trim()
+        for watch in self._watches.by_uid.values():
+            watch.refresh()  # which puts back files that were lost
+        unnamed = set()
+        for uid, origin in (await on_disk(self.directories.survey)).items():
+            if origin is None:
+                with skip_on_error(f"domain {uid}"):
+                    # The survey takes no lock, so it may have met a write or a removal halfway.
+                    if await on_disk(self.directories.lacks_origin, uid):
+                        unnamed.add(uid)
+            elif origin.resource in self._types and uid not in self._watches.by_uid:
+                with skip_on_error(f"domain {origin.ref}"):
+                    await self._review_unwatched(self._types[origin.resource], origin.ref)
+        if unnamed:
+            await self._remove_unnamed(unnamed)
+
+    async def _review_unwatched(self, domain_type: DomainType[Any], ref: ObjectRef) -> None:
+        if await on_disk(self._watches.is_held, ref.uid):  # by a claim that another agent prepared
+            self._watches.watch(domain_type, ref)
+        elif domain_type.disposable:
+            await self._watches.remove_unless_held(ref.uid)
+        elif not await self._updater.read_same(domain_type, ref):
+            await self._watches.remove_deleted(ref)
+
+    async def _remove_unnamed(self, uids: set[str]) -> None:
+        """With no name to ask for, the only proof is a full list that lacks the UID."""
+        types = list(self._types.values())
+        for domain_type in types:
+            async for domain in self._updater.api.items(domain_type.resource):
+                if domain.uid in uids:
+                    uids.remove(domain.uid)
+                    self._watches.watch(domain_type, domain.ref)
+
+        def is_in_use(uid: str) -> bool:
+            return bool(self.directories.origin(uid)) or self._watches.is_held(uid)
+
+        for uid in uids if types else ():
+            with skip_on_error(f"domain {uid}"):
+                if await on_disk(self.directories.remove, uid, partial(is_in_use, uid)):
+                    metrics.REMOVALS.labels("domain").inc()
+                    log.info("removed the directory of domain %s, which no longer exists", uid)
+
+    async def _keep_artifacts(self) -> None:
+        async def read_domain(ref: ObjectRef) -> Domain | None:
+            async with self._updater.background_reads.acquire(ref.namespace):
+                domain = await self._updater.api.get(NODE_DOMAINS, ref.namespace, ref.name)
+            return domain if domain and domain.ref == ref else None
+
+        await self.artifacts.run(self._watches.may_remove, read_domain)
+
+    async def _watch_stored(self) -> None:
+        """Watch each domain that a claim holds, and a few of the others."""
+        held = await on_disk(self._watches.held_uids)
+        idle = len(self._watches.by_uid.keys() - held)
+        for uid, origin in (await on_disk(self.directories.survey)).items():
+            if origin and origin.resource in self._types and uid not in self._watches.by_uid:
+                idle += uid not in held
+                if uid in held or idle <= MAX_IDLE_WATCHES:
+                    self._watches.watch(self._types[origin.resource], origin.ref)

@@ -197,10 +197,10 @@ class DomainWatches:
         self._connections = asyncio.Semaphore(MAX_CONNECTIONS)
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
-    def watch(self, resource: str, ref: ObjectRef) -> DomainWatch[Any]:
+    def watch(self, domain_type: DomainType[D], ref: ObjectRef) -> DomainWatch[D]:
         """Start to watch the domain unless it is watched, and note that it is in use."""
         if (watch := self.by_uid.get(ref.uid)) is None:
-            watch = DomainWatch(self._updater, ref, lambda: self._types[resource])
+            watch = DomainWatch(self._updater, ref, lambda: self._types[domain_type.key])
             self.by_uid[ref.uid] = watch
             with in_background():
                 self._tasks[ref.uid] = asyncio.create_task(self._follow(watch))

@@ -1,12 +1,9 @@
-"""ResourceClaims as the API server has them, in any of its DRA versions."""
+"""Takes from a ResourceClaim the part that one driver needs, within limits on its size."""
 
 from collections.abc import Iterable, Sized
 
 from dra_driver.kube.objects.dra import AllocatedClaim
 from dra_driver.kube.objects.meta import ApiObject, typed
-from dra_driver.kube.partial import OWNERS, PartialResource, metadata
-from dra_driver.kube.readers import each, fields, short, unparsed
-from dra_driver.kube.untyped import CLAIMS
 from dra_driver.model.claims import Claim, ObjectRef, OpaqueConfig, Result
 from dra_driver.model.errors import TenantError, quoted
 from dra_driver.model.names import API_VERSION, DRIVER, Json, is_dns_label
@@ -15,20 +12,6 @@ MAX_PARAMETER_BYTES = 64 * 1024  # of all of a claim's opaque parameters for one
 MAX_LABEL_BYTES = 64 * 1024
 
 _POD_CLAIM_NAME = "resource.kubernetes.io/pod-claim-name"
-_RESULT = dict.fromkeys(("request", "driver", "pool", "device", "shareID", "adminAccess"), short)
-_CONFIG = fields(
-    source=short, requests=each(short), opaque=fields(driver=short, parameters=unparsed)
-)
-CLAIMS_FOR_NODES = PartialResource.of(
-    CLAIMS,
-    metadata=metadata(
-        labels=unparsed, annotations=fields(**{_POD_CLAIM_NAME: short}), ownerReferences=OWNERS
-    ),
-    status=fields(
-        allocation=fields(devices=fields(results=each(fields(**_RESULT)), config=each(_CONFIG))),
-        reservedFor=each(fields(apiGroup=short, resource=short, name=short, uid=short)),
-    ),
-)
 
 
 def allocated(api_claim: Json, field: str) -> list[Json]:
@@ -54,9 +37,8 @@ def owner_pod(claim: ApiObject | Json) -> ObjectRef | None:
     return None
 
 
-def reserving_pods(claim: AllocatedClaim | Json) -> set[ObjectRef]:
+def reserving_pods(claim: AllocatedClaim) -> set[ObjectRef]:
     """The pods that the scheduler has let use the claim."""
-    claim = typed(claim, AllocatedClaim)
     return {
         ObjectRef(claim.namespace, consumer.name, consumer.uid)
         for consumer in claim.status.reserved_for
@@ -112,9 +94,8 @@ def _pod_claim_name(claim: ApiObject) -> str | None:
     return name if name and is_dns_label(name) else None
 
 
-def claim_of(claim: AllocatedClaim | Json, driver: str) -> Claim:
+def claim_of(claim: AllocatedClaim, driver: str) -> Claim:
     """Return this driver's part of a claim, or raise TenantError."""
-    claim = typed(claim, AllocatedClaim)
     return Claim(
         ref=claim.ref,
         results=results_of(claim, driver),

@@ -10,14 +10,14 @@ from typing import Any, Generic, TypeVar
 from dra_driver.infra.signals import Signal
 from dra_driver.infra.tasks import keep_trying
 from dra_driver.kube.api import Api, SilentWatchError, WatchEvent
-from dra_driver.kube.objects.meta import ApiObject, typed
+from dra_driver.kube.objects.meta import ApiObject
 from dra_driver.kube.resources import Resource
 from dra_driver.kube.transport import TABLE_WITHOUT_OBJECTS, ApiError
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import describe
 
 T = TypeVar("T")
-Read = TypeVar("Read")
+Read = TypeVar("Read", bound=ApiObject)
 log = logging.getLogger(__name__)
 
 # The API server sends a bookmark every minute, provided that its version is past the watch's.
@@ -98,7 +98,7 @@ class Informer(Generic[T]):
         found: dict[str, T] = {}
         version = ""
         async for page in self._api.pages(self._resource, self._namespace, self._query):
-            found |= {typed(item, ApiObject).uid: self._transformed(item) for item in page.items}
+            found |= {item.uid: self._transformed(item) for item in page.items}
             version = page.version
         if _is_older(version, self._version):
             log.warning(
@@ -137,7 +137,7 @@ class Informer(Generic[T]):
     def _transformed(self, api_object: object) -> T:
         try:
             return self._transform(api_object)
-        except (LookupError, TypeError, AttributeError, ValueError) as error:
+        except ValueError as error:
             what = f"one of {self._resource} that makes no sense"
             raise ApiError(f"the API server sent {what}: {describe(error)}") from None
 

@@ -7,6 +7,7 @@ from dra_driver.kube.api import Api
 from dra_driver.kube.informer import Informer
 from dra_driver.kube.objects.core import Node
 from dra_driver.kube.resources import NODES
+from dra_driver.model.quantities import parse_quantity
 
 DEFAULT_PODS = 110  # This is the kubelet's default, used until the Node reports its limit.
 
@@ -21,11 +22,9 @@ class NodeFacts:
 
 
 def _facts(node: Node) -> NodeFacts:
-    # The API server writes the quantity 1000 as "1k".
-    pods = node.status.allocatable.get("pods", "").replace("k", "000")
     return NodeFacts(
         uid=node.uid,
-        pods=int(pods) if pods.isdecimal() and int(pods) else DEFAULT_PODS,
+        pods=int(parse_quantity(node.status.allocatable.get("pods", 0))) or DEFAULT_PODS,
         labels=node.metadata.labels,
         kubelet_version=node.status.node_info.kubelet_version,
         addresses=node.addresses,
@@ -36,10 +35,6 @@ class OwnNode(Informer[NodeFacts]):
     def __init__(self, api: Api, name: str) -> None:
         super().__init__(api, NODES, _facts, fields=f"metadata.name={name}")
         self.name = name
-
-    async def read_once(self) -> None:
-        """Read the Node without watching it, for a command that exits afterwards."""
-        await self.list()
 
     @property
     def facts(self) -> NodeFacts | None:

@@ -1,4 +1,4 @@
-"""Case 49: etcd goes back 600 writes under a running agent and controller."""
+"""etcd goes back 600 writes under a running agent and controller."""
 
 from dra_driver.kube.untyped import CLAIM_TEMPLATES, DOMAINS, SLICES
 from dra_driver.testing.node import wait_for

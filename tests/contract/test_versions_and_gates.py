@@ -33,7 +33,7 @@ def test_a_cluster_upgrade_changes_version_and_form_under_a_running_agent(
         rig.prepare(leaving)
 
         server.stop()
-        for _ in range(2):  # field case 7
+        for _ in range(2):
             rig.unprepare(leaving)
         assert rig.traces(leaving) == []
         server.start(only("v1"), GATES)

@@ -138,7 +138,6 @@ def test_what_the_daemon_plants_in_its_directory_is_not_followed(rig, server):
 
 
 def test_a_channel_waits_for_its_node_while_other_claims_get_through(rig):
-    """Field case 8."""
     start(rig)
     domain = compute_domain(rig, ready=False)
     with ThreadPoolExecutor() as pool:
@@ -155,7 +154,6 @@ def test_a_channel_waits_for_its_node_while_other_claims_get_through(rig):
 
 
 def test_a_channel_unprepared_while_it_waits_fails_and_leaves_nothing(rig):
-    """Field case 9."""
     start(rig)
     domain = compute_domain(rig, ready=False)
     claim = claim_for(rig, "channel", uid(domain))
@@ -222,7 +220,6 @@ def test_a_label_removal_that_the_api_server_missed_is_made_after_a_restart(rig,
 
 
 def test_a_deleted_domains_leftovers_go_and_a_live_ones_label_and_directory_stay(rig):
-    """Field case 10."""
     start(rig)
     a, b = compute_domain(rig, "a"), compute_domain(rig, "b")
     leftover, b_daemon = claim_for(rig, "channel", uid(a)), claim_for(rig, "daemon", uid(b))

@@ -8,7 +8,7 @@ from tests.unit.test_compute_domain import NVIDIA, claim_for, compute_domain, st
 ROOT = "/home/kubernetes/bin/nvidia"
 
 
-def test_case_30_the_daemon_gets_the_nodes_in_dev(rig):
+def test_the_daemon_gets_the_nodes_in_dev(rig):
     gpus = [Gpu(number, fabric=Fabric()) for number in range(2)]
     driver = FakeDriver(rig.host, gpus, root=ROOT, dev_root="/", libraries="lib64")
     start(rig, driverRoot=ROOT)

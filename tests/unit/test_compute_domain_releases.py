@@ -33,7 +33,6 @@ def read_config(container, directory, name):
 def test_each_release_of_the_daemon_finds_a_config_with_only_the_fields_that_it_fills_in(
     rig, settings
 ):
-    """Field case 29."""
     start(rig, **settings)
 
     daemon = rig.run_claim(claim_for(rig, "daemon", uid(compute_domain(rig))), NVIDIA)
@@ -86,7 +85,6 @@ def checkpoint_of(*states, **fields):
 
 
 def test_it_starts_when_nvidias_checkpoint_has_only_an_aborted_claim(rig):
-    """Field case 31."""
     checkpoint = rig.kubelet.root / "plugins" / NVIDIA / "checkpoint.json"
     checkpoint.parent.mkdir(parents=True)
     checkpoint.write_text(json.dumps(checkpoint_of("PrepareAborted")))

@@ -181,7 +181,6 @@ def test_the_agent_asks_only_about_what_its_node_holds(rig, server):
 
 @pytest.mark.parametrize("new_claim", [False, True], ids=["by-the-watch", "by-a-prepare"])
 def test_edits_arrive_after_an_etcd_restore_has_turned_versions_back(rig, new_claim):
-    """Field case 49."""
     rig.run()
     domain = rig.domain(settings={"v": "1"})
     directory = rig.run_claim(rig.domain_claim()).mounted("/run/domains/lab")

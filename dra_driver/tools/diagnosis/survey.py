@@ -20,7 +20,7 @@ async def survey(
     async with _offering(config, environ, api) as offering:
         assert offering.own
         with suppress(ApiError):  # a kind that needs the Node's labels falls back on its notes
-            await offering.own.read_once()
+            await offering.own.list()
         return await offering.look()
 
 

@@ -2,11 +2,12 @@
 
 import json
 import random
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from dra_driver.domains.artifacts.cache import ArtifactCache, Key
+from dra_driver.infra.state import DriverState
 from dra_driver.kube.untyped import CLAIMS, DOMAINS
 from dra_driver.model.errors import ClaimError
 from dra_driver.testing.node import wait_for
@@ -138,15 +139,17 @@ def test_running_claims_keep_their_file_until_nothing_needs_it(rig, images):
 
 def test_a_download_ends_when_its_claim_and_its_domain_have_gone(rig, images):
     run(rig, images)
-    domain = rig.domain(artifacts=[images.add("/ci/rootfs", CONTENT, pause_at=HALF)])
-    claim = rig.domain_claim()
+    artifact = images.add("/ci/rootfs", CONTENT, pause_at=HALF)
+    domain, claim = rig.domain(artifacts=[artifact]), rig.domain_claim()
     refusal_at_half(rig, claim)
 
     rig.unprepare(claim)
     rig.api.delete(DOMAINS, domain)
     wait_for("the part to go", lambda: cached(rig) == [])
     images.resume()
-    time.sleep(0.5)
+    # A download has this lock until it ends.
+    lock = f"the download of {Key(rig.namespace, artifact['sha256']).hold}"
+    ArtifactCache(DriverState(rig.kubelet.root)).locks.queue_for(lock).release()
 
     assert (cached(rig), rig.traces(claim)) == ([], [])
 

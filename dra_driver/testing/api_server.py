@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
+from typing import Any, Self
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from dra_driver.agent.dra.slices import fields_of
@@ -211,6 +211,13 @@ class ApiServer:
         self._http: _Http | None = None
         self._port = 0
 
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
     @property
     def client(self) -> ApiClient:
         return ApiClient(f"http://127.0.0.1:{self._port}", self.token)
@@ -219,7 +226,7 @@ class ApiServer:
         """After a stop, it comes back on the same port with the same objects."""
         self._http = _Http(self._port, self._answer)
         self._port = self._http.server_address[1]
-        threading.Thread(target=self._http.serve_forever, args=(0.02,), daemon=True).start()
+        threading.Thread(target=self._http.serve_forever, args=(0.1,), daemon=True).start()
 
     def stop(self) -> None:
         http, self._http = self._http, None
@@ -312,6 +319,7 @@ class _Http(ThreadingHTTPServer):
         self.connections: set[socket.socket] = set()
 
     def close(self) -> None:
+        self.socket.shutdown(socket.SHUT_RDWR)  # wakes `serve_forever` before its next poll
         self.shutdown()
         self.server_close()
         for connection in list(self.connections):

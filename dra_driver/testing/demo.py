@@ -23,9 +23,7 @@ Say = Callable[[str], None]
 
 
 def start_stand_ins(stack: ExitStack, say: Say) -> tuple[SimulatedNode, ApiClient]:
-    server = ApiServer()
-    server.start()
-    stack.callback(server.stop)
+    server = stack.enter_context(ApiServer())
     node = stack.enter_context(closing(SimulatedNode("demo-node", server.client)))
     server.client.create_node(node.name)
     node.kubelet.start()

@@ -1,30 +1,48 @@
-"""Plays the kubelet and the container runtime for one kind."""
+"""One kind under the agent's own parts, which a test drives one call at a time.
+
+The harness stands where the agent's sockets and background loops would. Claims come from the
+stand-in API server, and containers from the stand-in runtime.
+"""
 
 import asyncio
+import itertools
+import logging
 import tempfile
-from collections.abc import Mapping
+import threading
+from collections.abc import Collection, Coroutine, Iterator, Mapping
+from contextlib import AsyncExitStack, ExitStack, contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Any, Self, TypeVar
 
-from dra_driver.agent.config import kinds_of
+from dra_driver.agent.claims.node_claims import NodeClaims
+from dra_driver.agent.classic.answers import ClassicAnswers
+from dra_driver.agent.classic.holders import ClassicHolders, Holder
+from dra_driver.agent.config import DriverConfig, kinds_of
+from dra_driver.agent.host_paths import HostPathCheck
+from dra_driver.agent.instance import Instance
 from dra_driver.agent.inventory.catalog import ServedResource
-from dra_driver.agent.kubelet.wire.classic_pb2 import ContainerAllocateResponse
-from dra_driver.domains.directories import DomainDirectories
-from dra_driver.domains.held import HeldDomains
+from dra_driver.agent.offering import Offering
+from dra_driver.agent.routes.ledger_keeper import ANY
 from dra_driver.infra import files
 from dra_driver.infra.schema import validate
 from dra_driver.infra.state import DriverState
 from dra_driver.kinds.registry import ON_BY_DEFAULT, KindConfig
+from dra_driver.kube.api import Api
+from dra_driver.kube.connection import connect
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.devices import Device, Offer, Route
 from dra_driver.model.errors import DriverError
 from dra_driver.model.host import Host
-from dra_driver.model.names import Json
-from dra_driver.sdk.interface import Kind, Node
-from dra_driver.testing.agent import HarnessHolders, InProcessAgent
-from dra_driver.testing.claims import NODE_NAME, InMemoryClaims
+from dra_driver.model.names import API_VERSION, Json
+from dra_driver.sdk.interface import Kind
+from dra_driver.testing.api_server import ApiServer
 from dra_driver.testing.host import SimulatedHost
 from dra_driver.testing.runtime import Container, resolve
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+_NODE_NAME = "node"
 
 
 class KindHarness:
@@ -36,27 +54,31 @@ class KindHarness:
 
     def __init__(self, host_root: Path | None = None) -> None:
         """Without a `host_root`, the host is a new tree that has no devices."""
-        self._directory = tempfile.TemporaryDirectory(prefix="kind-")
-        root = Path(self._directory.name)
+        self._stack = stack = ExitStack()
+        root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kind-")))
         self.kubelet_dir, self.cdi_dir = root / "kubelet", root / "cdi"
         self.host = SimulatedHost(host_root or root / "host")
         if host_root is None:
             self.host.create()
         self.environ: dict[str, str] = {}  # the agent's variables
         self.held_ids: set[str] = set()  # by classic pods: `allocate` adds to it
-        self._holders = HarnessHolders(lambda: self.held_ids)
         self.offer = Offer()  # from the last scan
-        self._claims = InMemoryClaims()
+        self._holders = _HeldIds(self)
         self._cdi_ids: dict[ObjectRef, list[str]] = {}
-        self._runner = asyncio.Runner()
-        self._started: InProcessAgent | None = None
+        self._numbers = itertools.count()
+        self._started: _Life | None = None
+        self._client = stack.enter_context(ApiServer()).client
+        self._kubeconfig = root / "kubeconfig"
+        self._client.write_kubeconfig(self._kubeconfig)
+        self._loop = stack.enter_context(_loop_in_a_thread())
+        self._life_stack = AsyncExitStack()
+        stack.callback(lambda: self._run(self._life_stack.aclose()))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._runner.close()
-        self._directory.cleanup()
+        self._stack.close()
 
     def start(self, kind: str | type[Kind], settings: object = None) -> dict[str, Device]:
         """Start the agent with one kind on, and return its devices by name.
@@ -82,12 +104,11 @@ class KindHarness:
         The CDI specs are lost, as in a reboot, and are rebuilt from the records. Each Unprepare
         that had failed is tried once more.
         """
-        return self._start(self._agent.inventory.configs)
+        return self._start(self._agent.kinds)
 
     def scan(self) -> dict[str, Device]:
         """Scan again, bring the prepared claims up to date, and return the devices by name."""
-        self._agent.inventory.scan()
-        first, *others = offers = self._runner.run(self._agent.settle())
+        first, *others = offers = self._run(self._agent.scan())
         self.offer = _combined(offers) if others else first
         self._agent.rebuild_claims()
         return {device.name: device for device in self.offer.devices}
@@ -95,7 +116,7 @@ class KindHarness:
     @property
     def kind(self) -> Kind:
         """The running instance. For a list of entries, it is the first entry's."""
-        return next(iter(self._agent.inventory.kinds.values()))
+        return self._agent.inventory.statuses[0].kind
 
     # The DRA route
 
@@ -106,14 +127,19 @@ class KindHarness:
 
         The opaque parameters need their `kind`. Their `apiVersion` is the driver's by default.
         """
-        configs = self._agent.inventory.configs.values()
+        configs = self._agent.kinds.values()
         if not admin_access and not any(config.settings.serves(Route.DRA) for config in configs):
             raise DriverError('the kind is not offered to claims: start it with {"serve": "dra"}')
-        return self._claims.allocate(self._agent.driver, devices, parameters, admin_access)
+        metadata = {"namespace": "default", "name": f"claim-{next(self._numbers)}"}
+        claim = self._client.create_claim(metadata, ["devices"])
+        results = [{"device": device, "adminAccess": admin_access} for device in devices]
+        opaque = [{"apiVersion": API_VERSION} | parameters] if parameters else []
+        self._client.allocate(claim, _NODE_NAME, {"devices": results}, opaque, self._agent.driver)
+        return ObjectRef(uid=claim["metadata"]["uid"], **metadata)
 
     def prepare(self, claim: ObjectRef, timeout: float = 10.0) -> Container:
         """Prepare the claim, and return what its container gets."""
-        devices = self._runner.run(self._agent.preparer.prepare(claim, timeout))
+        devices = self._run(self._agent.claims.preparer.prepare(claim, timeout))
         self._cdi_ids[claim] = [device.cdi_id for device in devices]
         return self.container(claim)
 
@@ -122,11 +148,11 @@ class KindHarness:
         return resolve(self.cdi_dir, self._cdi_ids[claim])
 
     def unprepare(self, claim: ObjectRef) -> None:
-        self._runner.run(self._agent.unpreparer.unprepare(claim.uid))
+        self._run(self._agent.claims.unpreparer.unprepare(claim.uid))
 
     def has_traces_of(self, claim: ObjectRef) -> bool:
         """Whether the node has a record, a CDI spec or a hold for the claim."""
-        return claim.uid in self._agent.store.claim_uids()
+        return claim.uid in self._agent.claims.store.claim_uids()
 
     # The classic route
 
@@ -141,7 +167,7 @@ class KindHarness:
         self.held_ids.update(ids)
         self._holders.resources |= dict.fromkeys(ids, entry.resource.name)
         container = resolve(self.cdi_dir, (device.name for device in reply.cdi_devices))
-        _add_plain_edits(container, reply)
+        container.apply_plain(reply)
         return container
 
     def _classic_entry(self, ids: tuple[str, ...], resource: str | None) -> ServedResource:
@@ -159,36 +185,103 @@ class KindHarness:
         return matching[0]
 
     @property
-    def _agent(self) -> InProcessAgent:
+    def _agent(self) -> "_Life":
         if self._started is None:
             raise DriverError("no kind is running: call start first")
         return self._started
 
-    def _start(self, configs: Mapping[str, KindConfig]) -> dict[str, Device]:
+    def _start(self, kinds: Mapping[str, KindConfig]) -> dict[str, Device]:
         files.remove(self.cdi_dir)
-        self._started = self._runner.run(self._new_agent(configs))
+        self._started = self._run(self._new_life(kinds))
         devices = self.scan()
-        self._runner.run(self._agent.finish_pending_unprepares())
+        self._run(self._agent.finish_pending_unprepares())
         return devices
 
-    async def _new_agent(self, configs: Mapping[str, KindConfig]) -> InProcessAgent:
-        """This is a coroutine because the agent makes its kinds on the running loop."""
-        [driver] = {config.kind.driver for config in configs.values()}
-        directories = DomainDirectories(DriverState(self.kubelet_dir))
-        node = Node(
-            name=NODE_NAME,
-            host=Host(self.host.root),  # without the methods that only a simulated host has
-            environ=self.environ,
-            state=DriverState(self.kubelet_dir, driver),
-            domains=HeldDomains(None, directories),
-            api=None,
-            own=None,
-            rescan=lambda: None,
-            classic_ids_held=lambda resource: self.held_ids,
-            classic_checkpoint=self._holders.held,
-            classic_dir=self.kubelet_dir / "device-plugins",
+    async def _new_life(self, kinds: Mapping[str, KindConfig]) -> "_Life":
+        await self._life_stack.aclose()
+        api = await self._life_stack.enter_async_context(connect(str(self._kubeconfig), {}))
+        assert api
+        instance = Instance(DriverState(self.kubelet_dir).locks)
+        self._life_stack.callback(instance.close)
+        config = DriverConfig.model_construct(
+            node_name=_NODE_NAME,
+            host_root=self.host.root,
+            kubelet_dir=self.kubelet_dir,
+            cdi_dir=self.cdi_dir,
         )
-        return InProcessAgent(driver, configs, node, self._claims, self.cdi_dir, self._holders)
+        offering = Offering(config, self.environ, None, instance, self._holders)
+        return _Life(config, kinds, offering, api)
+
+    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+
+class _Life:
+    """What a restart replaces."""
+
+    def __init__(
+        self, config: DriverConfig, kinds: Mapping[str, KindConfig], offering: Offering, api: Api
+    ) -> None:
+        self.kinds, self._offering, self.inventory = kinds, offering, offering.inventory
+        [self.driver] = {kind.kind.driver for kind in kinds.values()}
+        host_paths = HostPathCheck(Host(config.host_root), DriverState(config.kubelet_dir).root)
+        self.claims = NodeClaims(self.driver, config, api, self.inventory, host_paths)
+        self.classic = ClassicAnswers(config.cdi_dir, host_paths)
+        self.inventory.configure(kinds, config.rescan_interval)
+
+    async def scan(self) -> list[Offer]:
+        statuses = await self._offering.look()
+        for status in filter(None, map(self.inventory.scanned, self.kinds)):
+            if status.failed:
+                raise status.error or DriverError(status.offer.note)
+        return [status.offer for status in statuses]
+
+    def rebuild_claims(self) -> None:
+        """The agent's own rebuild would only log a bug in the kind."""
+        for uid in self.claims.store.claim_uids():
+            try:
+                self.claims.store.rebuild(uid, self.claims.planner.plan)
+            except DriverError as error:
+                log.warning("can't rebuild claim %s: %s", uid, error)
+
+    async def finish_pending_unprepares(self) -> None:
+        for uid in self.claims.store.records.unpreparing_uids():
+            try:
+                await self.claims.unpreparer.finish_pending(uid)
+            except DriverError as error:
+                log.warning("can't finish unpreparing claim %s: %s", uid, error)
+
+
+class _HeldIds(ClassicHolders):
+    """Answers for the kubelet, from the ids that a test says pods hold."""
+
+    def __init__(self, harness: KindHarness) -> None:
+        self.resources: dict[str, str] = {}  # by id, for those that Allocate was called for
+        self._harness = harness
+
+    async def listed(self, resources: Collection[str] | None = None) -> list[Holder]:
+        ids = sorted(self._harness.held_ids)
+        return [Holder("default/pod", self.resources.get(one, ANY), (one,)) for one in ids]
+
+    checkpointed = listed
+
+
+@contextmanager
+def _loop_in_a_thread() -> Iterator[asyncio.AbstractEventLoop]:
+    """A test may call its kind directly, and what the kind then asks of its Node needs the loop."""
+    loop, stop = asyncio.new_event_loop(), asyncio.Event()
+
+    def run() -> None:
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.run(stop.wait())
+
+    thread = threading.Thread(target=run, name="harness", daemon=True)
+    thread.start()
+    try:
+        yield loop
+    finally:
+        loop.call_soon_threadsafe(stop.set)
+        thread.join()
 
 
 def _combined(offers: list[Offer]) -> Offer:
@@ -199,17 +292,3 @@ def _combined(offers: list[Offer]) -> Offer:
         withheld={name: why for offer in offers for name, why in offer.withheld.items()},
         ready=all(offer.ready for offer in offers),
     )
-
-
-def _add_plain_edits(container: Container, reply: ContainerAllocateResponse) -> None:
-    """Where the reply and a CDI spec name the same thing, the runtime takes the spec's."""
-    container.env = dict(reply.envs) | container.env
-    for node in reply.devices:
-        fields = {"path": node.container_path, "permissions": node.permissions}
-        if node.host_path != node.container_path:
-            fields["hostPath"] = node.host_path
-        container.nodes.setdefault(node.container_path, fields)
-    for mount in reply.mounts:
-        paths = {"hostPath": mount.host_path, "containerPath": mount.container_path}
-        options = ["ro" if mount.read_only else "rw"]
-        container.mounts.setdefault(mount.container_path, {**paths, "options": options})

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from dra_driver.agent.kubelet.wire.classic_pb2 import ContainerAllocateResponse
 from dra_driver.model.errors import DriverError
 from dra_driver.model.host import Host
 from dra_driver.model.names import Json
@@ -28,6 +29,19 @@ class Container:
         self.mounts |= {mount["containerPath"]: mount for mount in edits.get("mounts", [])}
         self.hooks += edits.get("hooks", [])
         self.groups.update(edits.get("additionalGids", []))
+
+    def apply_plain(self, reply: ContainerAllocateResponse) -> None:
+        """Where the reply and a CDI spec name the same thing, the runtime takes the spec's."""
+        self.env = dict(reply.envs) | self.env
+        for node in reply.devices:
+            fields = {"path": node.container_path, "permissions": node.permissions}
+            if node.host_path != node.container_path:
+                fields["hostPath"] = node.host_path
+            self.nodes.setdefault(node.container_path, fields)
+        for mount in reply.mounts:
+            paths = {"hostPath": mount.host_path, "containerPath": mount.container_path}
+            options = ["ro" if mount.read_only else "rw"]
+            self.mounts.setdefault(mount.container_path, {**paths, "options": options})
 
 
 def resolve(cdi_dir: Path, ids: Iterable[str]) -> Container:

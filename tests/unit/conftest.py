@@ -18,10 +18,8 @@ settings.load_profile("seeded")
 @pytest.fixture
 def server():
     """The stand-in API server. A test that names this fixture is left out of the contract tier."""
-    server = ApiServer()
-    server.start()
-    yield server
-    server.stop()
+    with ApiServer() as server:
+        yield server
 
 
 @pytest.fixture

@@ -9,16 +9,11 @@ from itertools import count
 
 import pytest
 
-from dra_driver.domains.directories import DomainDirectories
-from dra_driver.domains.held import HeldDomains
-from dra_driver.infra.state import DriverState
-from dra_driver.infra.tasks import running
+from dra_driver.agent.agent import running_agent
+from dra_driver.agent.config import Config, DriverConfig
 from dra_driver.kinds.registry import KindConfig
-from dra_driver.kube.connection import connect
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.names import DRIVER
-from dra_driver.sdk import Node
-from dra_driver.testing.agent import HarnessHolders, InProcessAgent
 from dra_driver.testing.host import add_vm_devices
 from dra_driver.testing.runtime import resolve
 from tests.support.kinds import kinds_that_are_on
@@ -65,28 +60,33 @@ async def cancel_at(point, gap, coroutine):
 
 
 @asynccontextmanager
-async def agent_on(rig):
+async def claims_of_an_agent(rig):
     add_vm_devices(rig.host)
     rig.host.write("/script.json", json.dumps({"cards": 1}))
     rig.host.write("/bus/card-0", "host")
     rig.domain()
     kinds = kinds_that_are_on(hypervisor={}, domain={}, vm={"vsock": True})
     kinds["binding"] = KindConfig(BindingKind, BindingKind.settings_schema(serve="dra"))
-    state = DriverState(rig.kubelet.root)
-    async with connect(str(rig.kubeconfig), {}) as api:
-        domains = HeldDomains(api, DomainDirectories(state))
-        node = Node(
-            rig.name, rig.host, {}, state, domains, api, None, lambda: None, lambda _: set()
-        )
-        agent = InProcessAgent(DRIVER, kinds, node, api, rig.cdi_dir, HarnessHolders(set))
-        agent.inventory.scan()
-        async with running("finish what was cut short", agent.unpreparer.retry_pending):
-            yield agent
+    config = DriverConfig.model_construct(
+        node_name=rig.name,
+        kubeconfig=str(rig.kubeconfig),
+        host_root=rig.host.root,
+        kubelet_dir=rig.kubelet.root,
+        cdi_dir=rig.cdi_dir,
+    )
+    async with running_agent(Config(config, kinds), {}) as agent:
+        driver = agent.components.drivers[DRIVER]
+        await driver.rebuilt.wait()
+        yield driver.claims
 
 
 def new_claim(rig, devices):
     configs = [parameters("DomainConfig", domain="lab")] if "slot" in devices else []
     return rig.claim(devices, *configs)
+
+
+def ref_of(claim):
+    return ObjectRef(*(claim["metadata"][key] for key in ("namespace", "name", "uid")))
 
 
 async def assert_nothing_is_left(rig, claim):
@@ -102,18 +102,18 @@ async def assert_nothing_is_left(rig, claim):
 @pytest.mark.parametrize("devices", CLAIMS.values(), ids=CLAIMS)
 def test_a_cancelled_prepare_can_be_retried_and_leaves_nothing(rig, devices, retried, gap):
     async def check():
-        async with agent_on(rig) as agent:
+        async with claims_of_an_agent(rig) as claims:
             for point in count():
-                ref = ObjectRef.of(claim := new_claim(rig, devices))
-                if not await cancel_at(point, gap, agent.preparer.prepare(ref, 30)):
+                ref = ref_of(claim := new_claim(rig, devices))
+                if not await cancel_at(point, gap, claims.preparer.prepare(ref, 30)):
                     break
                 if retried:
-                    prepared = await agent.preparer.prepare(ref, 30)
+                    prepared = await claims.preparer.prepare(ref, 30)
                     assert resolve(rig.cdi_dir, [device.cdi_id for device in prepared]).env
                     assert rig.host.read("/bus/card-0") == (
                         "guest" if "card" in devices else "host"
                     )
-                await agent.unpreparer.unprepare(ref.uid)
+                await claims.unpreparer.unprepare(ref.uid)
                 await assert_nothing_is_left(rig, claim)
         return point
 
@@ -124,13 +124,13 @@ def test_a_cancelled_prepare_can_be_retried_and_leaves_nothing(rig, devices, ret
 @pytest.mark.parametrize("devices", CLAIMS.values(), ids=CLAIMS)
 def test_a_cancelled_unprepare_is_finished_by_the_next(rig, devices, gap):
     async def check():
-        async with agent_on(rig) as agent:
+        async with claims_of_an_agent(rig) as claims:
             for point in count():
-                ref = ObjectRef.of(claim := new_claim(rig, devices))
-                await agent.preparer.prepare(ref, 30)
-                if not await cancel_at(point, gap, agent.unpreparer.unprepare(ref.uid)):
+                ref = ref_of(claim := new_claim(rig, devices))
+                await claims.preparer.prepare(ref, 30)
+                if not await cancel_at(point, gap, claims.unpreparer.unprepare(ref.uid)):
                     break
-                await agent.unpreparer.unprepare(ref.uid)
+                await claims.unpreparer.unprepare(ref.uid)
                 await assert_nothing_is_left(rig, claim)
         return point
 

@@ -439,12 +439,12 @@ def test_a_prepare_that_was_planned_before_a_withdrawal_is_refused(harness):
     SerialAdapter(harness.host, 0, port=1).plug()
     adapter = SerialAdapter(harness.host, 1, port=2).plug()
     offered(harness, entry("a", "/dev/ttyUSB1", count=2))
-    store, claim = harness._agent.store, harness.claim("a-0")
+    store, claim = harness._agent.claims.store, harness.claim("a-0")
     save = store.records.save
 
     def withdraw_and_save(record):
         adapter.unplug()
-        harness._agent.inventory.scan()
+        harness._run(harness._agent.inventory.scan_once())
         save(record)
 
     store.records.save = withdraw_and_save

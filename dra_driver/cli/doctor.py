@@ -9,11 +9,11 @@ from dra_driver.cli.cluster import ask_cluster, cluster_flags
 from dra_driver.cli.flags import output_flag
 from dra_driver.cli.node import node_config, node_flags, run_on_node
 from dra_driver.cli.output import as_document, coloured, print_json, printable
+from dra_driver.kube.connection import connect_as_user
 from dra_driver.kube.credentials import credential_source
-from dra_driver.kube.user_connection import connect_as_user
 from dra_driver.model.errors import counted, first_few
-from dra_driver.tools.diagnosis.doctor.checks.kubelet_root import USUAL_ROOTS
 from dra_driver.tools.diagnosis.doctor.examination import Diagnosis, examine_cluster, examine_node
+from dra_driver.tools.diagnosis.doctor.read_node import USUAL_ROOTS
 
 _COLOURS = {"ok": "green", "note": "cyan", "warning": "yellow", "broken": "red"}
 _NODE_PATHS = ("host_root", "kubelet_dir", "device_plugin_dir", "cdi_dir")

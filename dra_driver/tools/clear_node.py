@@ -5,7 +5,6 @@ off. A node is cleared with no config, so both cover every kind, on or off. The 
 replace use most of our names too, so a name alone does not make a file or a slice ours.
 """
 
-import json
 import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from contextlib import suppress
@@ -14,6 +13,7 @@ from fnmatch import fnmatchcase
 from functools import cache, partial
 from pathlib import Path
 
+from dra_driver.agent.cdi import kind_if_ours
 from dra_driver.agent.claims.records import Record, StoredClaim, stored_claims
 from dra_driver.agent.claims.store import ClaimStore
 from dra_driver.agent.claims.unprepare import Unpreparer
@@ -26,8 +26,8 @@ from dra_driver.infra.threads import on_disk
 from dra_driver.kinds.registry import description_of, load_all_kinds
 from dra_driver.kinds.tap.helper_files import HOOK_NAME, HelperFiles
 from dra_driver.kube.api import Api, NoDraError
-from dra_driver.kube.objects.dra import AllocatedClaim, ResourceSlice
-from dra_driver.kube.resources import CLAIMS, NODES, SLICES
+from dra_driver.kube.objects.dra import ResourceSlice
+from dra_driver.kube.resources import ALLOCATED_CLAIMS, NODES, SLICES
 from dra_driver.model.errors import DriverError, InputError, describe, quoted
 from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER
@@ -37,8 +37,6 @@ from dra_driver.tools.diagnosis.survey import survey
 
 _MAX_SPEC_BYTES = 16 * 2**20
 _MAX_LABEL_VALUE_LENGTH = 63
-# In this order, since `write_spec` sorts them.
-_OUR_KEYS = (["cdiVersion", "devices", "kind"], ["cdiVersion", "containerEdits", "devices", "kind"])
 _REGISTRATION = re.compile(r"(?P<driver>.+)-[0-9]+-reg\.sock")
 _NOT_YET_IN_PLACE = re.compile(r"\.[0-9]+[0-9a-f]{8}")  # see ServedSocket
 
@@ -263,22 +261,10 @@ def _cdi_specs(cdi_dir: Path) -> dict[Path, str | None]:
         content = files.read_regular(cdi_dir / name, _MAX_SPEC_BYTES)
         if content is None:
             continue
-        kind = _cdi_kind_if_ours(content)
+        kind = kind_if_ours(content)
         if kind or _matches(name, names_only_we_use):
             found[cdi_dir / name] = kind
     return found
-
-
-def _cdi_kind_if_ours(content: bytes) -> str | None:
-    """A spec has no field for its author that every runtime accepts, so its keys have to tell.
-
-    The plugins that we replace put `kind` before `devices`.
-    """
-    try:
-        spec = json.loads(content)
-    except (ValueError, RecursionError):
-        return None
-    return str(spec["kind"]) if isinstance(spec, dict) and list(spec) in _OUR_KEYS else None
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:
@@ -330,7 +316,7 @@ async def _claim_users(config: DriverConfig, api: Api | None) -> list[str]:
     }
     with suppress(NoDraError):
         # All of them, since an unreadable record has no name to ask for.
-        async for claim in api.items(CLAIMS.read_as(AllocatedClaim)):
+        async for claim in api.items(ALLOCATED_CLAIMS):
             if claim.uid in uids and claim.status.reserved_for:
                 namespace, pod = claim.namespace, claim.status.reserved_for[0].name
                 users[claim.uid] = (

@@ -5,7 +5,7 @@ import pytest
 from dra_driver.agent.config import kinds_of
 from dra_driver.cli import commands
 from dra_driver.kinds.registry import KINDS
-from dra_driver.tools.diagnosis.doctor.checks.rbac import needed_rights
+from dra_driver.tools.diagnosis.doctor.read_cluster import needed_rights
 
 from .test_chart import agent_pod, container, helm_on_path, of_kind, render  # noqa: F401
 

@@ -11,7 +11,7 @@ import pytest
 
 from dra_driver.agent.kubelet.wire import pod_resources_pb2
 from dra_driver.kinds.nvidia.compute_domain.channel import LABEL
-from dra_driver.kube.untyped import CLAIMS, NODES, SLICES
+from dra_driver.kube.resources import CLAIMS, NODES, SLICES
 from dra_driver.testing.kind_demos import KIND_DEMOS
 from tests.support.nvml.driver import FakeDriver
 from tests.support.nvml.hardware import Gpu, Mig

@@ -4,9 +4,10 @@ import json
 
 import yaml
 
-from dra_driver.kube.untyped import CLASSES, DAEMON_SETS, NODES, PODS
+from dra_driver.kube.resources import CLASSES, NODES, PODS
 from dra_driver.model.names import DRIVER
 from dra_driver.testing.api_server import Reply
+from dra_driver.tools.diagnosis.reader import DAEMON_SETS
 from tests.support.commands import command
 from tests.support.fixtures import REPOSITORY
 

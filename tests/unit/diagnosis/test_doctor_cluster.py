@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from dra_driver.kube.untyped import CLAIMS, CLASSES, DEPLOYMENTS, EVENTS, PODS, SLICES
+from dra_driver.kube.resources import CLAIMS, CLASSES, EVENTS, PODS, SLICES
 from dra_driver.model.names import DRIVER
 from dra_driver.testing.api_server import Reply
+from dra_driver.tools.diagnosis.reader import DEPLOYMENTS
 from tests.support.commands import command
 from tests.support.rig import uid
 from tests.unit.diagnosis.clinic import labels_of

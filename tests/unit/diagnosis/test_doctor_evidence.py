@@ -6,7 +6,7 @@ import pytest
 
 from dra_driver.infra.locks import Locks
 from dra_driver.kinds.tap.cluster_addresses import CONFIG_MAP
-from dra_driver.kube.untyped import CONFIG_MAPS
+from dra_driver.kube.resources import CONFIG_MAPS
 from tests.unit.diagnosis.test_doctor_cluster import publish
 
 
@@ -53,7 +53,7 @@ def test_a_user_who_is_not_root_is_told_to_be(clinic, rig, monkeypatch, check):
 
     monkeypatch.setattr(Locks, "any_held", refuse)
     monkeypatch.setattr(os, "access", lambda *_: False)
-    listening = "dra_driver.tools.diagnosis.doctor.checks.kubelet_root.is_listening"
+    listening = "dra_driver.tools.diagnosis.doctor.read_node.is_listening"
     monkeypatch.setattr(listening, lambda _: False)
 
     clinic.expect(check, "skipped", "run doctor as root")

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from dra_driver.kube.untyped import CLASSES
+from dra_driver.kube.resources import CLASSES
 from dra_driver.testing import api_server
 from tests.support.rig import HYPERLIGHT
 

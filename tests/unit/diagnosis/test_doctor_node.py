@@ -13,7 +13,7 @@ from dra_driver.agent.classic.holders import CHECKPOINT
 from dra_driver.agent.kubelet.rpc import handlers, target
 from dra_driver.agent.kubelet.wire import cri_pb2, registration_pb2
 from dra_driver.infra.state import DriverState
-from dra_driver.kube.untyped import SLICES
+from dra_driver.kube.resources import SLICES
 from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER
 from dra_driver.testing.host import set_nitro_pool

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dra_driver.agent.kubelet.wire import cri_pb2
-from dra_driver.kube.untyped import DAEMON_SETS
+from dra_driver.tools.diagnosis.reader import DAEMON_SETS
 from tests.unit.diagnosis.test_doctor_node import close_node, serving, start_process
 
 USUAL = "/etc/containerd/config.toml"

@@ -1,58 +1,45 @@
-"""Gathers the context, and runs every check on it."""
+"""`doctor` gathers the facts, and then runs a table of checks on them.
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+A check is a pure function of the facts. It runs on a node and from afar alike, and is reported as
+skipped if it asks for a fact that is out of sight.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from dra_driver.agent.config import Config
 from dra_driver.infra.probes import KEY_VARIABLE
-from dra_driver.kube.user_connection import Cluster
+from dra_driver.kube.connection import Cluster
 from dra_driver.model.errors import DriverError, InputError, describe, quoted
-from dra_driver.tools.diagnosis.doctor.checks import (
-    agents,
-    cdi,
-    config,
-    device_access,
-    device_classes,
-    devices,
-    domain_crd,
-    dra,
-    kubelet_root,
-    kubelet_version,
-    memlock,
-    rbac,
-    records,
-    rivals,
-    selinux,
-    slices,
-    taps,
-)
-from dra_driver.tools.diagnosis.doctor.cluster_view import ClusterView, view_cluster
-from dra_driver.tools.diagnosis.doctor.context import CheckContext
-from dra_driver.tools.diagnosis.doctor.installation import Pool
-from dra_driver.tools.diagnosis.doctor.node_view import view_node
-from dra_driver.tools.diagnosis.doctor.reports import Reports, ask_agents, ask_own_agent
+from dra_driver.tools.diagnosis.doctor import cluster_checks, kind_checks, node_checks
+from dra_driver.tools.diagnosis.doctor.facts import Fact, Facts
+from dra_driver.tools.diagnosis.doctor.read_cluster import ask_agents, read_cluster
+from dra_driver.tools.diagnosis.doctor.read_node import ask_own_agent, read_node
 from dra_driver.tools.diagnosis.doctor.verdicts import CannotTellError, Status, Verdict, broken, ok
+from dra_driver.tools.diagnosis.installation import config_of
+from dra_driver.tools.diagnosis.reader import Reader
+from dra_driver.tools.diagnosis.snapshot import Snapshot, read_installation
 
-CHECKS: Mapping[str, Callable[[CheckContext], Awaitable[list[Verdict]]]] = {
-    "dra": dra.check,
-    "rbac": rbac.check,
-    "device-classes": device_classes.check,
-    "domain-crd": domain_crd.check,
-    "config": config.check,
-    "agents": agents.check,
-    "kubelet-root": kubelet_root.check,
-    "kubelet-version": kubelet_version.check,
-    "devices": devices.check,
-    "rivals": rivals.check,
-    "slices": slices.check,
-    "cdi": cdi.check,
-    "device-access": device_access.check,
-    "taps": taps.check,
-    "memlock": memlock.check,
-    "records": records.check,
-    "selinux": selinux.check,
+CHECKS: Mapping[str, Callable[[Facts], list[Verdict]]] = {
+    "dra": cluster_checks.dra,
+    "rbac": cluster_checks.rbac,
+    "device-classes": cluster_checks.device_classes,
+    "domain-crd": cluster_checks.domain_crd,
+    "config": cluster_checks.config,
+    "agents": cluster_checks.agents,
+    "kubelet-root": node_checks.kubelet_root,
+    "kubelet-version": cluster_checks.kubelet_version,
+    "devices": node_checks.devices,
+    "rivals": node_checks.rivals,
+    "slices": cluster_checks.slices,
+    "cdi": node_checks.cdi,
+    "device-access": node_checks.device_access,
+    "taps": lambda facts: facts.of_kinds["taps"].value,
+    "memlock": lambda facts: facts.of_kinds["memlock"].value,
+    "records": node_checks.records,
+    "selinux": node_checks.selinux,
 }
 
 
@@ -84,12 +71,18 @@ class Diagnosis:
 
 async def examine_cluster(cluster: Cluster, namespace: str, only: str | None) -> Diagnosis:
     """Raises if it may not see the cluster: a list of skipped checks would pass for health."""
-    view = await view_cluster(cluster, namespace, only)
-    if view.refusal:
-        raise view.refusal
-    if only and not view.nodes.items:
+    reader = Reader(cluster, keeps_going=True)
+    snapshot = await read_installation(reader, namespace, only)
+    for part in snapshot.nodes, snapshot.pools, snapshot.agents, snapshot.slices, snapshot.classes:
+        if part.refusal:
+            raise part.refusal
+    if only and not snapshot.nodes:
         raise InputError([f"there is no Node {quoted(only)}: check --node-name"])
-    return await _diagnose(CheckContext(None, view, await ask_agents(view)), _reached(view), only)
+    kinds = [it for pool in snapshot.pools for it in config_of(pool.spec.template).kinds.items()]
+    reports = await ask_agents(reader, snapshot)
+    in_cluster = await read_cluster(reader, snapshot, only, [it for _, it in kinds], None)
+    facts = await _with_kinds(Facts(None, in_cluster, kinds, reports), reader)
+    return _diagnose(facts, _contact(cluster, snapshot, only), only)
 
 
 async def examine_node(
@@ -100,49 +93,52 @@ async def examine_node(
     *,
     configured: bool,
 ) -> Diagnosis:
-    """Unless `configured` by a file, it takes the kinds from this node's agent, if it sees one."""
-    name, view = config.agent.node_name, None
+    """A cluster that can't be reached is one finding, and the node is checked without it."""
+    name, reader, snapshot = config.agent.node_name, None, Snapshot("", None)
     contact = Verdict(Status.SKIPPED, "no cluster was named", "pass --kubeconfig")
     async with AsyncExitStack() as stack:
         try:
             if visit:
-                view = await view_cluster(await stack.enter_async_context(visit), namespace, name)
-                contact = _reached(view)
+                cluster = await stack.enter_async_context(visit)
+                reader = Reader(cluster, keeps_going=True)
+                snapshot = await read_installation(reader, namespace, name)
+                contact = _contact(cluster, snapshot, name)
         except InputError:
             raise
         except DriverError as error:
+            reader = None
             contact = broken(str(error), "check the kubeconfig, the network and the API server")
         if config.agent.http_address:
-            reports = await ask_own_agent(
-                name, config.agent.http_address, environ.get(KEY_VARIABLE, "")
-            )
+            reports = await ask_own_agent(config.agent, environ.get(KEY_VARIABLE, ""))
         else:
-            reports = await ask_agents(view) if view else Reports()
-        knows_kinds = configured
-        if view and not configured and (pool := _own_pool(view)):
-            config, environ, knows_kinds = replace(config, kinds=pool.kinds), pool.environ, True
-        api, info = (view.api, next(iter(view.nodes.items), None)) if view else (None, None)
-        node = await view_node(config, environ, api, info, knows_kinds=knows_kinds)
-        return await _diagnose(CheckContext(node, view, reports), contact, name)
+            reports = await ask_agents(reader, snapshot) if reader else {}
+        node = await read_node(config, environ, reader, snapshot, configured=configured)
+        kinds = node.config.kinds
+        in_cluster = None
+        if reader:
+            in_cluster = await read_cluster(reader, snapshot, name, kinds.values(), node)
+        facts = await _with_kinds(Facts(node, in_cluster, [*kinds.items()], reports), reader)
+    return _diagnose(facts, contact, name)
 
 
-def _own_pool(view: ClusterView) -> Pool | None:
-    pools = map(view.pool_of, view.agents.items)
-    return next((pool for pool in pools if pool and not pool.fault), None)
+async def _with_kinds(facts: Facts, reader: Reader | None) -> Facts:
+    checks = {"taps": kind_checks.taps, "memlock": kind_checks.memlock}
+    found = {name: await Fact.awaited(check(facts, reader)) for name, check in checks.items()}
+    return replace(facts, of_kinds=found)
 
 
-def _reached(view: ClusterView) -> Verdict:
-    if view.only and not (view.nodes.items or view.nodes.refusal):
+def _contact(cluster: Cluster, snapshot: Snapshot, node: str | None) -> Verdict:
+    if node and snapshot.nodes.is_known and not snapshot.nodes:
         fix = "pass --node-name as `kubectl get nodes` has it"
-        return broken(f"{view.server} has no Node {quoted(view.only)}", fix)
-    return ok(f"Kubernetes {view.version or 'of unknown version'} at {view.server}")
+        return broken(f"{cluster.server} has no Node {quoted(node)}", fix)
+    return ok(f"Kubernetes {cluster.version or 'of unknown version'} at {cluster.server}")
 
 
-async def _diagnose(context: CheckContext, contact: Verdict, node: str | None) -> Diagnosis:
+def _diagnose(facts: Facts, contact: Verdict, node: str | None) -> Diagnosis:
     results = _merged("cluster", [contact])
     for name, check in CHECKS.items():
         try:
-            verdicts = await check(context)
+            verdicts = check(facts)
         except CannotTellError as error:
             verdicts = [error.verdict]
         except PermissionError as error:
@@ -151,7 +147,7 @@ async def _diagnose(context: CheckContext, contact: Verdict, node: str | None) -
             verdicts = [Verdict(Status.SKIPPED, describe(error))]
         results += _merged(name, verdicts)
     findings = [result for result in results if result.status in (Status.WARNING, Status.BROKEN)]
-    return Diagnosis("node" if context.node_view else "cluster", node, findings, results)
+    return Diagnosis("node" if facts.on_node else "cluster", node, findings, results)
 
 
 def _merged(check: str, verdicts: Iterable[Verdict]) -> list[Result]:

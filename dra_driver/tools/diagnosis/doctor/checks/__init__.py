@@ -1,1 +1,0 @@
-"""One check in each file. A check returns its verdicts, or raises CannotTellError."""

@@ -1,26 +1,14 @@
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from dra_driver.cli.output import flat_documents, print_document, print_table, short_age
+from dra_driver.cli.output import as_document, print_document, print_table, short_age
 from dra_driver.cli.scope import DOCUMENT_FORMATS, print_unseen, read_cluster, view_flags
+from dra_driver.kube.objects.meta import seconds_since
+from dra_driver.tools.diagnosis.views import ClaimRow, list_claims
 
-if TYPE_CHECKING:
-    from dra_driver.tools.diagnosis.views.claims import ClaimRow
-
-_HEADERS = [
-    "NAMESPACE",
-    "POD",
-    "ROUTE",
-    "NODE",
-    "DEVICES",
-    "DOMAIN",
-    "STATE",
-    "AGE",
-    "CLAIM",
-    "CLASSES",
-]
-_WIDE_COLUMNS = 2
+_HEADERS = ["NAMESPACE", "POD", "ROUTE", "NODE", "DEVICES", "DOMAIN", "STATE", "AGE"]
+_WIDE_HEADERS = ["CLAIM", "CLASSES"]
 
 
 @click.command("claims")
@@ -30,25 +18,20 @@ def cluster_claims(output: str, **flags: Any) -> None:
 
     It only reads from the API server, and names what you may not read.
     """
-    from dra_driver.tools.diagnosis.views.claims import list_claims
-
     rows, unseen = read_cluster(flags, list_claims)
     if output in DOCUMENT_FORMATS:
-        print_document({"claims": flat_documents(rows), "unseen": unseen}, output)
+        print_document({"claims": as_document(rows), "unseen": unseen}, output)
         return
     if rows:
-        shown = slice(
-            0 if flags["all_namespaces"] else 1, None if output == "wide" else -_WIDE_COLUMNS
-        )
-        print_table(_HEADERS[shown], (_cells(row)[shown] for row in rows), {"pending": "yellow"})
+        headers = _HEADERS + (_WIDE_HEADERS if output == "wide" else [])
+        shown = slice(0 if flags["all_namespaces"] else 1, len(headers))
+        print_table(headers[shown], (_cells(row)[shown] for row in rows), {"pending": "yellow"})
     else:
         click.echo("No claims or classic resources found.", err=True)
     print_unseen(unseen, err=True)
 
 
-def _cells(row: "ClaimRow") -> list[str]:
-    from dra_driver.tools.diagnosis.api_objects import seconds_since
-
+def _cells(row: ClaimRow) -> list[str]:
     cells = [
         row.namespace,
         ",".join(row.pods) or f"(claim {row.claim})",

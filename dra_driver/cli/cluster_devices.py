@@ -1,13 +1,11 @@
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from dra_driver.cli.output import flat_documents, print_document, print_table, warn
+from dra_driver.cli.output import as_document, print_document, print_table, warn
 from dra_driver.cli.scope import DOCUMENT_FORMATS, print_unseen, read_cluster, view_flags
 from dra_driver.model.errors import first_few
-
-if TYPE_CHECKING:
-    from dra_driver.tools.diagnosis.views.devices import DeviceRow
+from dra_driver.tools.diagnosis.views import DeviceRow, list_devices
 
 _HEADERS = ["NODE", "KIND", "ROUTE", "TOTAL", "USED", "FREE", "UNHEALTHY", "RESOURCE", "NODE READY"]
 _WIDE_COLUMNS = 1
@@ -21,12 +19,10 @@ def cluster_devices(output: str, **flags: Any) -> None:
     Devices belong to no namespace, so -n and -A change nothing. It only reads, and names what you
     may not read.
     """
-    from dra_driver.tools.diagnosis.views.devices import list_devices
-
     table, unseen = read_cluster(flags, lambda reader, scope: list_devices(reader, scope.labels))
     if output in DOCUMENT_FORMATS:
         document = {
-            "devices": flat_documents(table.rows),
+            "devices": as_document(table.rows),
             "silentNodes": table.silent_nodes,
             "unseen": unseen,
         }
@@ -36,10 +32,7 @@ def cluster_devices(output: str, **flags: Any) -> None:
         shown = slice(None if output == "wide" else -_WIDE_COLUMNS)
         print_table(_HEADERS[shown], (_cells(row)[shown] for row in table.rows))
     elif "nodes" in unseen:
-        click.echo(
-            "You may not see the nodes: try `kubectl dra claims`.",
-            err=True,
-        )
+        click.echo("You may not see the nodes: try `kubectl dra claims`.", err=True)
     else:
         click.echo("No devices found.", err=True)
     if nodes := first_few(table.silent_nodes):
@@ -49,7 +42,7 @@ def cluster_devices(output: str, **flags: Any) -> None:
     print_unseen(unseen, err=True)
 
 
-def _cells(row: "DeviceRow") -> list[str]:
+def _cells(row: DeviceRow) -> list[str]:
     counts = (row.total, row.used, row.free, row.unhealthy)
     known = ["unknown" if value is None else str(value) for value in (*counts, row.node_ready)]
     return [row.node, row.kind, row.route, *known[:-1], row.resource or "-", known[-1]]

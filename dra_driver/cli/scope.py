@@ -1,30 +1,25 @@
 """The flags that follow kubectl's habits, and what every view of the cluster does with them."""
 
-import atexit
-import gc
 from collections.abc import Awaitable, Callable
-from functools import wraps
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from contextlib import suppress
+from typing import Any, TypeVar
 
 import click
 
 from dra_driver.cli.cluster import ask_cluster, cluster_flags
-from dra_driver.cli.completion import complete_namespace
 from dra_driver.cli.flags import F
-from dra_driver.model.errors import InputError, quoted
+from dra_driver.kube.connection import Cluster
+from dra_driver.kube.objects.meta import ApiObject
+from dra_driver.kube.resources import Resource
+from dra_driver.model.errors import DriverError, InputError, quoted
 from dra_driver.model.names import is_dns_label
-
-if TYPE_CHECKING:
-    from dra_driver.kube.user_connection import Cluster
-    from dra_driver.tools.diagnosis.scope import Scope
-    from dra_driver.tools.diagnosis.untyped_reader import ClusterReader
+from dra_driver.tools.diagnosis.reader import Reader, Scope
 
 T = TypeVar("T")
 
 DOCUMENT_FORMATS = ("json", "yaml")
-# A command's imports and its large lists make millions of objects, and Python's default of 700
-# would have the garbage collector search them for cycles again and again.
-_GC_THRESHOLD = 200_000
+
+_NAMESPACES = Resource[Any]("", "namespaces", "v1")
 
 
 def view_flags(selects: str) -> Callable[[F], F]:
@@ -34,7 +29,7 @@ def view_flags(selects: str) -> Callable[[F], F]:
             "-n",
             "--namespace",
             metavar="NAME",
-            shell_complete=complete_namespace,
+            shell_complete=_complete_namespace,
             help="Default: the context's namespace.",
         ),
         click.option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace."),
@@ -49,7 +44,7 @@ def view_flags(selects: str) -> Callable[[F], F]:
     ]
 
     def decorate(command: F) -> F:
-        command = cluster_flags(_with_less_garbage_collection(command))
+        command = cluster_flags(command)
         for option in reversed(options):
             command = option(command)
         return command
@@ -57,33 +52,39 @@ def view_flags(selects: str) -> Callable[[F], F]:
     return decorate
 
 
-def _with_less_garbage_collection(command: F) -> F:
-    @wraps(command)
-    def run(**arguments: Any) -> Any:
-        gc.set_threshold(_GC_THRESHOLD)
-        atexit.register(gc.freeze)  # Python would otherwise search them all once more as it exits.
-        return command(**arguments)
+def _complete_namespace(context: click.Context, _: click.Parameter, incomplete: str) -> list[str]:
+    return [name for name in names_to_complete(context, _NAMESPACES) if name.startswith(incomplete)]
 
-    return cast(F, run)
+
+def names_to_complete(context: click.Context, resource: Resource[Any]) -> list[str]:
+    """An error would garble the user's command line, so it gives no names instead."""
+    flags = context.params
+
+    async def question(cluster: Cluster) -> list[str]:
+        namespace = "" if resource is _NAMESPACES else flags.get("namespace") or cluster.namespace
+        return [
+            item.name async for item in cluster.api.items(resource.read_as(ApiObject), namespace)
+        ]
+
+    with suppress(DriverError):
+        return ask_cluster(flags.get("kubeconfig"), flags.get("context"), question)
+    return []
 
 
 def read_cluster(
-    flags: dict[str, Any], question: Callable[["ClusterReader", "Scope"], Awaitable[T]]
+    flags: dict[str, Any], question: Callable[[Reader, Scope], Awaitable[T]]
 ) -> tuple[T, list[str]]:
     """Return the question's answer, and what the user was not allowed to read for it."""
-    from dra_driver.tools.diagnosis.scope import Scope
-    from dra_driver.tools.diagnosis.untyped_reader import ClusterReader
-
     namespace = flags["namespace"]
     if namespace and not is_dns_label(namespace):
         raise InputError([f"-n: {quoted(namespace)} should be up to 63 of a-z, 0-9 and inner '-'"])
 
-    async def ask(cluster: "Cluster") -> tuple[T, list[str]]:
-        reader = ClusterReader(cluster)
+    async def ask(cluster: Cluster) -> tuple[T, list[str]]:
+        reader = Reader(cluster)
         scope = Scope(
             namespace or cluster.namespace, flags["all_namespaces"], flags["selector"] or ""
         )
-        return await question(reader, scope), sorted(reader.forbidden)
+        return await question(reader, scope), sorted(reader.unseen)
 
     return ask_cluster(flags["kubeconfig"], flags["context"], ask)
 

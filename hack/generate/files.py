@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from dra_driver.kinds.registry import KINDS, load_kind
+from hack.generate.causes import with_causes
 from hack.generate.kind_tables import device_class_manifests, kind_table, switches_module
 from hack.generate.reference import reference_page
 from hack.generate.values_schema import values_schema
@@ -13,7 +14,9 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 def generated_files() -> dict[str, str]:
     """Return what each file should hold, by its path in the repository."""
     kinds = {key: load_kind(key) for key in KINDS}
+    manual = "docs/troubleshooting.md"
     return {
+        manual: with_causes((REPOSITORY / manual).read_text(encoding="utf-8")),
         "docs/reference.md": reference_page(),
         "dra_driver/kinds/switches.py": switches_module(kinds),
         "helm/dra-driver/files/kinds.yaml": kind_table(kinds),

@@ -7,10 +7,12 @@ from contextlib import closing
 from http.client import HTTPSConnection
 
 import pytest
+from msgspec import to_builtins
 
-from dra_driver.kube.untyped import PODS, SLICES
-from dra_driver.kube.user_connection import connect_as_user
-from dra_driver.tools.diagnosis.untyped_reader import ClusterReader
+from dra_driver.kube.connection import connect_as_user
+from dra_driver.kube.resources import SLICES
+from dra_driver.tools.diagnosis.reader import PODS, Reader
+from dra_driver.tools.diagnosis.slices import Slice
 from tests.support.rig import new_namespace
 
 POD_SPEC = {"containers": [{"name": "main", "image": "none"}]}
@@ -22,12 +24,12 @@ def read(api, tmp_path):
 
     async def ask(question):
         async with connect_as_user(str(kubeconfig), None, {}) as cluster:
-            return await question(ClusterReader(cluster))
+            return await question(Reader(cluster))
 
     return lambda question: asyncio.run(ask(question))
 
 
-def test_a_listed_pod_lacks_only_its_managed_fields(api, read):
+def test_a_listed_pod_has_what_the_commands_read(api, read):
     namespace = new_namespace(api)
     metadata = {
         "namespace": namespace,
@@ -38,10 +40,15 @@ def test_a_listed_pod_lacks_only_its_managed_fields(api, read):
         "ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job", "name": "j", "uid": "u"}],
     }
     api.delete(PODS, api.create(PODS, {"metadata": metadata, "spec": POD_SPEC}))
-    [stored] = api.items(PODS, namespace)
 
-    assert stored["metadata"].pop("managedFields")
-    assert read(lambda reader: reader.collect(PODS, dict, namespace)) == [stored]
+    [pod] = read(lambda reader: reader.list(PODS, namespace))
+
+    assert pod.is_being_deleted
+    assert pod.metadata.labels == metadata["labels"]
+    assert pod.metadata.annotation("note") == metadata["annotations"]["note"]
+    assert pod.metadata.finalizers == metadata["finalizers"]
+    assert [(owner.kind, owner.name) for owner in pod.metadata.owners] == [("Job", "j")]
+    assert [container.name for container in pod.containers] == ["main"]
 
 
 def send(api, method, pod, text=""):
@@ -65,10 +72,11 @@ def test_managed_fields_that_a_tenant_wrote_do_not_break_the_list(api, read, fie
 
     try:
         assert '"manager":"tenant"' in send(api, "PATCH", pod, patch)
-        [listed] = read(lambda reader: reader.items(PODS, namespace))
+        [listed] = read(lambda reader: reader.list(PODS, namespace))
     finally:
         send(api, "DELETE", pod)
-    assert listed["spec"] == pod["spec"]
+    assert listed.uid == pod["metadata"]["uid"]
+    assert [container.name for container in listed.containers] == ["main"]
 
 
 def test_only_devices_with_equal_fields_share_a_group(api, read):
@@ -82,12 +90,14 @@ def test_only_devices_with_equal_fields_share_a_group(api, read):
     api.create(SLICES, {"metadata": {"name": "lists-1"}, "spec": spec | {"devices": entries}})
     api.create(SLICES, {"metadata": {"name": "lists-2"}, "spec": spec})
 
-    full, empty = read(lambda reader: reader.slices("lists"))
+    full, empty = read(
+        lambda reader: reader.collect(SLICES, Slice.of, fields="spec.nodeName=lists")
+    )
 
-    assert [(group.names, group.fields) for group in full.groups] == [
+    assert [(group.names, to_builtins(group.fields)) for group in full.groups] == [
         (["a", "c"], kvm),
         (["b"], other),
         (["d"], sized),
         (["e"], {}),
     ]
-    assert (full.spec, empty.spec, empty.groups) == (spec, spec, [])
+    assert (to_builtins(full.spec), to_builtins(empty.spec), empty.groups) == (spec, spec, [])

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.scale.population import NO_TAINTS, add_classes
-from dra_driver.kube.untyped import CLAIMS, PODS
+from dra_driver.kube.resources import CLAIMS, PODS
 from dra_driver.model.devices import slot_names
 from dra_driver.model.names import DRIVER
 from dra_driver.model.releases import version_of

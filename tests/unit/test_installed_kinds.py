@@ -48,7 +48,7 @@ def test_an_installed_kind_is_served_examined_and_cleared(rig, site):
 
 def test_explain_ties_an_installed_kinds_names_to_its_key(site):
     program = """
-from dra_driver.tools.diagnosis.explain.kind_matching import is_in_class
+from dra_driver.tools.diagnosis.explain.matching import is_in_class
 from dra_driver.tools.diagnosis.known_kinds import known_kinds
 
 boards = [{"name": "big", "classicName": "a.io/big"}, {"name": "plain", "classicName": None}]

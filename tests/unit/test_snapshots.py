@@ -7,8 +7,9 @@ import pytest
 import yaml
 
 from dra_driver.kinds import hypervisor
+from dra_driver.kube.objects.dra import Attribute, DeviceFields
 from dra_driver.testing.host import add_vm_devices
-from dra_driver.tools.diagnosis.explain.cel.selectors import matches_selector, selector_input
+from dra_driver.tools.diagnosis.explain.cel import matches_selector
 from tests.support.fixtures import REPOSITORY
 
 XEON = {
@@ -106,9 +107,9 @@ def test_the_documented_selector_takes_only_nodes_with_that_fingerprint():
     [selector] = domain["spec"]["claimTemplate"]["requests"][0]["exactly"]["selectors"]
 
     def matches(**attributes):
-        device = {"attributes": {name: {"string": text} for name, text in attributes.items()}}
+        device = DeviceFields({name: Attribute(text) for name, text in attributes.items()})
         expression = selector["cel"]["expression"]
-        return matches_selector(expression, selector_input("dra.hypervisor", device))
+        return matches_selector(expression, "dra.hypervisor", device)
 
     assert matches(cpuFingerprint="610007e6856b22c4")
     assert not matches(cpuFingerprint="0000000000000000")

@@ -4,14 +4,14 @@ No slice can say that of a device that is unhealthy, is served on the other rout
 kind that is off. So it is read from the kinds' descriptions.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 from dra_driver.kinds.host_devices.kind import DESCRIPTION as HOST_DEVICES
-from dra_driver.model.names import Json
+from dra_driver.kinds.registry import description_of, load_all_kinds
+from dra_driver.model.names import DRIVER, Json
 from dra_driver.sdk.description import DeviceType, KindDescription, WhenSet
-from dra_driver.tools.diagnosis.device_classes import kind_descriptions
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,65 @@ class KnownKind:
         if self.key not in settings:
             return False
         return all(condition.matches(settings[self.key]) for condition in self.conditions)
+
+
+@cache
+def kind_descriptions() -> Mapping[str, KindDescription]:
+    """Return the description of every kind, built in or installed, by its key."""
+    return {key: description_of(kind) for key, kind in load_all_kinds().items()}
+
+
+def classes_of(attributes: Mapping[str, object]) -> list[str]:
+    """A device that no description names, such as a host device, has a class named for its kind."""
+    described = [
+        device.device_class
+        for device in _types_with_a_class()
+        if device.attributes.items() <= attributes.items()
+    ]
+    return described or ([f"{attributes['kind']}.{DRIVER}"] if "kind" in attributes else [])
+
+
+@cache
+def _types_with_a_class() -> list[DeviceType]:
+    return [
+        device
+        for description in kind_descriptions().values()
+        for device in description.all_device_types
+        if device.device_class and not device.is_template
+    ]
+
+
+@cache
+def our_drivers() -> tuple[str, ...]:
+    return tuple({kind.driver for kind in load_all_kinds().values()})
+
+
+def kind_of_any_name() -> str:
+    return "hostDevices"
+
+
+def kinds_without_hardware() -> set[str]:
+    return {"domain"}
+
+
+class ClassicNames:
+    """The classic names of every kind, and those that some pools' configs add."""
+
+    def __init__(self, pools: Iterable[Iterable[KnownKind]]) -> None:
+        self._kinds = {
+            name: kind.attributes["kind"]
+            for kinds in (known_kinds({}), *pools)
+            for kind in kinds
+            for name in kind.classic_names
+        }
+
+    def kind_of(self, resource: str) -> str | None:
+        """Return the `kind` attribute of the resource's devices, or None if it is not ours."""
+        return self._kinds.get(resource, "mig" if resource.startswith("nvidia.com/mig-") else None)
+
+
+def kinds_named(resources: Container[str], known: Iterable[KnownKind]) -> list[KnownKind]:
+    return [kind for kind in known if any(name in resources for name in kind.classic_names)]
 
 
 def known_kinds(settings: Mapping[str, Json]) -> list[KnownKind]:

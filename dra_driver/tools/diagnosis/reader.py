@@ -17,12 +17,13 @@ from pydantic import BaseModel
 from dra_driver.infra.probes import Check
 from dra_driver.kube import resources
 from dra_driver.kube.api import NoDraError
+from dra_driver.kube.connection import Cluster
 from dra_driver.kube.objects.core import Event
 from dra_driver.kube.objects.meta import ApiObject
 from dra_driver.kube.objects.workloads import Pod, Workload
 from dra_driver.kube.resources import CLASSES, EVENTS, NODES, SLICES, Resource
 from dra_driver.kube.transport import ApiError
-from dra_driver.kube.user_connection import Cluster
+from dra_driver.model.errors import DriverError
 from dra_driver.tools.diagnosis.installation import http_port
 
 T = TypeVar("T")
@@ -32,6 +33,13 @@ Object = TypeVar("Object", bound=ApiObject)
 PODS = resources.PODS.read_as(Pod)
 DAEMON_SETS = Resource[Any]("apps", "daemonsets", "v1").read_as(Workload)
 DEPLOYMENTS = Resource[Any]("apps", "deployments", "v1").read_as(Workload)
+WORKLOADS = {
+    "Deployment": DEPLOYMENTS,
+    "ReplicaSet": Resource[Any]("apps", "replicasets", "v1").read_as(Workload),
+    "StatefulSet": Resource[Any]("apps", "statefulsets", "v1").read_as(Workload),
+    "DaemonSet": DAEMON_SETS,
+    "Job": Resource[Any]("batch", "jobs", "v1").read_as(Workload),
+}
 
 _CLUSTER_SCOPED = (NODES.plural, SLICES.plural, CLASSES.plural)
 # Beyond this many objects of a resource, or nodes, one list replaces a request for each.
@@ -65,6 +73,14 @@ class Listed(Generic[T]):
 
 class StatusPage(BaseModel):
     checks: list[Check]
+
+
+@dataclass(frozen=True)
+class Report:
+    """What an agent says of itself on /status."""
+
+    checks: tuple[Check, ...] = ()
+    error: Exception | None = None  # A ValueError means that the answer was not an agent's.
 
 
 class Reader:
@@ -211,7 +227,7 @@ class Reader:
             self._note(error, "pods/log")
             return ""
 
-    async def ask(self, agent: Pod, seconds: float | None = _NODE_TIMEOUT) -> "Report":
+    async def ask(self, agent: Pod, seconds: float | None = _NODE_TIMEOUT) -> Report:
         """Ask an agent for its checks, through the API server's proxy."""
 
         async def read() -> Report:
@@ -247,11 +263,25 @@ class Reader:
 
 
 @dataclass(frozen=True)
-class Report:
-    """What an agent says of itself on /status."""
+class Scope:
+    """Which objects a command looks at, as kubectl's -n, -A and -l choose them."""
 
-    checks: tuple[Check, ...] = ()
-    error: Exception | None = None  # A ValueError means that the answer was not an agent's.
+    namespace: str  # With `all_namespaces`, it is what a user gets who may not read them all.
+    all_namespaces: bool = False
+    labels: str = ""
+
+    async def collect(
+        self, reader: Reader, resource: Resource[T], keep: Callable[[T], U | None], labels: str = ""
+    ) -> Listed[U]:
+        if self.all_namespaces:
+            return await reader.collect(resource, keep, labels=labels, or_else_in=self.namespace)
+        return await reader.collect(resource, keep, self.namespace, labels=labels)
+
+    def forbidden_error(self, resource: Resource[Any]) -> DriverError:
+        return DriverError(
+            f'you may not list {resource.plural} in namespace "{self.namespace}": '
+            "name another with -n, or ask the cluster's admin for that permission"
+        )
 
 
 async def _read_ahead(pages: AsyncIterator[T]) -> AsyncIterator[T]:

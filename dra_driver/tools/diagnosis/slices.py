@@ -1,16 +1,21 @@
-"""ResourceSlices in a compact form, because a thousand nodes have over 200,000 slots."""
+"""The devices in the cluster's ResourceSlices, and the claims that hold them.
+
+A thousand nodes have over 200,000 slots, so devices that differ only in their names are kept once.
+"""
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from dra_driver.kube.objects.dra import DeviceFields, ResourceSlice, SliceSpec
+from dra_driver.kube.objects.dra import AllocatedClaim, DeviceFields, ResourceSlice, SliceSpec
+from dra_driver.kube.objects.meta import NodeSelector
+from dra_driver.model.names import DRIVER, UNHEALTHY_TAINT_KEY
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class DeviceGroup:
     """Devices that differ only in their names, as the slots of a shared device do."""
 
@@ -20,6 +25,10 @@ class DeviceGroup:
     @property
     def attributes(self) -> dict[str, str | int | bool | None]:
         return {name: attribute.value for name, attribute in self.fields.attributes.items()}
+
+    @property
+    def is_unhealthy(self) -> bool:
+        return any(taint.key == UNHEALTHY_TAINT_KEY for taint in self.fields.taints)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,3 +63,71 @@ def newest_pools(slices: Iterable[Slice]) -> Iterator[list[Slice]]:
 def is_complete(pool: Sequence[Slice]) -> bool:
     """The scheduler skips a pool that lacks some of its slices."""
     return len(pool) == pool[0].spec.pool.resource_slice_count
+
+
+@dataclass(frozen=True, slots=True)
+class Holding:
+    """One claim's hold on one device."""
+
+    driver: str
+    pool: str
+    device: str
+    holder: str
+    consumed: Mapping[str, str] | None  # None if it has the whole device
+
+
+def holdings_of(claim: AllocatedClaim) -> list[Holding] | None:
+    """Admin access takes nothing away from others, and is left out."""
+    users = claim.status.reserved_for
+    holder = f"pod {claim.namespace}/{users[0].name}" if users else f"claim {claim.ref}"
+    return [
+        Holding(
+            it.driver, it.pool, it.device, holder, it.consumed_capacity if it.share_id else None
+        )
+        for it in claim.allocated.results
+        if not it.admin_access
+    ] or None
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class PublishedDevice(DeviceGroup):
+    """One device that is held, or a group of free ones."""
+
+    driver: str
+    holdings: Sequence[Holding]
+
+
+class PublishedDevices:
+    """The devices that the scheduler would consider: those of complete pools."""
+
+    def __init__(self, slices: Iterable[Slice], holdings: Iterable[Holding]) -> None:
+        self.incomplete_nodes: set[str] = set()  # Nodes with a pool that lacks some of its slices.
+        self.local: dict[str, list[PublishedDevice]] = defaultdict(list)  # by node
+        self.remote: list[tuple[NodeSelector | None, PublishedDevice]] = []
+        held: dict[tuple[str, str], dict[str, list[Holding]]] = defaultdict(dict)
+        for holding in holdings:
+            held[holding.driver, holding.pool].setdefault(holding.device, []).append(holding)
+        for pool in newest_pools(slices):
+            if not is_complete(pool):
+                self.incomplete_nodes.add(pool[0].spec.node_name)
+                continue
+            for one in pool:
+                for group in one.groups:
+                    self._add(one.spec, group, held[one.spec.driver, one.spec.pool.name])
+
+    def ours_on(self, node: str) -> list[PublishedDevice]:
+        return [device for device in self.local.get(node, []) if device.driver == DRIVER]
+
+    def _add(self, spec: SliceSpec, group: DeviceGroup, held: Mapping[str, list[Holding]]) -> None:
+        devices = [
+            PublishedDevice(group.fields, [name], spec.driver, held[name])
+            for name in group.names
+            if name in held
+        ]
+        if free := [name for name in group.names if name not in held]:
+            devices.append(PublishedDevice(group.fields, free, spec.driver, ()))
+        reach = group.fields if spec.per_device_node_selection else spec
+        if reach.node_name:
+            self.local[reach.node_name] += devices
+        else:
+            self.remote += [(reach.node_selector, device) for device in devices]

@@ -2,16 +2,11 @@
 
 import pytest
 
-from dra_driver.agent.dra.slices import fewer_slots_note
-from dra_driver.kube.untyped import (
-    CLAIM_TEMPLATES,
-    CLASSES,
-    DAEMON_SETS,
-    DOMAINS,
-    DRA_VERSIONS,
-)
+from dra_driver.kube.resources import CLAIM_TEMPLATES, CLASSES, DOMAINS, DRA_VERSIONS
 from dra_driver.model.devices import Device
 from dra_driver.model.names import DRIVER
+from dra_driver.model.reasons import Reason
+from dra_driver.tools.diagnosis.reader import DAEMON_SETS
 from tests.unit.explain.world import agent_metadata, assert_names, kvm, refused, wish
 
 OURS = 'device.attributes["dra.hypervisor"]'
@@ -204,7 +199,7 @@ def test_a_withdrawn_device_is_unhealthy_only_if_the_agent_said_so_of_its_kind(w
 
 def test_slots_that_are_withheld_after_their_count_was_lowered_are_taken(world):
     world.node("a")
-    check = {"name": "hypervisor", "detail": f"/dev/kvm probed; {fewer_slots_note(['kvm'])}"}
+    check = {"name": "hypervisor", "detail": "fewer slots of kvm", "reason": Reason.FEWER_SLOTS}
     world.pages["agent-a:8080/proxy/status"] = {"checks": [check]}
 
     assert_names(world.asking(), "taken", "fewer slots of kvm")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_driver.kube.untyped import CLASSES
+from dra_driver.kube.resources import CLASSES
 from dra_driver.model.devices import Device
 from tests.support.rig import HYPERLIGHT
 from tests.unit.explain.world import assert_names, in_state, kvm, refused, wish

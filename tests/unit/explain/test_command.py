@@ -9,9 +9,9 @@ import pytest
 import yaml
 
 from dra_driver.cli import kubectl
-from dra_driver.kube.untyped import Resource
-from dra_driver.tools.diagnosis.explain.findings import Cause
-from dra_driver.tools.diagnosis.explain.kind_matching import is_in_class
+from dra_driver.kube.resources import Resource
+from dra_driver.tools.diagnosis.explain import findings
+from dra_driver.tools.diagnosis.explain.matching import is_in_class
 from dra_driver.tools.diagnosis.known_kinds import known_kinds
 from tests.support.fixtures import REPOSITORY
 from tests.support.rig import HYPERLIGHT
@@ -224,5 +224,8 @@ def test_the_known_kinds_are_the_charts():
 
 def test_the_manual_lists_every_cause():
     manual = (REPOSITORY / "docs/troubleshooting.md").read_text()
+    codes = {it.code for it in vars(findings).values() if isinstance(it, findings.Cause)}
 
-    assert set(Cause) <= set(re.findall("`([-a-z]+)`", manual))
+    assert codes | {"tap-failed", "missing-mount", "no-memory-limit"} <= set(
+        re.findall("`([-a-z]+)`", manual)
+    )

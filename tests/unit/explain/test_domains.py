@@ -1,10 +1,12 @@
 """Domains that are not ready, and their members."""
 
 import time
+import tracemalloc
 
 import pytest
 
-from dra_driver.kube.untyped import DOMAINS
+from dra_driver.kube.resources import DOMAINS
+from dra_driver.testing.api_server import Reply
 from tests.support.rig import uid
 from tests.unit.explain.test_command import workload
 from tests.unit.explain.test_on_node import CREATING, FAILED_PREPARE, LAB, RUNNING, placed
@@ -197,6 +199,36 @@ def test_a_failed_pod_is_why_members_are_missing_unless_it_was_replaced(world, o
 
     for target in ("it", "domain/lab"):
         assert_names(world.explain(target), cause, "1 of its 2 members")
+
+
+@pytest.mark.parametrize("phase", ["Succeeded", "Failed"])
+def test_memory_does_not_grow_with_the_pods_that_have_ended(world, phase):
+    domain(world, None)
+    pod = world.pod(template="lab", nodeName="a", status={"phase": phase})
+
+    def peak_with(pages):
+        def list_pods(request):
+            if not request.path.endswith("/ci/pods"):
+                return None
+            page = int(request.query.get("continue", 0))
+            names = (f"pod-{page}-{number}" for number in range(200))
+            pods = [pod | {"metadata": pod["metadata"] | {"name": it, "uid": it}} for it in names]
+            position = {"resourceVersion": "1", "continue": str(page + 1) * (page + 1 < pages)}
+            return Reply(200, {"metadata": position, "items": pods})
+
+        world.server.intercept = list_pods
+        tracemalloc.start()
+        try:
+            assert_names(
+                world.explain("domain/lab"), "container" if phase == "Failed" else "healthy"
+            )
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    peak_with(1)  # This imports what the command needs.
+
+    assert peak_with(30) < peak_with(5) + 2**20
 
 
 def test_a_status_that_lags_behind_the_pods_is_the_controllers(world):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_driver.kube.untyped import PODS
+from dra_driver.kube.resources import PODS
 from tests.unit.explain.test_command import APP, workload
 from tests.unit.explain.test_domains import UNREADY, domain, joining
 from tests.unit.explain.test_on_node import CRASHING, FAILED_PREPARE

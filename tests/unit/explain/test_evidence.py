@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_driver.kube.untyped import CLAIM_TEMPLATES, DOMAINS, NODES, PODS
+from dra_driver.kube.resources import CLAIM_TEMPLATES, DOMAINS, NODES, PODS
 from tests.unit.explain.test_on_node import CRASHING, CREATING, RUNNING, placed
 from tests.unit.explain.world import assert_names, in_state, kvm
 

@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -76,7 +75,7 @@ def test_a_ready_pod_is_examined_if_it_may_lack_its_device(world):
 
 
 def test_pods_beyond_the_limit_are_counted_and_not_taken_for_fine(world, monkeypatch):
-    monkeypatch.setattr("dra_driver.tools.diagnosis.explain.many_pods.MAX_EXAMINED", 0)
+    monkeypatch.setattr("dra_driver.tools.diagnosis.explain.explanation.MAX_EXAMINED", 0)
     populate(world)
 
     done = world.kubectl_dra("explain", "-A")
@@ -106,8 +105,7 @@ def test_many_pods_share_one_list_of_events_and_each_gets_its_own(world):
     for name in names:
         [line] = (line for line in lines if f"Pod ci/{name} is stuck" in line)
         assert f"the volume of {name} is missing" in line
-    # Four pods' Events are selected by UID, and one more list serves the rest.
-    assert sum(request.path.endswith("/ci/events") for request in world.server.requests) == 5
+    assert sum(request.path.endswith("/ci/events") for request in world.server.requests) == 1
 
 
 @pytest.mark.parametrize("pages", [1, 2])
@@ -118,8 +116,6 @@ def test_a_server_that_fails_while_pods_are_examined_gets_one_line(world, pages)
     def fail_after_the_first_page(request):
         if request.path == "/api/v1/pods" and request.query.keys() == {"limit"}:
             return Reply(200, {"metadata": metadata, "items": pods})
-        if "continue" in request.query:
-            time.sleep(0.5)  # so that examinations fail before the list does
         if request.path.endswith(("/pods", "/ci/events")):
             return Reply(400, {"message": "broken"})
         return None

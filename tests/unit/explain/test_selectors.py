@@ -1,15 +1,20 @@
 import pytest
+from msgspec import convert
 
-from dra_driver.tools.diagnosis.explain.cel.evaluator import CannotEvaluateError, MissingKeyError
-from dra_driver.tools.diagnosis.explain.cel.selectors import matches_selector, selector_input
+from dra_driver.kube.objects.dra import DeviceFields
+from dra_driver.tools.diagnosis.explain.cel import (
+    CannotEvaluateError,
+    MissingKeyError,
+    matches_selector,
+)
 from tests.support.selectors import ANSWERS, DEVICE, DRIVER, spelled_out
 
-INPUT = selector_input(DRIVER, DEVICE)
+FIELDS = convert(DEVICE, DeviceFields)
 
 
 @pytest.mark.parametrize(("expression", "answer"), ANSWERS.items())
 def test_a_selector_gets_the_schedulers_answer(expression, answer):
-    assert matches_selector(expression, INPUT) is answer
+    assert matches_selector(expression, DRIVER, FIELDS) is answer
 
 
 @pytest.mark.parametrize(
@@ -24,7 +29,7 @@ def test_a_selector_gets_the_schedulers_answer(expression, answer):
 )
 def test_reading_what_the_device_lacks_names_it(short):
     with pytest.raises(MissingKeyError, match=r"^absent$"):
-        matches_selector(spelled_out(short), INPUT)
+        matches_selector(spelled_out(short), DRIVER, FIELDS)
 
 
 TEN = str(list(range(10)))
@@ -43,9 +48,11 @@ TEN = str(list(range(10)))
 )
 def test_what_cannot_be_evaluated_is_not_guessed(short, why):
     with pytest.raises(CannotEvaluateError, match=why):
-        matches_selector(spelled_out(short), INPUT)
+        matches_selector(spelled_out(short), DRIVER, FIELDS)
 
 
 def test_an_attribute_of_a_newer_type_is_not_guessed():
-    with pytest.raises(CannotEvaluateError, match="type ints"):
-        matches_selector("true", selector_input(DRIVER, {"attributes": {"lanes": {"ints": [1]}}}))
+    device = convert({"attributes": {"lanes": {"ints": [1]}}}, DeviceFields)
+
+    with pytest.raises(CannotEvaluateError, match='the type of attribute "lanes"'):
+        matches_selector("true", DRIVER, device)

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from dra_driver.cli import kubectl
-from dra_driver.kube.untyped import CLAIMS, DOMAINS, NODES
+from dra_driver.kube.resources import CLAIMS, DOMAINS, NODES
 from dra_driver.model.devices import Device
 from dra_driver.testing.api_server import Reply
 from tests.support.rig import HYPERLIGHT

@@ -1,7 +1,7 @@
 """Pods whose Domain has artifacts or a network. The lab's tests cover a tap that can't be made."""
 
 from dra_driver.domains.spec import selector_for
-from dra_driver.kube.untyped import DOMAINS
+from dra_driver.kube.resources import DOMAINS
 from dra_driver.model.devices import Device, Shared
 from tests.unit.explain.test_on_node import CREATING, FAILED_PREPARE, LAB, RUNNING, placed
 from tests.unit.explain.world import assert_names, kvm, wish
@@ -29,19 +29,13 @@ def test_a_download_is_a_wait_and_its_failure_has_a_fix(world):
     assert world.explain().fix.startswith("check the url. The pod can stay")
 
 
-def test_an_agent_of_release_0_1_0_is_named_as_too_old(world):
-    world.node("a", kvm(), slots())
-    world.add(DOMAINS, "lab", spec={"network": {"subnet": "198.19.0.0/24"}})
-
-    assert_names(world.asking(needing("network")), "agent-too-old", "upgrade the agent")
-    placed(world, RUNNING, [LAB])  # such an agent prepares the claim, without the network
-    assert_names(world.explain(), "agent-too-old", "to keep claims off such nodes, select on")
-
-
-def test_an_agent_without_sources_is_not_called_old(world):
-    world.node("a", slots(network=True))
+def test_an_agent_without_sources_cannot_serve_artifacts(world):
+    world.node("a", kvm(), slots(network=True))
+    world.add(DOMAINS, "lab", spec={"artifacts": [{"name": "disk"}]})
 
     assert_names(world.asking(needing("artifacts")), "not-offered", "artifacts.sources")
+    placed(world, RUNNING, [LAB])
+    assert_names(world.explain(), "not-offered", "to keep claims off such nodes, select on")
 
 
 def test_a_container_with_a_vfio_device_is_told_that_it_lacks_a_memory_limit(world):

@@ -10,10 +10,12 @@ from click.testing import CliRunner
 
 from dra_driver.agent.dra.slices import SliceFeatures, device_lists
 from dra_driver.cli.kubectl import plugin
-from dra_driver.kube import untyped as resources
+from dra_driver.kube import resources
 from dra_driver.model.devices import Device, Shared
 from dra_driver.model.names import DRIVER
+from dra_driver.model.reasons import DEVICES_ANNOTATION, KIND_ANNOTATION
 from dra_driver.testing.api_server import Reply
+from dra_driver.tools.diagnosis.reader import DAEMON_SETS, DEPLOYMENTS
 from tests.support.fixtures import REPOSITORY
 from tests.support.rig import uid
 
@@ -74,7 +76,7 @@ class World:
 
     def let_minutes_pass(self, minutes):
         later = SimpleNamespace(time=lambda: time.time() + 60 * minutes)
-        self._monkeypatch.setattr("dra_driver.tools.diagnosis.api_objects.time", later)
+        self._monkeypatch.setattr("dra_driver.tools.diagnosis.reader.time", later)
 
     def controller(self, replicas):
         """With the DaemonSet by which it is found."""
@@ -82,10 +84,10 @@ class World:
         pool = agent_metadata("default", {})
         template = {"metadata": pool, "spec": {"containers": [{}]}}
         metadata = pool | {"labels": pool["labels"] | chart}
-        self.add(resources.DAEMON_SETS, "pool", None, metadata, spec={"template": template})
+        self.add(DAEMON_SETS, "pool", None, metadata, spec={"template": template})
         labels = chart | {"app.kubernetes.io/component": "controller"}
         metadata = {"namespace": "system", "labels": labels}
-        self.add(resources.DEPLOYMENTS, "controller", None, metadata, spec={"replicas": replicas})
+        self.add(DEPLOYMENTS, "controller", None, metadata, spec={"replicas": replicas})
         for number in range(replicas):
             self.pod(f"controller-{number}", status=READY, metadata=metadata, nodeName="a")
 
@@ -124,7 +126,7 @@ class World:
         metadata = agent_metadata("default", kinds)
         self.add(resources.PODS, f"agent-{node}", status, metadata, spec=spec)
 
-    def event(self, subject, reason, message, kind="Pod", namespace=NAMESPACE):
+    def event(self, subject, reason, message, kind="Pod", **metadata):
         number = next(self._numbers)
         about = {"kind": kind, "name": subject["metadata"]["name"], "uid": uid(subject)}
         fields = {
@@ -133,12 +135,16 @@ class World:
             "message": message,
             "lastTimestamp": f"2026-{number:04}",
         }
-        name, where = f"event-{-number % 1000}", {"namespace": namespace}
-        self.add(resources.EVENTS, name, None, where, involvedObject=about, **fields)
+        name = f"event-{-number % 1000}"
+        self.add(resources.EVENTS, name, None, metadata, involvedObject=about, **fields)
 
     def report_ill(self, node, message, namespace="default"):
         subject = {"metadata": {"name": node, "uid": node}}
-        self.event(subject, "DeviceUnhealthy", message, "Node", namespace)
+        key, device = message.partition(":")[0].split()
+        codes = {KIND_ANNOTATION: key, DEVICES_ANNOTATION: device}
+        self.event(
+            subject, "DeviceUnhealthy", message, "Node", namespace=namespace, annotations=codes
+        )
 
     def claim(self, name, *wishes, metadata=None):
         """A wish that is a list stands for alternatives."""

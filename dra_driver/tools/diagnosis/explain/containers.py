@@ -1,112 +1,288 @@
-"""Explains why a container is not running, and whether its devices are the cause."""
+"""Rules on why a container does not run, and whether its devices are the cause."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
+from dra_driver.kube.objects.core import ContainerStatus, StateDetail
+from dra_driver.kube.objects.workloads import Container
 from dra_driver.model.errors import excerpt, first_few
-from dra_driver.model.names import Json
-from dra_driver.tools.diagnosis.api_objects import container_statuses, containers_of, node_info
-from dra_driver.tools.diagnosis.explain.agents import Agents
-from dra_driver.tools.diagnosis.explain.claims import PodClaim
-from dra_driver.tools.diagnosis.explain.container_devices import ContainerDevices
-from dra_driver.tools.diagnosis.explain.container_log import (
-    DOCTOR_HINT,
-    check_given_devices,
-    check_other_devices,
+from dra_driver.tools.diagnosis.explain import advice
+from dra_driver.tools.diagnosis.explain import findings as cause
+from dra_driver.tools.diagnosis.explain.claims import TEMPLATE
+from dra_driver.tools.diagnosis.explain.findings import (
+    Each,
+    Finding,
+    Problem,
+    Relay,
+    Rule,
+    RuledOut,
+    Show,
+    Step,
+    Table,
+    conclude,
+    judge,
 )
-from dra_driver.tools.diagnosis.explain.context import PodContext
-from dra_driver.tools.diagnosis.explain.domain_status import consider_template_owner
-from dra_driver.tools.diagnosis.explain.evidence import read_node
-from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
-from dra_driver.tools.diagnosis.explain.memlock import check_memlock, memlock_warning
-from dra_driver.tools.diagnosis.pod_states import last_termination
+from dra_driver.tools.diagnosis.explain.matching import kinds_published, kinds_requested
+from dra_driver.tools.diagnosis.explain.subjects import (
+    STARTING_REASONS,
+    PodClaim,
+    PodSnapshot,
+    TemplateOwner,
+)
+from dra_driver.tools.diagnosis.installation import last_termination
+from dra_driver.tools.diagnosis.known_kinds import KnownKind, kinds_named
+from dra_driver.tools.diagnosis.requests import classic_limits
 
-STARTING_REASONS = ("ContainerCreating", "PodInitializing")
-# The runtime quotes the hook's one line within an error of its own.
-_TAP_HOOK_PATTERN = re.compile(r"dra\.hypervisor can't make tap (\S+): (.+?)(?:: unknown|\n|\\n|$)")
+# A shell that opens a missing device for writing says that it can't create it.
+_MISSING = (
+    "no such|not found|nonexistent|not exist|not set|unbound|KeyError|was found|can(no|')t create"
+)
+_DENIED = "permission denied"
+_DOMAIN_PATTERN = re.compile("/run/domains|DRA_DOMAIN_")
+_LAST_LINES = 5  # An earlier line may be a probe for a device that the program can do without.
+
+_DOCTOR_HINT = "`dra-driver doctor` on the host itself checks that"
+_CDI_FIX = "turn CDI on in the node's runtime (containerd 1.7: `enable_cdi = true`)"
+_GROUP_FIX = (
+    f"{_CDI_FIX}, or add the device's group to the pod's supplementalGroups; {_DOCTOR_HINT}"
+)
+# This fix does not mention CDI, because a claim's device only exists in the container if CDI is on.
+_OWNER_FIX = (
+    "it belongs to the user that the container starts as: stay that user, or for a hypervisor "
+    "give the claim a HypervisorConfig with the uid and gid that open it"
+)
 
 
-async def check_containers(
-    context: PodContext, claims: Sequence[PodClaim], agents: Agents
-) -> Finding | None:
-    known = agents.kinds(context.node)
-    statuses = {status["name"]: status for status in container_statuses(context.pod)}
-    for container in containers_of(context.pod):
-        devices = await ContainerDevices.of(context, claims, container, known)
-        if warning := memlock_warning(container, [*devices.claimed, *devices.classic]):
-            context.add_step("memory", warning)
-        status = statuses.get(devices.name, {})
-        waiting = (status.get("state") or {}).get("waiting") or {}
-        terminated = last_termination(status)
-        message = f"{waiting.get('message', '')} {terminated.get('message', '')}"
-        if finding := _check_runtime_error(context, agents, devices.name, message):
-            return finding
-        if terminated.get("exitCode"):
-            lines = await _last_lines(context, status)
-            finding = (
-                check_memlock(warning, lines)
-                or await _check_log(context, agents, devices, lines)
-                or _exit_finding(devices, terminated, lines)
+@dataclass(frozen=True)
+class _Container:
+    snapshot: PodSnapshot
+    spec: Container
+    status: ContainerStatus
+
+    def __str__(self) -> str:
+        return f'container "{self.spec.name}"'
+
+    @property
+    def ended(self) -> StateDetail:
+        return last_termination(self.status) or StateDetail()
+
+    @property
+    def waiting(self) -> StateDetail:
+        return self.status.state.waiting or StateDetail()
+
+    @property
+    def runtime_error(self) -> str:
+        return f"{self.waiting.message} {self.ended.message}"
+
+    @cached_property
+    def lines(self) -> list[str]:
+        """The last words of a container that has failed."""
+        lines = [*self.snapshot.log.splitlines(), *self.ended.message.splitlines()]
+        return [line for line in lines if line.strip()]
+
+    def listed_requests(self, claim: PodClaim) -> set[str]:
+        """An empty name stands for all of the claim's requests."""
+        return {use.request for use in self.spec.resources.claims if use.name == claim.name}
+
+    def _kinds_in(self, claim: PodClaim, *, listed: bool) -> Iterator[KnownKind]:
+        """A claim's kinds are narrowed to those that the node publishes.
+
+        A program may probe for each hypervisor in turn, so a missing one matters only if the node
+        has it.
+        """
+        driver, classes = self.snapshot.driver, self.snapshot.cluster.class_specs
+        for request in claim.requests:
+            if bool(self.listed_requests(claim) & {"", request.name}) == listed:
+                names = [way.device_class_name for way in request.alternatives]
+                possible = kinds_requested(names, classes, driver.kinds)
+                yield from kinds_published(driver.devices, possible) or possible
+
+    @cached_property
+    def claimed(self) -> list[KnownKind]:
+        return [kind for it in self.snapshot.claims for kind in self._kinds_in(it, listed=True)]
+
+    @cached_property
+    def classic(self) -> list[KnownKind]:
+        return kinds_named(classic_limits(self.spec), self.snapshot.driver.kinds)
+
+    @cached_property
+    def unlisted(self) -> dict[str, list[KnownKind]]:
+        """What the pod claims and the container lacks, by claim."""
+        by_claim = {it.name: [*self._kinds_in(it, listed=False)] for it in self.snapshot.claims}
+        return {name: kinds for name, kinds in by_claim.items() if kinds}
+
+    @cached_property
+    def lines_on_other_devices(self) -> list[str]:
+        return [line for line in self.lines if not _find("", self.claimed + self.classic, [line])]
+
+
+def _containers_of(snapshot: PodSnapshot) -> Iterator[_Container]:
+    statuses = {status.name: status for status in snapshot.pod.container_statuses}
+    for spec in snapshot.pod.containers:
+        yield _Container(snapshot, spec, statuses.get(spec.name, ContainerStatus()))
+
+
+def _find(error_pattern: str, kinds: Sequence[KnownKind], lines: Sequence[str]) -> str:
+    """Return the last line that matches the error and mentions one of the kinds' devices."""
+    patterns = [pattern for kind in kinds for pattern in kind.device_type.log_patterns]
+    for line in reversed(lines):
+        if re.search(error_pattern, line, re.I) and any(re.search(it, line) for it in patterns):
+            return excerpt(line, 200)
+    return ""
+
+
+def clash_behind(snapshot: PodSnapshot, evidence: Iterable[str]) -> list[TemplateOwner]:
+    """The pod may have meant either template, so a clash is the cause only if it seeks a Domain."""
+    clash = snapshot.name_clash
+    return [clash] if clash and any(map(_DOMAIN_PATTERN.search, evidence)) else []
+
+
+def clash_note(snapshot: PodSnapshot) -> str:
+    clash = snapshot.name_clash
+    return (
+        f'; also, its template is not the one that Domain "{clash.name}" asks for' if clash else ""
+    )
+
+
+def _lists_unknown_request(container: _Container) -> Problem | None:
+    """Kubernetes accepts a container that names a request which its claim lacks."""
+    for claim in container.snapshot.claims:
+        names = [request.name for request in claim.requests]
+        if unknown := container.listed_requests(claim) - {"", *names}:
+            return Problem(
+                f'{container} lists request "{min(unknown)}", which claim "{claim.name}" does not '
+                "have, so it gets no device from it",
+                f"remove `request`, or set it to one of {first_few(names)}",
             )
-            return await consider_template_owner(context, finding, lines)
-        if (reason := waiting.get("reason")) and reason not in STARTING_REASONS:
-            problem = f'container "{devices.name}" can\'t start: {reason}: {excerpt(message)}'
-            return Finding(
-                Cause.CONTAINER, problem.removesuffix(": "), "see `kubectl describe pod`"
-            )
-    context.rule_out("a container that fails")
     return None
 
 
-def _check_runtime_error(
-    context: PodContext, agents: Agents, name: str, message: str
-) -> Finding | None:
-    if hook := _TAP_HOOK_PATTERN.search(message):
-        problem, _, fix = excerpt(hook[2], 600).rpartition(": ")
-        problem = f'container "{name}" can\'t start without tap {hook[1]}: {problem or fix}'
-        return Finding(Cause.TAP_FAILED, problem, fix)
-    if "CDI device" in message:
-        return Finding(
-            Cause.CDI_UNRESOLVED,
-            f'the runtime can\'t give container "{name}" its devices: {excerpt(message)}',
-            f"have it read the agent's CDI directory; {DOCTOR_HINT}",
-        )
-    if "mount" not in message or "no such file" not in message:
+def claim_is_unused(snapshot: PodSnapshot) -> Problem | None:
+    """Another driver's claim may serve the whole pod, as a network claim does, so it is let be."""
+    used = {use.name for container in snapshot.pod.containers for use in container.resources.claims}
+    for claim in snapshot.claims:
+        if claim.our_devices and claim.name not in used:
+            return _unused(f'no container lists claim "{claim.name}"', claim.name)
+    return None
+
+
+def _unused(symptom: str, claim: str) -> Problem:
+    return Problem(
+        f"{symptom}, and a container gets only the devices that it lists",
+        f"add `claims: [{{name: {claim}}}]` to the container's resources",
+    )
+
+
+def _cdi_is_unresolved(container: _Container) -> Problem | None:
+    if "CDI device" not in container.runtime_error:
         return None
-    for key, settings in (agents.settings(context.node) or {}).items():
-        for path in (mount["path"] for mount in settings.get("mounts") or []):
-            if re.search(rf'(^|[\s"]){re.escape(path)}[\s":\\]', message):
-                return Finding(
-                    Cause.MISSING_MOUNT,
-                    f'container "{name}" can\'t start, because {context.node} has no {path}, '
-                    f"which kinds.{key} mounts: {excerpt(message)}",
-                    f"create {path} on the node, or correct `mounts` in kinds.{key}",
-                )
+    text = f"the runtime can't give {container} its devices: {excerpt(container.runtime_error)}"
+    return Problem(text, f"have it read the agent's CDI directory; {_DOCTOR_HINT}")
+
+
+def _lacks_claimed_device(container: _Container) -> Problem | None:
+    """A runtime with CDI off ignores a claim's devices in silence, so only the log shows that."""
+    line = _find(_MISSING, container.claimed, container.lines)
+    if not line or container.snapshot.runtime.startswith("cri-o"):
+        return None
+    return Problem(
+        f'{container} did not get what its claim holds ("{line}"), '
+        "most likely because the node's runtime has CDI off",
+        f"{_CDI_FIX}; {_DOCTOR_HINT}",
+    )
+
+
+def _may_not_open_device(container: _Container) -> Problem | None:
+    for kinds, fix in ((container.claimed, _OWNER_FIX), (container.classic, _GROUP_FIX)):
+        if line := _find(_DENIED, kinds, container.lines):
+            return Problem(f'{container} may not open its device ("{line}")', fix)
     return None
 
 
-async def _last_lines(context: PodContext, status: Json) -> list[str]:
-    has_restarted = "terminated" not in (status.get("state") or {})
-    log = await context.reader.log(context.pod, status["name"], previous=has_restarted)
-    lines = [*log.splitlines(), *last_termination(status).get("message", "").splitlines()]
-    return [line for line in lines if line.strip()]
+def _seeks_unlisted_device(container: _Container) -> Problem | None:
+    for claim, kinds in container.unlisted.items():
+        if line := _find(f"{_MISSING}|{_DENIED}", kinds, container.lines_on_other_devices):
+            return _unused(
+                f'{container} says "{line}". Claim "{claim}" provides that device', claim
+            )
+    return None
 
 
-async def _check_log(
-    context: PodContext, agents: Agents, devices: ContainerDevices, lines: Sequence[str]
-) -> Finding | None:
-    runtime = node_info(await read_node(context), "containerRuntimeVersion")
-    return check_given_devices(
-        devices, lines, may_lack_cdi=not runtime.startswith("cri-o")
-    ) or check_other_devices(devices, lines, agents.kinds(context.node))
+def _seeks_unrequested_device(container: _Container) -> Problem | None:
+    given = {kind.attributes["kind"] for kind in container.claimed + container.classic}
+    lines = container.lines_on_other_devices[-_LAST_LINES:]
+    for kind in container.snapshot.driver.kinds:
+        device_class = kind.device_type.device_class
+        is_other = device_class and kind.attributes["kind"] not in given
+        if is_other and (line := _find(f"{_MISSING}|{_DENIED}", [kind], lines)):
+            classic = "".join(f", or ask for {it} in its limits" for it in kind.classic_names[:1])
+            return Problem(
+                f'{container} says "{line}", and it asks for no such device',
+                f'give it a claim with a request of class "{device_class}"{classic}; '
+                f"the node needs {kind.setting} on",
+            )
+    return None
 
 
-def _exit_finding(devices: ContainerDevices, terminated: Json, lines: Sequence[str]) -> Finding:
-    reason = terminated.get("reason", "Error")
-    problem = f'container "{devices.name}" ended with status {terminated["exitCode"]} ({reason})'
-    if lines:
-        problem += f': "{excerpt(lines[-1])}"'
-    fix = "read its log"
-    if devices.unlisted:
-        fix += f"; if it needs claim {first_few(devices.unlisted)}, list that in its resources"
-    return Finding(Cause.CONTAINER, problem, fix)
+def _has_exited(container: _Container) -> Problem:
+    ended, fix = container.ended, "read its log"
+    text = f"{container} ended with status {ended.exit_code} ({ended.reason or 'Error'})"
+    if container.lines:
+        text += f': "{excerpt(container.lines[-1])}"'
+    if container.unlisted:
+        fix += f"; if it needs claim {first_few(container.unlisted)}, list that in its resources"
+    return Problem(text, fix)
+
+
+def _warning(it: _Container) -> str:
+    return advice.memlock_warning(it.spec.name, it.spec.resources.limits, it.claimed + it.classic)
+
+
+def _missing_mount(it: _Container) -> Problem | None:
+    driver = it.snapshot.driver
+    settings = driver.config.settings if driver.config else {}
+    return advice.missing_mount(it.spec.name, driver.node, it.runtime_error, settings)
+
+
+_FAILURE: Table[_Container] = (
+    Rule(advice.NO_MEMORY_LIMIT, lambda it: advice.no_memory_limit(_warning(it), it.lines)),
+    Rule(cause.CDI_OFF, _lacks_claimed_device),
+    Rule(cause.DEVICE_DENIED, _may_not_open_device),
+    Rule(cause.CLAIM_UNUSED, _seeks_unlisted_device),
+    Rule(cause.NOT_REQUESTED, _seeks_unrequested_device),
+    Rule(cause.CONTAINER, _has_exited),
+)
+
+
+def _has_failed(container: _Container) -> Finding | None:
+    if not container.ended.exit_code:
+        return None
+    snapshot = container.snapshot
+    for clash in clash_behind(snapshot, container.lines):
+        return judge(TEMPLATE, clash)
+    finding = conclude(_FAILURE, container)
+    return replace(finding, text=finding.text + clash_note(snapshot))
+
+
+def _cannot_start(container: _Container) -> Problem | None:
+    if (reason := container.waiting.reason) in ("", *STARTING_REASONS):
+        return None
+    text = f"{container} can't start: {reason}: {excerpt(container.runtime_error)}"
+    return Problem(text.removesuffix(": "), "see `kubectl describe pod`")
+
+
+_CONTAINER: Table[_Container] = (
+    Show(lambda it: [Step("memory", _warning(it))] if _warning(it) else []),
+    Rule(cause.CDI_UNRESOLVED, _cdi_is_unresolved),
+    Rule(advice.TAP_FAILED, lambda it: advice.tap_failed(it.spec.name, it.runtime_error)),
+    Rule(advice.MISSING_MOUNT, _missing_mount),
+    Relay(_has_failed, _FAILURE),
+    Rule(cause.CONTAINER, _cannot_start),
+)
+CONTAINERS: Table[PodSnapshot] = (
+    Each(_containers_of, [Rule(cause.UNKNOWN_REQUEST, _lists_unknown_request)]),
+    Each(_containers_of, _CONTAINER),
+    Show(lambda _: [RuledOut("a container that fails")]),
+)

@@ -1,65 +1,29 @@
-"""The entry point, which follows a workload or Domain to a pod, its claims, and then the nodes."""
+"""What the command asks for: the explanation of one subject, or of every stuck pod."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
 
-from dra_driver.domains.members import is_ready, members_of
-from dra_driver.model.errors import DriverError, counted, excerpt, first_few
-from dra_driver.model.names import Json
-from dra_driver.tools.diagnosis.api_objects import (
-    age_of,
-    condition,
-    has_condition,
-    has_ended,
-    is_being_deleted,
-    name_of,
-    status_of,
-)
-from dra_driver.tools.diagnosis.explain import workloads
-from dra_driver.tools.diagnosis.explain.claims import resolve_claims
-from dra_driver.tools.diagnosis.explain.context import PATIENCE, PodContext, Step
-from dra_driver.tools.diagnosis.explain.controller import explain_controller_delay
-from dra_driver.tools.diagnosis.explain.domain_status import check_template, domain_steps
-from dra_driver.tools.diagnosis.explain.evidence import quote_warnings
-from dra_driver.tools.diagnosis.explain.findings import Cause, Finding
-from dra_driver.tools.diagnosis.explain.members import (
-    check_pods,
-    check_stuck_pods,
-    explain_missing_members,
-    joining_pods,
-    worst_pod,
-)
-from dra_driver.tools.diagnosis.explain.scheduled import explain_scheduled
-from dra_driver.tools.diagnosis.explain.unscheduled import explain_unscheduled
-from dra_driver.tools.diagnosis.explain.workloads import Target
+from dra_driver.kube.objects.domain import Domain
+from dra_driver.kube.objects.meta import ApiObject
+from dra_driver.kube.objects.workloads import Pod, Workload
+from dra_driver.kube.resources import DOMAINS, EVENTS
+from dra_driver.model.errors import DriverError
+from dra_driver.model.reasons import Reason
+from dra_driver.tools.diagnosis.explain import findings as cause
+from dra_driver.tools.diagnosis.explain.findings import Evidence, Finding, RuledOut, Step, conclude
+from dra_driver.tools.diagnosis.explain.reading import AT_ONCE, read_domain, read_pod, read_workload
+from dra_driver.tools.diagnosis.explain.rules import DOMAIN, WORKLOAD, judge_pod
+from dra_driver.tools.diagnosis.explain.scheduled import unhealthy_in_status
+from dra_driver.tools.diagnosis.explain.subjects import DomainSnapshot, PodSnapshot
+from dra_driver.tools.diagnosis.reader import PODS, WORKLOADS, Reader, Scope
 from dra_driver.tools.diagnosis.requests import classic_requests
-from dra_driver.tools.diagnosis.untyped_reader import ClusterReader
 
-_LAST_APPLIED_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
+MAX_EXAMINED = 1000
+
 _VERDICT_WORDING = {"healthy": "fine", "unknown": "stuck, and the cause is unknown"}
-# The fix for these may be to change the pod's spec or a claim, and neither can be edited.
-_MAY_NEED_A_NEW_POD = (
-    Cause.MISSING_CLASS,
-    Cause.NO_MATCH,
-    Cause.SELECTOR_ERROR,
-    Cause.TOO_FEW,
-    Cause.DEVICE_TAINT,
-    Cause.DRA_ONLY,
-    Cause.CLASSIC_ONLY,
-    Cause.SCHEDULER_SKIPPED,
-    Cause.PREPARE_FAILED,
-    Cause.TAP_FAILED,
-    Cause.CLAIM_UNUSED,
-    Cause.UNKNOWN_REQUEST,
-    Cause.NOT_REQUESTED,
-    Cause.DEVICE_DENIED,
-    Cause.NO_MEMORY_LIMIT,
-)
-_NEW_POD_HINT = (
-    "If you change the pod's spec or its Domain, or delete and recreate its claim template, "
-    "make the pod again"
-)
 
 
 @dataclass(frozen=True)
@@ -68,187 +32,126 @@ class Explanation:
     namespace: str
     name: str
     finding: Finding
-    steps: list[Step]
-    ruled_out: Sequence[str] = ()  # Given only if the cause is unknown.
+    steps: Sequence[Step]
+    ruled_out: Sequence[str]  # Given only if the cause is unknown.
+
+    @classmethod
+    def of(
+        cls, kind: str, subject: ApiObject, finding: Finding, trail: Iterable[Evidence]
+    ) -> "Explanation":
+        evidence = dict.fromkeys(trail)
+        steps = [one for one in evidence if isinstance(one, Step)]
+        ruled_out = [str(one) for one in evidence if isinstance(one, RuledOut)]
+        shown = ruled_out if finding.cause == cause.UNKNOWN else []
+        return cls(kind, subject.namespace, subject.name, finding, steps, shown)
 
     @property
     def headline(self) -> str:
         """The start of the summary, as in "Pod default/app is stuck"."""
-        verdict = self.finding.verdict
-        return (
-            f"{self.kind} {self.namespace}/{self.name} is {_VERDICT_WORDING.get(verdict, verdict)}"
-        )
+        verdict = self.finding.cause.verdict
+        wording = _VERDICT_WORDING.get(verdict, verdict)
+        return f"{self.kind} {self.namespace}/{self.name} is {wording}"
 
 
-async def explain_target(reader: ClusterReader, target: Target, namespace: str) -> Explanation:
-    if api_object := await reader.api.get(target.resource, namespace, target.name):
-        if target.kind == "Pod":
-            return await explain_pod(PodContext(reader, api_object))
-        if target.kind == "Domain":
-            return await _explain_domain(reader, api_object)
-        return await _explain_workload(reader, target.kind, api_object)
-    if target.kind == "Pod":
-        owner = await workloads.find_failed_owner(reader, namespace, target.name)
-        if owner and (workload := await reader.get(owner.resource, namespace, owner.name)):
-            return await _explain_workload(reader, owner.kind, workload)
+@dataclass(frozen=True)
+class StuckPods:
+    by_cause: dict[str, list[Explanation]]  # The most common cause comes first.
+    listed: int
+    waiting: int
+    not_examined: int
+
+
+async def explain_one(reader: Reader, kind: str, namespace: str, name: str) -> Explanation:
+    if kind == "Pod":
+        if pod := await reader.api.get(PODS, namespace, name):
+            return _of_pod(await read_pod(reader, pod))
+        if owner := await _failed_owner(reader, namespace, name):
+            return await _of_workload(reader, *owner)
+    elif kind == "Domain":
+        if domain := await reader.api.get(DOMAINS, namespace, name):
+            trail: list[Evidence] = []
+            finding = conclude(DOMAIN, await read_domain(reader, domain), trail)
+            return Explanation.of(kind, domain, finding, trail)
+    elif workload := await reader.api.get(WORKLOADS[kind], namespace, name):
+        return await _of_workload(reader, kind, workload)
     raise DriverError(
-        f'{target.kind.lower()} "{target.name}" not found in namespace "{namespace}": check the '
+        f'{kind.lower()} "{name}" not found in namespace "{namespace}": check the '
         "name and -n; for a pod that was never created, name its owner, as in deployment/NAME"
     )
 
 
-async def _explain_workload(reader: ClusterReader, kind: str, workload: Json) -> Explanation:
-    namespace, name = workload["metadata"]["namespace"], name_of(workload)
-    pods = await workloads.pods_of(reader, workload)
-    active, desired = (
-        sum(map(workloads.is_active, pods)),
-        workloads.desired_pod_count(kind, workload),
-    )
-    steps = [Step(kind.lower(), f"{name} has {active} of {desired} pods")]
-    failure = await workloads.check_pod_creation(reader, workload, short_of_pods=active < desired)
-    if pods and not failure:
-        # A pod that has ended was replaced, unless it comes first.
-        current = [pods[0], *(pod for pod in pods[1:] if not has_ended(pod))]
-        if worst := await worst_pod(reader, current, _diagnose_with_peers):
-            return await explain_pod(PodContext(reader, worst[0], steps))
-        if active < desired:
-            failure = Finding(Cause.WAITING, f"its controller has made {active} of {desired} pods")
-        elif not has_condition(workload, "Failed"):
-            return await explain_pod(PodContext(reader, pods[0], steps))
-    finding = failure or _no_pods_finding(workload, desired)
-    return Explanation(kind, namespace, name, finding, steps)
+def _of_pod(snapshot: PodSnapshot, *earlier: Step) -> Explanation:
+    trail: list[Evidence] = [*earlier]
+    return Explanation.of("Pod", snapshot.pod, judge_pod(snapshot, trail), trail)
 
 
-def _no_pods_finding(workload: Json, desired: int) -> Finding:
-    if has_condition(workload, "Failed"):
-        detail = excerpt(condition(workload, "Failed").get("message") or "no reason is given")
-        problem = f"it has failed, and no failed pod of it is left to examine: {detail}"
-        return Finding(Cause.CONTAINER, problem, "run it again, and ask while it has a pod")
-    if not desired:
-        return Finding(Cause.HEALTHY, "it wants no pods")
-    if age_of(workload) <= PATIENCE:
-        return Finding(Cause.WAITING, "its controller has made no pod yet")
-    return Finding(
-        Cause.UNKNOWN,
-        "its controller has made no pod, and no Event says why",
-        workloads.IDLE_CONTROLLER_FIX,
-    )
+async def _of_workload(reader: Reader, kind: str, workload: Workload) -> Explanation:
+    snapshot, pod = await read_workload(reader, kind, workload)
+    step = Step(kind.lower(), f"{workload.name} has {snapshot.active} of {snapshot.desired} pods")
+    if pod:
+        return _of_pod(pod, step)
+    return Explanation.of(kind, workload, conclude(WORKLOAD, snapshot), [step])
 
 
-async def _explain_domain(reader: ClusterReader, domain: Json) -> Explanation:
-    name, steps = name_of(domain), list(domain_steps(domain))
-    finding = await _diagnose_domain(reader, domain)
-    return Explanation("Domain", domain["metadata"]["namespace"], name, finding, steps)
-
-
-async def _diagnose_domain(reader: ClusterReader, domain: Json) -> Finding:
-    if status_of(domain).get("observedGeneration", 0) < domain["metadata"].get("generation", 1):
-        never_written = not status_of(domain) and age_of(domain) > PATIENCE
-        symptom = "its status does not describe its latest spec"
-        return await explain_controller_delay(reader, symptom, overdue=never_written)
-    ready = condition(domain, "Ready")
-    if ready.get("reason") == "InvalidSpec":
-        fix = "correct its spec, or make the Domain again if that field can't be changed"
-        return Finding(Cause.INVALID_DOMAIN, excerpt(ready["message"]), fix)
-    if finding := check_template(domain):
-        return finding
-    if finding := await _check_size(reader, domain):
-        if finding.needs_attention or not (joining := await joining_pods(reader, domain)):
-            return finding
-        return await check_stuck_pods(reader, joining.active, _diagnose_early_member) or finding
-    joining = await joining_pods(reader, domain)
-    pods = [*joining.active, *joining.latest_failures] if joining else []
-    if finding := await check_pods(reader, pods, _diagnose_pod):
-        return finding
-    if ready.get("status") == "False":
-        return Finding(Cause.WAITING, excerpt(ready.get("message") or "it is not ready"))
-    state = f"it is ready, with {counted(len(members_of(domain)), 'member')}"
-    return Finding(Cause.HEALTHY, state if joining else f"{state}, as far as its status shows")
-
-
-async def _diagnose_early_member(context: PodContext) -> Finding:
-    """A member may stay unready for as long as its Domain lacks others."""
-    finding = await _diagnose_pod(context)
-    return replace(finding, cause=Cause.WAITING) if finding.cause == Cause.NOT_READY else finding
-
-
-async def _diagnose_with_peers(context: PodContext) -> Finding:
-    finding = await _diagnose_pod(context)
-    if not finding.needs_attention or finding.cause == Cause.NOT_READY:
-        return await _check_peers(context) or finding
-    return finding
-
-
-async def explain_pod(context: PodContext) -> Explanation:
-    finding = await _diagnose_with_peers(context)
-    ruled_out = context.ruled_out if finding.cause == Cause.UNKNOWN else []
-    return Explanation(
-        "Pod", context.namespace, name_of(context.pod), finding, context.steps, ruled_out
-    )
-
-
-async def _check_peers(context: PodContext) -> Finding | None:
-    """A ready member of a Domain that has formed once is not waiting for a peer that left."""
-    reader = context.reader
-    for domain in context.member_of:
-        is_served = status_of(domain).get("formed") and has_condition(context.pod, "Ready")
-        if not (is_served or is_being_deleted(context.pod)):
-            explain = partial(_check_size, reader, domain)
-            if finding := await reader.once(("members", domain["metadata"]["uid"]), explain):
-                return finding
+async def _failed_owner(reader: Reader, namespace: str, pod: str) -> tuple[str, Workload] | None:
+    """Find the workload that failed to create a pod of this name, or that has this name itself."""
+    events = await reader.list(EVENTS, namespace, fields="reason=FailedCreate")
+    for event in sorted(events, key=attrgetter("last_seen"), reverse=True):
+        kind, name = event.involved_object.kind, event.involved_object.name
+        of_deployment = kind == "ReplicaSet" and name.rpartition("-")[0] == pod
+        if kind in WORKLOADS and (name in (pod, pod.rpartition("-")[0]) or of_deployment):
+            workload = (await reader.get(WORKLOADS[kind], namespace, name)).first
+            return (kind, workload) if workload else None
     return None
 
 
-async def _check_size(reader: ClusterReader, domain: Json) -> Finding | None:
-    if is_ready(domain, members_of(domain)):
-        return None
-    return await explain_missing_members(reader, domain, _diagnose_pod)
-
-
-async def _diagnose_pod(context: PodContext) -> Finding:
-    """Diagnose the pod by itself, whatever the other members of its Domains do."""
-    finding = await _find_cause(context)
-    if finding.cause in _MAY_NEED_A_NEW_POD:
-        return replace(finding, fix=f"{finding.fix}. {_NEW_POD_HINT}")
-    if finding.cause != Cause.WAITING or finding.may_last or not context.is_overdue:
-        return finding
-    minutes = context.seconds_unchanged // 60
-    problem = f"{finding.problem}, and nothing has changed for {minutes:.0f} minutes"
-    return Finding(Cause.UNKNOWN, problem, finding.fix.removeprefix("if that lasts, "))
-
-
-async def _find_cause(context: PodContext) -> Finding:
-    phase = context.status.get("phase", "Pending")
-    context.add_step(
-        "pod", f"{phase}, on {context.node}" if context.node else f"{phase}, with no node"
+async def find_stuck_pods(reader: Reader, scope: Scope) -> StuckPods:
+    members, events = await asyncio.gather(
+        scope.collect(reader, DOMAINS, _waiting_members),
+        reader.node_events(Reason.DEVICE_UNHEALTHY),
     )
-    if amounts := classic_requests(context.pod):
-        context.add_step(
-            "limits", first_few(f"{amount} {name}" for name, amount in amounts.items())
-        )
-    if phase == "Succeeded" and not is_being_deleted(context.pod):
-        return Finding(Cause.HEALTHY, f"it ran to its end on {context.node}")
-    if not has_condition(context.pod, "Ready"):
-        await quote_warnings(context)
-    if finding := await _check_dra_support(context):
-        return finding
-    claims = await resolve_claims(context)
-    if isinstance(claims, Finding):
-        return claims
-    if context.node or context.ended:
-        return await explain_scheduled(context, claims)
-    return await explain_unscheduled(context, claims)
+    waiting_members = {uid for uids in members for uid in uids}
+    unhealthy_nodes = {event.involved_object.name for event in events}
+    listed = found = 0
+
+    def keep(pod: Pod) -> Pod | None:
+        nonlocal listed, found
+        is_suspect = _may_be_stuck(pod, waiting_members, unhealthy_nodes)
+        listed, found = listed + 1, found + is_suspect
+        return pod if is_suspect and found <= MAX_EXAMINED else None
+
+    async def examine(pod: Pod) -> Explanation:
+        async with turns:
+            return _of_pod(await read_pod(reader, pod))
+
+    suspects = await scope.collect(reader, PODS, keep, labels=scope.labels)
+    if not suspects.is_known:
+        raise scope.forbidden_error(PODS)
+    reader.expect_events_of(suspects)
+    turns, by_cause = asyncio.Semaphore(AT_ONCE), defaultdict(list)
+    for explanation in await asyncio.gather(*map(examine, suspects)):
+        by_cause[explanation.finding.cause.code].append(explanation)
+    waiting = len(by_cause.pop(cause.WAITING.code, []))
+    by_cause.pop(cause.HEALTHY.code, None)
+    ordered = dict(sorted(by_cause.items(), key=lambda item: (-len(item[1]), item[0])))
+    return StuckPods(ordered, listed, waiting, found - len(suspects))
 
 
-async def _check_dra_support(context: PodContext) -> Finding | None:
-    if await context.reader.has_dra():
-        return None
-    context.add_step("cluster", "it serves no DRA, and drops the claims from a pod's spec")
-    applied = (context.pod["metadata"].get("annotations") or {}).get(_LAST_APPLIED_ANNOTATION, "")
-    if not context.pod["spec"].get("resourceClaims") and '"resourceClaims"' not in applied:
-        return None
-    return Finding(
-        Cause.NO_DRA,
-        "its manifest has claims, and this cluster serves no DRA",
-        "ask for the classic resource in the container's limits, or move to Kubernetes 1.34",
+def _waiting_members(domain: Domain) -> list[str] | None:
+    snapshot = DomainSnapshot(domain, now=0)
+    return list(snapshot.members) if snapshot.lacks_members else None
+
+
+def _may_be_stuck(pod: Pod, waiting_members: set[str], unhealthy_nodes: set[str]) -> bool:
+    """Only such pods are examined, since each takes several requests."""
+    if pod.status.phase == "Succeeded":
+        return pod.is_being_deleted
+    claims = {entry.name for entry in pod.spec.resource_claims}
+    return (
+        not pod.is_ready
+        or pod.is_being_deleted
+        or pod.uid in waiting_members
+        or (pod.spec.node_name in unhealthy_nodes and bool(claims or classic_requests(pod)))
+        or any(unhealthy_in_status(pod))
+        or claims != {use.name for one in pod.containers for use in one.resources.claims}
     )

@@ -1,87 +1,181 @@
-"""Matches nodes against a pod's selectors and tolerations, and reads their classic resources."""
+"""Compares a pod with each node that it selects, and ranks the nodes by how close they come.
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+Each finding is a reason for which the scheduler must reject the node. Constraints and counters are
+not checked. They can only reject more nodes, so leaving them out never makes a finding wrong.
+"""
 
-from dra_driver.model.names import Json
-from dra_driver.tools.diagnosis.api_objects import name_of, required_affinity, status_of
-from dra_driver.tools.diagnosis.requests import classic_amounts
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-_UNSCHEDULABLE_TAINT = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+from dra_driver.kube.objects.core import Node
+from dra_driver.kube.objects.dra import Alternative
+from dra_driver.kube.objects.meta import Taint, condition
+from dra_driver.kube.objects.workloads import Pod
+from dra_driver.model.errors import counted, excerpt, first_few
+from dra_driver.tools.diagnosis.explain import findings as cause
+from dra_driver.tools.diagnosis.explain.findings import Finding, Problem, Relay, Rule, Table, judge
+from dra_driver.tools.diagnosis.explain.fit import CLASSIC_FIT, DRA_FIT, ClassicFit, DraFit
+from dra_driver.tools.diagnosis.explain.matching import (
+    class_for,
+    matches_node_selector,
+    untolerated,
+)
+from dra_driver.tools.diagnosis.explain.subjects import NodeSearch, PodClaim
+from dra_driver.tools.diagnosis.installation import NODE_DOWN_FIX, is_down
+from dra_driver.tools.diagnosis.requests import ClassicUser, classic_amounts, classic_requests
+from dra_driver.tools.diagnosis.snapshot import Snapshot
 
-
-def matches_node_selector(node: Json, selector: Json | None) -> bool:
-    """Return whether the node matches a NodeSelector. A missing selector matches every node."""
-    if selector is None:
-        return True
-    labels, fields = node["metadata"].get("labels") or {}, {"metadata.name": name_of(node)}
-    return any(
-        term
-        and all(
-            _matches_requirement(labels, requirement)
-            for requirement in term.get("matchExpressions") or []
-        )
-        and all(
-            _matches_requirement(fields, requirement)
-            for requirement in term.get("matchFields") or []
-        )
-        for term in selector.get("nodeSelectorTerms") or []
-    )
-
-
-def _matches_requirement(labels: Json, requirement: Json) -> bool:
-    value, values = labels.get(requirement["key"]), requirement.get("values") or []
-    operator: str = requirement["operator"]
-    if operator in ("In", "NotIn"):
-        return (value in values) == (operator == "In")
-    if operator in ("Exists", "DoesNotExist"):
-        return (value is not None) == (operator == "Exists")
-    try:
-        difference = int(value or "") - int(values[0])
-    except ValueError:
-        return False
-    return difference > 0 if operator == "Gt" else difference < 0
-
-
-def is_selected_by_pod(node: Json, pod: Json) -> bool:
-    labels, wanted = node["metadata"].get("labels") or {}, pod["spec"].get("nodeSelector") or {}
-    return wanted.items() <= labels.items() and matches_node_selector(node, required_affinity(pod))
-
-
-def describe_node_selection(pod: Json) -> str:
-    """Describe how the pod selects its nodes. Return "" if it can run on any node."""
-    parts = []
-    if labels := pod["spec"].get("nodeSelector"):
-        parts.append(f"nodeSelector {','.join(map('='.join, labels.items()))}")
-    if required_affinity(pod):
-        parts.append("node affinity")
-    return " and ".join(parts)
+_UNSCHEDULABLE_TAINT = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
+# Each node can be rejected for a different cause. The cause to report is that of the node that came
+# closest to fitting.
+_CLOSEST_FIRST = (
+    cause.UNKNOWN,
+    cause.SELECTOR_ERROR,
+    cause.TAKEN,
+    cause.UNHEALTHY,
+    cause.DEVICE_TAINT,
+    cause.NODE_NOT_READY,
+    cause.NODE_TAINT,
+    cause.TOO_FEW,
+    cause.NO_MATCH,
+    cause.DRA_ONLY,
+    cause.CLASSIC_ONLY,
+    cause.AGENT_NOT_READY,
+    cause.NO_AGENT,
+    cause.NOT_OFFERED,
+    cause.CLAIM_ELSEWHERE,
+)
+# With one of these causes, the node has the devices or may have them.
+_CAUSES_WITH_DEVICES = (
+    cause.TAKEN,
+    cause.UNHEALTHY,
+    cause.DEVICE_TAINT,
+    cause.AGENT_NOT_READY,
+    cause.UNKNOWN,
+)
 
 
-def allocatable(node: Json) -> Counter[str]:
-    return classic_amounts(status_of(node).get("allocatable"))
+@dataclass(frozen=True)
+class _Candidate:
+    cluster: Snapshot
+    node: Node
+    pod: Pod
+    claims: Sequence[PodClaim]
+    limits: Mapping[str, int]  # the pod's classic resources
+    users: Sequence[ClassicUser]  # on this node
+
+    def mapped_class(self, resource: str) -> str | None:
+        """Return the DeviceClass that the scheduler uses for the resource on this node, if any."""
+        offered = classic_amounts(self.node.status.allocatable)
+        # Kubernetes 1.34 leaves a resource to the device plugin for as long as the node lists it,
+        # even with an amount of 0.
+        if offered[resource] or (resource in offered and self.cluster.version.startswith("v1.34.")):
+            return None
+        return class_for(resource, self.cluster.class_specs)
 
 
-def node_taints(node: Json) -> list[Json]:
-    spec = node.get("spec") or {}
-    return [
-        *(spec.get("taints") or []),
-        *([_UNSCHEDULABLE_TAINT] if spec.get("unschedulable") else []),
+def node_is_down(node: Node) -> Problem | None:
+    ready = condition(node.status.conditions, "Ready")
+    detail = excerpt(ready.message or ready.reason or "no reason is given")
+    text = f"node {node.name} is not ready: {detail}"
+    return Problem(text, NODE_DOWN_FIX) if is_down(node) else None
+
+
+def _node_is_tainted(candidate: _Candidate) -> Problem | None:
+    node = candidate.node
+    taints = node.spec.taints + (_UNSCHEDULABLE_TAINT,) * node.spec.unschedulable
+    if not (keys := first_few(untolerated(taints, candidate.pod.spec.tolerations))):
+        return None
+    text = f"{node.name} has taints that the pod does not tolerate: {keys}"
+    return Problem(text, "tolerate them, or mend or uncordon the node")
+
+
+def _claim_is_elsewhere(candidate: _Candidate) -> Problem | None:
+    for claim in candidate.claims:
+        selector = claim.allocation.node_selector if claim.allocation else None
+        if not matches_node_selector(candidate.node, selector):
+            pools = first_few(result.pool for result in claim.results)
+            text = f'claim "{claim.name}" is allocated on {pools}, where this pod may not run'
+            return Problem(text, "let the pod run there, or give it a claim of its own")
+    return None
+
+
+def _unmet_requests(candidate: _Candidate) -> Iterator[Finding]:
+    driver, node = candidate.cluster.on(candidate.node.name), candidate.node
+    requests = [
+        [
+            DraFit(driver, node, f'request "{request.name}" of claim "{claim.name}"', way)
+            for way in request.alternatives
+        ]
+        for claim in candidate.claims
+        for request in (() if claim.allocation else claim.requests)
     ]
+    for resource, needed in candidate.limits.items():
+        if device_class := candidate.mapped_class(resource):
+            way = Alternative(device_class_name=device_class, count=needed)
+            requests.append([DraFit(driver, node, f"the limit {resource}", way)])
+        elif finding := judge(
+            CLASSIC_FIT, ClassicFit(driver, node, resource, needed, candidate.users)
+        ):
+            yield finding
+    without_alternatives = [fits[0] for fits in requests if len(fits) == 1]
+    for fits in requests:
+        for fit in fits:
+            fit.competitors = without_alternatives
+        findings = [finding for fit in fits if (finding := judge(DRA_FIT, fit))]
+        if len(findings) == len(fits):
+            yield next((one for one in findings if one.cause == cause.UNKNOWN), findings[0])
 
 
-def untolerated_taints(taints: Iterable[Json], tolerations: Sequence[Json]) -> list[str]:
-    """Return the keys of the taints that block scheduling. Node and device taints work alike."""
-    return [
-        taint["key"]
-        for taint in taints
-        if taint["effect"] in ("NoSchedule", "NoExecute")
-        and not any(_tolerates(toleration, taint) for toleration in tolerations)
-    ]
+def _furthest_request(candidate: _Candidate) -> Finding | None:
+    return max(_unmet_requests(candidate), key=_distance, default=None)
 
 
-def _tolerates(toleration: Json, taint: Json) -> bool:
-    if any(toleration.get(part) not in (None, "", taint[part]) for part in ("key", "effect")):
-        return False
-    any_value = toleration.get("operator") == "Exists"
-    return any_value or bool(toleration.get("value", "") == taint.get("value", ""))
+def _distance(finding: Finding) -> int:
+    return _CLOSEST_FIRST.index(finding.cause)
+
+
+_CLOSED: Table[_Candidate] = (
+    Rule(cause.NODE_NOT_READY, lambda it: node_is_down(it.node)),
+    Rule(cause.NODE_TAINT, _node_is_tainted),
+)
+_DEVICES: Table[_Candidate] = (
+    Rule(cause.CLAIM_ELSEWHERE, _claim_is_elsewhere),
+    Relay(_furthest_request, (*DRA_FIT, *CLASSIC_FIT)),
+)
+REJECTIONS = (*_CLOSED, *_DEVICES)
+
+
+def search_nodes(
+    cluster: Snapshot,
+    nodes: Sequence[Node],
+    users: Iterable[ClassicUser],
+    pod: Pod,
+    claims: Sequence[PodClaim],
+) -> NodeSearch:
+    users_by_node = defaultdict(list)
+    for user in users:
+        users_by_node[user.node].append(user)
+    limits, feasible = classic_requests(pod), []
+    mappings: dict[str, str] = {}
+    by_rank: dict[tuple[bool, int], dict[str, tuple[str, Finding]]] = defaultdict(dict)
+    for node in nodes:
+        candidate = _Candidate(cluster, node, pod, claims, limits, users_by_node[node.name])
+        mappings |= {name: it for name in limits if (it := candidate.mapped_class(name))}
+        closed, devices = judge(_CLOSED, candidate), judge(_DEVICES, candidate)
+        if finding := closed or devices:
+            # A node that is tainted or down, and lacks the devices too, is the furthest of all.
+            is_hopeless = bool(closed and devices and devices.cause not in _CAUSES_WITH_DEVICES)
+            by_rank[is_hopeless, _distance(finding)].setdefault(finding.text, (node.name, finding))
+        else:
+            feasible.append(node.name)
+    rejections = [_merged(list(by_rank[rank].values())) for rank in sorted(by_rank)]
+    return NodeSearch(len(nodes), feasible, rejections, list(mappings.items()))
+
+
+def _merged(rejections: Sequence[tuple[str, Finding]]) -> tuple[str, Finding]:
+    """Merge equally ranked findings into the first one, with a count of the others."""
+    (node, first), *others = rejections
+    more = f"; likewise on {counted(len(others), 'more node')}" if others else ""
+    return node, replace(first, text=first.text + more)

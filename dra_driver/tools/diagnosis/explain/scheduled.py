@@ -1,242 +1,408 @@
-"""Explains the state of a pod that has been scheduled to a node."""
+"""Rules on a pod that has a node: one that has ended, is being deleted, is starting, or runs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 
+from dra_driver.domains.spec import needed_attributes, selector_for
+from dra_driver.kube.objects.core import Event
+from dra_driver.kube.objects.meta import seconds_since
+from dra_driver.kube.objects.workloads import Pod
 from dra_driver.model.errors import excerpt, first_few
 from dra_driver.model.names import DRIVER
-from dra_driver.tools.diagnosis.api_objects import (
-    condition,
-    container_statuses,
-    full_name,
-    has_condition,
-    is_being_deleted,
-    kubectl_arguments,
-    node_info,
-    seconds_since,
-    status_of,
+from dra_driver.model.reasons import Reason, reason_of_prepare_error
+from dra_driver.tools.diagnosis.explain import advice
+from dra_driver.tools.diagnosis.explain import findings as cause
+from dra_driver.tools.diagnosis.explain.claims import DELAY, TEMPLATE, Delay
+from dra_driver.tools.diagnosis.explain.containers import (
+    CONTAINERS,
+    claim_is_unused,
+    clash_behind,
+    clash_note,
 )
-from dra_driver.tools.diagnosis.explain.agents import Agents
-from dra_driver.tools.diagnosis.explain.claims import PodClaim
-from dra_driver.tools.diagnosis.explain.container_devices import (
-    check_request_names,
-    check_unused_claims,
+from dra_driver.tools.diagnosis.explain.findings import (
+    Each,
+    Evidence,
+    Finding,
+    Problem,
+    Relay,
+    Rule,
+    RuledOut,
+    Show,
+    Step,
+    Table,
+    When,
+    judge,
 )
-from dra_driver.tools.diagnosis.explain.containers import STARTING_REASONS, check_containers
-from dra_driver.tools.diagnosis.explain.context import PATIENCE, PodContext
-from dra_driver.tools.diagnosis.explain.devices import PublishedDevices
-from dra_driver.tools.diagnosis.explain.domain_status import consider_template_owner
-from dra_driver.tools.diagnosis.explain.domains import (
-    check_agent_features,
-    check_artifacts,
-    check_domains,
-    check_index,
+from dra_driver.tools.diagnosis.explain.fit import (
+    AGENT,
+    should_have_agent,
 )
-from dra_driver.tools.diagnosis.explain.evidence import (
-    FAILED_PREPARE,
-    check_node,
-    check_setup,
-    latest_setup_event,
-    read_node,
+from dra_driver.tools.diagnosis.explain.matching import kinds_requested
+from dra_driver.tools.diagnosis.explain.nodes import node_is_down
+from dra_driver.tools.diagnosis.explain.subjects import (
+    PATIENCE,
+    PodSnapshot,
+    latest_message,
+    message_of,
 )
-from dra_driver.tools.diagnosis.explain.findings import RETRY_HINT, Cause, Finding
-from dra_driver.tools.diagnosis.explain.health import check_device_health
-from dra_driver.tools.diagnosis.requests import classic_requests
+from dra_driver.tools.diagnosis.installation import NODE_DOWN_FIX, POOL_LABEL, kubectl_arguments
+from dra_driver.tools.diagnosis.known_kinds import kinds_named
+from dra_driver.tools.diagnosis.requests import classic_amounts, classic_requests
+from dra_driver.tools.diagnosis.snapshot import NodeDriver
+
+_FAILED_PREPARE = "FailedPrepareDynamicResources"
+# The kubelet starts no container while it reports one of these.
+_SETUP_FAILURES = (
+    "FailedAttachVolume",
+    "FailedCreatePodContainer",
+    "FailedCreatePodSandBox",
+    "FailedMapVolume",
+    "FailedMount",
+    "NetworkNotReady",
+)
+_PROGRESS = ("Pulling", "Pulled", "Created", "Started")
+_RETRY_HINT = "the kubelet tries again within 90 s"
 
 
-async def explain_scheduled(context: PodContext, claims: Sequence[PodClaim]) -> Finding:
-    agents = await Agents.find(context.reader, context.node)
-    for claim in claims:
-        if claim.results:
-            devices = first_few(
-                f"{result['device']} ({result['driver']})" for result in claim.results
-            )
-            context.add_step("allocation", f"{claim.pod_claim_name} has {devices}")
-    if agent := agents.pod_on(context.node):
-        context.add_step(
-            "agent", f"{full_name(agent)} is {'' if has_condition(agent, 'Ready') else 'not '}ready"
-        )
-        if has_condition(agent, "Ready"):
-            context.rule_out("an agent that is not ready")
-    if context.ended and not is_being_deleted(context.pod):
-        return (
-            _check_admission(context)
-            or check_request_names(context, claims)
-            or await check_containers(context, claims, agents)
-            or _explain_failure(context)
-        )
-    node = await read_node(context)
-    if finding := await check_node(context, node):
-        return finding
-    slices = await context.reader.slices(context.node)
-    node_devices = None if slices is None else PublishedDevices(slices)
-    if is_being_deleted(context.pod):
-        return _explain_deletion(context, claims, agents, node_devices)
-    if not _is_prepared(context):
-        return await _explain_unprepared(context, claims, agents, node_devices)
-    runtime = node_info(node, "containerRuntimeVersion")
-    if claims and runtime.startswith("containerd://1."):
-        warning = f"{runtime} gives a claim's devices only with enable_cdi: see `doctor`"
-        context.add_step("runtime", warning)
-    return (
-        await check_domains(context, claims, prepared=True)
-        or await check_device_health(context, claims, agents, node_devices, node)
-        or await check_agent_features(context, claims, node_devices)
-        or check_request_names(context, claims)
-        or await check_containers(context, claims, agents)
-        or check_unused_claims(context, claims)
-        or await _check_started(context)
-        or await _check_readiness(context)
-        or _healthy_finding(context, claims)
-    )
+def _placement(snapshot: PodSnapshot) -> Iterator[Evidence]:
+    for claim in snapshot.claims:
+        if devices := first_few(f"{it.device} ({it.driver})" for it in claim.results):
+            yield Step("allocation", f"{claim.name} has {devices}")
+    if agent := snapshot.driver.agent:
+        yield Step("agent", f"{agent.ref} is {'' if agent.is_ready else 'not '}ready")
+        if agent.is_ready:
+            yield RuledOut("an agent that is not ready")
 
 
-def _is_prepared(context: PodContext) -> bool:
-    """Return whether the pod's claims are prepared.
-
-    The kubelet does that before it creates the pod's sandbox.
-    """
-    if sandbox := condition(context.pod, "PodReadyToStartContainers"):
-        return bool(sandbox["status"] == "True")
-    return any(
-        (status.get("state") or {}).get("waiting", {}).get("reason") not in STARTING_REASONS
-        for status in container_statuses(context.pod)
-    )
-
-
-def _check_agent(
-    context: PodContext,
-    claims: Sequence[PodClaim],
-    agents: Agents,
-    devices: PublishedDevices | None,
-) -> Finding | None:
-    if not any(claim.has_our_devices for claim in claims):
+def _was_turned_away(snapshot: PodSnapshot) -> Problem | None:
+    status = snapshot.pod.status
+    if status.reason != "UnexpectedAdmissionError" and not status.reason.startswith("OutOf"):
         return None
-    has_published = devices is None or bool(devices.driver_devices_on(context.node))
-    return agents.check_agent(context.node, has_published=has_published)
-
-
-async def _explain_unprepared(
-    context: PodContext,
-    claims: Sequence[PodClaim],
-    agents: Agents,
-    devices: PublishedDevices | None,
-) -> Finding:
-    for claim in claims:
-        consumers = status_of(claim.claim or {}).get("reservedFor") or []
-        if claim.allocation is None or all(
-            consumer["uid"] != context.pod["metadata"]["uid"] for consumer in consumers
-        ):
-            return Finding(
-                Cause.SCHEDULER_SKIPPED,
-                f"it is bound to {context.node}, but no scheduler has given it "
-                f'claim "{claim.pod_claim_name}"',
-                "choose the node with a nodeSelector: nodeName skips the scheduler",
-            )
-    reason, message = await latest_setup_event(context)
-    if finding := check_setup(context, reason, message):
-        return finding
-    error = message if reason == FAILED_PREPARE else ""
-    unregistered = DRIVER in error and "not registered" in error
-    finding = _check_agent(
-        context, claims, agents, PublishedDevices([]) if unregistered else devices
-    )
-    if finding := finding or await check_domains(context, claims, prepared=False):
-        return finding
-    if unregistered and not agents.pod_on(context.node):
-        problem = f"the kubelet on {context.node} found no agent to prepare its claims: {error}"
-        return Finding(Cause.NO_AGENT, problem, f"have the agent there checked; {RETRY_HINT}")
-    if finding := check_artifacts(context, error) or await check_index(context, claims, error):
-        return finding
-    if error:
-        doctor = f"if that lasts, run {agents.command_on(context.node, 'doctor')}"
-        fix = doctor if unregistered else "correct what that error names"
-        problem = f"the last try to prepare its claims on {context.node} failed: {error}"
-        return Finding(Cause.PREPARE_FAILED, problem, f"{fix}; {RETRY_HINT}")
-    return _starting_finding(context, reason, message)
-
-
-def _starting_finding(context: PodContext, reason: str, message: str) -> Finding:
-    if reason == "Pulling":
-        return Finding(
-            Cause.WAITING, f"the kubelet on {context.node} says: {message}", may_last=True
-        )
-    problem = f"the kubelet on {context.node} has not started its containers yet"
-    return Finding(Cause.WAITING, problem, "if that lasts, read the kubelet's log")
-
-
-def _check_admission(context: PodContext) -> Finding | None:
-    reason = context.status.get("reason", "")
-    if reason != "UnexpectedAdmissionError" and not reason.startswith("OutOf"):
-        return None
-    detail = excerpt(context.status.get("message") or reason)
-    return Finding(
-        Cause.ADMISSION,
-        f"the kubelet on {context.node} turned it away: {detail}",
+    detail = excerpt(status.message or status.reason)
+    return Problem(
+        f"the kubelet on {snapshot.node_name} turned it away: {detail}",
         "that is final, so delete the pod; after a reboot it means that the agent started too late",
     )
 
 
-def _explain_failure(context: PodContext) -> Finding:
-    detail = excerpt(
-        context.status.get("message") or context.status.get("reason") or "no reason is given"
-    )
-    return Finding(Cause.CONTAINER, f"it has failed: {detail}", "see `kubectl describe pod`")
+def _has_failed(snapshot: PodSnapshot) -> Problem:
+    status = snapshot.pod.status
+    detail = excerpt(status.message or status.reason or "no reason is given")
+    return Problem(f"it has failed: {detail}", "see `kubectl describe pod`")
 
 
-def _explain_deletion(
-    context: PodContext,
-    claims: Sequence[PodClaim],
-    agents: Agents,
-    devices: PublishedDevices | None,
-) -> Finding:
-    if finding := _check_agent(context, claims, agents, devices):
-        problem = f"it can't be deleted until its claims are unprepared, and {finding.problem}"
-        force = f"`kubectl delete pod {kubectl_arguments(context.pod)} --force`"
-        return Finding(
-            finding.cause, problem, f"{finding.fix}; if the driver is gone for good, run {force}"
-        )
-    metadata = context.pod["metadata"]
-    problem = "it is being deleted"
-    if finalizers := first_few(metadata.get("finalizers") or []):
-        problem += f", and has the finalizers {finalizers}"
+_ENDED: Table[PodSnapshot] = (
+    Rule(cause.ADMISSION, _was_turned_away),
+    *CONTAINERS,
+    Rule(cause.CONTAINER, _has_failed),
+)
+
+
+def _own_node_is_down(snapshot: PodSnapshot) -> Problem | None:
+    if snapshot.node:
+        return node_is_down(snapshot.node)
+    for event in snapshot.events.items[-1:]:
+        if event.reason == "NodeNotReady" and not snapshot.pod.is_ready:
+            text = f'its last Event says of {snapshot.node_name}: "{message_of(event)}"'
+            return Problem(text, NODE_DOWN_FIX)
+    return None
+
+
+def _needed_agent(snapshot: PodSnapshot, *, is_unregistered: bool = False) -> list[NodeDriver]:
+    driver = snapshot.driver
+    has_published = bool(driver.devices) or not snapshot.cluster.slices.is_known
+    is_needed = any(claim.our_devices for claim in snapshot.claims)
+    is_expected = should_have_agent(driver, has_published=has_published and not is_unregistered)
+    return [driver] if is_needed and is_expected else []
+
+
+def _cannot_be_unprepared(snapshot: PodSnapshot) -> Finding | None:
+    if not (_needed_agent(snapshot) and (finding := judge(AGENT, snapshot.driver))):
+        return None
+    force = f"`kubectl delete pod {kubectl_arguments(snapshot.pod)} --force`"
+    finding = replace(finding, fix=f"{finding.fix}; if the driver is gone for good, run {force}")
+    return finding.after("it can't be deleted until its claims are unprepared, and ")
+
+
+def _deletion_is_overdue(snapshot: PodSnapshot) -> Problem | None:
+    metadata = snapshot.pod.metadata
     # This time is the end of the pod's grace period.
-    if seconds_since(metadata["deletionTimestamp"]) > PATIENCE:
-        fix = "ask what set them" if finalizers else "read the kubelet's log"
-        return Finding(Cause.UNKNOWN, f"{problem}, long after its grace period", fix)
-    return Finding(Cause.WAITING, problem, may_last=True)
-
-
-async def _check_started(context: PodContext) -> Finding | None:
-    if context.status.get("phase") == "Running":
+    if seconds_since(metadata.deletion_timestamp or "", snapshot.now) <= PATIENCE:
         return None
-    for status in context.status.get("initContainerStatuses") or []:
-        if "running" in (status.get("state") or {}):
-            problem = f'its init container "{status["name"]}" still runs'
-            return Finding(Cause.WAITING, problem, "if that lasts, read its log", may_last=True)
-    event = await latest_setup_event(context)
-    return check_setup(context, *event) or _starting_finding(context, *event)
+    fix = "ask what set them" if metadata.finalizers else "read the kubelet's log"
+    return Problem(f"{_is_being_deleted(snapshot).text}, long after its grace period", fix)
 
 
-async def _check_readiness(context: PodContext) -> Finding | None:
-    ready = condition(context.pod, "Ready")
-    if ready.get("status") != "False":
+def _is_being_deleted(snapshot: PodSnapshot) -> Problem:
+    finalizers = first_few(snapshot.pod.metadata.finalizers)
+    held = f", and has the finalizers {finalizers}" if finalizers else ""
+    return Problem(f"it is being deleted{held}", may_last=True)
+
+
+_DELETED: Table[PodSnapshot] = (
+    Relay(_cannot_be_unprepared, AGENT),
+    Rule(cause.UNKNOWN, _deletion_is_overdue),
+    Rule(cause.WAITING, _is_being_deleted),
+)
+
+
+def _skipped_the_scheduler(snapshot: PodSnapshot) -> Problem | None:
+    for entry in snapshot.claims:
+        consumers = entry.claim.status.reserved_for if entry.claim and entry.allocation else ()
+        if all(consumer.uid != snapshot.pod.uid for consumer in consumers):
+            return Problem(
+                f"it is bound to {snapshot.node_name}, but no scheduler has given it "
+                f'claim "{entry.name}"',
+                "choose the node with a nodeSelector: nodeName skips the scheduler",
+            )
+    return None
+
+
+def _kubelet_says(snapshot: PodSnapshot) -> tuple[str, str]:
+    """Return the reason and message of the kubelet's last failure or progress in starting the pod.
+
+    An Event outlasts its cause, so only later progress shows that a failure is over.
+    """
+
+    def order(event: Event) -> tuple[str, int]:  # Times are whole seconds.
+        return event.last_seen, _PROGRESS.index(event.reason) if event.reason in _PROGRESS else -1
+
+    reasons = (_FAILED_PREPARE, *_SETUP_FAILURES, *_PROGRESS)
+    latest = max((it for it in snapshot.events if it.reason in reasons), key=order, default=None)
+    return (latest.reason, excerpt(message_of(latest))) if latest else ("", "")
+
+
+def _prepare_error(snapshot: PodSnapshot) -> str:
+    reason, message = _kubelet_says(snapshot)
+    return message if reason == _FAILED_PREPARE else ""
+
+
+def _is_unregistered(snapshot: PodSnapshot) -> bool:
+    """Those are the kubelet's words."""
+    return DRIVER in (error := _prepare_error(snapshot)) and "not registered" in error
+
+
+def _setup_has_failed(snapshot: PodSnapshot) -> Problem | None:
+    reason, message = _kubelet_says(snapshot)
+    if reason not in _SETUP_FAILURES:
         return None
-    probe = await context.reader.latest_event_message(context.pod, "Unhealthy")
-    detail = excerpt(probe or ready.get("message") or "no reason is given")
-    problem = f"it runs on {context.node}, and is not ready: {detail}"
-    fix = f"read `kubectl logs {kubectl_arguments(context.pod)}`"
-    if context.is_overdue:
-        finding = Finding(Cause.NOT_READY, problem, fix)
-    else:
-        finding = Finding(Cause.WAITING, problem, f"if that lasts, {fix}")
-    return await consider_template_owner(context, finding, [detail])
+    text = f"the kubelet on {snapshot.node_name} can't set it up: {reason}: {message}"
+    if snapshot.pod.metadata.label(POOL_LABEL) is not None:
+        return Problem(text, "run `kubectl dra doctor`, which checks the driver's own pods")
+    return Problem(text, "correct what that error names, and the kubelet tries again")
 
 
-def _healthy_finding(context: PodContext, claims: Sequence[PodClaim]) -> Finding:
-    allocated = [result["device"] for claim in claims for result in claim.results]
-    allocated += [f"{amount} {name}" for name, amount in classic_requests(context.pod).items()]
-    if allocated:
-        return Finding(Cause.HEALTHY, f"it runs on {context.node} with {first_few(allocated)}")
-    if context.pod["spec"].get("resourceClaims"):
-        return Finding(Cause.HEALTHY, f"it runs on {context.node}, so its claims were prepared")
-    return Finding(Cause.HEALTHY, f"it runs on {context.node}, and asks for no device")
+def _domains_found(snapshot: PodSnapshot) -> Iterator[Evidence]:
+    for named in snapshot.domains:
+        if found := named.snapshot:
+            yield RuledOut("a missing Domain")
+            yield from found.steps
+            if names := first_few(artifact.name for artifact in found.domain.spec.artifacts):
+                where = "`dra-driver claims` on the node shows which are cached"
+                yield Step("artifacts", f"{named.name} names {names}; {where}")
+        elif snapshot.is_prepared:
+            yield Step("domain", f"{named.name} has been deleted; the pod keeps its last files")
+
+
+def _domain_is_missing(snapshot: PodSnapshot) -> Problem | None:
+    if not (named := next((it for it in snapshot.domains if not it.snapshot), None)):
+        return None
+    if named.found:
+        text = f'the Domain "{named.name}" that its claim names by UID was deleted and made again'
+        return Problem(text, "make the pod and its claim again too")
+    text = f'Domain "{named.name}" does not exist in namespace "{snapshot.pod.namespace}"'
+    return Problem(text, "create it there, and the pod starts at the kubelet's next try")
+
+
+def _kubelet_finds_no_agent(snapshot: PodSnapshot) -> Problem | None:
+    if snapshot.driver.agent or not _is_unregistered(snapshot):
+        return None
+    text = f"the kubelet on {snapshot.node_name} found no agent to prepare its claims"
+    fix = f"have the agent there checked; {_RETRY_HINT}"
+    return Problem(f"{text}: {_prepare_error(snapshot)}", fix)
+
+
+def _is_downloading(snapshot: PodSnapshot) -> Problem | None:
+    reason, words = reason_of_prepare_error(_prepare_error(snapshot))
+    if reason != Reason.DOWNLOADING:
+        return None
+    text = f"the agent on {snapshot.node_name} is busy with {words}"
+    return Problem(text, "the pod starts once the files are there", may_last=True)
+
+
+def _artifact_has_failed(snapshot: PodSnapshot) -> Problem | None:
+    reason, words = reason_of_prepare_error(_prepare_error(snapshot))
+    if reason != Reason.ARTIFACT_FAILED:
+        return None
+    what, _, fix = words.rpartition(": ")
+    return Problem(
+        f"on its last try, the agent on {snapshot.node_name} could not get {what}",
+        f"{fix}. The pod can stay: {_RETRY_HINT}, and this error shows until then",
+    )
+
+
+def _index_delays(snapshot: PodSnapshot) -> Iterator[Delay]:
+    """Any other error from Prepare comes first."""
+    error = _prepare_error(snapshot)
+    if reason_of_prepare_error(error)[0] == Reason.NO_INDEX if error else snapshot.domains.is_known:
+        for name in snapshot.unindexed_in:
+            yield Delay(f'it has no index in Domain "{name}"', bool(error), snapshot.controller)
+
+
+def _prepare_has_failed(snapshot: PodSnapshot) -> Problem | None:
+    if not (error := _prepare_error(snapshot)):
+        return None
+    doctor = f"if that lasts, run {snapshot.driver.command('doctor')}"
+    fix = doctor if _is_unregistered(snapshot) else "correct what that error names"
+    text = f"the last try to prepare its claims on {snapshot.node_name} failed: {error}"
+    return Problem(text, f"{fix}; {_RETRY_HINT}")
+
+
+def _is_starting(snapshot: PodSnapshot) -> Problem:
+    reason, message = _kubelet_says(snapshot)
+    if reason == "Pulling":
+        return Problem(f"the kubelet on {snapshot.node_name} says: {message}", may_last=True)
+    text = f"the kubelet on {snapshot.node_name} has not started its containers yet"
+    return Problem(text, "if that lasts, read the kubelet's log")
+
+
+_UNPREPARED: Table[PodSnapshot] = (
+    Rule(cause.SCHEDULER_SKIPPED, _skipped_the_scheduler),
+    Rule(cause.SETUP_FAILED, _setup_has_failed),
+    Each(lambda it: _needed_agent(it, is_unregistered=_is_unregistered(it)), AGENT),
+    Show(_domains_found),
+    Rule(cause.MISSING_DOMAIN, _domain_is_missing),
+    Rule(cause.NO_AGENT, _kubelet_finds_no_agent),
+    Rule(cause.WAITING, _is_downloading),
+    Rule(cause.ARTIFACT_FAILED, _artifact_has_failed),
+    Each(_index_delays, DELAY),
+    Rule(cause.PREPARE_FAILED, _prepare_has_failed),
+    Rule(cause.WAITING, _is_starting),
+)
+
+
+def _runtime_warning(snapshot: PodSnapshot) -> Iterator[Step]:
+    if snapshot.claims and (runtime := snapshot.runtime).startswith("containerd://1."):
+        yield Step(
+            "runtime", f"{runtime} gives a claim's devices only with enable_cdi: see `doctor`"
+        )
+
+
+def _holds_unhealthy_device(snapshot: PodSnapshot) -> Problem | None:
+    unhealthy = first_few(_unhealthy_on_node(snapshot)) or first_few(
+        unhealthy_in_status(snapshot.pod)
+    )
+    if not unhealthy:
+        return None
+    command = snapshot.driver.command("devices")
+    return Problem(
+        f"a device that it holds on {snapshot.node_name} is unhealthy: {unhealthy}",
+        f"mend the device, or move the pod; {command} says what is wrong",
+    )
+
+
+def _unhealthy_on_node(snapshot: PodSnapshot) -> Iterator[str]:
+    cluster, driver = snapshot.cluster, snapshot.driver
+    for claim in snapshot.claims if cluster.slices.is_known else ():
+        message = driver.ill_health(
+            kinds_requested(claim.classes, cluster.class_specs, driver.kinds)
+        )
+        for name in claim.our_devices:
+            # In a cluster without device taints, an unhealthy device is removed from its slice. A
+            # renamed device is too, so a missing one counts only if the agent has reported it.
+            device = next((device for device in driver.devices if name in device.names), None)
+            if device.is_unhealthy if device else message:
+                yield message or name
+    healthy = classic_amounts(snapshot.node.status.allocatable) if snapshot.node else {}
+    for resource in classic_requests(snapshot.pod):
+        # The API does not say which device the pod has, so all of them have to be unhealthy.
+        message = driver.ill_health(kinds_named([resource], driver.kinds))
+        if message and healthy.get(resource) == 0:
+            yield message
+
+
+def unhealthy_in_status(pod: Pod) -> Iterator[str]:
+    for status in pod.container_statuses:
+        for allocation in status.allocated_resources_status:
+            yield from (it.resource_id for it in allocation.resources if it.health == "Unhealthy")
+
+
+def _agent_cannot_serve_domain(snapshot: PodSnapshot) -> Problem | None:
+    """A claim without the template's selectors may get the slot of such an agent."""
+    domains = (named.found.domain for named in snapshot.domains if named.found)
+    for attribute in (name for domain in domains for name in needed_attributes(domain)):
+        selector = selector_for(attribute)["cel"]["expression"]
+        if problem := advice.lacking_feature(
+            snapshot.node_name, [selector], snapshot.driver.devices
+        ):
+            fix = f"{problem.fix}; to keep claims off such nodes, select on `{selector}`"
+            return replace(problem, fix=fix)
+    return None
+
+
+def _is_initialising(snapshot: PodSnapshot) -> Problem | None:
+    for status in snapshot.pod.status.init_container_statuses:
+        if status.state.running:
+            text = f'its init container "{status.name}" still runs'
+            return Problem(text, "if that lasts, read its log", may_last=True)
+    return None
+
+
+_PENDING: Table[PodSnapshot] = (
+    Rule(cause.WAITING, _is_initialising),
+    Rule(cause.SETUP_FAILED, _setup_has_failed),
+    Rule(cause.WAITING, _is_starting),
+)
+
+
+def _why_unready(snapshot: PodSnapshot) -> str:
+    probe = latest_message(snapshot.events, "Unhealthy")
+    return excerpt(probe or snapshot.condition("Ready").message or "no reason is given")
+
+
+def _is_not_ready_yet(snapshot: PodSnapshot) -> Problem | None:
+    problem = _is_not_ready(snapshot)
+    return None if snapshot.is_overdue else replace(problem, fix=f"if that lasts, {problem.fix}")
+
+
+def _is_not_ready(snapshot: PodSnapshot) -> Problem:
+    text = f"it runs on {snapshot.node_name}, and is not ready: {_why_unready(snapshot)}"
+    fix = f"read `kubectl logs {kubectl_arguments(snapshot.pod)}`"
+    return Problem(text + clash_note(snapshot), fix)
+
+
+_UNREADY: Table[PodSnapshot] = (
+    Each(lambda it: clash_behind(it, [_why_unready(it)]), TEMPLATE),
+    Rule(cause.WAITING, _is_not_ready_yet),
+    Rule(cause.NOT_READY, _is_not_ready),
+)
+
+
+def _runs(snapshot: PodSnapshot) -> Problem:
+    runs = f"it runs on {snapshot.node_name}"
+    held = [result.device for claim in snapshot.claims for result in claim.results]
+    held += [f"{amount} {name}" for name, amount in classic_requests(snapshot.pod).items()]
+    if held:
+        return Problem(f"{runs} with {first_few(held)}")
+    if snapshot.entries:
+        return Problem(f"{runs}, so its claims were prepared")
+    return Problem(f"{runs}, and asks for no device")
+
+
+SCHEDULED: Table[PodSnapshot] = (
+    Show(_placement),
+    When(lambda it: it.pod.has_ended and not it.pod.is_being_deleted, _ENDED),
+    Rule(cause.NODE_NOT_READY, _own_node_is_down),
+    Show(lambda it: [RuledOut("a node that is not ready")] if it.node else []),
+    When(lambda it: it.pod.is_being_deleted, _DELETED),
+    When(lambda it: not it.is_prepared, _UNPREPARED),
+    Show(_runtime_warning),
+    Show(_domains_found),
+    Rule(cause.UNHEALTHY, _holds_unhealthy_device),
+    Rule(cause.NOT_OFFERED, _agent_cannot_serve_domain),
+    *CONTAINERS,
+    Rule(cause.CLAIM_UNUSED, claim_is_unused),
+    When(lambda it: it.pod.status.phase != "Running", _PENDING),
+    When(lambda it: it.condition("Ready").status == "False", _UNREADY),
+    Rule(cause.HEALTHY, _runs),
+)

@@ -2,7 +2,7 @@
 
 Each has its own event loop and log, and is reached through its real sockets. A `ThreadedRig` still
 starts a process for what only a process can do faithfully: see `_fits_a_thread`. A test that kills
-its program, looks at its process or reads its metrics says so with `@pytest.mark.apart`.
+its program or looks at its process says so with `@pytest.mark.apart`.
 """
 
 import asyncio
@@ -16,9 +16,12 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+from prometheus_client.metrics import MetricWrapperBase
+
 from dra_driver.agent import process as agent
 from dra_driver.agent.config import from_flags, load_config
 from dra_driver.controller import process as controller
+from dra_driver.infra import metrics
 from dra_driver.kinds.registry import KINDS
 from dra_driver.testing.node import COMMAND, Process, wait_for
 from tests.support import scripted_kind
@@ -27,6 +30,7 @@ from tests.support.rig import Rig
 log = logging.getLogger(__name__)
 
 _DRIVER_LOG = logging.getLogger("dra_driver")
+_THREAD = "program"
 _NEEDS_PROCESS = "this needs a real process: mark the test with @pytest.mark.apart"
 _NATIVE_KINDS = ("nvidiaGpu", "computeDomain")  # NVML is loaded once for a whole process
 _LINE = logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%H:%M:%S")
@@ -60,7 +64,8 @@ class Threaded(Process):
         self._handler.addFilter(lambda _: _program.get() is self)
         logging.root.addHandler(self._handler)
         started = Future()
-        self._thread = threading.Thread(target=self._run, args=(serve, started), daemon=True)
+        run = partial(self._run, serve, started)
+        self._thread = threading.Thread(target=run, name=_THREAD, daemon=True)
         self._thread.start()
         self._task = started.result()
         self._loop = self._task.get_loop()
@@ -130,6 +135,7 @@ class ThreadedRig(Rig):
         pairs = (flag.removeprefix("--").partition("=") for flag in flags)
         given = {flag.replace("-", "_"): value for flag, _, value in pairs}
         if name == "run":
+            _zero_metrics()
             file = Path(given.pop("config"))
             load = partial(self._load_config, file, given, environ)
             serve = partial(agent.serve, load(), load, environ)
@@ -141,7 +147,8 @@ class ThreadedRig(Rig):
         return self.processes[-1]
 
     def http(self, path):
-        assert path != "/metrics" or not isinstance(self.agent, Threaded), _NEEDS_PROCESS
+        if path == "/metrics" and isinstance(self.agent, Threaded):  # threads share the counters
+            assert [t.name for t in threading.enumerate()].count(_THREAD) <= 1, _NEEDS_PROCESS
         return super().http(path)
 
     def _fits_a_thread(self, name, *flags, environ):
@@ -159,6 +166,12 @@ class ThreadedRig(Rig):
     def _load_config(self, *arguments):
         with _registered(scripted_kind.KINDS if self.program == scripted_kind.PROGRAM else {}):
             return load_config(*arguments)
+
+
+def _zero_metrics():
+    for metric in vars(metrics).values():
+        if isinstance(metric, MetricWrapperBase):
+            (metric.clear if metric._labelnames else metric.reset)()
 
 
 @contextmanager

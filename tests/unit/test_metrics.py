@@ -12,8 +12,6 @@ from tests.support.file_server import file_server
 from tests.support.rig import HYPERLIGHT, parameters
 from tests.support.scraping import samples
 
-pytestmark = pytest.mark.apart  # A process has one set of counters.
-
 
 def value(rig, metric, /, **labels):
     found = samples(rig.http("/metrics")[1])

@@ -6,8 +6,6 @@ from dra_driver.testing.node import wait_for
 from tests.support.rig import uid
 from tests.unit.diagnosis.clinic import Clinic
 
-pytestmark = pytest.mark.apart  # /metrics is one of the pages.
-
 PAGES = ("/readyz", "/status", "/metrics", "/healthz", "/other")
 KEYS = ("", "?key=", "?key=0f8fad5b-d9cb-469f-a165-70867728950e", "?key=%C3%A9%FF")
 

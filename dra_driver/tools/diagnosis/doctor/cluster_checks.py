@@ -14,7 +14,6 @@ from dra_driver.model.errors import counted, excerpt, first_few
 from dra_driver.model.names import DRIVER
 from dra_driver.model.releases import version_of
 from dra_driver.sdk.settings import ClaimOnlySettings
-from dra_driver.tools.diagnosis.device_classes import classes_of
 from dra_driver.tools.diagnosis.doctor.facts import (
     ClusterFacts,
     Facts,
@@ -41,6 +40,7 @@ from dra_driver.tools.diagnosis.installation import (
     node_of,
     not_ready_reason,
 )
+from dra_driver.tools.diagnosis.known_kinds import classes_of
 from dra_driver.tools.diagnosis.slices import Slice, is_complete, newest_pools
 
 _DRA_BETA = (1, 32)

@@ -32,6 +32,7 @@ from dra_driver.sdk import (
     quoted,
 )
 from dra_driver.sdk.cluster import API_VERSION, retry_transient
+from dra_driver.sdk.diagnosis import Advice, Attributes, Diagnostics
 from dra_driver.sdk.domains import (
     ARTIFACTS_ATTRIBUTE,
     MAX_MEMBERS,
@@ -50,6 +51,7 @@ from dra_driver.sdk.domains import (
     mark_deleted,
     members_of,
     no_index,
+    selector_for,
     write_shared_files,
 )
 from dra_driver.sdk.runtime import backoff, waiting_for
@@ -91,10 +93,25 @@ class DomainConfig(Schema):
     """If given, the Domain must have this UID."""
 
 
+class DomainDiagnostics(Diagnostics):
+    always_healthy = ("domain",)
+
+    def not_selected(self, node: str, selectors: str, device: Attributes) -> Advice | None:
+        needs_artifacts = selector_for(ARTIFACTS_ATTRIBUTE)["cel"]["expression"] in selectors
+        if not needs_artifacts or ARTIFACTS_ATTRIBUTE in device:
+            return None
+        return Advice(
+            "add the server to kinds.domain.artifacts.sources in the config of that node's agent",
+            f"the Domain has artifacts, and the agent on {node} may download from no server",
+            "not-offered",
+        )
+
+
 class DomainKind(Kind):
     """Its state: the Domain's `name`, `uid`, `subnet` and `artifacts`, and a member's `index`."""
 
     description = DESCRIPTION
+    diagnostics = DomainDiagnostics()
     settings_schema = DomainSettings
     parameter_schemas = (DomainConfig,)
     prepares_first = True  # a tap joins the Domain's network

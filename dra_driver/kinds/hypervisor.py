@@ -5,7 +5,7 @@ import json
 import os
 import platform
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -37,6 +37,7 @@ from dra_driver.sdk import (
     UnixId,
     slot_names,
 )
+from dra_driver.sdk.diagnosis import Advice, Attributes, Diagnostics
 from dra_driver.sdk.hardware import is_missing, log_failed_reading, read_optional
 
 HYPERLIGHT = "hyperlight.dev/hypervisor"
@@ -310,8 +311,30 @@ def of(cpu: Mapping[str, str], hypervisor: str, kernel: str, nested: bool) -> st
 _HYPERVISORS = ("mshv", "kvm")  # in Hyperlight's order of preference
 
 
+class HypervisorDiagnostics(Diagnostics):
+    def not_offered(
+        self, node: str, wanted: DeviceType, devices: Sequence[Attributes]
+    ) -> Advice | None:
+        name = wanted.attributes.get("type")
+        offered = {str(one.get("type")) for one in devices if one.get("kind") == "hypervisor"}
+        if not (name and offered) or name in offered:
+            return None
+        fix = f'ask for class "{DRIVER}", which takes either hypervisor, or add a node with '
+        return Advice(f"{fix}/dev/{name}", f"{node} offers /dev/{min(offered)}, and no /dev/{name}")
+
+    def not_selected(self, node: str, selectors: str, device: Attributes) -> Advice | None:
+        read = PROBED_ATTRIBUTES.intersection(re.findall(r"\w+", selectors))
+        if not read or device.get("type") != "kvm" or PROBED_ATTRIBUTES & device.keys():
+            return None
+        return Advice(
+            "set `privileged: true` for that node's pool, or `agent.privileged` for all: "
+            f"the agent publishes {min(read)} only if it may open /dev/kvm"
+        )
+
+
 class HypervisorKind(Kind):
     description = DESCRIPTION
+    diagnostics = HypervisorDiagnostics()
     settings_schema = HypervisorSettings
     edits_only = True
     parameter_schemas = (HypervisorConfig,)

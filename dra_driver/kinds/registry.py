@@ -15,6 +15,7 @@ from dra_driver.kinds.switches import SWITCHES as SWITCHES
 from dra_driver.model.errors import InputError, quoted
 from dra_driver.model.names import is_object_name
 from dra_driver.sdk.description import KindDescription
+from dra_driver.sdk.diagnosis import Diagnostics
 from dra_driver.sdk.interface import Kind
 from dra_driver.sdk.settings import KindSettings
 
@@ -81,7 +82,7 @@ def load_all_kinds() -> dict[str, type[Kind]]:
 
 
 def description_of(kind: type[Kind]) -> KindDescription:
-    return kind.description or KindDescription()
+    return kind.description
 
 
 GROUP = "dra_driver.kinds"
@@ -130,8 +131,10 @@ def _checked(kind: type[Kind]) -> type[Kind]:
     schema = getattr(kind, "settings_schema", None)
     if not (inspect.isclass(schema) and issubclass(schema, KindSettings)):
         raise TypeError("its settings_schema should be a subclass of KindSettings")
-    if not isinstance(kind.description, KindDescription | None):
+    if not isinstance(kind.description, KindDescription):
         raise TypeError("its description should be a KindDescription")
+    if not isinstance(kind.diagnostics, Diagnostics):
+        raise TypeError("its diagnostics should be an instance of Diagnostics")
     driver = kind.driver
     if not (isinstance(driver, str) and is_object_name(driver) and len(driver) <= _MAX_DRIVER_NAME):
         raise TypeError(f"its driver should be a DNS name of at most {_MAX_DRIVER_NAME} bytes")

@@ -5,6 +5,7 @@ the rest. A release may change them, and its changelog then says how.
 
     sdk.settings             more types and validators for settings and parameters
     sdk.hardware             PCI addresses, NUMA nodes and other readings of sysfs
+    sdk.diagnosis            a kind's own checks for `doctor`, advice for `explain`, and traces
     sdk.runtime              threads, signals, files, locks and holds
     sdk.cluster              the API server
     sdk.domains              Domains, their members and their artifacts
@@ -47,11 +48,13 @@ from dra_driver.model.errors import (
     InputError,
     TenantError,
     WaitError,
+    excerpt,
     quoted,
 )
 from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER, as_variable, label_for, shortened
 from dra_driver.sdk.description import (
+    EACH_ENTRY,
     HOST_DEV,
     HOST_ROOT,
     HOST_SYS,
@@ -76,6 +79,7 @@ from dra_driver.sdk.settings import (
 
 __all__ = [
     "DRIVER",
+    "EACH_ENTRY",
     "HOST_DEV",
     "HOST_ROOT",
     "HOST_SYS",
@@ -134,6 +138,7 @@ __all__ = [
     "as_variable",
     "classic_ids",
     "device_of_slot",
+    "excerpt",
     "label_for",
     "merged",
     "node_identities",

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Literal
 
-from dra_driver.model.names import Json
+from dra_driver.model.names import DRIVER, Json
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
@@ -104,6 +104,17 @@ class WhenSet:
             lists = [[value] if isinstance(value, dict) else value for value in values]
             mappings = [entry for entries in lists for entry in entries]
         return [mapping for mapping in mappings if mapping.get(last)]
+
+
+# For a kind with `EntrySettings`: each entry's devices get a DeviceClass of the entry's name.
+EACH_ENTRY = WhenSet(
+    "name",
+    device_types=[
+        DeviceType(
+            {"kind": "{name}"}, device_class=f"{{name}}.{DRIVER}", classic_name="{classicName}"
+        )
+    ],
+)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,7 @@ from dra_driver.domains.network import (
     parse_range,
     parse_subnet,
 )
-from dra_driver.domains.spec import ARTIFACTS_ATTRIBUTE, NETWORK_ATTRIBUTE, check_spec
+from dra_driver.domains.spec import ARTIFACTS_ATTRIBUTE, NETWORK_ATTRIBUTE, check_spec, selector_for
 from dra_driver.kube.objects.domain import Domain
 from dra_driver.kube.resources import NODE_DOMAINS
 from dra_driver.model.reasons import no_index
@@ -47,5 +47,6 @@ __all__ = [
     "no_index",
     "parse_range",
     "parse_subnet",
+    "selector_for",
     "write_shared_files",
 ]

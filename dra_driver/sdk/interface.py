@@ -18,6 +18,7 @@ from dra_driver.model.edits import ClassicAnswer, Edits
 from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER
 from dra_driver.sdk.description import KindDescription
+from dra_driver.sdk.diagnosis import Diagnostics
 from dra_driver.sdk.settings import KindSettings
 
 P = TypeVar("P", bound=Schema)
@@ -87,8 +88,10 @@ class Kind(Protocol):
     See docs/dev/writing-a-kind.md.
     """
 
-    # What the chart, `explain` and `clear-node` need to know of it. The agent runs without one.
-    description: ClassVar[KindDescription | None] = None
+    # What the chart, `explain` and `clear-node` need to know of it.
+    description: ClassVar[KindDescription] = KindDescription()
+    # Its own checks for `doctor`, advice for `explain` and traces for `clear-node`.
+    diagnostics: ClassVar[Diagnostics] = Diagnostics()
     settings_schema: ClassVar[type[KindSettings]]
     # The opaque parameters that it takes. Each class is named for its `kind` field.
     parameter_schemas: ClassVar[tuple[type[Schema], ...]] = ()

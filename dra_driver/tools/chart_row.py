@@ -5,7 +5,6 @@ from typing import Any, get_args
 
 from pydantic import BaseModel
 
-from dra_driver.kinds.registry import description_of
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import DRIVER, Json
 from dra_driver.sdk.description import HostPath, KindDescription, WhenSet
@@ -13,7 +12,7 @@ from dra_driver.sdk.interface import Kind
 
 
 def chart_row(kind: type[Kind]) -> Json:
-    description = description_of(kind)
+    description = kind.description
     row = {
         "driver": kind.driver if kind.driver != DRIVER else "",
         "needsController": description.needs_controller,
@@ -51,7 +50,7 @@ def _host_path(path: HostPath) -> Json:
 
 def _rules(kind: type[Kind]) -> list[Json]:
     """Turn the kind's rights into RBAC rules, one for each resource."""
-    sets_label = description_of(kind).node_label is not None
+    sets_label = kind.description.node_label is not None
     verbs: dict[tuple[str, str], list[str]] = {}
     for resource, verb in kind.rights:
         # The chart grants these two with the label, under a policy that narrows them to it.

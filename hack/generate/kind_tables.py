@@ -6,7 +6,6 @@ from collections.abc import Mapping
 
 import yaml
 
-from dra_driver.kinds.registry import description_of
 from dra_driver.sdk.description import DeviceType, KindDescription
 from dra_driver.sdk.interface import Kind
 from dra_driver.tools.chart_row import chart_row
@@ -47,7 +46,7 @@ SWITCHES = {{
 
 def kind_table(kinds: Kinds) -> str:
     rows = {
-        key: ({"onByDefault": True} if description_of(kind).on_by_default else {}) | chart_row(kind)
+        key: ({"onByDefault": True} if kind.description.on_by_default else {}) | chart_row(kind)
         for key, kind in kinds.items()
     }
     table = yaml.safe_dump(rows, sort_keys=False, default_flow_style=None, width=120)
@@ -57,7 +56,7 @@ def kind_table(kinds: Kinds) -> str:
 def switches_module(kinds: Kinds) -> str:
     on_by_default = switches = ""
     for key, kind in kinds.items():
-        description = description_of(kind)
+        description = kind.description
         if description.on_by_default:
             on_by_default += f'    "{key}",\n'
         if description.switch_variable:
@@ -68,7 +67,7 @@ def switches_module(kinds: Kinds) -> str:
 def device_class_manifests(kinds: Kinds) -> dict[str, str]:
     documents = defaultdict(list)
     for key, kind in kinds.items():
-        description = description_of(kind)
+        description = kind.description
         suffix = "" if description.on_by_default else f"-{description.manifest_group}"
         for comment, device in _shipped_types(key, description):
             if device.device_class:

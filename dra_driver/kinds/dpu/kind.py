@@ -2,7 +2,7 @@ import re
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
 from urllib.parse import quote
 
 import grpc
@@ -36,6 +36,7 @@ from dra_driver.sdk import (
     pci_identity,
     quoted,
 )
+from dra_driver.sdk.diagnosis import Diagnostics
 from dra_driver.sdk.hardware import (
     PCI_BUS_ID,
     is_missing,
@@ -107,7 +108,8 @@ def _list_devices(channel: grpc.Channel, service: str, timeout: float) -> dict[s
     return {device.ID or key: device for key, device in sorted(answer.devices.items())}
 
 
-VENDOR_VERDICT = "the vendor plugin calls it"  # `doctor` knows such a problem by these words
+VENDOR_VERDICT = "the vendor plugin calls it"
+_VENDOR_VERDICT_CODE = "VendorVerdict"
 _MULTUS_ID = "k8s.cni.cncf.io/deviceID"
 _MULTUS_RESOURCE = "k8s.cni.cncf.io/resourceName"
 _ID = re.compile(r"\w[-.:@\w]{0,62}", re.ASCII)  # it goes into a path and a list with commas
@@ -131,8 +133,21 @@ class Function(Seen):
     problem: str | None = None
 
 
+class DpuDiagnostics(Diagnostics):
+    problem_fixes: ClassVar = {
+        _VENDOR_VERDICT_CODE: "if the functions work, set kinds.dpu.trustVendorHealth to false: "
+        "the DPU operator ignores the vendor's verdict too. Otherwise see the vendor plugin's pod"
+    }
+    takeover_fixes: ClassVar = {
+        DPU: "keep the DPU operator's daemon, which sets the DPU up. Its device plugin has no "
+        'switch, so turn kinds.dpu off on this node, or see "Taking over from the operator" in '
+        "docs/kinds/dpu.md"
+    }
+
+
 class DpuKind(Kind):
     description = DESCRIPTION
+    diagnostics = DpuDiagnostics()
     settings_schema = DpuSettings
     edits_only = True
 
@@ -231,11 +246,13 @@ def _device(name: str, function: Function) -> Device:
     attributes |= function.pci
     if function.numa_node is not None:
         attributes["numaNode"] = function.numa_node
+    by_vendor = (function.problem or "").startswith(VENDOR_VERDICT)  # a roster has only the words
     return Device(
         name,
         "dpu",
         attributes,
         problem=function.problem,
+        problem_code=_VENDOR_VERDICT_CODE if by_vendor else None,
         numa_node=function.numa_node,
         hardware=_hardware(function),
     )

@@ -1,8 +1,10 @@
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from posixpath import dirname
+from typing import ClassVar
 
 from pydantic import TypeAdapter
 
@@ -13,6 +15,7 @@ from dra_driver.kinds.host_devices.settings import HostDeviceSettings, HostMount
 from dra_driver.kinds.host_devices.sysfs import Sysfs
 from dra_driver.sdk import (
     DRIVER,
+    EACH_ENTRY,
     HOST_DEV,
     HOST_ROOT,
     HOST_SYS,
@@ -23,7 +26,6 @@ from dra_driver.sdk import (
     ClassicCdi,
     ClassicResource,
     Device,
-    DeviceType,
     DriverError,
     Edits,
     Grant,
@@ -40,19 +42,17 @@ from dra_driver.sdk import (
     WhenSet,
     as_variable,
     classic_ids,
+    excerpt,
     shortened,
     slot_names,
 )
-from dra_driver.sdk.cluster import DEFAULT_PODS
+from dra_driver.sdk.cluster import DEFAULT_PODS, Json
+from dra_driver.sdk.diagnosis import Advice, Diagnostics, ExaminedContainer
 from dra_driver.sdk.runtime import DriverState, on_disk, ticks
-
-_ENTRY = DeviceType(
-    {"kind": "{name}"}, device_class=f"{{name}}.{DRIVER}", classic_name="{classicName}"
-)
 
 DESCRIPTION = KindDescription(
     when_set=[
-        WhenSet("name", device_types=[_ENTRY]),
+        EACH_ENTRY,
         WhenSet("searchHostRoot", host_paths=[HOST_ROOT]),
     ],
     host_paths=[HOST_DEV, HOST_SYS],
@@ -68,10 +68,34 @@ DESCRIPTION = KindDescription(
 _HOTPLUG_POLL = 1.0
 
 
+class HostDeviceDiagnostics(Diagnostics):
+    causes: ClassVar = {
+        "missing-mount": "A path that a [`hostDevices`](kinds/host-devices.md) entry mounts does "
+        "not exist on the node."
+    }
+
+    def not_started(
+        self, container: ExaminedContainer, error: str, settings: Mapping[str, Json]
+    ) -> Advice | None:
+        if "mount" not in error or "no such file" not in error:
+            return None
+        for key, entry in settings.items():
+            for path in (mount["path"] for mount in entry.get("mounts") or []):
+                if re.search(rf'(^|[\s"]){re.escape(path)}[\s":\\]', error):
+                    return Advice(
+                        f"create {path} on the node, or correct `mounts` in kinds.{key}",
+                        f'container "{container.name}" can\'t start, because {container.node} has '
+                        f"no {path}, which kinds.{key} mounts: {excerpt(error)}",
+                        "missing-mount",
+                    )
+        return None
+
+
 class HostDeviceKind(Kind):
     """One instance for each entry."""
 
     description = DESCRIPTION
+    diagnostics = HostDeviceDiagnostics()
     settings_schema = HostDeviceSettings
     edits_only = True
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import yaml
 
 from dra_driver.kinds.tap.cluster_addresses import SERVICE_CIDRS, ClusterAddresses
+from dra_driver.kinds.tap.diagnostics import TapDiagnostics
 from dra_driver.kinds.tap.helper_files import NOT_RUNNING, HelperFiles, HelperStatus, TapId
 from dra_driver.kinds.tap.plan import (
     Firewall,
@@ -113,6 +114,7 @@ class TapKind(Kind):
     """Prepare only decides, because the pod has no network yet. A hook has the tap made later."""
 
     description = DESCRIPTION
+    diagnostics = TapDiagnostics()
     settings_schema = TapSettings
     parameter_schemas = (TapConfig,)
     rights = ((SERVICE_CIDRS, "list"), (SERVICE_CIDRS, "watch"))

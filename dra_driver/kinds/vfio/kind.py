@@ -1,9 +1,6 @@
-import os
 import re
-import sys
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 
 from pydantic import Field
 
@@ -18,6 +15,7 @@ from dra_driver.kinds.vfio.groups import (
     why_not_handed_on,
     why_withheld,
 )
+from dra_driver.kinds.vfio.memlock import MemlockDiagnostics, MemlockHook
 from dra_driver.kinds.vfio.settings import VfioSettings
 from dra_driver.sdk import (
     DRIVER,
@@ -32,7 +30,6 @@ from dra_driver.sdk import (
     DeviceType,
     Edits,
     Grant,
-    Hook,
     HostChangingKind,
     HostPath,
     KindDescription,
@@ -47,7 +44,7 @@ from dra_driver.sdk import (
     shortened,
 )
 from dra_driver.sdk.hardware import PCI_BUS_ID, pci_attributes, pci_numa_node
-from dra_driver.sdk.runtime import DriverState, files, on_disk, ticks
+from dra_driver.sdk.runtime import on_disk, ticks
 
 _NAMED = DeviceType({"kind": "vfio", "name": "{name}"}, classic_name="{classicName}")
 
@@ -74,34 +71,6 @@ DESCRIPTION = KindDescription(
 )
 
 
-# The hook that raises a container's RLIMIT_MEMLOCK, for which CDI has no field.
-#
-# The container runtime runs it on the node, so the agent copies it out of its image.
-
-
-_IN_IMAGE = Path(sys.prefix) / "libexec" / "memlock-hook"
-
-
-class MemlockHook:
-    def __init__(self, state: DriverState) -> None:
-        self.path = state.root / "vfio" / "dra-memlock-hook"
-
-    def install(self) -> None:
-        if _IN_IMAGE.exists():
-            files.replace(self.path, _IN_IMAGE.read_bytes(), durable=True, mode=0o700)
-
-    def if_runnable(self) -> tuple[Hook, ...]:
-        """A hook that can't be run would keep every container from starting."""
-        path = str(self.path)
-        return (Hook("createRuntime", path, (path,)),) if os.access(path, os.X_OK) else ()
-
-    def fault(self) -> str | None:
-        if self.if_runnable():
-            return None
-        cause = "is on a noexec mount" if self.path.exists() else "has not been installed"
-        return f"the locked-memory limit of containers is not raised, because {self.path} {cause}"
-
-
 _HOOK_CHECK_INTERVAL = 10.0
 _CONTAINER = "/dev/vfio/vfio"
 _IOMMUFD = "/dev/iommu"
@@ -115,6 +84,7 @@ class SeenGroup(Seen):
 
 class VfioKind(HostChangingKind):
     description = DESCRIPTION
+    diagnostics = MemlockDiagnostics()
     settings_schema = VfioSettings
     needs_metadata = True
 

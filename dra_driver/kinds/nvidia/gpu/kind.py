@@ -2,6 +2,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import ClassVar
 
 from dra_driver.kinds.nvidia.driver_location import DRIVER_ROOT_ADVICE
 from dra_driver.kinds.nvidia.gpu import preference
@@ -28,6 +29,7 @@ from dra_driver.sdk import (
     Route,
     State,
 )
+from dra_driver.sdk.diagnosis import Diagnostics
 from dra_driver.sdk.runtime import may_hang, on_disk, ticks
 
 
@@ -61,8 +63,13 @@ log = logging.getLogger(__name__)
 _MPS_POLL = 2.0
 
 
+class NvidiaGpuDiagnostics(Diagnostics):
+    classic_prefixes: ClassVar = {"nvidia.com/mig-": "mig"}  # the rest is a profile
+
+
 class NvidiaGpuKind(Kind):
     description = DESCRIPTION
+    diagnostics = NvidiaGpuDiagnostics()
     settings_schema = NvidiaGpuSettings
 
     def __init__(self, settings: NvidiaGpuSettings, node: Node) -> None:

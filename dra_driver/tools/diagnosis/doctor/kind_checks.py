@@ -4,7 +4,7 @@ from dra_driver.infra.state import DriverState
 from dra_driver.kinds.tap.cluster_addresses import CONFIG_MAP, PUBLISHED, published_in
 from dra_driver.kinds.tap.helper_files import NOT_RUNNING, HelperFiles
 from dra_driver.kinds.tap.settings import TapSettings
-from dra_driver.kinds.vfio.kind import MemlockHook
+from dra_driver.kinds.vfio.memlock import MemlockHook
 from dra_driver.kube.objects.workloads import Workload
 from dra_driver.kube.resources import CONFIG_MAPS
 from dra_driver.kube.transport import ApiError

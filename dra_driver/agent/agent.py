@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +15,6 @@ from dra_driver.agent.config import FIXED_AT_START, Config
 from dra_driver.agent.dra.driver import ControlPlane, DraSupport, Driver
 from dra_driver.agent.dra.registration import socket_paths
 from dra_driver.agent.events import NodeEvents
-from dra_driver.agent.host_paths import HostPathCheck
 from dra_driver.agent.instance import Instance
 from dra_driver.agent.kubelet.rpc import check_length
 from dra_driver.agent.offering import Offering
@@ -23,13 +22,12 @@ from dra_driver.agent.reports import Components, checks, gauges, notices
 from dra_driver.domains.held import HeldDomains
 from dra_driver.infra import metrics
 from dra_driver.infra.probes import KEY_VARIABLE, serving_probes
-from dra_driver.infra.signals import Signal, ticks, until
+from dra_driver.infra.signals import Signal, at_most, ticks, until
 from dra_driver.infra.state import DriverState
 from dra_driver.infra.tasks import Loop, Tasks, in_background, running
 from dra_driver.kube.api import Api
 from dra_driver.kube.connection import connect
 from dra_driver.model.errors import DriverError, InputError
-from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER
 
 log = logging.getLogger(__name__)
@@ -98,19 +96,10 @@ class Agent:
         own, self._domains = self._offering.own, self._offering.domains
         self._control_plane = ControlPlane(api, own, DraSupport(api)) if api and own else None
         self._inventory = self._offering.inventory
-        self._host_paths = HostPathCheck(
-            Host(fixed.host_root),
-            DriverState(fixed.kubelet_dir).root,
-            in_pod="KUBERNETES_SERVICE_HOST" in environ,
-        )
-        self._classic = ClassicShim(
-            self._inventory,
-            fixed.classic_dir,
-            ClassicAnswers(fixed.cdi_dir, self._host_paths),
-            instance.number,
-        )
+        answers = ClassicAnswers(fixed.cdi_dir, self._offering.host_paths)
+        self._classic = ClassicShim(self._inventory, fixed.classic_dir, answers, instance.number)
         self._drivers: dict[str, Driver] = {}
-        self._cleanups = Cleanups(self._drivers, self._domains)
+        self._cleanups = _Cleanups(self._drivers, self._domains)
         self._reconfigured = Signal()
         self.components = Components(
             self._inventory, self._drivers, self._classic, self._domains, instance
@@ -138,11 +127,8 @@ class Agent:
         # The claims of a kind that has been turned off must still be unprepared.
         with_claims = DriverState(self._fixed.kubelet_dir).other_drivers()
         for name in sorted({DRIVER, *self._inventory.drivers, *with_claims} - self._drivers.keys()):
-            if self._control_plane:
-                arguments = self._fixed, self._control_plane, self._inventory, self._instance
-                self._drivers[name] = Driver(
-                    name, *arguments, self._host_paths, self._domains.artifacts
-                )
+            if plane := self._control_plane:
+                self._drivers[name] = Driver(name, self._offering, plane, self._instance)
         self._reconfigured.notify()
 
     async def run(self) -> None:
@@ -161,26 +147,23 @@ class Agent:
             "offer devices": self._offering.run,
             "take the lead on this node": self._take_the_lead,
         }
-        if self._control_plane:
-            loops["find the cluster's DRA version"] = partial(self._control_plane.dra.run, rescans)
-            loops["watch this Node"] = self._control_plane.node.run
+        if plane := self._control_plane:
+            loops["find the cluster's DRA version"] = partial(plane.dra.run, rescans)
+            loops["watch this Node"] = plane.node.run
             loops["follow domains"] = partial(self._domains.run, self._wait_for_registration)
             loops |= {f"run {name}": partial(d.run, cleanups) for name, d in self._drivers.items()}
-        if self._control_plane and self._instance.leads:
+        if plane and self._instance.leads:
+            events = NodeEvents(plane.api, plane.node, lambda: notices(self.components))
             loops["clean up"] = self._cleanups.run
-            events = NodeEvents(
-                self._control_plane.api, self._control_plane.node, lambda: notices(self.components)
-            )
             loops["record Events"] = partial(events.run, self._inventory.changes, rescans)
         return loops
 
     async def _wait_for_registration(self) -> None:
         """Pods wait for the registration, so it goes before a full node's many watches."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_REGISTRATION_TIMEOUT):
-                async for _ in ticks(every=_REGISTRATION_TIMEOUT / 50):
-                    if self._drivers[DRIVER].registered:
-                        return
+        async with at_most(_REGISTRATION_TIMEOUT):
+            async for _ in ticks(every=_REGISTRATION_TIMEOUT / 50):
+                if self._drivers[DRIVER].registered:
+                    return
 
     async def _take_the_lead(self) -> None:
         if not self._instance.leads:
@@ -192,7 +175,9 @@ class Agent:
         await self._classic.run(self._inventory.rescans)
 
 
-class Cleanups:
+class _Cleanups:
+    """Sweeps claims and Domains at each interval, and when a Domain is deleted."""
+
     def __init__(self, drivers: Mapping[str, Driver], domains: HeldDomains) -> None:
         self.due = Signal()
         self._drivers, self._domains = drivers, domains
@@ -231,9 +216,8 @@ class Cleanups:
     async def _clean_domains(self) -> None:
         """A power cut can take the holds on a domain, so this waits until they are rebuilt."""
         if not self._has_waited_for_rebuild:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_REBUILD_TIMEOUT):
-                    for driver in [*self._drivers.values()]:
-                        await driver.rebuilt.wait()
+            async with at_most(_REBUILD_TIMEOUT):
+                for driver in [*self._drivers.values()]:
+                    await driver.rebuilt.wait()
             self._has_waited_for_rebuild = True
         await self._domains.clean()

@@ -11,6 +11,7 @@ from functools import partial
 from dra_driver.agent.claims.records import claimed_devices
 from dra_driver.agent.classic.holders import ClassicHolders
 from dra_driver.agent.config import DriverConfig
+from dra_driver.agent.host_paths import HostPathCheck
 from dra_driver.agent.instance import Instance
 from dra_driver.agent.inventory.inventory import Inventory
 from dra_driver.agent.inventory.scanner import KindStatus
@@ -40,15 +41,17 @@ class Offering:
         holders: ClassicHolders | None = None,
     ) -> None:
         """A command has no instance. It decides as a leader, but writes nothing."""
-        self._config, self._environ, self._api, self._instance = config, environ, api, instance
+        self.config, self._environ, self._api, self._instance = config, environ, api, instance
         self._host = Host(config.host_root)
         self._holders = holders or ClassicHolders(config.kubelet_dir, config.classic_dir)
         self._leadership = instance.changes if instance else Signal()
+        state, in_pod = DriverState(config.kubelet_dir), "KUBERNETES_SERVICE_HOST" in environ
+        self.host_paths = HostPathCheck(self._host, state.root, in_pod)
         self.own = OwnNode(api, config.node_name) if api else None
-        self.domains = HeldDomains(api, DomainDirectories(DriverState(config.kubelet_dir)))
+        self.domains = HeldDomains(api, DomainDirectories(state))
         self.inventory = Inventory(self._node)
         claimed = partial(claimed_devices, config.kubelet_dir)
-        self._keeper = LedgerKeeper(
+        self.keeper = LedgerKeeper(
             self.inventory, self._state(), self._host, self._holders, claimed, self._leads
         )
 
@@ -57,7 +60,7 @@ class Offering:
             async for _ in ticks(self.inventory.scans):
                 loops: dict[str, Loop] = {
                     "scan for devices": self.inventory.run,
-                    "keep the ledger": partial(self._keeper.run, self._leadership),
+                    "keep the ledger": partial(self.keeper.run, self._leadership),
                 }
                 for key, driver in self.inventory.gated.items():
                     loops[f"keep {key} to one route"] = partial(self._run_gate, key, driver)
@@ -68,21 +71,21 @@ class Offering:
         await self.inventory.scan_once()
         gates = (self._gate(key, driver) for key, driver in self.inventory.gated.items())
         await asyncio.gather(*(gate.look() for gate in gates))
-        await self._keeper.settle()
-        await self._keeper.save()
+        await self.keeper.settle()
+        await self.keeper.save()
         return self.inventory.statuses
 
     def _leads(self) -> bool:
         return self._instance is None or self._instance.leads
 
     def _state(self, driver: str = DRIVER) -> DriverState:
-        return DriverState(self._config.kubelet_dir, driver, drafts=self._instance is None)
+        return DriverState(self.config.kubelet_dir, driver, drafts=self._instance is None)
 
     async def _run_gate(self, key: str, driver: str) -> None:
         await self._gate(key, driver).run(self._leadership)
 
     def _gate(self, key: str, driver: str) -> RouteGate:
-        state, directory = self._state(driver), self._config.classic_dir
+        state, directory = self._state(driver), self.config.classic_dir
         return RouteGate(key, self.inventory, self._leads, state, self._holders, directory)
 
     def _node(self, driver: str, rescan: Callable[[], None]) -> Node:
@@ -102,11 +105,11 @@ class Offering:
             return asyncio.run_coroutine_threadsafe(devices, loop).result()
 
         return Node(
-            name=self._config.node_name,
+            name=self.config.node_name,
             host=self._host,
             environ=self._environ,
             state=self._state(driver),
-            classic_dir=self._config.classic_dir,
+            classic_dir=self.config.classic_dir,
             domains=self.domains,
             api=self._api,
             own=self.own,

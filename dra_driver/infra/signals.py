@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from weakref import WeakSet
 
 
@@ -41,3 +41,11 @@ async def until(condition: Callable[[], object], *signals: Signal) -> None:
     async for _ in ticks(*signals):
         if condition():
             return
+
+
+@asynccontextmanager
+async def at_most(seconds: float) -> AsyncIterator[None]:
+    """Leave the block quietly once this time has passed."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            yield

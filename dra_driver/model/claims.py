@@ -15,11 +15,6 @@ class ObjectRef:
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
 
-    @classmethod
-    def of(cls, api_object: Json) -> "ObjectRef":
-        metadata = api_object["metadata"]
-        return cls(metadata.get("namespace", ""), metadata["name"], metadata["uid"])
-
 
 @dataclass(frozen=True)
 class Result:

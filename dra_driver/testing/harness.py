@@ -18,7 +18,6 @@ from dra_driver.agent.claims.node_claims import NodeClaims
 from dra_driver.agent.classic.answers import ClassicAnswers
 from dra_driver.agent.classic.holders import ClassicHolders, Holder
 from dra_driver.agent.config import DriverConfig, kinds_of
-from dra_driver.agent.host_paths import HostPathCheck
 from dra_driver.agent.instance import Instance
 from dra_driver.agent.inventory.catalog import ServedResource
 from dra_driver.agent.offering import Offering
@@ -32,7 +31,6 @@ from dra_driver.kube.connection import connect
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.devices import Device, Offer, Route
 from dra_driver.model.errors import DriverError
-from dra_driver.model.host import Host
 from dra_driver.model.names import API_VERSION, Json
 from dra_driver.sdk.interface import Kind
 from dra_driver.testing.api_server import ApiServer
@@ -224,9 +222,8 @@ class _Life:
     ) -> None:
         self.kinds, self._offering, self.inventory = kinds, offering, offering.inventory
         [self.driver] = {kind.kind.driver for kind in kinds.values()}
-        host_paths = HostPathCheck(Host(config.host_root), DriverState(config.kubelet_dir).root)
-        self.claims = NodeClaims(self.driver, config, api, self.inventory, host_paths)
-        self.classic = ClassicAnswers(config.cdi_dir, host_paths)
+        self.claims = NodeClaims(self.driver, config, api, offering.keeper, offering.host_paths)
+        self.classic = ClassicAnswers(config.cdi_dir, offering.host_paths)
         self.inventory.configure(kinds, config.rescan_interval)
 
     async def scan(self) -> list[Offer]:

@@ -133,7 +133,7 @@ def test_an_origin_that_is_being_changed_causes_no_list_of_all_domains(
 ):
     domain = rig.domain()
     directories = DomainDirectories(DriverState(rig.kubelet.root))
-    origin = Origin(resource=str(DOMAINS), ref=ObjectRef.of(domain))
+    origin = Origin(resource=str(DOMAINS), ref=ObjectRef(rig.namespace, "lab", uid(domain)))
     temporary = rig.state / "origins" / f"{uid(domain)}.json{TEMPORARY}"
     rig.run(**OFTEN)
     wait_for_cleanups(rig)

@@ -10,8 +10,8 @@ from dra_driver.agent.claims.store import ClaimStore
 from dra_driver.agent.claims.unprepare import Unpreparer
 from dra_driver.agent.config import DriverConfig
 from dra_driver.agent.host_paths import HostPathCheck
-from dra_driver.agent.inventory.inventory import Inventory
 from dra_driver.agent.kubelet.pod_resources import PodResources
+from dra_driver.agent.routes.ledger_keeper import LedgerKeeper
 from dra_driver.infra.state import DriverState
 from dra_driver.infra.threads import on_disk
 from dra_driver.kube.api import Api
@@ -26,11 +26,11 @@ class NodeClaims:
         driver: str,
         config: DriverConfig,
         api: Api,
-        inventory: Inventory,
+        keeper: LedgerKeeper,
         host_paths: HostPathCheck,
         on_release: Callable[[], None] = lambda: None,
     ) -> None:
-        self._inventory = inventory
+        self._inventory = inventory = keeper.inventory
         self.planner = planner = Planner(
             driver, config.node_name, inventory, host_paths, config.device_metadata
         )
@@ -38,7 +38,7 @@ class NodeClaims:
         self.store = store = ClaimStore(state, config.cdi_dir, driver)
         self.unpreparer = unpreparer = Unpreparer(store, inventory, on_release)
         self.cleanup = Cleanup(api, planner, store, unpreparer, pods)
-        self.preparer = Preparer(api, planner, store, unpreparer, self.cleanup)
+        self.preparer = Preparer(api, keeper, planner, store, unpreparer, self.cleanup)
 
     async def rebuild(self) -> None:
         """Put back each claim's files from its record, and take up any unfinished Unprepare."""

@@ -18,6 +18,7 @@ from dra_driver.agent.claims.store import (
 )
 from dra_driver.agent.claims.unprepare import Unpreparer
 from dra_driver.agent.inventory.catalog import KnownDevice
+from dra_driver.agent.routes.ledger_keeper import LedgerKeeper
 from dra_driver.infra import metrics
 from dra_driver.infra.signals import until
 from dra_driver.infra.tasks import OrdinaryWait, waited_for, waiting_for
@@ -47,6 +48,7 @@ class PreparedDevice:
 @dataclass(frozen=True)
 class Preparer:
     api: Api
+    keeper: LedgerKeeper
     planner: Planner
     store: ClaimStore
     unpreparer: Unpreparer
@@ -144,7 +146,7 @@ class Preparer:
         if inventory.unscanned:
             with waiting_for(lambda: f"the first scan of {', '.join(inventory.unscanned)}"):
                 await until(lambda: not inventory.unscanned or all(devices()), inventory.changes)
-        await inventory.review(filter(None, devices()))
+        await self.keeper.review_for(filter(None, devices()))
         return [known for known in devices() if known]
 
     async def _record_intent(self, plan: Plan) -> Record:

@@ -3,24 +3,20 @@
 import asyncio
 import logging
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass
 
 from dra_driver.agent.claims.node_claims import NodeClaims
-from dra_driver.agent.config import DriverConfig
 from dra_driver.agent.dra.health import HealthService
 from dra_driver.agent.dra.publisher import Publisher
 from dra_driver.agent.dra.registration import DraPlugin
 from dra_driver.agent.dra.service import DraService
 from dra_driver.agent.dra.waking import Waker
 from dra_driver.agent.events import Notice
-from dra_driver.agent.host_paths import HostPathCheck
 from dra_driver.agent.instance import Instance
-from dra_driver.agent.inventory.inventory import Inventory
 from dra_driver.agent.kubelet.pod_resources import PodResources
-from dra_driver.domains.artifacts.node_artifacts import NodeArtifacts
+from dra_driver.agent.offering import Offering
 from dra_driver.infra.probes import Check
-from dra_driver.infra.signals import Signal, ticks, until
+from dra_driver.infra.signals import Signal, at_most, ticks, until
 from dra_driver.infra.tasks import Loop, Tasks, in_background
 from dra_driver.infra.threads import on_disk
 from dra_driver.kube.api import Api, NoDraError
@@ -83,27 +79,20 @@ class ControlPlane:
 
 class Driver:
     def __init__(
-        self,
-        name: str,
-        config: DriverConfig,
-        control_plane: ControlPlane,
-        inventory: Inventory,
-        instance: Instance,
-        host_paths: HostPathCheck,
-        artifacts: NodeArtifacts,
+        self, name: str, offering: Offering, control_plane: ControlPlane, instance: Instance
     ) -> None:
+        config, inventory, api = offering.config, offering.inventory, control_plane.api
         self.name = name
         self.rebuilt = asyncio.Event()  # set once every claim has been rebuilt after the start
         self._control_plane, self._inventory, self._instance = control_plane, inventory, instance
         self._has_leftover_claims = False  # if so, it is served though it offers nothing
         self._after_gap = instance.leads  # no pod has waited for an agent that overlaps another
         self._annotates = config.wake_pods
-        api = control_plane.api
         self.claims = claims = NodeClaims(
-            name, config, api, inventory, host_paths, lambda: self._publisher.claim_released()
+            name, config, api, offering.keeper, offering.host_paths, self._on_release
         )
         self._store = store = claims.store
-        self._publisher: Publisher = Publisher(
+        self._publisher = Publisher(
             api,
             control_plane.node,
             name,
@@ -111,7 +100,8 @@ class Driver:
             store.allocated_results,
             keep_slots=config.keep_slots,
         )
-        self._waker = Waker(api, store, artifacts, PodResources(config.kubelet_dir).socket)
+        kubelet_socket = PodResources(config.kubelet_dir).socket
+        self._waker = Waker(api, store, offering.domains.artifacts, kubelet_socket)
         changes = inventory.changes, self._publisher.changes
         health = HealthService(config.node_name, self._problems, changes, self._devices_to_wake)
         self._service = DraService(claims.preparer, claims.unpreparer, self._waker)
@@ -220,9 +210,8 @@ class Driver:
 
     async def _publish(self) -> None:
         # Without this wait, a restart would take devices out of the slices and put them back.
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_FIRST_SCANS):
-                await until(lambda: not self._inventory.unscanned, self._inventory.changes)
+        async with at_most(_FIRST_SCANS):
+            await until(lambda: not self._inventory.unscanned, self._inventory.changes)
         await on_disk(self._store.read_allocations)
         await self._publisher.run(self._inventory.changes)
 
@@ -230,6 +219,9 @@ class Driver:
         """A roll-out moves on once this agent is ready, so its slices must be known to be good."""
         await until(lambda: not self._inventory.unscanned, self._inventory.changes)
         await self._publisher.dry_run(self._inventory.changes)
+
+    def _on_release(self) -> None:
+        self._publisher.claim_released()
 
     async def _devices_to_wake(self) -> set[str]:
         return await self._waker.devices() if self._after_gap else set()

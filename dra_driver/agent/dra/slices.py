@@ -21,7 +21,7 @@ from dra_driver.model.errors import first_few
 from dra_driver.model.names import UNHEALTHY_TAINT_KEY, Json
 from dra_driver.model.quantities import as_quantity
 
-UNHEALTHY_TAINT = {"key": UNHEALTHY_TAINT_KEY, "effect": "NoSchedule"}
+_UNHEALTHY_TAINT = {"key": UNHEALTHY_TAINT_KEY, "effect": "NoSchedule"}
 _MAX_ATTRIBUTES_AND_CAPACITIES = 32
 _MAX_DEVICES = 128
 _MAX_DEVICES_WITH_TAINTS = 64
@@ -106,16 +106,14 @@ def _listed(device: Device, features: SliceFeatures) -> Iterator[Json]:
     if capacity:
         fields["capacity"] = capacity
     if device.problem:
-        fields["taints"] = [UNHEALTHY_TAINT]
+        fields["taints"] = [_UNHEALTHY_TAINT]
     for name in features.names(device):
         yield {"name": name, **({"basic": fields} if features.version == "v1beta1" else fields)}
 
 
-UNTIL_CLAIMS_END = "until the claims that hold earlier slots end"
-
-
 def fewer_slots_note(devices: Iterable[str]) -> str:
-    return f"fewer slots of {first_few(devices)} are published {UNTIL_CLAIMS_END}"
+    names = first_few(devices)
+    return f"fewer slots of {names} are published until the claims that hold earlier slots end"
 
 
 def within_limits(

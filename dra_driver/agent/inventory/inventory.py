@@ -1,13 +1,17 @@
-"""The kinds that are on, and what they offer now."""
+"""The kinds that are on, and what they offer now.
+
+A kind's status passes three stages. It is *scanned* once its scanner has reported. It is *admitted*
+at once, or by its route gate if it keeps to one route. The ledger then withholds any hardware that
+is spoken for, and what comes out is in the catalog, which both routes read.
+"""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from itertools import dropwhile
 
-from dra_driver.agent.inventory.catalog import Catalog, KnownDevice
+from dra_driver.agent.inventory.catalog import Catalog
 from dra_driver.agent.inventory.ledger import Ledger, yields
 from dra_driver.agent.inventory.scanner import KindStatus, Scanner, Unstarted
 from dra_driver.infra.signals import Signal, ticks, until
@@ -27,8 +31,6 @@ class Inventory:
         self.catalog = Catalog()
         self.statuses: list[KindStatus] = []  # those that the catalog was made from
         self.ledger = Ledger()
-        # The ledger's keeper sets this.
-        self.reviewer: Callable[[], Awaitable[None]] = partial(asyncio.sleep, 0)
         self.changes = Signal()
         self.rescans = Signal()  # each rescan interval, changes or not
         self.scans = Signal()  # a scan found something new, which may not be admitted yet
@@ -86,11 +88,6 @@ class Inventory:
         """For a command, in place of `run`. It returns once each scan has ended or timed out."""
         await asyncio.gather(*(scanner.scan_once() for scanner in self._scanners.values()))
 
-    async def review(self, devices: Iterable[KnownDevice]) -> None:
-        """Look again at who holds the hardware that any of these devices is waiting for."""
-        if any(known.withheld and known.key in self.ledger.blocking.values() for known in devices):
-            await self.reviewer()
-
     @property
     def unscanned(self) -> list[str]:
         """The kinds that are not in the catalog yet."""
@@ -107,6 +104,12 @@ class Inventory:
         """The kinds that keep to one route, each with its driver's name."""
         configs = {key: scanner.config for key, scanner in self._scanners.items()}
         return {key: one.kind.driver for key, one in configs.items() if one.settings.one_route}
+
+    @property
+    def drivers(self) -> set[str]:
+        """The driver names under which some kind is offered to claims."""
+        configs = [scanner.config for scanner in self._scanners.values()]
+        return {config.kind.driver for config in configs if config.settings.serves(Route.DRA)}
 
     def scanned(self, key: str) -> KindStatus | None:
         return self._scanners[key].status if key in self._scanners else None
@@ -138,11 +141,13 @@ class Inventory:
             self._admitted[status.key] = status
             self.rebuild()
 
-    @property
-    def drivers(self) -> set[str]:
-        """The driver names under which some kind is offered to claims."""
-        configs = [scanner.config for scanner in self._scanners.values()]
-        return {config.kind.driver for config in configs if config.settings.serves(Route.DRA)}
+    def rebuild(self) -> None:
+        admitted = [self._admitted[key] for key in self._scanners if key in self._admitted]
+        statuses, before = self.ledger.apply(admitted, self._too_early()), self.statuses
+        self.catalog = Catalog(statuses, self.ledger.emptied)
+        self.statuses = [_noted(one, self.catalog.clashes.get(one.key)) for one in statuses]
+        self._log_changes(before)
+        self.changes.notify()
 
     def _on_scan(self) -> None:
         self._admitted = {key: old for key, old in self._admitted.items() if key in self._scanners}
@@ -151,16 +156,6 @@ class Inventory:
                 self._admitted[key] = scanner.status
         self.rebuild()
         self.scans.notify()
-
-    def rebuild(self) -> None:
-        self._publish([self._admitted[key] for key in self._scanners if key in self._admitted])
-
-    def _publish(self, admitted: list[KindStatus]) -> None:
-        statuses, before = self.ledger.apply(admitted, self._too_early()), self.statuses
-        self.catalog = catalog = Catalog(statuses, self.ledger.emptied)
-        self.statuses = [_noted(status, catalog.clashes.get(status.key)) for status in statuses]
-        self._log_changes(before)
-        self.changes.notify()
 
     def _log_changes(self, before: list[KindStatus]) -> None:
         """Log what was decided here. A scanner logs what its kind says."""

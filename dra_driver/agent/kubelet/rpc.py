@@ -21,7 +21,7 @@ from dra_driver.model.errors import DriverError
 
 Context = Any  # grpc.aio.ServicerContext, which is generic in the type stubs alone
 
-MAX_PATH_LENGTH = 107
+_MAX_PATH_LENGTH = 107
 PRIVATE_NAME = re.compile(r"\.[0-9]+[0-9a-f]{8}")  # to which a ServedSocket is bound
 _LAST_WRITE = 2.0
 _POLL = 2.0  # how often a socket is looked for
@@ -120,9 +120,9 @@ def identity(path: Path) -> tuple[int, int] | None:
 
 
 def check_length(path: Path) -> None:
-    if len(os.fsencode(path)) > MAX_PATH_LENGTH:
+    if len(os.fsencode(path)) > _MAX_PATH_LENGTH:
         raise DriverError(
-            f"socket path {path} is over {MAX_PATH_LENGTH} bytes: use a shorter --kubelet-dir"
+            f"socket path {path} is over {_MAX_PATH_LENGTH} bytes: use a shorter --kubelet-dir"
         )
 
 

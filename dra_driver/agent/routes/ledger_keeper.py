@@ -15,6 +15,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from dra_driver.agent.classic.holders import SETTLE, ClassicHolders, Holder
+from dra_driver.agent.inventory.catalog import KnownDevice
 from dra_driver.agent.inventory.inventory import Inventory
 from dra_driver.agent.inventory.ledger import Listing, emptied
 from dra_driver.agent.routes.gate import RouteRecords
@@ -62,7 +63,7 @@ class LedgerKeeper:
         claimed: ClaimedDevices,
         leads: Callable[[], bool],
     ) -> None:
-        self._inventory, self._ledger, self._state = inventory, inventory.ledger, state
+        self.inventory, self._ledger, self._state = inventory, inventory.ledger, state
         self._host, self._holders, self._claimed, self._leads = host, holders, claimed, leads
         self._boot = host.read(_BOOT_ID) or Host(Path("/")).read(_BOOT_ID)
         self._before_boot: set[Listing] = set()
@@ -70,10 +71,9 @@ class LedgerKeeper:
         self._following = not leads()
         self._turn = asyncio.Lock()
         self._ledger.add_closed(self._load())
-        inventory.reviewer = self.review
 
     async def run(self, leadership: Signal) -> None:
-        wakers = self._inventory.changes, self._inventory.rescans, leadership
+        wakers = self.inventory.changes, self.inventory.rescans, leadership
         async for _ in ticks(*wakers, every=self._interval):
             await self.review()
             if not self._following:
@@ -94,7 +94,12 @@ class LedgerKeeper:
             if not self._following:
                 await self._examine()
             if before != (set(ledger.closed), ledger.examined, ledger.emptied):
-                self._inventory.rebuild()
+                self.inventory.rebuild()
+
+    async def review_for(self, devices: Iterable[KnownDevice]) -> None:
+        """Look again at who holds the hardware that any of these devices is waiting for."""
+        if any(known.withheld and known.key in self._ledger.blocking.values() for known in devices):
+            await self.review()
 
     async def settle(self) -> None:
         """Review until every closed listing that is in some device's way has been examined."""
@@ -120,7 +125,7 @@ class LedgerKeeper:
         latest = max((ledger.closed.get(listing, 0.0) for listing in ledger.blocking), default=0.0)
         await asyncio.sleep(latest + SETTLE - time.monotonic())
         # A kind that has yet to report keeps its hardware, so that a restart changes no winner.
-        unheard = set(self._inventory.unheard)
+        unheard = set(self.inventory.unheard)
         ledger.examined |= {listing for listing in ledger.blocking if listing.key in unheard}
         due = {
             listing: closed_at
@@ -140,7 +145,7 @@ class LedgerKeeper:
             else:
                 ledger.examined.add(listing)
         if ledger.blocking.keys() - ledger.closed.keys():
-            self._inventory.rescan()  # a kind may be waiting for the same pod
+            self.inventory.rescan()  # a kind may be waiting for the same pod
         blocking = held.keys() & ledger.blocking.keys() & ledger.closed.keys()
         for listing in blocking - self._announced:
             key, holder = ledger.blocking[listing], held[listing]

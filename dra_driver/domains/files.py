@@ -13,7 +13,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from dra_driver.domains.directories import DomainDirectories, hold_key
-from dra_driver.domains.members import is_ready, member_json, members_of
+from dra_driver.domains.members import is_size_met, member_json, members_of
 from dra_driver.domains.network import guest_address
 from dra_driver.domains.spec import check_contents, checked_subnet
 from dra_driver.infra.files import as_json
@@ -36,7 +36,7 @@ def write_shared_files(domain: Domain, directory: Path) -> None:
     with suppress(TenantError):  # Prepare refuses such a Domain.
         subnet = checked_subnet(domain)
     peers = [_peer(domain, member, subnet) for member in members]
-    ready = is_ready(domain, members)
+    ready = is_size_met(domain.spec.size, members)
     formed = ready or FORMED in shown or (domain.status and domain.status.formed)
     contents = {
         **_spec_files(domain, shown),

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from dra_driver.kube.objects.domain import Domain, DomainStatus, Member
-from dra_driver.kube.objects.meta import typed
 from dra_driver.model.names import DRIVER, Json, is_object_name
 
 MEMBER_LABEL = f"{DRIVER}/member-of"
@@ -33,8 +32,8 @@ def member_json(member: Member, domain_uid: str) -> Json:
     }
 
 
-def members_of(domain: Domain | Json) -> list[Member]:
-    return sound_members((typed(domain, Domain).status or DomainStatus()).members)
+def members_of(domain: Domain) -> list[Member]:
+    return sound_members((domain.status or DomainStatus()).members)
 
 
 def sound_members(listed: Iterable[Member]) -> list[Member]:
@@ -62,7 +61,3 @@ def count_with_address(members: Iterable[Member]) -> int:
 def is_size_met(size: int | None, members: Iterable[Member]) -> bool:
     """A Domain is Ready once `size` members have an address. Without a size it is always Ready."""
     return count_with_address(members) >= (size or 0)
-
-
-def is_ready(domain: Domain | Json, members: list[Member]) -> bool:
-    return is_size_met(typed(domain, Domain).spec.size, members)

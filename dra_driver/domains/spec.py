@@ -11,7 +11,6 @@ from dra_driver.domains.artifacts.addresses import Address
 from dra_driver.domains.artifacts.spec import Artifact, artifacts_of
 from dra_driver.domains.network import parse_subnet
 from dra_driver.kube.objects.domain import Domain
-from dra_driver.kube.objects.meta import typed
 from dra_driver.model import reasons
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import TenantError, quoted
@@ -79,9 +78,9 @@ def named(domain: ObjectRef) -> str:
     return f'domain "{domain.name}" in namespace "{domain.namespace}"'
 
 
-def needed_attributes(domain: Domain | Json) -> tuple[str, ...]:
+def needed_attributes(domain: Domain) -> tuple[str, ...]:
     """A Domain's template selects on these, so that no member goes where it could not start."""
-    return (ARTIFACTS_ATTRIBUTE,) if typed(domain, Domain).spec.artifacts else ()
+    return (ARTIFACTS_ATTRIBUTE,) if domain.spec.artifacts else ()
 
 
 def selector_for(attribute: str) -> Json:

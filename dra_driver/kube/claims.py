@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sized
 
 from dra_driver.kube.objects.dra import AllocatedClaim
-from dra_driver.kube.objects.meta import ApiObject, typed
+from dra_driver.kube.objects.meta import ApiObject
 from dra_driver.model.claims import Claim, ObjectRef, OpaqueConfig, Result
 from dra_driver.model.errors import TenantError, quoted
-from dra_driver.model.names import API_VERSION, DRIVER, Json, is_dns_label
+from dra_driver.model.names import API_VERSION, DRIVER, is_dns_label
 
 MAX_PARAMETER_BYTES = 64 * 1024  # of all of a claim's opaque parameters for one of our drivers
 MAX_LABEL_BYTES = 64 * 1024
@@ -14,14 +14,7 @@ MAX_LABEL_BYTES = 64 * 1024
 _POD_CLAIM_NAME = "resource.kubernetes.io/pod-claim-name"
 
 
-def allocated(api_claim: Json, field: str) -> list[Json]:
-    """The `results` or the `config` of its allocation."""
-    allocation = (api_claim.get("status") or {}).get("allocation") or {}
-    return (allocation.get("devices") or {}).get(field) or []
-
-
-def results_of(claim: AllocatedClaim | Json, driver: str) -> tuple[Result, ...]:
-    claim = typed(claim, AllocatedClaim)
+def results_of(claim: AllocatedClaim, driver: str) -> tuple[Result, ...]:
     return tuple(
         Result(one.request, one.pool, one.device, one.share_id, bool(one.admin_access))
         for one in claim.allocated.results
@@ -29,8 +22,7 @@ def results_of(claim: AllocatedClaim | Json, driver: str) -> tuple[Result, ...]:
     )
 
 
-def owner_pod(claim: ApiObject | Json) -> ObjectRef | None:
-    claim = typed(claim, ApiObject)
+def owner_pod(claim: ApiObject) -> ObjectRef | None:
     for owner in claim.metadata.owners:
         if (owner.api_version, owner.kind) == ("v1", "Pod"):
             return ObjectRef(claim.namespace, owner.name, owner.uid)

@@ -6,8 +6,8 @@ import subprocess
 
 import yaml
 
+from dra_driver.kube.resources import DOMAINS, Resource
 from dra_driver.kube.transport import ApiError
-from dra_driver.kube.untyped import DOMAINS, Resource
 from dra_driver.testing.api_client import ApiClient
 from dra_driver.testing.node import wait_for
 from tests.support.fixtures import REPOSITORY

@@ -11,7 +11,7 @@ from benchmarks.node import Node
 from benchmarks.server import Request, running_server
 from benchmarks.sizes import SMOKE
 from benchmarks.table import compared, markdown, percentile
-from dra_driver.kube.untyped import CLAIMS
+from dra_driver.kube.resources import CLAIMS
 from tests.support.fixtures import REPOSITORY
 
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from dra_driver.kube.untyped import CLAIM_TEMPLATES, DOMAINS
+from dra_driver.kube.resources import CLAIM_TEMPLATES, DOMAINS
 from dra_driver.testing.node import wait_for
 from tests.contract.real_server import CRDS, RealServer, succeeds
 from tests.support.commands import report

@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 
 from dra_driver.agent.dra.slices import SliceFeatures, device_lists
-from dra_driver.kube.untyped import SLICES
+from dra_driver.kube.resources import SLICES
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import DRIVER
 from dra_driver.sdk import Device, Version

@@ -4,8 +4,8 @@ import secrets
 
 import pytest
 
+from dra_driver.kube.resources import DOMAINS
 from dra_driver.kube.transport import ApiError
-from dra_driver.kube.untyped import DOMAINS
 
 LIMIT = 256 * 1024
 ARTIFACT = {"name": "rootfs", "url": "https://example.com/a?v=7", "sha256": "aB" * 32, "size": 9}

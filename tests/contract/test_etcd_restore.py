@@ -1,6 +1,6 @@
 """etcd goes back 600 writes under a running agent and controller."""
 
-from dra_driver.kube.untyped import CLAIM_TEMPLATES, DOMAINS, SLICES
+from dra_driver.kube.resources import CLAIM_TEMPLATES, DOMAINS, SLICES
 from dra_driver.testing.node import wait_for
 from tests.contract.real_server import RealServer
 from tests.support.members import start_controller

@@ -4,7 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 from dra_driver.domains.members import mac_address
-from dra_driver.kube.untyped import DOMAINS, PODS
+from dra_driver.kube.resources import DOMAINS, PODS
 from dra_driver.testing.node import wait_for
 from tests.contract.real_server import RealServer
 from tests.support.members import member, start_controller

@@ -7,8 +7,8 @@ import pytest
 from dra_driver.agent.dra.slices import SliceFeatures, as_written, device_lists
 from dra_driver.kube.api import Api, SilentWatchError
 from dra_driver.kube.credentials import credential_source
+from dra_driver.kube.resources import DOMAINS, SLICES
 from dra_driver.kube.transport import ApiError, Transport
-from dra_driver.kube.untyped import DOMAINS, SLICES
 from dra_driver.model.devices import Device, Shared
 from dra_driver.testing.api_client import ApiClient
 from dra_driver.testing.api_server import ApiServer

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 import yaml
 
+from dra_driver.kube.resources import DOMAINS
 from dra_driver.kube.transport import ApiError
-from dra_driver.kube.untyped import DOMAINS
 from dra_driver.testing.node import wait_for
 from tests.contract.real_server import CRDS, RealServer, succeeds
 from tests.support.fixtures import REPOSITORY

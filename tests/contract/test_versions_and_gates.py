@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_driver.kube.untyped import DOMAINS
+from dra_driver.kube.resources import DOMAINS
 from dra_driver.testing.node import wait_for
 from tests.contract.real_server import RealServer
 from tests.support.rig import parameters

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from dra_driver.agent.dra.waking import ANNOTATION
+from dra_driver.kube.resources import PODS, Resource
 from dra_driver.kube.transport import ApiError
-from dra_driver.kube.untyped import PODS, Resource
 from dra_driver.testing.node import wait_for
 from tests.chart.test_chart import helm_on_path, render  # noqa: F401
 from tests.contract.real_server import succeeds

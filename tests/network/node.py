@@ -6,7 +6,7 @@ import subprocess
 from contextlib import ExitStack, contextmanager
 
 from dra_driver.domains.members import MEMBER_LABEL, mac_address
-from dra_driver.kube.untyped import DOMAINS
+from dra_driver.kube.resources import DOMAINS
 from dra_driver.testing.node import wait_for
 from tests.network.hosts import RESOLVER, Guest, Pod, Router
 from tests.support.fixtures import REPOSITORY

@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from dra_driver.kube.untyped import NODES
+from dra_driver.kube.resources import NODES
 from dra_driver.testing.node import wait_for
 from tests.network.hosts import SERVER, Pod, reaches
 from tests.network.node import HookError

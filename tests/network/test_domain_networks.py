@@ -7,7 +7,7 @@ import struct
 
 import pytest
 
-from dra_driver.kube.untyped import DOMAINS
+from dra_driver.kube.resources import DOMAINS
 from dra_driver.testing.node import wait_for
 from tests.network.hosts import SERVER, arrives, reaches, received
 from tests.network.node import HookError, wait_for_peers

@@ -9,7 +9,7 @@ import pytest
 
 from dra_driver.controller.addresses import ENDPOINT_SLICES
 from dra_driver.kinds.tap.cluster_addresses import CONFIG_MAP, SERVICE_CIDRS
-from dra_driver.kube.untyped import CONFIG_MAPS, NODES
+from dra_driver.kube.resources import CONFIG_MAPS, NODES
 from dra_driver.testing.node import wait_for
 from tests.network.hosts import (
     NODE_ADDRESS,

@@ -4,7 +4,7 @@ import pytest
 
 from dra_driver.controller.addresses import SERVICES
 from dra_driver.kinds.tap.cluster_addresses import KEY
-from dra_driver.kube.untyped import CONFIG_MAPS, NODES
+from dra_driver.kube.resources import CONFIG_MAPS, NODES
 from dra_driver.model.errors import ClaimError
 from dra_driver.testing.api_server import Reply
 from dra_driver.testing.node import wait_for

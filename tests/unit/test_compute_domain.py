@@ -9,7 +9,7 @@ import pytest
 
 from dra_driver.kinds.nvidia.compute_domain.channel import LABEL
 from dra_driver.kinds.nvidia.compute_domain.kind import COMPUTE_DOMAINS
-from dra_driver.kube.untyped import CLAIMS, NODES
+from dra_driver.kube.resources import CLAIMS, NODES
 from dra_driver.model.errors import ClaimError
 from dra_driver.testing.node import wait_for
 from tests.support.nvml.driver import FakeDriver

@@ -9,7 +9,7 @@ import pytest
 
 from dra_driver.controller.process import LEASE_NAME
 from dra_driver.domains.members import MEMBER_LABEL, mac_address
-from dra_driver.kube.untyped import CLAIM_TEMPLATES, CLASSES, DOMAINS, LEASES, PODS
+from dra_driver.kube.resources import CLAIM_TEMPLATES, CLASSES, DOMAINS, LEASES, PODS
 from dra_driver.model.errors import ClaimError
 from dra_driver.testing.api_server import Reply
 from dra_driver.testing.node import wait_for
@@ -213,8 +213,9 @@ def test_with_no_controller_a_member_is_told_what_it_waits_for(rig, server):
         rig.prepare(claim, seconds=4)
 
 
-@pytest.mark.apart
-@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "how", [signal.SIGTERM, pytest.param(signal.SIGKILL, marks=pytest.mark.apart)]
+)
 def test_one_controller_leads_and_indexes_survive_a_failover(rig, how):
     # A clean stop must hand over at once, so there the lease outlasts the test's patience.
     first = start_controller(rig, f"--lease-duration={'90s' if how == signal.SIGTERM else '5s'}")

@@ -7,7 +7,7 @@ import pytest
 
 from dra_driver.controller.work_queue import WorkQueue
 from dra_driver.domains.members import MEMBER_LABEL
-from dra_driver.kube.untyped import DOMAINS
+from dra_driver.kube.resources import DOMAINS
 from dra_driver.testing.node import wait_for
 from tests.support.members import indexes, member, start_controller, status, wait_for_indexes
 from tests.support.rig import new_namespace, owned_by

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from dra_driver.kube.untyped import DOMAINS
+from dra_driver.kube.resources import DOMAINS
 from dra_driver.model.errors import ClaimError
 from dra_driver.testing.node import wait_for
 from tests.support.rig import new_namespace, owned_by, parameters, uid

@@ -7,7 +7,7 @@ import pytest
 from dra_driver.controller.templates import DIGEST_ANNOTATION, MemberClaim
 from dra_driver.kube.objects.domain import Domain
 from dra_driver.kube.objects.meta import decode
-from dra_driver.kube.untyped import CLAIM_TEMPLATES, CLAIMS, DOMAINS, PODS
+from dra_driver.kube.resources import CLAIM_TEMPLATES, CLAIMS, DOMAINS, PODS
 from dra_driver.model.errors import TenantError
 from dra_driver.testing.api_server import Reply
 from dra_driver.testing.node import wait_for

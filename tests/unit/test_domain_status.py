@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_driver.kube.untyped import CLAIM_TEMPLATES, DOMAINS, EVENTS, PODS
+from dra_driver.kube.resources import CLAIM_TEMPLATES, DOMAINS, EVENTS, PODS
 from dra_driver.model.errors import ClaimError
 from dra_driver.testing.api_server import Reply
 from dra_driver.testing.node import wait_for

@@ -18,9 +18,7 @@ class NodeAddress(Fields, frozen=True):
 class NodeInfo(Fields, frozen=True):
     architecture: str = ""
     container_runtime_version: str = ""
-    kernel_version: str = ""
     kubelet_version: str = ""
-    os_image: str = ""
 
 
 class NodeStatus(Fields, frozen=True):
@@ -67,7 +65,6 @@ class ContainerStatus(Fields, frozen=True):
     name: str = ""
     ready: bool = False
     started: bool = False
-    restart_count: int = 0
     state: ContainerState = ContainerState()
     last_state: ContainerState = ContainerState()
     allocated_resources_status: tuple[ResourceStatus, ...] = ()
@@ -79,9 +76,7 @@ class PodClaimStatus(Fields, frozen=True):
 
 
 class RequestMapping(Fields, frozen=True):
-    container_name: str = ""
     resource_name: str = ""
-    request_name: str = ""
 
 
 class ExtendedResourceClaimStatus(Fields, frozen=True):
@@ -158,5 +153,6 @@ class LeaseSpec(Fields, frozen=True):
     holder_identity: str = ""
     lease_duration_seconds: int = 0
     lease_transitions: int | None = None
+    # Only a change of these matters, as clocks may differ.
     acquire_time: str | None = None
     renew_time: str | None = None

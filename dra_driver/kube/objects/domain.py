@@ -3,7 +3,7 @@
 from msgspec import Raw, field
 from msgspec.structs import force_setattr
 
-from dra_driver.kube.objects.dra import Constraint, DeviceConfig, DeviceRequest
+from dra_driver.kube.objects.dra import DeviceConfig, DeviceRequest
 from dra_driver.kube.objects.meta import (
     NULL,
     ApiObject,
@@ -32,7 +32,6 @@ class ClaimTemplateRequest(Fields, frozen=True):
     name: str = ""
     device_classes: tuple[str, ...] = ()
     requests: tuple[DeviceRequest, ...] = ()
-    constraints: tuple[Constraint, ...] = ()
     config: tuple[DeviceConfig, ...] = ()
 
 
@@ -68,8 +67,6 @@ class Member(Fields, frozen=True):
 
 class DomainStatus(Fields, frozen=True):
     observed_generation: int = 0
-    member_count: int = 0
-    ready_members: int | None = None
     formed: bool = False
     members: tuple[Member, ...] = ()
     departed: tuple[Member, ...] = ()

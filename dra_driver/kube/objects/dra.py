@@ -33,7 +33,6 @@ class Attribute(Fields, frozen=True):
 class ValidRange(Fields, frozen=True):
     min: str | None = None
     max: str | None = None
-    step: str | None = None
 
 
 class RequestPolicy(Fields, frozen=True):
@@ -54,7 +53,6 @@ class DeviceFields(Fields, frozen=True):
     taints: tuple[Taint, ...] = ()
     node_name: str = ""
     node_selector: NodeSelector | None = None
-    all_nodes: bool = False
 
 
 class SliceDevice(DeviceFields, frozen=True):
@@ -78,7 +76,6 @@ class SliceSpec(Fields, frozen=True):
     pool: ResourcePool
     node_name: str = ""
     node_selector: NodeSelector | None = None
-    all_nodes: bool = False
     per_device_node_selection: bool = False
     devices: tuple[SliceDevice, ...] | None = None
 
@@ -151,15 +148,8 @@ class DeviceRequest(Alternative, frozen=True):
         return self.first_available or (self.exactly or self,)
 
 
-class Constraint(Fields, frozen=True):
-    requests: tuple[str, ...] = ()
-    match_attribute: str = ""
-    distinct_attribute: str = ""
-
-
 class DeviceClaim(Fields, frozen=True):
     requests: tuple[DeviceRequest, ...] | None = None
-    constraints: tuple[Constraint, ...] = ()
     config: tuple[DeviceConfig, ...] = ()
 
 

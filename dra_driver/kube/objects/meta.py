@@ -192,10 +192,5 @@ class Toleration(Fields, frozen=True):
     effect: str = ""
 
 
-def typed(found: T | dict[str, Any], as_type: type[T]) -> T:
-    """Convert an object that was read as a dict."""
-    return decode(msgspec.json.encode(found), as_type) if isinstance(found, dict) else found
-
-
 def seconds_since(timestamp: str, now: float | None = None) -> float:
     return (time.time() if now is None else now) - datetime.fromisoformat(timestamp).timestamp()

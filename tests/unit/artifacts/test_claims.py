@@ -8,7 +8,7 @@ import pytest
 
 from dra_driver.domains.artifacts.cache import ArtifactCache, Key
 from dra_driver.infra.state import DriverState
-from dra_driver.kube.untyped import CLAIMS, DOMAINS
+from dra_driver.kube.resources import CLAIMS, DOMAINS
 from dra_driver.model.errors import ClaimError
 from dra_driver.testing.node import wait_for
 from tests.support.commands import command, report
@@ -50,7 +50,6 @@ def metric(rig, name, **labels):
     return next(s.value for s in found if s.name.endswith(name) and s.labels == labels)
 
 
-@pytest.mark.apart
 def test_claims_that_wait_together_share_one_download_and_one_copy(rig, images):
     run(rig, images)
     artifact = images.add("/ci/rootfs", CONTENT, pause_at=HALF)
@@ -78,7 +77,6 @@ def test_claims_that_wait_together_share_one_download_and_one_copy(rig, images):
     assert (listed["name"], listed["state"], listed["claims"]) == ("rootfs", "cached", 3)
 
 
-@pytest.mark.apart
 def test_a_download_outlasts_its_prepare_shows_progress_and_wakes_the_pod(rig, images):
     run(rig, images, wakePods=True)
     rig.domain(artifacts=[images.add("/ci/rootfs", CONTENT, pause_at=HALF)])
@@ -167,7 +165,6 @@ def test_knowing_a_digest_does_not_get_another_namespace_the_file(rig, images):
         rig.prepare(rig.domain_claim())
 
 
-@pytest.mark.apart
 def test_a_failure_is_shown_everywhere_and_the_sources_secret_nowhere(rig, images, tmp_path):
     (tmp_path / "headers").write_text("Authorization: Bearer hunter2\n")
     run(rig, images, {"headersFile": str(tmp_path / "headers"), "namespaces": ["*"]})

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from dra_driver.kube.untyped import CLAIMS, DOMAINS
+from dra_driver.kube.resources import CLAIMS, DOMAINS
 from dra_driver.model.errors import ClaimError
 from dra_driver.testing.api_server import Reply
 from dra_driver.testing.node import wait_for

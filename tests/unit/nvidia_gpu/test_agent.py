@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dra_driver.kube.untyped import NODES
+from dra_driver.kube.resources import NODES
 from dra_driver.model.claims import Claim, ObjectRef, Result
 from dra_driver.model.errors import ClaimError
 from dra_driver.sdk.interface import Grant

@@ -4,7 +4,13 @@ from pathlib import Path
 
 import click
 
+from dra_driver.agent.config import load_config
 from dra_driver.cli.flags import flags
+from dra_driver.infra.logs import configure_logs
+from dra_driver.infra.state import DriverState
+from dra_driver.kinds.nvidia.gpu.mps import plan_path
+from dra_driver.kinds.nvidia.gpu.mps_daemon import follow_plan
+from dra_driver.model.host import Host
 
 
 @click.command()
@@ -14,13 +20,6 @@ def nvidia_mps(config: str | None, **given: str | None) -> None:
 
     It waits while the agent shares none.
     """
-    from dra_driver.agent.config import load_config
-    from dra_driver.infra.logs import configure_logs
-    from dra_driver.infra.state import DriverState
-    from dra_driver.kinds.nvidia.gpu.mps import plan_path
-    from dra_driver.kinds.nvidia.gpu.mps_daemon import follow_plan
-    from dra_driver.model.host import Host
-
     agent = load_config(Path(config) if config else None, given).agent
     configure_logs(agent.log_format, agent.log_level)
     stop = threading.Event()

@@ -4,7 +4,12 @@ from pathlib import Path
 
 import click
 
+from dra_driver.agent.config import DriverConfig, from_flags
 from dra_driver.cli.flags import flags
+from dra_driver.infra.logs import configure_logs
+from dra_driver.kinds.tap.settings import DEFAULT_NETNS_DIR
+from dra_driver.model.host import Host
+from dra_driver.tap_helper.process import Helper, HelperOptions
 
 
 @click.command()
@@ -25,12 +30,6 @@ def tap_helper(
 
     It needs the program nft, and root with the capabilities NET_ADMIN and SYS_ADMIN.
     """
-    from dra_driver.agent.config import DriverConfig, from_flags
-    from dra_driver.infra.logs import configure_logs
-    from dra_driver.kinds.tap.settings import DEFAULT_NETNS_DIR
-    from dra_driver.model.host import Host
-    from dra_driver.tap_helper.process import Helper, HelperOptions
-
     config = from_flags(DriverConfig, given)
     configure_logs(config.log_format, config.log_level)
     for number in (signal.SIGTERM, signal.SIGINT):

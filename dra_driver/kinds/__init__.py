@@ -1,1 +1,1 @@
-"""The built-in device kinds, one folder each, and the registry that lists them."""
+"""The built-in kinds, and the registry that lists them. They import only the SDK."""

@@ -67,7 +67,6 @@ DESCRIPTION = KindDescription(
         )
     ],
     needs_controller=True,
-    on_by_default=True,
 )
 
 _DEVICE = "domain"

@@ -1,3 +1,9 @@
+"""AWS Nitro Enclaves: one kind for the right to run an enclave, and one for its CPUs.
+
+The CPUs that are set aside for enclaves are offered as whole cores. Only the list of those CPUs is
+essential. Their topology and NUMA nodes are not.
+"""
+
 import os
 import re
 from collections import Counter
@@ -39,6 +45,17 @@ ENCLAVES_SOCKET = "nitro_enclaves.sock"
 CPUS = "aws.ec2.nitro/nitro_enclaves_cpus"
 CPUS_SOCKET = "nitro_enclaves_cpus.sock"
 
+_NODE = "/dev/nitro_enclaves"
+_NO_NODE = f"no {_NODE}: turn enclaves on for the instance, and load its module"
+_MAX_ENCLAVES = 4  # on one instance
+
+POOL = "/sys/module/nitro_enclaves/parameters/ne_cpus"
+_CPU_DIRECTORY = "/sys/devices/system/cpu"
+_NUMA_DIRECTORY = "/sys/devices/system/node"
+_MAX_CPUS = 8192  # the kernel's own limit
+_NUMBER = "([0-9]{1,5})"
+_PART = re.compile(f"{_NUMBER}(?:-{_NUMBER}(?::{_NUMBER}/{_NUMBER})?)?")
+
 ENCLAVE_DESCRIPTION = KindDescription(
     device_types=[
         DeviceType(
@@ -64,47 +81,7 @@ CPU_DESCRIPTION = KindDescription(
     ],
     host_paths=[HOST_SYS],
     classic_sockets=[CPUS_SOCKET],
-    switch_variable="ENCLAVE_CPU_ADVERTISEMENT",
 )
-
-
-_MAX_CPUS = 8192  # the kernel's own limit
-_NUMBER = "([0-9]{1,5})"
-_PART = re.compile(f"{_NUMBER}(?:-{_NUMBER}(?::{_NUMBER}/{_NUMBER})?)?")
-
-
-def parse_cpus(text: str, source: str) -> frozenset[int]:
-    """All of the list or none of it: one bad part is an error that names the `source`."""
-    cpus: set[int] = set()
-    for part in filter(None, re.split(r"[,\s]+", text)):
-        if (named := _cpus_of(part)) is None:
-            raise DriverError(
-                f"{source} holds {quoted(text)}, in which {quoted(part)} is not a CPU or a rising "
-                "range of CPUs: write a list such as 2-3,6-7"
-            )
-        cpus.update(named)
-    return frozenset(cpus)
-
-
-def _cpus_of(part: str) -> list[int] | None:
-    if not (match := _PART.fullmatch(part)):
-        return None
-    first, last = int(match[1]), int(match[2] or match[1])
-    used, group = int(match[3] or 1), int(match[4] or 1)  # of each `group` CPUs, the first `used`
-    if not (first <= last < _MAX_CPUS and used <= group and group):
-        return None
-    return [cpu for cpu in range(first, last + 1) if (cpu - first) % group < used]
-
-
-def as_ranges(cpus: Iterable[int]) -> str:
-    runs = groupby(enumerate(sorted(cpus)), key=lambda pair: pair[1] - pair[0])
-    spans = ([cpu for _, cpu in run] for _, run in runs)
-    return ",".join(f"{span[0]}-{span[-1]}" if span[1:] else f"{span[0]}" for span in spans)
-
-
-_NODE = "/dev/nitro_enclaves"
-_NO_NODE = f"no {_NODE}: turn enclaves on for the instance, and load its module"
-_MAX_ENCLAVES = 4  # on one instance
 
 
 class NitroEnclaveSettings(ExclusiveSettings):
@@ -147,119 +124,6 @@ class NitroEnclaveKind(Kind):
 
     def edits(self, device: Device, grant: Grant) -> Edits:
         return Edits(nodes=(DeviceNode(_NODE),))
-
-
-# The CPUs that are set aside for enclaves, as whole cores.
-#
-# Only the list of those CPUs is essential. Their topology and NUMA nodes are not.
-
-
-POOL = "/sys/module/nitro_enclaves/parameters/ne_cpus"
-_CPUS = "/sys/devices/system/cpu"
-_NODES = "/sys/devices/system/node"
-
-
-@dataclass(frozen=True)
-class Pool:
-    cores: dict[tuple[int, ...], int | None]  # each core's CPUs, to its NUMA node if known
-    note: str
-
-
-def read_pool(host: Host) -> Pool:
-    listed = _essential_cpus(host, POOL)
-    pool, source = (_offline(host), "the offline list") if listed is None else (listed, POOL)
-    cores = _whole_cores(host, pool, kernel_checked=listed is not None)
-    note = f"the pool is {as_ranges(pool) or 'empty'}, by {source}"
-    if unused := pool.difference(*cores):
-        note += f"; left out {as_ranges(unused)}: enclaves take whole cores, and never CPU 0's"
-    return Pool({core: _numa_node(host, core[0]) for core in cores}, note)
-
-
-def _offline(host: Host) -> frozenset[int]:
-    """The kernel's list also has the CPUs that could be plugged in, and are not."""
-    offline = _essential_cpus(host, f"{_CPUS}/offline") or frozenset()
-    return offline & (_optional_cpus(host, f"{_CPUS}/present") or offline)
-
-
-def _whole_cores(
-    host: Host, pool: frozenset[int], *, kernel_checked: bool
-) -> list[tuple[int, ...]]:
-    first_core = _siblings(host, 0) or frozenset([0])
-    usable = pool - first_core
-    known = {cpu: _siblings(host, cpu) for cpu in usable}
-    whole, rest = [], set(usable)
-    # The kernel's word first: a guess that overlaps it would put one CPU in two devices.
-    for cpu in sorted(usable, key=lambda cpu: (not known[cpu], cpu)):
-        if (core := known[cpu] or _guess_core(cpu, first_core)) <= rest:
-            whole.append(core)
-            rest -= core
-    if kernel_checked and rest and not any(known[cpu] for cpu in rest):
-        # The kernel takes only whole cores, so our guess was wrong, and together these are whole.
-        whole.append(frozenset(rest))
-    return sorted(tuple(sorted(core)) for core in whole)
-
-
-def _essential_cpus(host: Host, path: str) -> frozenset[int] | None:
-    """None if there is no such file."""
-    try:
-        return parse_cpus(host.path(path).read_text(errors="replace").strip(), path)
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        raise DriverError(
-            f"{path} can't be read ({error.strerror}): run the agent as root, with the host's /sys"
-        ) from None
-
-
-def _optional_cpus(host: Host, path: str) -> frozenset[int]:
-    """Empty if the file is absent, unreadable or malformed."""
-    try:
-        return parse_cpus(read_optional(host.path(path)) or "", path)
-    except DriverError:
-        log_failed_reading(str(host.path(path)), "it is not a list of CPUs")
-        return frozenset()
-
-
-def _siblings(host: Host, cpu: int) -> frozenset[int]:
-    """Empty for most offline CPUs, whose topology the kernel removes. The list has two names."""
-    topology = f"{_CPUS}/cpu{cpu}/topology"
-    siblings = _optional_cpus(host, f"{topology}/thread_siblings_list")
-    return siblings or _optional_cpus(host, f"{topology}/core_cpus_list")
-
-
-def _guess_core(cpu: int, first_core: frozenset[int]) -> frozenset[int]:
-    """The CPU's core, if all are numbered as CPU 0's is: as in `0-1`, or as in `0,8`."""
-    stride = min(first_core - {0}, default=1)
-    first = cpu - cpu % (stride * len(first_core)) + cpu % stride
-    return frozenset(first + stride * thread for thread in range(len(first_core)))
-
-
-def _numa_node(host: Host, cpu: int) -> int | None:
-    """The links outlast a CPU's going offline, and a node's `cpulist` doesn't. With no NUMA, 0."""
-    if linked := _nodes_in(host, f"{_CPUS}/cpu{cpu}"):
-        return linked[0]
-    if (nodes := _nodes_in(host, _NODES)) is None:
-        return None
-    if len(nodes) <= 1:
-        return next(iter(nodes), 0)
-    for node in nodes:
-        directory = f"{_NODES}/node{node}"
-        listed = _optional_cpus(host, f"{directory}/cpulist")
-        if cpu in listed or host.exists(f"{directory}/cpu{cpu}"):
-            return node
-    return None
-
-
-def _nodes_in(host: Host, directory: str) -> list[int] | None:
-    """The numbers of its `node<n>` entries, or None if it can't be listed."""
-    try:
-        names = os.listdir(host.path(directory))
-    except FileNotFoundError:
-        return []
-    except OSError as error:
-        log_failed_reading(str(host.path(directory)), error.strerror)
-        return None
-    return sorted(int(name[4:]) for name in names if re.fullmatch("node[0-9]+", name))
 
 
 class Core(Seen):
@@ -383,3 +247,135 @@ def _device(name: str, core: Core, gone: bool) -> Device:
 
 def _listed(cpus: Sequence[int]) -> str:
     return ",".join(map(str, sorted(cpus)))
+
+
+@dataclass(frozen=True)
+class EnclaveCpus:
+    cores: dict[tuple[int, ...], int | None]  # each core's CPUs, to its NUMA node if known
+    note: str
+
+
+def read_pool(host: Host) -> EnclaveCpus:
+    listed = _essential_cpus(host, POOL)
+    pool, source = (_offline(host), "the offline list") if listed is None else (listed, POOL)
+    cores = _whole_cores(host, pool, kernel_checked=listed is not None)
+    note = f"the pool is {as_ranges(pool) or 'empty'}, by {source}"
+    if unused := pool.difference(*cores):
+        note += f"; left out {as_ranges(unused)}: enclaves take whole cores, and never CPU 0's"
+    return EnclaveCpus({core: _numa_node(host, core[0]) for core in cores}, note)
+
+
+def _offline(host: Host) -> frozenset[int]:
+    """The kernel's list also has the CPUs that could be plugged in, and are not."""
+    offline = _essential_cpus(host, f"{_CPU_DIRECTORY}/offline") or frozenset()
+    return offline & (_optional_cpus(host, f"{_CPU_DIRECTORY}/present") or offline)
+
+
+def _whole_cores(
+    host: Host, pool: frozenset[int], *, kernel_checked: bool
+) -> list[tuple[int, ...]]:
+    first_core = _siblings(host, 0) or frozenset([0])
+    usable = pool - first_core
+    known = {cpu: _siblings(host, cpu) for cpu in usable}
+    whole, rest = [], set(usable)
+    # The kernel's word first: a guess that overlaps it would put one CPU in two devices.
+    for cpu in sorted(usable, key=lambda cpu: (not known[cpu], cpu)):
+        if (core := known[cpu] or _guess_core(cpu, first_core)) <= rest:
+            whole.append(core)
+            rest -= core
+    if kernel_checked and rest and not any(known[cpu] for cpu in rest):
+        # The kernel takes only whole cores, so our guess was wrong, and together these are whole.
+        whole.append(frozenset(rest))
+    return sorted(tuple(sorted(core)) for core in whole)
+
+
+def _essential_cpus(host: Host, path: str) -> frozenset[int] | None:
+    """None if there is no such file."""
+    try:
+        return parse_cpus(host.path(path).read_text(errors="replace").strip(), path)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise DriverError(
+            f"{path} can't be read ({error.strerror}): run the agent as root, with the host's /sys"
+        ) from None
+
+
+def _optional_cpus(host: Host, path: str) -> frozenset[int]:
+    """Empty if the file is absent, unreadable or malformed."""
+    try:
+        return parse_cpus(read_optional(host.path(path)) or "", path)
+    except DriverError:
+        log_failed_reading(str(host.path(path)), "it is not a list of CPUs")
+        return frozenset()
+
+
+def _siblings(host: Host, cpu: int) -> frozenset[int]:
+    """Empty for most offline CPUs, whose topology the kernel removes. The list has two names."""
+    topology = f"{_CPU_DIRECTORY}/cpu{cpu}/topology"
+    siblings = _optional_cpus(host, f"{topology}/thread_siblings_list")
+    return siblings or _optional_cpus(host, f"{topology}/core_cpus_list")
+
+
+def _guess_core(cpu: int, first_core: frozenset[int]) -> frozenset[int]:
+    """The CPU's core, if all are numbered as CPU 0's is: as in `0-1`, or as in `0,8`."""
+    stride = min(first_core - {0}, default=1)
+    first = cpu - cpu % (stride * len(first_core)) + cpu % stride
+    return frozenset(first + stride * thread for thread in range(len(first_core)))
+
+
+def _numa_node(host: Host, cpu: int) -> int | None:
+    """The links outlast a CPU's going offline, and a node's `cpulist` doesn't. With no NUMA, 0."""
+    if linked := _nodes_in(host, f"{_CPU_DIRECTORY}/cpu{cpu}"):
+        return linked[0]
+    if (nodes := _nodes_in(host, _NUMA_DIRECTORY)) is None:
+        return None
+    if len(nodes) <= 1:
+        return next(iter(nodes), 0)
+    for node in nodes:
+        directory = f"{_NUMA_DIRECTORY}/node{node}"
+        listed = _optional_cpus(host, f"{directory}/cpulist")
+        if cpu in listed or host.exists(f"{directory}/cpu{cpu}"):
+            return node
+    return None
+
+
+def _nodes_in(host: Host, directory: str) -> list[int] | None:
+    """The numbers of its `node<n>` entries, or None if it can't be listed."""
+    try:
+        names = os.listdir(host.path(directory))
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        log_failed_reading(str(host.path(directory)), error.strerror)
+        return None
+    return sorted(int(name[4:]) for name in names if re.fullmatch("node[0-9]+", name))
+
+
+def parse_cpus(text: str, source: str) -> frozenset[int]:
+    """All of the list or none of it: one bad part is an error that names the `source`."""
+    cpus: set[int] = set()
+    for part in filter(None, re.split(r"[,\s]+", text)):
+        if (named := _cpus_of(part)) is None:
+            raise DriverError(
+                f"{source} holds {quoted(text)}, in which {quoted(part)} is not a CPU or a rising "
+                "range of CPUs: write a list such as 2-3,6-7"
+            )
+        cpus.update(named)
+    return frozenset(cpus)
+
+
+def _cpus_of(part: str) -> list[int] | None:
+    if not (match := _PART.fullmatch(part)):
+        return None
+    first, last = int(match[1]), int(match[2] or match[1])
+    used, group = int(match[3] or 1), int(match[4] or 1)  # of each `group` CPUs, the first `used`
+    if not (first <= last < _MAX_CPUS and used <= group and group):
+        return None
+    return [cpu for cpu in range(first, last + 1) if (cpu - first) % group < used]
+
+
+def as_ranges(cpus: Iterable[int]) -> str:
+    runs = groupby(enumerate(sorted(cpus)), key=lambda pair: pair[1] - pair[0])
+    spans = ([cpu for _, cpu in run] for _, run in runs)
+    return ",".join(f"{span[0]}-{span[-1]}" if span[1:] else f"{span[0]}" for span in spans)

@@ -1,4 +1,8 @@
-"""Every kind, by its key under `kinds:` in the config. The agent imports only those that are on."""
+"""Every kind, by its key under `kinds:` in the config.
+
+The agent imports only the kinds that are on, and looks for other packages' entry points only if
+the config names a kind that is not built in.
+"""
 
 import inspect
 import logging
@@ -10,8 +14,6 @@ from importlib.metadata import EntryPoint, entry_points
 from pkgutil import resolve_name
 
 from dra_driver.infra.schema import Schema, key_path, suggestion
-from dra_driver.kinds.switches import ON_BY_DEFAULT as ON_BY_DEFAULT
-from dra_driver.kinds.switches import SWITCHES as SWITCHES
 from dra_driver.model.errors import InputError, quoted
 from dra_driver.model.names import is_object_name
 from dra_driver.sdk.description import KindDescription
@@ -25,7 +27,7 @@ KINDS = {
     "hypervisor": "dra_driver.kinds.hypervisor:HypervisorKind",
     "domain": "dra_driver.kinds.domain:DomainKind",
     "computeDomain": "dra_driver.kinds.nvidia.compute_domain.kind:ComputeDomainKind",
-    "vm": "dra_driver.kinds.vm:VmKind",
+    "vm": "dra_driver.kinds.host_devices.vm:VmKind",
     "tap": "dra_driver.kinds.tap.kind:TapKind",
     "vfio": "dra_driver.kinds.vfio.kind:VfioKind",
     "hostDevices": "dra_driver.kinds.host_devices.kind:HostDeviceKind",
@@ -34,6 +36,17 @@ KINDS = {
     "dpu": "dra_driver.kinds.dpu.kind:DpuKind",
     "nvidiaGpu": "dra_driver.kinds.nvidia.gpu.kind:NvidiaGpuKind",
 }
+# These two are not in the kinds' descriptions, because the agent would have to import every kind
+# to read them there. That takes 5 MiB, and a sixth more CPU time to start.
+ON_BY_DEFAULT = ("hypervisor", "domain")
+# Variables of the replaced plugins that turn a kind on or off, whatever the file says.
+SWITCHES = {"nitroCpu": "ENCLAVE_CPU_ADVERTISEMENT"}
+
+
+GROUP = "dra_driver.kinds"
+# A key is used in file names and labels, and a dot would make it look like an entry of a list.
+KEY_PATTERN = "[A-Za-z][-_A-Za-z0-9]{0,62}"
+_MAX_DRIVER_NAME = 63
 
 
 @dataclass(frozen=True)
@@ -46,10 +59,7 @@ class KindConfig:
 
 def kind_keys() -> list[str]:
     """Return the keys of the built-in kinds, and then those of the installed packages' kinds."""
-    # Imported here, because an agent that runs only built-in kinds never looks at packages.
-    from dra_driver.kinds.registry import installed_kinds
-
-    return [*KINDS, *installed_kinds(reserved=frozenset(KINDS))]
+    return [*KINDS, *_installed_kinds()]
 
 
 def check_key(key: str) -> None:
@@ -64,10 +74,8 @@ def load_kind(key: str) -> type[Kind]:
     if key in KINDS:
         kind: type[Kind] = resolve_name(KINDS[key])
         return kind
-    from dra_driver.kinds.registry import installed_kinds, load_installed_kind
-
     check_key(key)
-    return load_installed_kind(key, installed_kinds(reserved=frozenset(KINDS))[key])
+    return _load_installed_kind(key, _installed_kinds()[key])
 
 
 def load_all_kinds() -> dict[str, type[Kind]]:
@@ -85,18 +93,12 @@ def description_of(kind: type[Kind]) -> KindDescription:
     return kind.description
 
 
-GROUP = "dra_driver.kinds"
-# A key is used in file names and labels, and a dot would make it look like an entry of a list.
-KEY_PATTERN = "[A-Za-z][-_A-Za-z0-9]{0,62}"
-_MAX_DRIVER_NAME = 63
-
-
 @cache
-def installed_kinds(reserved: frozenset[str]) -> Mapping[str, Sequence[EntryPoint]]:
-    """Return the entry points by key, without importing them. `reserved` has the built-in keys."""
+def _installed_kinds() -> Mapping[str, Sequence[EntryPoint]]:
+    """Return the entry points by key, without importing them."""
     found: dict[str, list[EntryPoint]] = {}
     for entry in entry_points(group=GROUP):
-        if entry.name in reserved:
+        if entry.name in KINDS:
             problem = f"{entry.name} is a built-in kind, which a package can't replace"
         elif not re.fullmatch(KEY_PATTERN, entry.name):
             problem = "a kind's name is a letter and up to 62 letters, digits, '-' and '_'"
@@ -108,7 +110,7 @@ def installed_kinds(reserved: frozenset[str]) -> Mapping[str, Sequence[EntryPoin
     return {key: found[key] for key in sorted(found)}
 
 
-def load_installed_kind(key: str, entries: Sequence[EntryPoint]) -> type[Kind]:
+def _load_installed_kind(key: str, entries: Sequence[EntryPoint]) -> type[Kind]:
     if len(entries) > 1:
         origins = " and ".join(sorted(map(_origin, entries)))
         raise InputError([f"kinds.{key}: is registered as {origins}: uninstall all but one"])

@@ -136,9 +136,6 @@ class KindDescription:
     classic_cdi_specs: Sequence[str] = ()
 
     # The rest is read only from built-in kinds, by `make generate`.
-    on_by_default: bool = False
-    # A variable of the replaced plugin that turns the kind on or off, whatever the config says.
-    switch_variable: str = ""
     # Its DeviceClasses are shipped in resourceclasses/deviceclasses-<group>.yaml, or in
     # deviceclasses.yaml if it is on by default.
     manifest_group: str = "optional"

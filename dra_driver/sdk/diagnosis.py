@@ -105,6 +105,7 @@ class Advice:
     fix: str
     problem: str = ""  # a clause, with no capital letter and no full stop
     cause: str = ""  # one of the kind's `causes`, or of those in docs/troubleshooting.md
+    needs_new_pod: bool = False  # the fix may change the pod or its claim, which can't be edited
 
 
 @dataclass(frozen=True)

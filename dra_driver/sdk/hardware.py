@@ -1,5 +1,8 @@
 """Readings of sysfs, and the identities that go in `Device.hardware` and `Device.shares`.
 
+A device can be served without any of the readings. One that fails gives None, so that its attribute
+is left out. It is logged once, although every scan tries it again.
+
 An identity is like a path, and covers every identity below it: a PCI function covers its disk, and
 the disk its partitions. Hardware may have several, and a match of any one is enough.
 
@@ -18,13 +21,16 @@ from pathlib import Path
 
 from dra_driver.model.host import Host
 
-# Readings that a device can be served without.
-#
-# One that fails gives None, so that its attribute is left out. It is logged once, although every
-# scan tries it again.
-
-
 log = logging.getLogger(__name__)
+
+
+# Kubernetes' own names, so that one claim can align the devices of several drivers.
+PCIE_ROOT = "resource.kubernetes.io/pcieRoot"
+PCI_BUS_ID = "resource.kubernetes.io/pciBusID"
+
+_MEMORY_DEVICES = 1  # the major number of null, zero and the like, which have nothing behind them
+_USB_DEVICE = re.compile(r"usb[0-9]+|[0-9]+-[0-9.]+")
+_SCSI_COMMAND_NODES = ("scsi_generic", "bsg")
 
 
 @lru_cache(maxsize=4096)
@@ -52,11 +58,6 @@ def is_missing(path: Path) -> bool:
     except OSError as error:
         log_failed_reading(str(path), error.strerror)
     return False
-
-
-# Kubernetes' own names, so that one claim can align the devices of several drivers.
-PCIE_ROOT = "resource.kubernetes.io/pcieRoot"
-PCI_BUS_ID = "resource.kubernetes.io/pciBusID"
 
 
 def is_pci_address(text: str) -> bool:
@@ -102,17 +103,15 @@ def _resolved_parts(sysfs: Path) -> tuple[str, ...]:
         return ()
 
 
-_MEMORY_DEVICES = 1  # the major number of null, zero and the like, which have nothing behind them
-_USB_DEVICE = re.compile(r"usb[0-9]+|[0-9]+-[0-9.]+")
-_SCSI_COMMAND_NODES = ("scsi_generic", "bsg")
-
-
 def pci_identity(address: str) -> str:
     return f"pci/{address}"
 
 
-def node_identities(host: Host, path: str) -> list[str]:
-    """Return those of a device node, given by its own path and not by a link to it."""
+def node_identities(host: Host, path: str, *, sysfs: Path | None = None) -> list[str]:
+    """Return the identities of a device node, given by its own path and not by a link to it.
+
+    `sysfs` is its directory in /sys/devices, if the caller has found that already.
+    """
     identities = [path]
     with suppress(OSError, ValueError):  # it is gone, or its directory leads out of the host
         parent = Path(os.path.realpath(host.path(path).parent))
@@ -122,7 +121,9 @@ def node_identities(host: Host, path: str) -> list[str]:
         link, found = _by_numbers(host, path)
         if not (stat.S_ISCHR(found.st_mode) and os.major(found.st_rdev) == _MEMORY_DEVICES):
             identities.append(f"{link.parent.name}/{link.name}")
-        identities += sysfs_identities(Path(os.path.realpath(link, strict=True)))
+        sysfs = sysfs or Path(os.path.realpath(link, strict=True))
+    with suppress(OSError):
+        identities += sysfs_identities(sysfs) if sysfs else []
     return [one for one in dict.fromkeys(identities) if not one.startswith("sys/virtual/mem/")]
 
 
@@ -139,7 +140,7 @@ def disks_under(host: Host, path: str) -> Iterator[str]:
 
 
 def sysfs_identities(directory: Path) -> list[str]:
-    """Return those of a directory in /sys/devices.
+    """Return the identities of a directory in /sys/devices.
 
     With native multipath an NVMe disk lies in a virtual subsystem, which links to its controllers.
     """

@@ -6,10 +6,7 @@ A release may change this module, and its changelog then says how.
 import ctypes
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-
-from dra_driver.infra import files
+from contextlib import contextmanager
 
 _CLONE_NEWNET = 0x40000000
 _libc = ctypes.CDLL(None, use_errno=True)  # `os.setns` came with Python 3.12
@@ -36,13 +33,3 @@ def entered(descriptor: int | None) -> Iterator[None]:
         finally:
             if _libc.setns(own.fileno(), _CLONE_NEWNET) != 0:
                 raise SystemExit("can't leave another network namespace")
-
-
-def name_in(directory: Path, descriptor: int) -> str | None:
-    """Return the name of the file in which the container runtime keeps this namespace."""
-    wanted = os.fstat(descriptor)
-    for name in files.names_in(directory):
-        with suppress(FileNotFoundError):
-            if os.path.samestat(wanted, (directory / name).stat()):
-                return name
-    return None

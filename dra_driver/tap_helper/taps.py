@@ -1,6 +1,7 @@
 """Makes one tap in a pod's network namespace."""
 
 import fcntl
+import os
 import socket
 import struct
 from contextlib import suppress
@@ -10,10 +11,11 @@ from pathlib import Path
 from pyroute2 import IPRoute
 
 from dra_driver.agent.claims.records import Records
+from dra_driver.infra import files
 from dra_driver.kinds.tap.helper_files import TapId
 from dra_driver.kinds.tap.plan import TapPlan, check_fits_beside
 from dra_driver.model.errors import ClaimError
-from dra_driver.sdk.network_namespaces import entered, name_in
+from dra_driver.sdk.network_namespaces import entered
 from dra_driver.tap_helper import nftables, rules, tunnel
 from dra_driver.tap_helper.following import Follower
 from dra_driver.tap_helper.peers import Peer
@@ -52,7 +54,7 @@ class TapMaker:
         if plan is None:
             raise ClaimError(f"claim {request.tap.claim_uid} has no prepared tap: delete the pod")
         gid, resolvers = request.gid_on_node(plan.gid), request.resolvers()
-        namespace = name_in(self.netns_dir, request.pod_network)
+        namespace = _name_in(self.netns_dir, request.pod_network)
         if namespace is None:
             raise ClaimError(
                 "the pod's network namespace is not in kinds.tap.netnsDir, so its tap could not be "
@@ -125,3 +127,13 @@ def create_tunnel(netlink: IPRoute, plan: TapPlan, tap: TapId) -> int:
     index = socket.if_nametoindex(name)
     netlink.link("set", index=index, ifalias=tap.alias)
     return index
+
+
+def _name_in(directory: Path, descriptor: int) -> str | None:
+    """Return the name of the file in which the container runtime keeps this namespace."""
+    wanted = os.fstat(descriptor)
+    for name in files.names_in(directory):
+        with suppress(FileNotFoundError):
+            if os.path.samestat(wanted, (directory / name).stat()):
+                return name
+    return None

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from dra_driver.kinds.registry import KINDS, load_kind
 from hack.generate.causes import with_causes
-from hack.generate.kind_tables import device_class_manifests, kind_table, switches_module
+from hack.generate.kind_tables import device_class_manifests, kind_table
 from hack.generate.reference import reference_page
 from hack.generate.values_schema import values_schema
 
@@ -18,7 +18,6 @@ def generated_files() -> dict[str, str]:
     return {
         manual: with_causes((REPOSITORY / manual).read_text(encoding="utf-8")),
         "docs/reference.md": reference_page(),
-        "dra_driver/kinds/switches.py": switches_module(kinds),
         "helm/dra-driver/files/kinds.yaml": kind_table(kinds),
         "helm/dra-driver/values.schema.json": values_schema(kinds),
         **device_class_manifests(kinds),

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import yaml
 
+from dra_driver.kinds.registry import ON_BY_DEFAULT
 from dra_driver.sdk.description import DeviceType, KindDescription
 from dra_driver.sdk.interface import Kind
 from dra_driver.tools.chart_row import chart_row
@@ -32,43 +33,22 @@ spec:
         expression: >-
           {expression}
 """
-SWITCHES_MODULE = '''\
-"""What the agent must know of the built-in kinds before it imports any of them."""
-
-{notice}
-ON_BY_DEFAULT = (
-{on_by_default})
-# Variables of the replaced plugins that turn a kind on or off, whatever the file says.
-SWITCHES = {{
-{switches}}}
-'''
 
 
 def kind_table(kinds: Kinds) -> str:
     rows = {
-        key: ({"onByDefault": True} if kind.description.on_by_default else {}) | chart_row(kind)
+        key: ({"onByDefault": True} if key in ON_BY_DEFAULT else {}) | chart_row(kind)
         for key, kind in kinds.items()
     }
     table = yaml.safe_dump(rows, sort_keys=False, default_flow_style=None, width=120)
     return NOTICE + TABLE_HEADING + table
 
 
-def switches_module(kinds: Kinds) -> str:
-    on_by_default = switches = ""
-    for key, kind in kinds.items():
-        description = kind.description
-        if description.on_by_default:
-            on_by_default += f'    "{key}",\n'
-        if description.switch_variable:
-            switches += f'    "{key}": "{description.switch_variable}",\n'
-    return SWITCHES_MODULE.format(notice=NOTICE, on_by_default=on_by_default, switches=switches)
-
-
 def device_class_manifests(kinds: Kinds) -> dict[str, str]:
     documents = defaultdict(list)
     for key, kind in kinds.items():
         description = kind.description
-        suffix = "" if description.on_by_default else f"-{description.manifest_group}"
+        suffix = "" if key in ON_BY_DEFAULT else f"-{description.manifest_group}"
         for comment, device in _shipped_types(key, description):
             if device.device_class:
                 document = comment + _device_class(device, kind.driver)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from dra_driver.agent.kubelet.wire.health_pb2 import HEALTHY, UNHEALTHY
-from dra_driver.kinds.hypervisor import Verdict, judge, why_no_hypervisor
+from dra_driver.kinds.hypervisor import Health, judge, why_no_hypervisor
 from dra_driver.model.errors import ClaimError
 from dra_driver.model.host import Host
 from dra_driver.testing.host import SimulatedHost
@@ -109,7 +109,7 @@ def host(tmp_path):
 
 
 def test_a_node_that_the_agent_may_not_probe_is_judged_by_sysfs(host):
-    assert judge(host, "kvm") == Verdict(problem=None, probed=False)
+    assert judge(host, "kvm") == Health(problem=None, probed=False)
     host.write("/sys/class/misc/kvm/dev", "10:232")
     assert "is device 1:3, not the driver's 10:232" in judge(host, "kvm").problem
     host.write("/dev/kvm", "")

@@ -149,7 +149,5 @@ main()
 
     imported = modules.read_text().split()
     folders = {name.split(".")[2] for name in imported if name.startswith("dra_driver.kinds.")}
-    with_modules = {name for name in folders if f"dra_driver.kinds.{name}.description" in imported}
-    assert with_modules == {"hypervisor"}
-    assert not folders & {"domain", "dpu", "nitro", "nvidia", "nvidia_gpu", "entry_points"}
+    assert folders == {"registry", "hypervisor"}
     assert "acme" not in imported

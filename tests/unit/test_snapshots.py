@@ -88,13 +88,13 @@ def test_the_fingerprint_changes_with_what_a_guest_sees(attributes, cpu, change)
 
 
 def test_the_fingerprint_follows_the_hypervisor_and_the_kernels_series():
-    usual = hypervisor.of(XEON, "kvm", "6.1.0-28-amd64", True)
+    usual = hypervisor.cpu_fingerprint(XEON, "kvm", "6.1.0-28-amd64", True)
 
     assert usual == "610007e6856b22c4", "users store it, so it must not change between releases"
-    assert hypervisor.of(XEON, "kvm", "6.1.140", True) == usual
-    assert hypervisor.of(XEON, "kvm", "6.12.0", True) != usual
-    assert hypervisor.of(XEON, "kvm", "6.1.0-28-amd64", False) != usual
-    assert hypervisor.of(XEON, "mshv", "6.1.0-28-amd64", True) != usual
+    assert hypervisor.cpu_fingerprint(XEON, "kvm", "6.1.140", True) == usual
+    assert hypervisor.cpu_fingerprint(XEON, "kvm", "6.12.0", True) != usual
+    assert hypervisor.cpu_fingerprint(XEON, "kvm", "6.1.0-28-amd64", False) != usual
+    assert hypervisor.cpu_fingerprint(XEON, "mshv", "6.1.0-28-amd64", True) != usual
 
 
 def test_a_processor_with_unknown_features_has_no_fingerprint(attributes):

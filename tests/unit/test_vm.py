@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from dra_driver.infra.state import DriverState
-from dra_driver.kinds.vm import take_cid
+from dra_driver.kinds.host_devices.vm import take_cid
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import ClaimError
 from dra_driver.testing.host import add_vm_devices

@@ -1,3 +1,9 @@
+"""A DPU's network functions, as the vendor plugin of OpenShift's DPU operator lists them.
+
+The vendor plugin is asked over gRPC at each scan. A container gets only variables: Multus moves the
+function's interface into the pod.
+"""
+
 import re
 import time
 from collections.abc import Mapping
@@ -54,6 +60,16 @@ CLASSIC_SOCKET = "sriovNet.sock"
 _DAEMON_DIRECTORY = "/var/run/dpu-daemon"
 VENDOR_SOCKET = f"{_DAEMON_DIRECTORY}/vendor-plugin/vendor-plugin.sock"
 
+# Release 4.22 of the operator renamed the service, and kept its messages.
+SERVICES = ("opi_api.lifecycle.v1alpha1.DeviceService", "Vendor.DeviceService")
+_OPTIONS = [("grpc.default_authority", "localhost"), ("grpc.use_local_subchannel_pool", 1)]
+
+VENDOR_VERDICT = "the vendor plugin calls it"
+_VENDOR_VERDICT_CODE = "VendorVerdict"
+_MULTUS_ID = "k8s.cni.cncf.io/deviceID"
+_MULTUS_RESOURCE = "k8s.cni.cncf.io/resourceName"
+_ID = re.compile(r"\w[-.:@\w]{0,62}", re.ASCII)  # it goes into a path and a list with commas
+
 DESCRIPTION = KindDescription(
     device_types=[DeviceType({"kind": "dpu"}, device_class=f"dpu.{DRIVER}", classic_name=DPU)],
     host_paths=[
@@ -63,56 +79,6 @@ DESCRIPTION = KindDescription(
     ],
     classic_sockets=[CLASSIC_SOCKET],
 )
-
-
-# Release 4.22 of the operator renamed the service, and kept its messages.
-SERVICES = ("opi_api.lifecycle.v1alpha1.DeviceService", "Vendor.DeviceService")
-_OPTIONS = [("grpc.default_authority", "localhost"), ("grpc.use_local_subchannel_pool", 1)]
-
-
-def locate(host: Host, socket: str) -> Path:
-    """A socket under /run is the host's. Another may be the agent's own, as a sidecar's is."""
-    in_run = socket.removeprefix("/var")
-    if not in_run.startswith("/run/"):
-        return host.path(socket) if host.exists(socket) else Path(socket)
-    # The host's /var/run is a link to /run, and inside a container that leads elsewhere.
-    return host.path(in_run if host.exists(in_run) else socket)
-
-
-def get_devices(socket: Path, seconds: float) -> dict[str, wire.Device]:
-    """By id. Each call has a connection of its own, so no backoff outlasts the vendor's restart."""
-    deadline = time.monotonic() + seconds
-    with grpc.insecure_channel(f"unix:{quote(str(socket))}", _OPTIONS) as channel:
-        for service in SERVICES:
-            try:
-                return _list_devices(channel, service, deadline - time.monotonic())
-            except grpc.RpcError as error:
-                if error.code() == grpc.StatusCode.UNIMPLEMENTED:
-                    continue
-                what = {
-                    grpc.StatusCode.UNAVAILABLE: "is not there",
-                    grpc.StatusCode.DEADLINE_EXCEEDED: f"did not answer in {seconds:g} s",
-                }.get(error.code(), f"said {quoted(error.details())}")
-                raise DriverError(f"the vendor plugin at {socket} {what}: see its pod") from None
-    raise DriverError(
-        f"the server at {socket} has neither {' nor '.join(SERVICES)}: "
-        "set kinds.dpu.socket to the vendor plugin's socket"
-    )
-
-
-def _list_devices(channel: grpc.Channel, service: str, timeout: float) -> dict[str, wire.Device]:
-    call = channel.unary_unary(
-        f"/{service}/GetDevices", wire.Empty.SerializeToString, wire.DeviceListResponse.FromString
-    )
-    answer = call(wire.Empty(), timeout=timeout)
-    return {device.ID or key: device for key, device in sorted(answer.devices.items())}
-
-
-VENDOR_VERDICT = "the vendor plugin calls it"
-_VENDOR_VERDICT_CODE = "VendorVerdict"
-_MULTUS_ID = "k8s.cni.cncf.io/deviceID"
-_MULTUS_RESOURCE = "k8s.cni.cncf.io/resourceName"
-_ID = re.compile(r"\w[-.:@\w]{0,62}", re.ASCII)  # it goes into a path and a list with commas
 
 
 class DpuSettings(ExclusiveSettings):
@@ -157,7 +123,7 @@ class DpuKind(Kind):
 
     def scan(self) -> Offer:
         try:
-            listed = get_devices(locate(self._host, self._settings.socket), self._settings.timeout)
+            listed = _get_devices(locate(self._host, self._settings.socket), self._settings.timeout)
         except DriverError as error:
             known, problem = self._roster.recall(), str(error)
             return _offer(
@@ -220,6 +186,44 @@ class DpuKind(Kind):
         if self._settings.trust_vendor_health:
             return held
         return held.model_copy(update={"problem": None})
+
+
+def locate(host: Host, socket: str) -> Path:
+    """A socket under /run is the host's. Another may be the agent's own, as a sidecar's is."""
+    in_run = socket.removeprefix("/var")
+    if not in_run.startswith("/run/"):
+        return host.path(socket) if host.exists(socket) else Path(socket)
+    # The host's /var/run is a link to /run, and inside a container that leads elsewhere.
+    return host.path(in_run if host.exists(in_run) else socket)
+
+
+def _get_devices(socket: Path, seconds: float) -> dict[str, wire.Device]:
+    """By id. Each call has a connection of its own, so no backoff outlasts the vendor's restart."""
+    deadline = time.monotonic() + seconds
+    with grpc.insecure_channel(f"unix:{quote(str(socket))}", _OPTIONS) as channel:
+        for service in SERVICES:
+            try:
+                return _list_devices(channel, service, deadline - time.monotonic())
+            except grpc.RpcError as error:
+                if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+                    continue
+                what = {
+                    grpc.StatusCode.UNAVAILABLE: "is not there",
+                    grpc.StatusCode.DEADLINE_EXCEEDED: f"did not answer in {seconds:g} s",
+                }.get(error.code(), f"said {quoted(error.details())}")
+                raise DriverError(f"the vendor plugin at {socket} {what}: see its pod") from None
+    raise DriverError(
+        f"the server at {socket} has neither {' nor '.join(SERVICES)}: "
+        "set kinds.dpu.socket to the vendor plugin's socket"
+    )
+
+
+def _list_devices(channel: grpc.Channel, service: str, timeout: float) -> dict[str, wire.Device]:
+    call = channel.unary_unary(
+        f"/{service}/GetDevices", wire.Empty.SerializeToString, wire.DeviceListResponse.FromString
+    )
+    answer = call(wire.Empty(), timeout=timeout)
+    return {device.ID or key: device for key, device in sorted(answer.devices.items())}
 
 
 def _name(device_id: str) -> str:

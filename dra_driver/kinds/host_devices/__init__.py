@@ -1,1 +1,1 @@
-"""Devices that the config defines, by their paths or their USB ids."""
+"""Devices that the config defines by their paths or USB ids, and `vm`'s ready-made ones."""

@@ -1,11 +1,10 @@
-"""What the kind knows and remembers of one device."""
+"""What the kind knows and remembers of one device: its nodes, its identities and its name."""
 
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from dra_driver.kinds.host_devices import identity
-from dra_driver.kinds.host_devices.discovery import Match, usb_ids
+from dra_driver.kinds.host_devices.discovery import Match
 from dra_driver.kinds.host_devices.files import HostFile, nodes_below, status
 from dra_driver.kinds.host_devices.settings import NodePath, is_glob
 from dra_driver.kinds.host_devices.sysfs import Sysfs
@@ -18,60 +17,14 @@ from dra_driver.sdk import (
     label_for,
     node_identities,
 )
-from dra_driver.sdk.hardware import (
-    disks_under,
-    numa_number,
-    pci_address_of,
-    pci_attributes,
-    sysfs_identities,
-)
+from dra_driver.sdk.hardware import disks_under, numa_number, pci_address_of, pci_attributes
 
-
-@dataclass(frozen=True)
-class _Node:
-    identities: list[str]
-    common: bool  # the entry gives it to several devices on purpose
-    control: bool
-
-
-def identify(host: Host, files: Iterable[HostFile]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Return the identities of its own hardware, and of the rest. The leader comes first."""
-    leader, *_ = every = list(files)
-    nodes: list[_Node] = []
-    under: list[str] = []
-    for file in (file for file in every if file.rule.type == "device"):
-        for path in nodes_below(host, file.real) if file.is_directory else [file.real]:
-            behind = sysfs_identities(file.sysfs) if file.sysfs else []
-            identities = node_identities(host, path) + behind
-            nodes.append(_Node(identities, _is_common(file, leader), _is_control(identities)))
-            under += disks_under(host, path)
-    if not nodes:
-        return (f"mount{leader.path}",), ()
-    candidates = [node for node in nodes if not node.common]
-    own = [node for node in candidates if not node.control] or candidates[:1]
-    hardware = dict.fromkeys(identity for node in own for identity in node.identities)
-    rest = [*(identity for node in nodes for identity in node.identities), *under]
-    return tuple(hardware), tuple(one for one in dict.fromkeys(rest) if one not in hardware)
-
-
-def _is_common(file: HostFile, leader: HostFile) -> bool:
-    beside_each_match = is_glob(leader.rule.path) and not is_glob(file.rule.path)
-    return file.rule.shared or (file is not leader and (beside_each_match or file.rule.limit > 1))
-
-
-def _is_control(identities: list[str]) -> bool:
-    """A node such as /dev/nvidiactl or /dev/snd/timer has no number, and no hardware behind it."""
-    path, *others = identities
-    physical = any(
-        one.startswith(("pci/", "block/", "sys/")) and not one.startswith("sys/virtual/")
-        for one in others
-    )
-    return not (physical or path[-1].isdigit())
+_MAX_SUFFIX = 22  # of a device's name, after the entry's
 
 
 class HostDevice(Seen):
-    place: str  # see `identity.place`
-    label: str | None  # see `identity.label`
+    place: str  # see `Sysfs.place`
+    label: str | None  # see `Sysfs.label`
     identity_failed: bool = False  # a reading that those two depend on has failed
     paths: tuple[str, ...] = ()  # as they were matched
     nodes: tuple[DeviceNode, ...]  # for CDI, which takes neither a link nor a directory
@@ -96,7 +49,7 @@ class HostDevice(Seen):
         if self.hardware or self.shares or not self.nodes:
             return self
         paths = [node.on_host for node in self.nodes]
-        hardware, shares = identify(
+        hardware, shares = _identify(
             host, [HostFile(NodePath.model_construct(path=p), p, p) for p in paths]
         )
         return self.model_copy(update={"hardware": hardware, "shares": shares})
@@ -110,10 +63,10 @@ class HostDevice(Seen):
 
 def describe(host: Host, sysfs: Sysfs, match: Match, mode: str) -> HostDevice:
     leader, failures = match.leader, sysfs.failures
-    place = match.usb_group or identity.place(sysfs, leader)
-    label = None if match.usb_group else identity.label(sysfs, leader)
+    place = match.usb_group or sysfs.place(leader.lineage) or leader.path
+    label = None if match.usb_group else sysfs.label(leader.lineage)
     identity_failed = leader.sysfs_failed or sysfs.failures > failures
-    texts = {"path": leader.path, **usb_ids(sysfs, leader)}
+    texts = {"path": leader.path, **sysfs.usb_ids(leader.lineage)}
     attributes: dict[str, str | int] = {
         key: _fitted(text) for key, text in texts.items() if text is not None
     }
@@ -125,7 +78,7 @@ def describe(host: Host, sysfs: Sysfs, match: Match, mode: str) -> HostDevice:
             attributes["numaNode"] = numa_node
     files = dict.fromkeys([leader, *match.files])  # `host_path` relies on this order
     devices = [file for file in files if file.rule.type == "device"]
-    hardware, shares = identify(host, files)
+    hardware, shares = _identify(host, files)
     return HostDevice(
         hardware=hardware,
         shares=shares,
@@ -176,7 +129,46 @@ def _fitted(text: str) -> str:
     return text.encode(errors="replace")[-64:].decode(errors="ignore")
 
 
-_MAX_SUFFIX = 22  # of a device's name, after the entry's
+@dataclass(frozen=True)
+class _Node:
+    identities: list[str]
+    common: bool  # the entry gives it to several devices on purpose
+    control: bool
+
+
+def _identify(host: Host, files: Iterable[HostFile]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the identities of its own hardware, and of the rest. The leader comes first."""
+    leader, *_ = every = list(files)
+    nodes: list[_Node] = []
+    under: list[str] = []
+    for file in (file for file in every if file.rule.type == "device"):
+        for path in nodes_below(host, file.real) if file.is_directory else [file.real]:
+            identities = node_identities(host, path, sysfs=file.sysfs)
+            nodes.append(_Node(identities, _is_common(file, leader), _is_control(identities)))
+            under += disks_under(host, path)
+    if not nodes:
+        return (f"mount{leader.path}",), ()
+    candidates = [node for node in nodes if not node.common]
+    own = [node for node in candidates if not node.control] or candidates[:1]
+    hardware = dict.fromkeys(identity for node in own for identity in node.identities)
+    rest = [*(identity for node in nodes for identity in node.identities), *under]
+    return tuple(hardware), tuple(one for one in dict.fromkeys(rest) if one not in hardware)
+
+
+def _is_common(file: HostFile, leader: HostFile) -> bool:
+    beside_each_match = is_glob(leader.rule.path) and not is_glob(file.rule.path)
+    return file.rule.shared or (file is not leader and (beside_each_match or file.rule.limit > 1))
+
+
+def _is_control(identities: list[str]) -> bool:
+    """A node such as /dev/nvidiactl or /dev/snd/timer has no number, and no hardware behind it."""
+    path, *others = identities
+    physical = any(
+        one.startswith(("pci/", "block/", "sys/")) and not one.startswith("sys/virtual/")
+        for one in others
+    )
+    return not (physical or path[-1].isdigit())
+
 
 # The ways to recognise a device of the last scan, best first.
 _KEYS: Sequence[Callable[[HostDevice], object]] = (

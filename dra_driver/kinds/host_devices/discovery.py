@@ -14,37 +14,11 @@ from dra_driver.kinds.host_devices.settings import (
     UsbMatch,
     is_glob,
 )
-from dra_driver.kinds.host_devices.sysfs import Sysfs
+from dra_driver.kinds.host_devices.sysfs import USB_ATTRIBUTES, Sysfs
 from dra_driver.sdk import Host
 from dra_driver.sdk.settings import is_selected
 
-USB_NODES = "/dev/bus/usb/*/*"
-_ATTRIBUTES = {"usbVendor": "idVendor", "usbProduct": "idProduct", "usbSerial": "serial"}
-
-
-def find_usb(host: Host, sysfs: Sysfs, wanted: Sequence[UsbMatch]) -> Iterator[HostFile]:
-    """A device needs its bus and device numbers, and only the ids that a match asks about."""
-    for path in expand(host, "/sys/bus/usb/devices/*"):
-        directory = Path(os.path.realpath(host.path(path)))
-        vendor, product, serial = (sysfs.read(directory, name) for name in _ATTRIBUTES.values())
-        if any(
-            match.vendor == vendor
-            and match.product in (None, product)
-            and match.serial in (None, serial)
-            for match in wanted
-        ):
-            bus, number = (sysfs.read(directory, name) or "" for name in ("busnum", "devnum"))
-            node = f"/dev/bus/usb/{bus:0>3}/{number:0>3}"
-            if host.character_device(node):
-                yield HostFile(NodePath(path=node), node, node, directory)
-
-
-def usb_ids(sysfs: Sysfs, file: HostFile) -> dict[str, str | None]:
-    """Return those of the USB device that the file is part of, by attribute. None is unreadable."""
-    for directory in file.lineage:
-        if sysfs.read(directory, "idVendor") != "":
-            return {key: sysfs.read(directory, name) for key, name in _ATTRIBUTES.items()}
-    return {}
+_USB_NODES = "/dev/bus/usb/*/*"
 
 
 @dataclass(frozen=True)
@@ -80,7 +54,7 @@ class Discovery:
 
     def patterns(self) -> list[str]:
         has_usb = self.entry.usb or any(group.usb for group in self.entry.groups)
-        return [rule.path for rule in self.entry.all_paths] + ([USB_NODES] if has_usb else [])
+        return [rule.path for rule in self.entry.all_paths] + ([_USB_NODES] if has_usb else [])
 
     def fingerprint(self) -> dict[str, object]:
         """Return a value that changes when a file comes, goes, leads elsewhere or changes mode."""
@@ -100,7 +74,7 @@ class Discovery:
     def _candidates(self) -> Iterator[Match]:
         entry, groups = self.entry, list(self.entry.groups)
         if entry.usb:
-            for leader in find_usb(self.host, self.sysfs, entry.usb):
+            for leader in _find_usb(self.host, self.sysfs, entry.usb):
                 yield self._with_companions(leader, entry.paths, entry.count)
         elif entry.paths:
             groups.insert(0, Group(paths=entry.paths))
@@ -116,7 +90,7 @@ class Discovery:
                     yield self._with_companions(leader, others, count)
 
     def _all_usb_matches(self, wanted: Sequence[UsbMatch], count: int | None) -> Iterator[Match]:
-        files = [file for usb in wanted for file in find_usb(self.host, self.sysfs, [usb])]
+        files = [file for usb in wanted for file in _find_usb(self.host, self.sysfs, [usb])]
         if files:
             yield Match(files[0], tuple(files), count, usb_group=",".join(map(str, wanted)))
 
@@ -162,12 +136,29 @@ class Discovery:
 
     def _is_selected(self, match: Match) -> bool:
         entry, leader = self.entry, match.leader
-        serial = usb_ids(self.sysfs, leader).get("usbSerial", "")
+        serial = self.sysfs.usb_ids(leader.lineage).get("usbSerial", "")
         unknown = serial is None or leader.sysfs_failed
         if unknown and not all(pattern.startswith("/") for pattern in entry.exclude):
             return False  # it may be the very device that a serial number excludes
         known_as = [leader.path, leader.real, *filter(None, [serial])]
         return is_selected(known_as, entry.include, entry.exclude)
+
+
+def _find_usb(host: Host, sysfs: Sysfs, wanted: Sequence[UsbMatch]) -> Iterator[HostFile]:
+    """A device needs its bus and device numbers, and only the ids that a match asks about."""
+    for path in expand(host, "/sys/bus/usb/devices/*"):
+        directory = Path(os.path.realpath(host.path(path)))
+        vendor, product, serial = (sysfs.read(directory, name) for name in USB_ATTRIBUTES.values())
+        if any(
+            match.vendor == vendor
+            and match.product in (None, product)
+            and match.serial in (None, serial)
+            for match in wanted
+        ):
+            bus, number = (sysfs.read(directory, name) or "" for name in ("busnum", "devnum"))
+            node = f"/dev/bus/usb/{bus:0>3}/{number:0>3}"
+            if host.character_device(node):
+                yield HostFile(NodePath(path=node), node, node, directory)
 
 
 def _rank(rule: NodePath) -> tuple[bool, bool]:

@@ -1,3 +1,9 @@
+"""`hostDevices`: each entry of the config runs as a kind of its own.
+
+A scan matches the entry's paths (discovery.py), describes and names what it finds (device.py), and
+keeps listing a device that has gone for as long as a pod holds it.
+"""
+
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -50,6 +56,8 @@ from dra_driver.sdk.cluster import DEFAULT_PODS, Json
 from dra_driver.sdk.diagnosis import Advice, Diagnostics, ExaminedContainer
 from dra_driver.sdk.runtime import DriverState, on_disk, ticks
 
+_HOTPLUG_POLL = 1.0
+
 DESCRIPTION = KindDescription(
     when_set=[
         EACH_ENTRY,
@@ -63,9 +71,6 @@ DESCRIPTION = KindDescription(
     classic_cdi_specs=[f"{DRIVER}-host-*.json"],
     example_settings={"name": "fuse"},
 )
-
-
-_HOTPLUG_POLL = 1.0
 
 
 class HostDeviceDiagnostics(Diagnostics):

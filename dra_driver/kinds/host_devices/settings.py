@@ -13,6 +13,13 @@ from dra_driver.sdk.settings import Serve, hex_id, lowercase
 MAX_COUNT = 50_000
 
 
+# An entry's name is its `kind` attribute and its DeviceClass, so these would pose as another kind.
+_TAKEN = (
+    *("hypervisor", "kvm", "mshv", "domain", "nitro-enclave", "nitro-core", "dpu"),
+    *("gpu", "mig", "shared-gpu", "shared-mig"),
+)
+
+
 def is_glob(path: str) -> bool:
     return any(character in path for character in "*?[")
 
@@ -29,9 +36,24 @@ def _permissions(letters: str) -> str:
     return "".join(letter for letter in "rwm" if letter in letters)
 
 
+def _variables(env: dict[str, str]) -> dict[str, str]:
+    for name, value in env.items():
+        if not re.fullmatch(r"[-.\w]+", name, re.ASCII) or "\0" in value:
+            raise ValueError(f"{name!r} should be letters, digits and '_', and its value text")
+    return env
+
+
+def _mode(text: str) -> str:
+    # Helm turns an unquoted 0660 into 432, so the leading zero is what shows that it is octal.
+    if not re.fullmatch("0[0-7]{3}|host", text):
+        raise ValueError('should be host, or four octal digits in quotes: "0666"')
+    return text
+
+
 Count = Annotated[Integer, Field(ge=1, le=MAX_COUNT)]
 PlainPath = Annotated[AbsolutePath, AfterValidator(_plain)]
 UsbId = Annotated[str, BeforeValidator(hex_id("lsusb", "0403"))]
+Mode = Annotated[str, BeforeValidator(lambda given: lowercase(str(given))), AfterValidator(_mode)]
 
 
 class NodePath(Schema):
@@ -94,30 +116,6 @@ class Group(Schema):
         if bool(self.paths) == bool(self.usb):
             raise ValueError("needs either paths or usb: give it one of them")
         return self
-
-
-# An entry's name is its `kind` attribute and its DeviceClass, so these would pose as another kind.
-_TAKEN = (
-    *("hypervisor", "kvm", "mshv", "domain", "nitro-enclave", "nitro-core", "dpu"),
-    *("gpu", "mig", "shared-gpu", "shared-mig"),
-)
-
-
-def _variables(env: dict[str, str]) -> dict[str, str]:
-    for name, value in env.items():
-        if not re.fullmatch(r"[-.\w]+", name, re.ASCII) or "\0" in value:
-            raise ValueError(f"{name!r} should be letters, digits and '_', and its value text")
-    return env
-
-
-def _mode(text: str) -> str:
-    # Helm turns an unquoted 0660 into 432, so the leading zero is what shows that it is octal.
-    if not re.fullmatch("0[0-7]{3}|host", text):
-        raise ValueError('should be host, or four octal digits in quotes: "0666"')
-    return text
-
-
-Mode = Annotated[str, BeforeValidator(lambda given: lowercase(str(given))), AfterValidator(_mode)]
 
 
 class HostMount(Schema):

@@ -1,4 +1,8 @@
-"""From the roots that the settings give to where the driver really is on this host."""
+"""From the roots that the settings give to where the driver really is on this host.
+
+The NVIDIA Container Toolkit's config is a hint, since NVIDIA's runtime follows that file when it
+gives NVIDIA's plugin the driver's libraries.
+"""
 
 import logging
 import os
@@ -10,12 +14,15 @@ from dra_driver.kinds.nvidia.nvml import LIBRARY, LINKER_CACHE, NvmlMissingError
 from dra_driver.kinds.nvidia.roots import Roots, resolve_under
 from dra_driver.sdk import Host
 
-# What the NVIDIA Container Toolkit's config says about where the driver and the toolkit are.
-#
-# NVIDIA's runtime follows this file when it gives NVIDIA's plugin the driver's libraries.
-
-
 log = logging.getLogger(__name__)
+
+# The host's own, the GPU Operator's driver container's, and GKE's.
+_COMMON_ROOTS = ("/", "/run/nvidia/driver", "/home/kubernetes/bin/nvidia")
+DRIVER_ROOT_ADVICE = (
+    "install the NVIDIA driver, or set driverRoot to the directory on the host where it is "
+    "installed (/run/nvidia/driver with the GPU Operator's driver container, "
+    "/home/kubernetes/bin/nvidia on GKE)"
+)
 
 # Where the GPU Operator installs the toolkit: by default, and on GKE.
 OPERATOR_DIRECTORIES = ("/usr/local/nvidia/toolkit", "/home/kubernetes/bin/nvidia/toolkit")
@@ -31,38 +38,6 @@ class ToolkitConfig:
     driver_root: str | None
     linker_cache: str | None  # within the driver root
     nvidia_ctk: str | None
-
-
-def read_toolkit_configs(host: Host) -> list[ToolkitConfig]:
-    """Return each config that the host has. A damaged one is skipped, since these are hints."""
-    configs = []
-    for directory in _CONFIG_DIRECTORIES:
-        path = resolve_under(host.root, f"{directory}/nvidia-container-runtime/config.toml")
-        if path is None:
-            continue
-        try:
-            document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        except (OSError, ValueError) as error:
-            log.debug("ignoring %s: %s", path, error)
-            continue
-        cli, ctk = document.get("nvidia-container-cli"), document.get("nvidia-ctk")
-        configs.append(ToolkitConfig(_path(cli, "root"), _path(cli, "ldcache"), _path(ctk, "path")))
-    return configs
-
-
-def _path(table: object, key: str) -> str | None:
-    value = table.get(key) if isinstance(table, dict) else None
-    is_path = isinstance(value, str) and value.startswith("/") and value.isprintable()
-    return str(value) if is_path else None
-
-
-# The host's own, the GPU Operator's driver container's, and GKE's.
-_COMMON_ROOTS = ("/", "/run/nvidia/driver", "/home/kubernetes/bin/nvidia")
-DRIVER_ROOT_ADVICE = (
-    "install the NVIDIA driver, or set driverRoot to the directory on the host where it is "
-    "installed (/run/nvidia/driver with the GPU Operator's driver container, "
-    "/home/kubernetes/bin/nvidia on GKE)"
-)
 
 
 def find_roots(host: Host, driver_root: str) -> Roots:
@@ -120,3 +95,26 @@ def _has_device_nodes(roots: Roots) -> bool:
         return False
     on_host = roots.host.character_device("/dev/nvidiactl") is not None
     return os.path.exists(roots.driver_seen / "dev/nvidiactl") or not on_host
+
+
+def read_toolkit_configs(host: Host) -> list[ToolkitConfig]:
+    """Return each config that the host has. A damaged one is skipped, since these are hints."""
+    configs = []
+    for directory in _CONFIG_DIRECTORIES:
+        path = resolve_under(host.root, f"{directory}/nvidia-container-runtime/config.toml")
+        if path is None:
+            continue
+        try:
+            document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        except (OSError, ValueError) as error:
+            log.debug("ignoring %s: %s", path, error)
+            continue
+        cli, ctk = document.get("nvidia-container-cli"), document.get("nvidia-ctk")
+        configs.append(ToolkitConfig(_path(cli, "root"), _path(cli, "ldcache"), _path(ctk, "path")))
+    return configs
+
+
+def _path(table: object, key: str) -> str | None:
+    value = table.get(key) if isinstance(table, dict) else None
+    is_path = isinstance(value, str) and value.startswith("/") and value.isprintable()
+    return str(value) if is_path else None

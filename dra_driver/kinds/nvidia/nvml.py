@@ -16,6 +16,8 @@ import pynvml
 from dra_driver.kinds.nvidia.roots import resolve_under
 from dra_driver.sdk import DriverError
 
+log = logging.getLogger(__name__)
+
 LIBRARY = "libnvidia-ml.so.1"
 LINKER_CACHE = "/etc/ld.so.cache"
 
@@ -32,6 +34,19 @@ _DISTRIBUTION_DIRECTORIES = (
     "usr/lib/wsl/lib",
 )
 _ELF_32_BIT = b"\x7fELF\x01"
+# What a GPU or a driver that lacks a feature answers.
+UNSUPPORTED = (pynvml.NVMLError_NotSupported, pynvml.NVMLError_FunctionNotFound)
+
+Nvml = Any  # the pynvml module, which has no types
+Handle = Any  # NVML's, to a GPU or a MIG instance; good until its session ends
+
+
+class NvmlUnavailableError(DriverError):
+    """The library is there, but can't be loaded or can't reach the driver."""
+
+
+class NvmlMissingError(NvmlUnavailableError):
+    """There is no library, as on a node with no NVIDIA driver."""
 
 
 def search_library(
@@ -66,45 +81,6 @@ def _is_loadable(library: Path) -> bool:
     with suppress(OSError), library.open("rb") as file:
         return file.read(len(_ELF_32_BIT)) != _ELF_32_BIT
     return library.is_file()  # loading it will say why it can't be read
-
-
-log = logging.getLogger(__name__)
-
-# What a GPU or a driver that lacks a feature answers.
-UNSUPPORTED = (pynvml.NVMLError_NotSupported, pynvml.NVMLError_FunctionNotFound)
-
-
-class OptionalReadings:
-    """Takes readings whose failure removes no device, and logs each that fails once."""
-
-    def __init__(self) -> None:
-        self._logged: set[str] = set()
-
-    def read(self, what: str, function: Callable[..., Any], *arguments: object) -> Any:
-        """Return the function's result, or None if NVML gives an error or text that is no UTF-8."""
-        try:
-            return function(*arguments)
-        except (pynvml.NVMLError, UnicodeDecodeError) as error:
-            self.report(what, error, expected=isinstance(error, UNSUPPORTED))
-            return None
-
-    def report(self, what: str, reason: object, *, expected: bool = False) -> None:
-        if what not in self._logged:
-            self._logged.add(what)
-            level = logging.INFO if expected else logging.WARNING
-            log.log(level, "can't read %s (%s): going on without it", what, reason)
-
-
-Nvml = Any  # the pynvml module, which has no types
-Handle = Any  # NVML's, to a GPU or a MIG instance; good until its session ends
-
-
-class NvmlUnavailableError(DriverError):
-    """The library is there, but can't be loaded or can't reach the driver."""
-
-
-class NvmlMissingError(NvmlUnavailableError):
-    """There is no library, as on a node with no NVIDIA driver."""
 
 
 class _Loader:
@@ -165,3 +141,24 @@ def nvml_session(location: Path, *, attach: bool = True) -> Iterator[Nvml]:
         finally:
             with suppress(pynvml.NVMLError):
                 pynvml.nvmlShutdown()
+
+
+class OptionalReadings:
+    """Takes readings whose failure removes no device, and logs each that fails once."""
+
+    def __init__(self) -> None:
+        self._logged: set[str] = set()
+
+    def read(self, what: str, function: Callable[..., Any], *arguments: object) -> Any:
+        """Return the function's result, or None if NVML gives an error or text that is no UTF-8."""
+        try:
+            return function(*arguments)
+        except (pynvml.NVMLError, UnicodeDecodeError) as error:
+            self.report(what, error, expected=isinstance(error, UNSUPPORTED))
+            return None
+
+    def report(self, what: str, reason: object, *, expected: bool = False) -> None:
+        if what not in self._logged:
+            self._logged.add(what)
+            level = logging.INFO if expected else logging.WARNING
+            log.log(level, "can't read %s (%s): going on without it", what, reason)

@@ -7,6 +7,10 @@ from pathlib import Path
 
 from dra_driver.sdk import DeviceNode, Host
 
+# As /proc/devices lists them.
+CAPS_DRIVER = "nvidia-caps"
+CHANNELS_DRIVER = "nvidia-caps-imex-channels"
+
 _MAX_LINKS = 40
 
 
@@ -79,11 +83,6 @@ class Roots:
 
     def has(self, host_path: str) -> bool:
         return self.find(host_path) is not None or self.host.character_device(host_path) is not None
-
-
-# As /proc/devices lists them.
-CAPS_DRIVER = "nvidia-caps"
-CHANNELS_DRIVER = "nvidia-caps-imex-channels"
 
 
 def capability_path(minor: int | str) -> str:

@@ -22,6 +22,8 @@ from dra_driver.sdk import (
 )
 from dra_driver.sdk.settings import read_yaml, validate
 
+_DIRECTORIES = ("/run/cdi", "/var/run/cdi", "/etc/cdi")
+_KIND = "nvidia.com/gpu"
 _OF_ONE_UNIT = re.compile(r"/dev/(nvidia|nvidia-caps/nvidia-cap)[0-9]+")
 _SOCKETS = ("/nvidia-persistenced/socket", "/nvidia-fabricmanager/socket", "/tmp/nvidia-mps")
 
@@ -137,10 +139,6 @@ def parse_spec(document: object, source: str, on_host: Callable[[str], str]) -> 
 
     devices = tuple(edits(device.container_edits) for device in spec.devices)
     return ToolkitSpec(source, edits(spec.container_edits or _Edits()), devices)
-
-
-_DIRECTORIES = ("/run/cdi", "/var/run/cdi", "/etc/cdi")
-_KIND = "nvidia.com/gpu"
 
 
 def read_written_spec(roots: Roots, driver: str | None) -> ToolkitSpec:

@@ -110,7 +110,7 @@ class TapDiagnostics(Diagnostics):
             return None
         reason, _, fix = excerpt(hook[2], 600).rpartition(": ")
         problem = f'container "{container.name}" can\'t start without tap {hook[1]}: '
-        return Advice(fix, problem + (reason or fix), "tap-failed")
+        return Advice(fix, problem + (reason or fix), "tap-failed", needs_new_pod=True)
 
     def is_running(self, state: DriverState) -> bool:
         return HelperFiles(state).locks.any_held()

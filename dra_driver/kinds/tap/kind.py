@@ -1,3 +1,9 @@
+"""A tap in the pod's network namespace, with the facts that its VMM and its guest need.
+
+The agent only plans the tap and writes its files. When the container is created, a hook asks the
+tap helper to make it.
+"""
+
 import asyncio
 import time
 from collections.abc import Mapping
@@ -36,6 +42,11 @@ from dra_driver.sdk import (
 )
 from dra_driver.sdk.runtime import files, on_disk, waiting_for
 
+TUN = "/dev/net/tun"
+# A helper that is being restarted or upgraded is back within this time, and Prepare waits for it.
+_HELPER_GRACE_PERIOD = 60.0
+_HELPER_POLL_INTERVAL = 0.2
+
 DESCRIPTION = KindDescription(
     device_types=[
         DeviceType(
@@ -48,66 +59,6 @@ DESCRIPTION = KindDescription(
     host_paths=[HOST_DEV],
     needs_controller=True,  # which publishes the addresses that guests are kept from
 )
-
-
-# How a container learns what to tell its VMM and its guest.
-#
-# The gateway answers DNS, by passing queries to the pod's first resolver.
-
-
-def variables(plan: TapPlan) -> dict[str, str]:
-    """Each is also given under the tap's name, for a container that has several taps."""
-    forms = {
-        "DRA_TAP_{}NAME": plan.name,
-        "DRA_TAP_{}MTU": str(plan.mtu),
-        "DRA_GUEST_{}MAC": plan.guest_mac,
-        "DRA_GUEST_{}ADDRESS": _address(plan),
-        "DRA_GUEST_{}GATEWAY": str(plan.gateway),
-        "DRA_GUEST_{}IP_ARG": _ip_argument(plan),
-    }
-    infixes = "", f"{as_variable(plan.name)}_"
-    return {form.format(infix): value for infix in infixes for form, value in forms.items()}
-
-
-def config_files(plan: TapPlan) -> dict[str, bytes]:
-    gateway = str(plan.gateway)
-    facts = {
-        "name": plan.name,
-        "mtu": plan.mtu,
-        "multiQueue": plan.multi_queue,
-        "mac": plan.guest_mac,
-        "address": _address(plan),
-        "gateway": gateway,
-        "gatewayMac": plan.gateway_mac,
-        "nameserver": gateway,
-        "ipArg": _ip_argument(plan),
-    }
-    interface = {
-        "match": {"macaddress": plan.guest_mac},
-        "mtu": plan.mtu,
-        "addresses": [_address(plan)],
-        "routes": [{"to": "0.0.0.0/0", "via": gateway}],
-        "nameservers": {"addresses": [gateway]},
-    }
-    cloud_init = {"version": 2, "ethernets": {plan.name: interface}}
-    return {
-        "network.json": files.as_json(facts),
-        "network-config": yaml.safe_dump(cloud_init, sort_keys=False).encode(),
-    }
-
-
-def _address(plan: TapPlan) -> str:
-    return f"{plan.guest}/{plan.subnet.prefixlen}"
-
-
-def _ip_argument(plan: TapPlan) -> str:
-    return f"{plan.guest}::{plan.gateway}:{plan.subnet.netmask}::eth0:off:{plan.gateway}"
-
-
-TUN = "/dev/net/tun"
-# A helper that is being restarted or upgraded is back within this time, and Prepare waits for it.
-_HELPER_GRACE_PERIOD = 60.0
-_HELPER_POLL_INTERVAL = 0.2
 
 
 class TapKind(Kind):
@@ -151,7 +102,7 @@ class TapKind(Kind):
     def restore(self, grant: Grant) -> None:
         assert grant.claim
         plan, uid, settings = TapPlan.from_state(grant.state), grant.claim.ref.uid, self._settings
-        for name, content in config_files(plan).items():
+        for name, content in _config_files(plan).items():
             files.replace(self._files.taps_of(uid) / plan.name / name, content)
         firewall = Firewall(
             egress=_config(grant).egress or settings.egress,
@@ -174,7 +125,7 @@ class TapKind(Kind):
         )
 
     def variables(self, grant: Grant) -> Mapping[str, str]:
-        return variables(TapPlan.from_state(grant.state))
+        return _variables(TapPlan.from_state(grant.state))
 
     def _plan(self, grant: Grant) -> TapPlan:
         check_tap_count(grant.request, len(grant.devices))
@@ -199,3 +150,53 @@ class TapKind(Kind):
 
 def _config(grant: Grant) -> TapConfig:
     return grant.config(TapConfig) or TapConfig(kind="TapConfig")
+
+
+def _variables(plan: TapPlan) -> dict[str, str]:
+    """Each is also given under the tap's name, for a container that has several taps."""
+    forms = {
+        "DRA_TAP_{}NAME": plan.name,
+        "DRA_TAP_{}MTU": str(plan.mtu),
+        "DRA_GUEST_{}MAC": plan.guest_mac,
+        "DRA_GUEST_{}ADDRESS": _address(plan),
+        "DRA_GUEST_{}GATEWAY": str(plan.gateway),
+        "DRA_GUEST_{}IP_ARG": _ip_argument(plan),
+    }
+    infixes = "", f"{as_variable(plan.name)}_"
+    return {form.format(infix): value for infix in infixes for form, value in forms.items()}
+
+
+def _config_files(plan: TapPlan) -> dict[str, bytes]:
+    """The gateway is also the name server: it passes queries to the pod's first resolver."""
+    gateway = str(plan.gateway)
+    facts = {
+        "name": plan.name,
+        "mtu": plan.mtu,
+        "multiQueue": plan.multi_queue,
+        "mac": plan.guest_mac,
+        "address": _address(plan),
+        "gateway": gateway,
+        "gatewayMac": plan.gateway_mac,
+        "nameserver": gateway,
+        "ipArg": _ip_argument(plan),
+    }
+    interface = {
+        "match": {"macaddress": plan.guest_mac},
+        "mtu": plan.mtu,
+        "addresses": [_address(plan)],
+        "routes": [{"to": "0.0.0.0/0", "via": gateway}],
+        "nameservers": {"addresses": [gateway]},
+    }
+    cloud_init = {"version": 2, "ethernets": {plan.name: interface}}
+    return {
+        "network.json": files.as_json(facts),
+        "network-config": yaml.safe_dump(cloud_init, sort_keys=False).encode(),
+    }
+
+
+def _address(plan: TapPlan) -> str:
+    return f"{plan.guest}/{plan.subnet.prefixlen}"
+
+
+def _ip_argument(plan: TapPlan) -> str:
+    return f"{plan.guest}::{plan.gateway}:{plan.subnet.netmask}::eth0:off:{plan.gateway}"

@@ -1,4 +1,7 @@
-"""PCI functions, as sysfs shows them. A reading that fails raises OSError."""
+"""PCI functions as sysfs shows them, and moving one to vfio-pci and back.
+
+A reading that fails raises OSError.
+"""
 
 import os
 from collections.abc import Iterable

@@ -1,4 +1,8 @@
-"""The IOMMU groups that the config lists, and why one of them can't be offered."""
+"""The IOMMU groups that the config lists, and why one of them can't be offered.
+
+A group is withheld if it is not isolated, if the node itself uses a member, or if a tenant could
+find the last one's data.
+"""
 
 import errno
 import os
@@ -17,7 +21,51 @@ from dra_driver.sdk import Device, Host
 from dra_driver.sdk.network_namespaces import entered
 from dra_driver.sdk.runtime import describe, files
 
+ENABLE_IOMMU = (
+    "turn on VT-d or AMD-Vi in the firmware, and boot with the kernel parameters intel_iommu=on "
+    "iommu=pt (on AMD, iommu=pt alone); a node that is a VM needs a virtual IOMMU"
+)
 _IFF_UP = 0x1
+
+
+@dataclass(frozen=True)
+class Group:
+    """Its leader is the member that the earliest entry matches, which names and describes it."""
+
+    number: str | None  # None: the function is behind no IOMMU
+    leader: Function
+    entry: VfioEntry
+    members: Mapping[Function, VfioEntry | None]  # the leader first; None where it is not listed
+
+    @property
+    def name(self) -> str:
+        return f"vfio-{self.leader.address.replace(':', '-').replace('.', '-')}"
+
+
+def listed_groups(host: Host, entries: Sequence[VfioEntry]) -> list[Group]:
+    listed: dict[Function, VfioEntry] = {}
+    for function in all_functions(host):
+        with suppress(FileNotFoundError):  # it has just been unplugged
+            ids = function.ids
+            entry = next((each for each in entries if each.matches(function.address, *ids)), None)
+            if entry and not function.is_bridge:
+                listed[function] = entry
+    groups: dict[str, Group] = {}
+    for leader in sorted(listed, key=lambda function: entries.index(listed[function])):
+        number = leader.group
+        members = {member: listed.get(member) for member in (leader, *leader.group_members())}
+        groups.setdefault(number or leader.address, Group(number, leader, listed[leader], members))
+    return sorted(groups.values(), key=lambda group: group.name)
+
+
+def offered_by(devices: Mapping[str, Sequence[Device]]) -> dict[object, str]:
+    """Map each attribute's value, such as a PCI address or a path, to the kind that offers it."""
+    return {
+        value: key
+        for key, offered in devices.items()
+        for device in offered
+        for value in device.attributes.values()
+    }
 
 
 class HostUse:
@@ -126,52 +174,6 @@ def _is_busy(disk: Path) -> bool:
             raise
         return error.errno == errno.EBUSY
     return False
-
-
-ENABLE_IOMMU = (
-    "turn on VT-d or AMD-Vi in the firmware, and boot with the kernel parameters intel_iommu=on "
-    "iommu=pt (on AMD, iommu=pt alone); a node that is a VM needs a virtual IOMMU"
-)
-
-
-@dataclass(frozen=True)
-class Group:
-    """Its leader is the member that the earliest entry matches, which names and describes it."""
-
-    number: str | None  # None: the function is behind no IOMMU
-    leader: Function
-    entry: VfioEntry
-    members: Mapping[Function, VfioEntry | None]  # the leader first; None where it is not listed
-
-    @property
-    def name(self) -> str:
-        return f"vfio-{self.leader.address.replace(':', '-').replace('.', '-')}"
-
-
-def listed_groups(host: Host, entries: Sequence[VfioEntry]) -> list[Group]:
-    listed: dict[Function, VfioEntry] = {}
-    for function in all_functions(host):
-        with suppress(FileNotFoundError):  # it has just been unplugged
-            ids = function.ids
-            entry = next((each for each in entries if each.matches(function.address, *ids)), None)
-            if entry and not function.is_bridge:
-                listed[function] = entry
-    groups: dict[str, Group] = {}
-    for leader in sorted(listed, key=lambda function: entries.index(listed[function])):
-        number = leader.group
-        members = {member: listed.get(member) for member in (leader, *leader.group_members())}
-        groups.setdefault(number or leader.address, Group(number, leader, listed[leader], members))
-    return sorted(groups.values(), key=lambda group: group.name)
-
-
-def offered_by(devices: Mapping[str, Sequence[Device]]) -> dict[object, str]:
-    """Map each attribute's value, such as a PCI address or a path, to the kind that offers it."""
-    return {
-        value: key
-        for key, offered in devices.items()
-        for device in offered
-        for value in device.attributes.values()
-    }
 
 
 def why_withheld(group: Group, host_use: HostUse, other_kinds: Mapping[object, str]) -> str | None:

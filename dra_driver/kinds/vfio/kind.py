@@ -1,3 +1,5 @@
+"""PCI functions for passthrough. A device is a whole IOMMU group, which only one VM can have."""
+
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -46,6 +48,10 @@ from dra_driver.sdk import (
 from dra_driver.sdk.hardware import PCI_BUS_ID, pci_attributes, pci_numa_node
 from dra_driver.sdk.runtime import on_disk, ticks
 
+_HOOK_CHECK_INTERVAL = 10.0
+_CONTAINER = "/dev/vfio/vfio"
+_IOMMUFD = "/dev/iommu"
+
 _NAMED = DeviceType({"kind": "vfio", "name": "{name}"}, classic_name="{classicName}")
 
 DESCRIPTION = KindDescription(
@@ -69,11 +75,6 @@ DESCRIPTION = KindDescription(
     classic_sockets=["dra-vfio.*.sock"],
     classic_cdi_specs=[f"{DRIVER}-vfio-*.json"],
 )
-
-
-_HOOK_CHECK_INTERVAL = 10.0
-_CONTAINER = "/dev/vfio/vfio"
-_IOMMUFD = "/dev/iommu"
 
 
 class SeenGroup(Seen):

@@ -70,7 +70,8 @@ class MemlockDiagnostics(Diagnostics):
         if line is None or "memory" in container.limits:
             return None
         fix = "give the container a `resources.limits.memory` that covers its guest"
-        return Advice(fix, f'{_no_limit(container)} ("{excerpt(line, 200)}")', "no-memory-limit")
+        problem = f'{_no_limit(container)} ("{excerpt(line, 200)}")'
+        return Advice(fix, problem, "no-memory-limit", needs_new_pod=True)
 
 
 def _no_limit(container: ExaminedContainer) -> str:

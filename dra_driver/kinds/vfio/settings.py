@@ -1,3 +1,5 @@
+"""Which PCI functions `vfio` offers."""
+
 import re
 from typing import Annotated, Self
 

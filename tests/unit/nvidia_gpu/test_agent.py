@@ -201,7 +201,7 @@ def test_with_the_kind_off_nvml_is_never_imported(rig):
         environ={"PYTHONPROFILEIMPORTTIME": "1"}, kinds={"nvidiaGpu": {"enabled": False}}
     )
     rig.wait_until_ready()
-    assert "dra_driver.kinds.hypervisor" in agent.log
+    assert "dra_driver.kinds.registry" in agent.log
     assert "nvml" not in agent.log
     assert "libnvidia" not in Path(f"/proc/{agent.process.pid}/maps").read_text()
 

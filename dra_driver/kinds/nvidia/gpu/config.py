@@ -1,4 +1,7 @@
-"""The effective config. An option beats its variable, which beats NVIDIA's file."""
+"""The effective config. An option beats its variable, which beats NVIDIA's file.
+
+The node's labels choose among such files, and can pause the kind.
+"""
 
 import os
 from collections.abc import Mapping
@@ -13,6 +16,10 @@ from dra_driver.kinds.nvidia.gpu.options import CleanedPath, Options, Sharing, f
 from dra_driver.sdk import ExclusiveSettings, InputError, Node, quoted
 from dra_driver.sdk.cluster import OwnNode
 from dra_driver.sdk.settings import GoSchema, read_yaml, suggestion, validate
+
+CONFIG_LABEL = "nvidia.com/device-plugin.config"
+_DEPLOY = "nvidia.com/gpu.deploy.device-plugin"
+_MIG_STATE = "nvidia.com/mig.config.state"
 
 
 def _key(name: str) -> Any:
@@ -74,14 +81,11 @@ class PluginFile(GoSchema):
         }
 
 
-def read_plugin_file(path: Path) -> PluginFile:
+def _read_plugin_file(path: Path) -> PluginFile:
     try:
         return validate(PluginFile, read_yaml(path))
     except InputError as error:
         raise InputError(f"{path}: {fault}" for fault in error.faults) from None
-
-
-CONFIG_LABEL = "nvidia.com/device-plugin.config"
 
 
 @dataclass(frozen=True)
@@ -118,7 +122,7 @@ class NvidiaGpuSettings(Options, ExclusiveSettings):
 
 
 def effective_config(options: Options, file: Path | None) -> Config:
-    written = read_plugin_file(file) if file else PluginFile()
+    written = _read_plugin_file(file) if file else PluginFile()
     merged = Options().model_copy(update=written.options() | options.given())
     if faults := contradictions(merged):
         raise InputError(f"{file}: {fault}" if file else fault for fault in faults)
@@ -134,7 +138,7 @@ def contradictions(options: Options) -> list[str]:
     return faults
 
 
-def choose_file(options: Options, label: str) -> Path | None:
+def _choose_file(options: Options, label: str) -> Path | None:
     """The node's label picks one of a directory's files, as with NVIDIA's config manager."""
     if not options.config_directory:
         return Path(options.config_file) if options.config_file else None
@@ -178,7 +182,7 @@ def read_config(
     """`label` is None until the API server has told it. `old` is the last config that was good."""
     options = settings.over(node.environ)
     chosen = _remembered(node, label) if options.config_directory else ""
-    config = effective_config(options, choose_file(options, chosen))
+    config = effective_config(options, _choose_file(options, chosen))
     if old and old.file == config.file and config.written.empty and not old.written.empty:
         # As a file is for a moment while it is written in place.
         raise InputError([f"{config.file} is empty now: for the defaults, write `version: v1`"])
@@ -198,10 +202,6 @@ def _remembered(node: Node, label: str | None) -> str:
         if (stored := notes.read(path)) is None:
             raise InputError([f"the API server has not yet told this node's {CONFIG_LABEL}"])
         return stored.decode()
-
-
-_DEPLOY = "nvidia.com/gpu.deploy.device-plugin"
-_MIG_STATE = "nvidia.com/mig.config.state"
 
 
 @dataclass(frozen=True)

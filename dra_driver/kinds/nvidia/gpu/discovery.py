@@ -1,4 +1,4 @@
-"""Finds the GPUs. Every function here may hang.
+"""Finds the GPUs, their MIG instances and how close they are. Every function here may hang.
 
 A GPU can't be served without its handle, UUID, minor number and MIG mode. The rest is optional.
 """
@@ -27,138 +27,6 @@ from dra_driver.kinds.nvidia.roots import Roots
 from dra_driver.sdk import Host, InputError, Version
 from dra_driver.sdk.hardware import numa_node_of, pcie_root_of
 
-_PER_LINK = 100
-_SAME_BOARD = 60  # NVML's levels go from 0 for one board to 50 for different CPUs
-
-
-def pci_address(info: Any) -> str:
-    """NVML gives the domain eight digits, and sysfs at least four."""
-    domain, _, rest = str(info.busId).lower().partition(":")
-    return f"{domain.lstrip('0').zfill(4)}:{rest}"
-
-
-def closeness(
-    nvml: Nvml,
-    gpu: Gpu,
-    handle: Handle,
-    gpus: Sequence[tuple[Gpu, Handle]],
-    readings: OptionalReadings,
-) -> dict[str, int]:
-    """To each of the other GPUs. A link that ends at no GPU ends at a switch, which joins all."""
-    what = f"the NVLinks of GPU {gpu.index}"
-    links = range(nvml.NVML_NVLINK_MAX_LINKS)
-    ends = [end for link in links if (end := readings.read(what, _link_end, nvml, handle, link))]
-    addresses = {other.address for other, _ in gpus}
-    switched = sum(end not in addresses for end in ends)
-    what, ancestor = f"the PCIe paths of GPU {gpu.index}", nvml.nvmlDeviceGetTopologyCommonAncestor
-    scores = {}
-    for other, other_handle in gpus:
-        if other_handle is not handle:
-            scores[other.uuid] = _PER_LINK * (switched + ends.count(other.address))
-            if (level := readings.read(what, ancestor, handle, other_handle)) is not None:
-                scores[other.uuid] += _SAME_BOARD - level
-    return scores
-
-
-def _link_end(nvml: Nvml, handle: Handle, link: int) -> str | None:
-    with suppress(nvml.NVMLError_NotSupported, nvml.NVMLError_InvalidArgument):  # no such link
-        if nvml.nvmlDeviceGetNvLinkState(handle, link) == nvml.NVML_FEATURE_ENABLED:
-            return pci_address(nvml.nvmlDeviceGetNvLinkRemotePciInfo(handle, link))
-    return None
-
-
-_MAX_INSTANCES = 7  # on every GPU so far
-
-# By NVML_GPU_INSTANCE_PROFILE_*.
-_SUFFIXES = {
-    **dict.fromkeys((0x7, 0x8), "+me"),
-    **dict.fromkeys((0xA, 0xB, 0xC, 0x11), "+gfx"),
-    **dict.fromkeys((0xD, 0xE), "-me"),
-    **dict.fromkeys((0xF, 0x10), "+me.all"),
-}
-
-
-def with_migs(nvml: Nvml, gpu: Gpu, handle: Handle, last: Gpu, readings: OptionalReadings) -> Gpu:
-    """Return the GPU with its instances. One that does not answer takes no other with it."""
-    if not _is_mig_enabled(nvml, handle):
-        return gpu
-    what = f"the MIG profiles of GPU {gpu.index}"
-    reader = _MigReader(
-        nvml, gpu, handle, readings, readings.read(what, _suffixes_by_id, nvml, handle)
-    )
-    what = f"the MIG instance limit of GPU {gpu.index}"
-    count = readings.read(what, nvml.nvmlDeviceGetMaxMigDeviceCount, handle) or _MAX_INSTANCES
-    earlier = {mig.index: mig for mig in last.migs or ()}
-    migs, unknown = [], []
-    for index in range(count):
-        try:
-            migs.append(reader.read(index, earlier.get(index)))
-        except nvml.NVMLError_NotFound:  # an empty place, or one emptied just now
-            continue
-        except nvml.NVMLError as error:
-            problem = f"MIG instance {gpu.index}:{index} does not answer ({error})"
-            if index in earlier:
-                migs.append(replace(earlier[index], error=problem))
-            else:
-                unknown.append(problem)
-    return replace(gpu, migs=tuple(migs), unknown_migs=tuple(unknown))
-
-
-def _is_mig_enabled(nvml: Nvml, handle: Handle) -> bool:
-    try:
-        current, _ = nvml.nvmlDeviceGetMigMode(handle)
-    except UNSUPPORTED:
-        return False
-    return bool(current == nvml.NVML_DEVICE_MIG_ENABLE)
-
-
-@dataclass(frozen=True)
-class _MigReader:
-    nvml: Nvml
-    gpu: Gpu
-    handle: Handle
-    readings: OptionalReadings
-    suffixes: dict[int, str] | None  # by profile id
-
-    def read(self, index: int, last: Mig | None) -> Mig:
-        """An instance can't be served without its UUID and its two ids, which name its nodes."""
-        nvml, read, name = self.nvml, self.readings.read, f"MIG instance {self.gpu.index}:{index}"
-        handle = nvml.nvmlDeviceGetMigDeviceHandleByIndex(self.handle, index)
-        uuid, number = nvml.nvmlDeviceGetUUID(handle), nvml.nvmlDeviceGetGpuInstanceId(handle)
-        shape = read(f"the size of {name}", nvml.nvmlDeviceGetAttributes, handle)
-        profile_id = read(f"the profile of {name}", self._profile_id, number)
-        memory = shape.memorySizeMB * 2**20 if shape else None
-        # The profile names the classic resource, which must not change when a reading fails.
-        profile = last.profile if last and last.uuid == uuid else None
-        if memory and self.gpu.memory and profile_id is not None and self.suffixes is not None:
-            slices = shape.computeInstanceSliceCount, shape.gpuInstanceSliceCount
-            profile = profile_name(*slices, memory, self.gpu.memory)
-            profile += self.suffixes.get(profile_id, "")
-        return Mig(
-            index, uuid, number, nvml.nvmlDeviceGetComputeInstanceId(handle), profile, memory
-        )
-
-    def _profile_id(self, gpu_instance: int) -> int:
-        instance = self.nvml.nvmlDeviceGetGpuInstanceById(self.handle, gpu_instance)
-        return int(self.nvml.nvmlGpuInstanceGetInfo(instance).profileId)
-
-
-def profile_name(compute_slices: int, slices: int, memory: int, gpu_memory: int) -> str:
-    """The size in the name is nominal: whole eighths of the GPU's memory, itself rounded up."""
-    eighths = math.ceil(8 * memory / gpu_memory)
-    gigabytes = (eighths * math.ceil(gpu_memory / 2**30) + 4) // 8
-    part = "" if compute_slices == slices else f"{compute_slices}c."
-    return f"{part}{slices}g.{gigabytes}gb"
-
-
-def _suffixes_by_id(nvml: Nvml, gpu: Handle) -> dict[int, str]:
-    found = {}
-    for profile, suffix in _SUFFIXES.items():
-        with suppress(nvml.NVMLError_NotSupported, nvml.NVMLError_InvalidArgument):
-            found[nvml.nvmlDeviceGetGpuInstanceProfileInfo(gpu, profile, version=1).id] = suffix
-    return found
-
-
 _INTEGRATED = ("(nvgpu)", "NVIDIA Thor")
 _FOR_DISPLAY = ("DGX Display", "NVIDIA DGX Display")
 _ARCHITECTURES = {
@@ -174,6 +42,18 @@ _RECOVERIES = {
     **dict.fromkeys((2, 7), "a reboot"),
     3: "its peer-to-peer traffic stopped",
 }
+
+_MAX_INSTANCES = 7  # on every GPU so far
+# By NVML_GPU_INSTANCE_PROFILE_*.
+_SUFFIXES = {
+    **dict.fromkeys((0x7, 0x8), "+me"),
+    **dict.fromkeys((0xA, 0xB, 0xC, 0x11), "+gfx"),
+    **dict.fromkeys((0xD, 0xE), "-me"),
+    **dict.fromkeys((0xF, 0x10), "+me.all"),
+}
+
+_PER_LINK = 100
+_SAME_BOARD = 60  # NVML's levels go from 0 for one board to 50 for different CPUs
 
 
 def discover(
@@ -260,7 +140,7 @@ class _GpuReader:
             uuid=uuid,
             product=product,
             minor=minor,
-            address=pci_address(pci) if pci else None,
+            address=_pci_address(pci) if pci else None,
             architecture=_ARCHITECTURES.get(read("architecture", nvml.nvmlDeviceGetArchitecture)),
             capability=Version(*capability) if capability else None,
             memory=memory.total if memory else None,
@@ -268,7 +148,7 @@ class _GpuReader:
             # A reading that fails does not show that a GPU which needed a reset has had one.
             needs=last.needs if recovery is None else _RECOVERIES.get(recovery),
         )
-        return with_migs(nvml, self._with_topology(gpu), handle, last, self._readings)
+        return _with_migs(nvml, self._with_topology(gpu), handle, last, self._readings)
 
     def _with_topology(self, gpu: Gpu) -> Gpu:
         if gpu.address is None:
@@ -287,3 +167,120 @@ class _GpuReader:
         if field.nvmlReturn:
             raise nvml.NVMLError(field.nvmlReturn)
         return int(field.value.uiVal)
+
+
+def _pci_address(info: Any) -> str:
+    """NVML gives the domain eight digits, and sysfs at least four."""
+    domain, _, rest = str(info.busId).lower().partition(":")
+    return f"{domain.lstrip('0').zfill(4)}:{rest}"
+
+
+def closeness(
+    nvml: Nvml,
+    gpu: Gpu,
+    handle: Handle,
+    gpus: Sequence[tuple[Gpu, Handle]],
+    readings: OptionalReadings,
+) -> dict[str, int]:
+    """To each of the other GPUs. A link that ends at no GPU ends at a switch, which joins all."""
+    what = f"the NVLinks of GPU {gpu.index}"
+    links = range(nvml.NVML_NVLINK_MAX_LINKS)
+    ends = [end for link in links if (end := readings.read(what, _link_end, nvml, handle, link))]
+    addresses = {other.address for other, _ in gpus}
+    switched = sum(end not in addresses for end in ends)
+    what, ancestor = f"the PCIe paths of GPU {gpu.index}", nvml.nvmlDeviceGetTopologyCommonAncestor
+    scores = {}
+    for other, other_handle in gpus:
+        if other_handle is not handle:
+            scores[other.uuid] = _PER_LINK * (switched + ends.count(other.address))
+            if (level := readings.read(what, ancestor, handle, other_handle)) is not None:
+                scores[other.uuid] += _SAME_BOARD - level
+    return scores
+
+
+def _link_end(nvml: Nvml, handle: Handle, link: int) -> str | None:
+    with suppress(nvml.NVMLError_NotSupported, nvml.NVMLError_InvalidArgument):  # no such link
+        if nvml.nvmlDeviceGetNvLinkState(handle, link) == nvml.NVML_FEATURE_ENABLED:
+            return _pci_address(nvml.nvmlDeviceGetNvLinkRemotePciInfo(handle, link))
+    return None
+
+
+def _with_migs(nvml: Nvml, gpu: Gpu, handle: Handle, last: Gpu, readings: OptionalReadings) -> Gpu:
+    """Return the GPU with its instances. One that does not answer takes no other with it."""
+    if not _is_mig_enabled(nvml, handle):
+        return gpu
+    what = f"the MIG profiles of GPU {gpu.index}"
+    reader = _MigReader(
+        nvml, gpu, handle, readings, readings.read(what, _suffixes_by_id, nvml, handle)
+    )
+    what = f"the MIG instance limit of GPU {gpu.index}"
+    count = readings.read(what, nvml.nvmlDeviceGetMaxMigDeviceCount, handle) or _MAX_INSTANCES
+    earlier = {mig.index: mig for mig in last.migs or ()}
+    migs, unknown = [], []
+    for index in range(count):
+        try:
+            migs.append(reader.read(index, earlier.get(index)))
+        except nvml.NVMLError_NotFound:  # an empty place, or one emptied just now
+            continue
+        except nvml.NVMLError as error:
+            problem = f"MIG instance {gpu.index}:{index} does not answer ({error})"
+            if index in earlier:
+                migs.append(replace(earlier[index], error=problem))
+            else:
+                unknown.append(problem)
+    return replace(gpu, migs=tuple(migs), unknown_migs=tuple(unknown))
+
+
+def _is_mig_enabled(nvml: Nvml, handle: Handle) -> bool:
+    try:
+        current, _ = nvml.nvmlDeviceGetMigMode(handle)
+    except UNSUPPORTED:
+        return False
+    return bool(current == nvml.NVML_DEVICE_MIG_ENABLE)
+
+
+@dataclass(frozen=True)
+class _MigReader:
+    nvml: Nvml
+    gpu: Gpu
+    handle: Handle
+    readings: OptionalReadings
+    suffixes: dict[int, str] | None  # by profile id
+
+    def read(self, index: int, last: Mig | None) -> Mig:
+        """An instance can't be served without its UUID and its two ids, which name its nodes."""
+        nvml, read, name = self.nvml, self.readings.read, f"MIG instance {self.gpu.index}:{index}"
+        handle = nvml.nvmlDeviceGetMigDeviceHandleByIndex(self.handle, index)
+        uuid, number = nvml.nvmlDeviceGetUUID(handle), nvml.nvmlDeviceGetGpuInstanceId(handle)
+        shape = read(f"the size of {name}", nvml.nvmlDeviceGetAttributes, handle)
+        profile_id = read(f"the profile of {name}", self._profile_id, number)
+        memory = shape.memorySizeMB * 2**20 if shape else None
+        # The profile names the classic resource, which must not change when a reading fails.
+        profile = last.profile if last and last.uuid == uuid else None
+        if memory and self.gpu.memory and profile_id is not None and self.suffixes is not None:
+            slices = shape.computeInstanceSliceCount, shape.gpuInstanceSliceCount
+            profile = profile_name(*slices, memory, self.gpu.memory)
+            profile += self.suffixes.get(profile_id, "")
+        return Mig(
+            index, uuid, number, nvml.nvmlDeviceGetComputeInstanceId(handle), profile, memory
+        )
+
+    def _profile_id(self, gpu_instance: int) -> int:
+        instance = self.nvml.nvmlDeviceGetGpuInstanceById(self.handle, gpu_instance)
+        return int(self.nvml.nvmlGpuInstanceGetInfo(instance).profileId)
+
+
+def profile_name(compute_slices: int, slices: int, memory: int, gpu_memory: int) -> str:
+    """The size in the name is nominal: whole eighths of the GPU's memory, itself rounded up."""
+    eighths = math.ceil(8 * memory / gpu_memory)
+    gigabytes = (eighths * math.ceil(gpu_memory / 2**30) + 4) // 8
+    part = "" if compute_slices == slices else f"{compute_slices}c."
+    return f"{part}{slices}g.{gigabytes}gb"
+
+
+def _suffixes_by_id(nvml: Nvml, gpu: Handle) -> dict[int, str]:
+    found = {}
+    for profile, suffix in _SUFFIXES.items():
+        with suppress(nvml.NVMLError_NotSupported, nvml.NVMLError_InvalidArgument):
+            found[nvml.nvmlDeviceGetGpuInstanceProfileInfo(gpu, profile, version=1).id] = suffix
+    return found

@@ -1,4 +1,7 @@
-"""What containers get, on both routes. Made by a scan, it touches nothing itself."""
+"""What containers get, on both routes.
+
+A scan finds the device nodes and makes a `GpuEditsBuilder`, which touches nothing itself.
+"""
 
 import re
 import uuid
@@ -34,6 +37,8 @@ from dra_driver.sdk import (
 
 CDI_VENDOR = "k8s.device-plugin.nvidia.com"
 
+_VISIBLE = "NVIDIA_VISIBLE_DEVICES"
+_LIST_DIRECTORY = "/var/run/nvidia-container-devices"
 _MIG_MINORS = "/proc/driver/nvidia-caps/mig-minors"
 
 
@@ -113,10 +118,6 @@ class UnitNodes:
         if self._major is None or self._roots.host.character_device(self._roots.dev + path):
             return self._roots.node(path)
         return self._roots.node(path, (self._major, minor))
-
-
-_VISIBLE = "NVIDIA_VISIBLE_DEVICES"
-_LIST_DIRECTORY = "/var/run/nvidia-container-devices"
 
 
 @dataclass(frozen=True)

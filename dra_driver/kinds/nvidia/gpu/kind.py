@@ -1,3 +1,9 @@
+"""NVIDIA's GPUs, MIG instances and their replicas, configured as NVIDIA's device plugin is.
+
+A scan reads the config (config.py), asks NVML for the GPUs (discovery.py), decides the form in
+which each is offered (layout.py) and judges its health (xids.py). offer.py ties those together.
+"""
+
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -32,6 +38,10 @@ from dra_driver.sdk import (
 from dra_driver.sdk.diagnosis import Diagnostics
 from dra_driver.sdk.runtime import may_hang, on_disk, ticks
 
+log = logging.getLogger(__name__)
+
+_MPS_POLL = 2.0
+
 
 def _device_type(kind: str, classic_name: str = "") -> DeviceType:
     return DeviceType(
@@ -56,11 +66,6 @@ DESCRIPTION = KindDescription(
     classic_cdi_specs=[f"{CDI_VENDOR}-*.json"],
     manifest_group="nvidia",
 )
-
-
-log = logging.getLogger(__name__)
-
-_MPS_POLL = 2.0
 
 
 class NvidiaGpuDiagnostics(Diagnostics):

@@ -12,6 +12,9 @@ from dra_driver.kinds.nvidia.toolkit import run_program
 from dra_driver.sdk import WRITABLE, DriverError, Edits, Host, Mount, Node
 from dra_driver.sdk.runtime import DriverState
 
+log = logging.getLogger(__name__)
+
+_KEPT_DAEMON = "the MPS control daemon keeps its old GPUs and settings until its last pod has ended"
 _CONTROL = "nvidia-cuda-mps-control"
 _DIRECTORIES = (
     *("usr/bin", "bin", "usr/local/bin", "opt/bin"),
@@ -106,11 +109,6 @@ class MpsControl:
         if answer.partition(".")[0] != str(self.plan.thread_percentage):
             return f"the MPS control daemon has no limits for {self.plan.replicas} replicas yet"
         return None
-
-
-log = logging.getLogger(__name__)
-
-_KEPT_DAEMON = "the MPS control daemon keeps its old GPUs and settings until its last pod has ended"
 
 
 class MpsPlanner:

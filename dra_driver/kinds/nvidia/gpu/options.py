@@ -19,6 +19,26 @@ from dra_driver.sdk.settings import GoSchema, is_object_name, lowercase, validat
 T = TypeVar("T")
 
 
+VENDOR = "nvidia.com/"
+USUAL_DRIVER_MOUNT = "/driver-root"
+MAX_LIST_BYTES = 4 * 2**20  # gRPC's default for a message, which the kubelet keeps
+_MAX_REPLICAS = 150_000  # about what fits with the shortest id; a scan checks the node's own
+
+# An option's variable is its name in capitals, but for these. Of two, the first that is set wins.
+_VARIABLES = {
+    "driver_root": ("NVIDIA_DRIVER_ROOT",),
+    "dev_root": ("NVIDIA_DEV_ROOT",),
+    "driver_root_ctr_path": ("DRIVER_ROOT_CTR_PATH", "CONTAINER_DRIVER_ROOT"),
+    "nvidia_cdi_hook_path": ("NVIDIA_CDI_HOOK_PATH", "NVIDIA_CTK_PATH"),
+    "disable_healthchecks": ("DP_DISABLE_HEALTHCHECKS",),
+    "enable_healthchecks": ("DP_ENABLE_HEALTHCHECKS",),
+    "config_directory": ("CONFIG_FILE_SRCDIR",),
+    "include": (),
+    "exclude": (),
+    "sharing": (),
+}
+
+
 def _words(value: object) -> object:
     """A list may be one text with commas, as it has to be in a variable."""
     if isinstance(value, str):
@@ -57,6 +77,13 @@ def _xid(word: str) -> str:
     return str(int(word)) if word.isdecimal() else "all"
 
 
+def _resource_name(name: str) -> str:
+    short = name.removeprefix(VENDOR)
+    if not is_object_name(short) or len(VENDOR + short) > 63:
+        raise ValueError("should be a resource's name, such as nvidia.com/gpu")
+    return VENDOR + short
+
+
 Words = Annotated[tuple[T, ...], BeforeValidator(_words)]
 Choice = Annotated[T, BeforeValidator(lowercase)]
 
@@ -71,6 +98,7 @@ Fallback = Choice[Literal["named", "single", "empty"]]
 ChannelIds = Annotated[Words[Integer], AfterValidator(_channels)]
 AnnotationPrefix = Annotated[str, AfterValidator(_annotation_prefix)]
 XidOrAll = Annotated[Choice[str], BeforeValidator(str), AfterValidator(_xid)]
+ResourceName = Annotated[str, AfterValidator(_resource_name)]
 HookName = Literal[
     "all",
     "chmod",
@@ -80,21 +108,6 @@ HookName = Literal[
     "update-application-profile",
     "update-ldcache",
 ]
-
-
-VENDOR = "nvidia.com/"
-MAX_LIST_BYTES = 4 * 2**20  # gRPC's default for a message, which the kubelet keeps
-_MAX_REPLICAS = 150_000  # about what fits with the shortest id; a scan checks the node's own
-
-
-def _resource_name(name: str) -> str:
-    short = name.removeprefix(VENDOR)
-    if not is_object_name(short) or len(VENDOR + short) > 63:
-        raise ValueError("should be a resource's name, such as nvidia.com/gpu")
-    return VENDOR + short
-
-
-ResourceName = Annotated[str, AfterValidator(_resource_name)]
 
 
 class SharedResource(GoSchema):
@@ -160,9 +173,6 @@ class Sharing(GoSchema):
         """Whether a request for several replicas is refused, as it is by default under MPS."""
         asked = self.replication.fail_requests_greater_than_one if self.replication else None
         return self.mps is not None if asked is None else asked
-
-
-USUAL_DRIVER_MOUNT = "/driver-root"
 
 
 class Options(Schema):
@@ -255,21 +265,6 @@ class Options(Schema):
         """The options that were set, by field name."""
         names = self.model_fields_set & Options.model_fields.keys()
         return {name: value for name in names if (value := getattr(self, name)) is not None}
-
-
-# An option's variable is its name in capitals, but for these. Of two, the first that is set wins.
-_VARIABLES = {
-    "driver_root": ("NVIDIA_DRIVER_ROOT",),
-    "dev_root": ("NVIDIA_DEV_ROOT",),
-    "driver_root_ctr_path": ("DRIVER_ROOT_CTR_PATH", "CONTAINER_DRIVER_ROOT"),
-    "nvidia_cdi_hook_path": ("NVIDIA_CDI_HOOK_PATH", "NVIDIA_CTK_PATH"),
-    "disable_healthchecks": ("DP_DISABLE_HEALTHCHECKS",),
-    "enable_healthchecks": ("DP_ENABLE_HEALTHCHECKS",),
-    "config_directory": ("CONFIG_FILE_SRCDIR",),
-    "include": (),
-    "exclude": (),
-    "sharing": (),
-}
 
 
 def variables_of(name: str) -> tuple[str, ...]:

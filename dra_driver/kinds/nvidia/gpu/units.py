@@ -8,6 +8,14 @@ from enum import StrEnum
 from dra_driver.sdk import Attribute, Device, Shared, Version, pci_identity
 from dra_driver.sdk.hardware import PCI_BUS_ID, PCIE_ROOT
 
+WSL_NODE = "/dev/dxg"
+CONTROL_NODES = (
+    "/dev/nvidiactl",
+    "/dev/nvidia-uvm",
+    "/dev/nvidia-uvm-tools",
+    "/dev/nvidia-modeset",
+)
+
 
 @dataclass(frozen=True)
 class Mig:
@@ -53,15 +61,6 @@ class Hardware:
 TEGRA = Hardware((Gpu(0, "tegra", "Tegra"),), platform="Tegra")
 # WSL reaches every GPU through one node, so NVIDIA's plugin offers them as one device.
 WSL = Hardware((Gpu(0, "all", "WSL"),), platform="WSL")
-WSL_NODE = "/dev/dxg"
-
-
-CONTROL_NODES = (
-    "/dev/nvidiactl",
-    "/dev/nvidia-uvm",
-    "/dev/nvidia-uvm-tools",
-    "/dev/nvidia-modeset",
-)
 
 
 class SharingMode(StrEnum):

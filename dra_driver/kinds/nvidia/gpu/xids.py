@@ -1,4 +1,4 @@
-"""Hears Xid events through a child process.
+"""Hears Xid events through a child process, and keeps each fault until its GPU is reset.
 
 A GPU can't be reset while a process has it open, and NVML lets go of GPUs only all at once. So the
 agent's own sessions are brief, and a new child takes over whenever the GPUs to listen to change.
@@ -25,9 +25,21 @@ from dra_driver.sdk.runtime import Notes, files
 
 log = logging.getLogger(__name__)
 
+_APPLICATION_XIDS = ("13", "31", "43", "45", "68", "109")  # a program's errors, not the GPU's
 _START_TIMEOUT = 60.0
 _EXIT_TIMEOUT = 2.0
 _RETRY_DELAY = 1.0
+
+
+def is_fault(options: Options, xid: int) -> bool:
+    names = {"all", str(xid)}
+    if not names.isdisjoint(options.enable_healthchecks):
+        return True
+    return names.isdisjoint([*options.disable_healthchecks, *_APPLICATION_XIDS])
+
+
+def checks_health(options: Options) -> bool:
+    return "all" not in options.disable_healthchecks or bool(options.enable_healthchecks)
 
 
 @dataclass(frozen=True)
@@ -138,20 +150,6 @@ class XidListener:
             self._wake()
         else:
             log.info("ignoring Xid %d on %s", event.xid, event.gpu)
-
-
-_APPLICATION_XIDS = ("13", "31", "43", "45", "68", "109")  # a program's errors, not the GPU's
-
-
-def is_fault(options: Options, xid: int) -> bool:
-    names = {"all", str(xid)}
-    if not names.isdisjoint(options.enable_healthchecks):
-        return True
-    return names.isdisjoint([*options.disable_healthchecks, *_APPLICATION_XIDS])
-
-
-def checks_health(options: Options) -> bool:
-    return "all" not in options.disable_healthchecks or bool(options.enable_healthchecks)
 
 
 class _Fault(BaseModel):

@@ -3,8 +3,8 @@
 import re
 
 from dra_driver.infra.schema import key_path, validate
+from dra_driver.kinds.host_devices.vm import VmSettings
 from dra_driver.kinds.vfio.settings import MAX_ENTRIES, VfioEntry
-from dra_driver.kinds.vm import VmSettings
 from dra_driver.model.errors import InputError, first_few, quoted
 from dra_driver.model.names import Json
 from dra_driver.tools.migration.manifests import Manifest, PodSpec, dig

@@ -1,13 +1,17 @@
+"""`vm`: the device nodes that a VMM needs beside its hypervisor, as ready-made host devices.
+
+It can also serve them under KubeVirt's classic names. Each holder of vsock gets a context id (CID)
+that no other guest on the node has.
+"""
+
 import asyncio
 import zlib
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import chain, count
 
-from dra_driver.kinds.host_devices.kind import DESCRIPTION as HOST_DEVICES
 from dra_driver.kinds.host_devices.kind import HostDeviceKind
 from dra_driver.kinds.host_devices.settings import HostDeviceSettings
-from dra_driver.kinds.hypervisor import KVM, MSHV
 from dra_driver.sdk import (
     DRIVER,
     HOST_DEV,
@@ -31,105 +35,63 @@ from dra_driver.sdk import (
 from dra_driver.sdk.runtime import Holds, on_disk
 from dra_driver.sdk.settings import validate
 
-_FIRST = 3  # 0 to 2 are the hypervisor's, the loopback and the host's
-_FIRST_CLASSIC = 2**30  # claims stay below, so the two routes never meet
-
-
-def classic_cid(slot_id: str) -> int:
-    """The kubelet gives an id to one pod at a time, so the id's number will do."""
-    return _FIRST_CLASSIC + int(slot_id.rpartition("-")[2])
-
-
-def hold_cid(holds: Holds, claim: ObjectRef, cid: int) -> bool:
-    return holds.take(f"cid.{cid}", claim.uid, note=str(claim)) is None
-
-
-def any_cid_is_held(holds: Holds) -> bool:
-    return bool(holds.keys("cid."))
-
-
-def take_cid(holds: Holds, claim: ObjectRef) -> int:
-    """The one that the claim holds, or else the first free one from a hash of its UID."""
-    keys = (key.split(".") for key in holds.held_by(claim.uid))
-    own = (int(key[1]) for key in keys if key[0] == "cid")
-    start = zlib.crc32(claim.uid.encode())
-    fresh = (_FIRST + number % (_FIRST_CLASSIC - _FIRST) for number in count(start))
-    return next(cid for cid in chain(own, fresh) if hold_cid(holds, claim, cid))
-
-
 DEVICE_NODES = {
     "tun": "/dev/net/tun",
     "vhost-net": "/dev/vhost-net",
     "vsock": "/dev/vhost-vsock",
     "userfaultfd": "/dev/userfaultfd",
 }
-OPTIONAL = ("vsock", "userfaultfd")  # each needs the setting of its name
+_OPTIONAL = ("vsock", "userfaultfd")  # each needs the setting of its name
 
-_TYPES = {
-    name: DeviceType(
-        {"kind": name},
-        device_class=f"{name}.{DRIVER}",
-        classic_name=f"{DRIVER}/{name}",
-        log_patterns=[path],
-        device_name=name,
-    )
-    for name, path in DEVICE_NODES.items()
-}
-_KUBEVIRT_NAMES = {
-    "kvm": KVM,
-    "tun": _TYPES["tun"],
-    "vhost-net": _TYPES["vhost-net"],
-    # KubeVirt serves these only where it is configured to, so they get no DeviceClass.
-    "mshv": replace(MSHV, map_classic_name=False),
-    "vhost-vsock": replace(_TYPES["vsock"], map_classic_name=False),
-}
-_KUBEVIRT_TYPES = [
-    replace(device, device_class="", classic_name=f"devices.kubevirt.io/{name}")
-    for name, device in _KUBEVIRT_NAMES.items()
-]
-
-DESCRIPTION = KindDescription(
-    device_types=[_TYPES[name] for name in DEVICE_NODES if name not in OPTIONAL],
-    when_set=[
-        WhenSet("kubevirt", device_types=_KUBEVIRT_TYPES),
-        *(WhenSet(name, device_types=[_TYPES[name]]) for name in OPTIONAL),
-    ],
-    host_paths=[HOST_DEV],
-    # Its devices are ready-made host devices, so they leave the same files as those.
-    classic_sockets=[
-        *HOST_DEVICES.classic_sockets,
-        *(f"kubevirt-{name}.sock" for name in _KUBEVIRT_NAMES),
-    ],
-    classic_cdi_specs=HOST_DEVICES.classic_cdi_specs,
-)
-
-
-# For these resources alone: claims get a hypervisor from the hypervisor kind.
-HYPERVISORS = {"kubevirt-kvm": "/dev/kvm", "kubevirt-mshv": "/dev/mshv"}
-# Under cgroup v2, an old runc fails access(2) on a node without "m", and libvirt then gives up.
-PERMISSIONS = "rwm"
-
-_PREFIX = "devices.kubevirt.io/"
+_KUBEVIRT = "devices.kubevirt.io/"
 # KubeVirt's names, to our devices. It serves the second group only where it is configured to.
 _USUAL = {"kvm": "kubevirt-kvm", "tun": "tun", "vhost-net": "vhost-net"}
 _IF_PRESENT = {"mshv": "kubevirt-mshv", "vhost-vsock": "vsock"}
+# For KubeVirt's names alone: claims get a hypervisor from the hypervisor kind.
+_HYPERVISORS = {"kubevirt-kvm": "/dev/kvm", "kubevirt-mshv": "/dev/mshv"}
+# Under cgroup v2, an old runc fails access(2) on a node without "m", and libvirt then gives up.
+_KUBEVIRT_PERMISSIONS = "rwm"
+
+_FIRST_CID = 3  # 0 to 2 are the hypervisor's, the loopback and the host's
+_FIRST_CLASSIC_CID = 2**30  # claims stay below, so the two routes never meet
 
 
-def resources(present: Collection[str], count: int) -> list[ClassicResource]:
-    """As KubeVirt serves them: with no CDI name, so a node has the host's owner and mode."""
-    return [
-        ClassicResource(
-            _PREFIX + name,
-            f"kubevirt-{name}.sock",
-            {f"{name}{number}": device for number in range(count) if device in present},
+def _device_type(name: str) -> DeviceType:
+    return DeviceType(
+        {"kind": name},
+        device_class=f"{name}.{DRIVER}",
+        classic_name=f"{DRIVER}/{name}",
+        log_patterns=[DEVICE_NODES[name]],
+        device_name=name,
+    )
+
+
+def _kubevirt_type(name: str, device: str) -> DeviceType:
+    if device in _HYPERVISORS:
+        patterns = [_HYPERVISORS[device], f"{name.upper()} kernel module"]
+        ours = DeviceType(
+            {"kind": "hypervisor", "type": name}, log_patterns=patterns, device_name=name
         )
-        for name, device in (_USUAL | _IF_PRESENT).items()
-        if name in _USUAL or device in present
-    ]
+    else:
+        ours = _device_type(device)
+    return replace(
+        ours, device_class="", classic_name=_KUBEVIRT + name, map_classic_name=name in _USUAL
+    )
 
 
-def is_asked_for(grant: Grant) -> bool:
-    return (grant.resource or "").startswith(_PREFIX)
+DESCRIPTION = KindDescription(
+    device_types=[_device_type(name) for name in DEVICE_NODES if name not in _OPTIONAL],
+    when_set=[
+        WhenSet(
+            "kubevirt",
+            device_types=[_kubevirt_type(*one) for one in (_USUAL | _IF_PRESENT).items()],
+        ),
+        *(WhenSet(name, device_types=[_device_type(name)]) for name in _OPTIONAL),
+    ],
+    host_paths=[HOST_DEV],
+    # The files that its parts leave are those of `hostDevices`, which `clear-node` removes too.
+    classic_sockets=[f"kubevirt-{name}.sock" for name in _USUAL | _IF_PRESENT],
+)
 
 
 class VmSettings(KindSettings):
@@ -148,21 +110,19 @@ class VmSettings(KindSettings):
 
 
 class VmKind(Kind):
-    """Ready-made host devices, and a context id for each holder of vsock."""
-
     description = DESCRIPTION
     settings_schema = VmSettings
 
     def __init__(self, settings: VmSettings, node: Node) -> None:
         self._on = [
-            name for name in DEVICE_NODES if name not in OPTIONAL or getattr(settings, name)
+            name for name in DEVICE_NODES if name not in _OPTIONAL or getattr(settings, name)
         ]
         self._parts = {
             name: _host_device(node, settings, name, DEVICE_NODES[name], f"{DRIVER}/{name}")
             for name in (*self._on, "vsock")
         }
         if settings.kubevirt:
-            for name, path in HYPERVISORS.items():
+            for name, path in _HYPERVISORS.items():
                 self._parts[name] = _host_device(node, settings, name, path)
         self._settings, self._holds = settings, node.state.holds
 
@@ -174,8 +134,8 @@ class VmKind(Kind):
         present = {device.name for device in found}
         classic = [resource for offer in offers for resource in offer.classic]
         if self._settings.kubevirt:
-            classic += resources(present, self._settings.kubevirt_count)
-        if not self._settings.vsock and any_cid_is_held(self._holds):
+            classic += _kubevirt_resources(present, self._settings.kubevirt_count)
+        if not self._settings.vsock and self._holds.keys("cid."):
             found += self._parts["vsock"].scan().devices
         devices = [replace(device, claimable=device.name in self._on) for device in found]
         missing = (DEVICE_NODES[name] for name in self._on if name not in present)
@@ -184,14 +144,14 @@ class VmKind(Kind):
 
     def edits(self, device: Device, grant: Grant) -> Edits:
         nodes = self._parts[device.name].edits(device, grant).nodes
-        if is_asked_for(grant):
-            nodes = tuple(replace(node, permissions=PERMISSIONS) for node in nodes)
+        if _is_kubevirts(grant):
+            nodes = tuple(replace(node, permissions=_KUBEVIRT_PERMISSIONS) for node in nodes)
         return Edits(nodes=nodes)
 
     def variables(self, grant: Grant) -> Mapping[str, str]:
-        if not _has_vsock(grant) or is_asked_for(grant):  # KubeVirt picks its own CIDs
+        if not _has_vsock(grant) or _is_kubevirts(grant):  # KubeVirt picks its own CIDs
             return {}
-        cids = [grant.state["cid"]] if grant.claim else [str(classic_cid(i)) for i in grant.ids]
+        cids = [grant.state["cid"]] if grant.claim else [str(_classic_cid(i)) for i in grant.ids]
         return {"VSOCK_GUEST_CID": cids[0]} | {f"VSOCK_GUEST_CID_{cid}": cid for cid in cids}
 
     async def watch(self) -> None:
@@ -206,7 +166,7 @@ class VmKind(Kind):
 
     def restore(self, grant: Grant) -> None:
         cid = grant.state.get("cid")
-        if cid and grant.claim and not hold_cid(self._holds, grant.claim.ref, int(cid)):
+        if cid and grant.claim and not _hold_cid(self._holds, grant.claim.ref, int(cid)):
             raise ClaimError(f"another claim has taken vsock CID {cid}: replace this claim's pod")
 
 
@@ -229,3 +189,38 @@ def _how_to_get(path: str) -> str:
 
 def _has_vsock(grant: Grant) -> bool:
     return any(device.name == "vsock" for device in grant.devices)
+
+
+def _kubevirt_resources(present: Collection[str], count: int) -> list[ClassicResource]:
+    """As KubeVirt serves them: with no CDI name, so a node has the host's owner and mode."""
+    return [
+        ClassicResource(
+            _KUBEVIRT + name,
+            f"kubevirt-{name}.sock",
+            {f"{name}{number}": device for number in range(count) if device in present},
+        )
+        for name, device in (_USUAL | _IF_PRESENT).items()
+        if name in _USUAL or device in present
+    ]
+
+
+def _is_kubevirts(grant: Grant) -> bool:
+    return (grant.resource or "").startswith(_KUBEVIRT)
+
+
+def _classic_cid(slot_id: str) -> int:
+    """The kubelet gives an id to one pod at a time, so the id's number will do."""
+    return _FIRST_CLASSIC_CID + int(slot_id.rpartition("-")[2])
+
+
+def _hold_cid(holds: Holds, claim: ObjectRef, cid: int) -> bool:
+    return holds.take(f"cid.{cid}", claim.uid, note=str(claim)) is None
+
+
+def take_cid(holds: Holds, claim: ObjectRef) -> int:
+    """The one that the claim holds, or else the first free one from a hash of its UID."""
+    keys = (key.split(".") for key in holds.held_by(claim.uid))
+    own = (int(key[1]) for key in keys if key[0] == "cid")
+    start = zlib.crc32(claim.uid.encode())
+    fresh = (_FIRST_CID + number % (_FIRST_CLASSIC_CID - _FIRST_CID) for number in count(start))
+    return next(cid for cid in chain(own, fresh) if _hold_cid(holds, claim, cid))

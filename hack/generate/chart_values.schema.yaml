@@ -3,7 +3,7 @@
 $schema: http://json-schema.org/draft-07/schema#
 type: object
 additionalProperties: false
-required: [image, resourceApiVersion, admissionPolicy, agent, controller]
+required: [image, resourceApiVersion, admissionPolicy, agent, controller, monitoring]
 properties:
   global: {type: object}
   image:
@@ -37,7 +37,7 @@ properties:
   agent:
     allOf:
       - {$ref: '#/definitions/settings'}
-    required: [kubeletDir, devicePluginDir, cdiDir, logFormat, logLevel, httpPort]
+    required: [kubeletDir, devicePluginDir, cdiDir, logFormat, logLevel, httpPort, overlap]
     not:
       required: [name]
   controller:
@@ -58,6 +58,7 @@ properties:
   monitoring:
     type: object
     additionalProperties: false
+    required: [podMonitor, alerts, dashboard]
     properties:
       podMonitor:
         type: object

@@ -265,18 +265,17 @@ def is_on_offer(rig, wanted):
     return any(name.startswith(wanted["name"]) for name in rig.published())
 
 
-@pytest.mark.apart
 @pytest.mark.parametrize(
     ("route", "after", "how"),
     [
         ("claim", entry("new"), "reload"),
-        ("claim", entry("new"), "crash"),
+        pytest.param("claim", entry("new"), "crash", marks=pytest.mark.apart),
         ("claim", entry("new", classicName=NEW), "reload"),
         ("claim", entry("old", count=2), "reload"),
-        ("shared claim", entry("old"), "crash"),
-        ("classic", entry("new"), "crash"),
+        pytest.param("shared claim", entry("old"), "crash", marks=pytest.mark.apart),
+        pytest.param("classic", entry("new"), "crash", marks=pytest.mark.apart),
         ("classic", entry("new", classicName=OLD), "reload"),
-        ("classic", entry("new", classicName=NEW), "crash"),
+        pytest.param("classic", entry("new", classicName=NEW), "crash", marks=pytest.mark.apart),
         ("shared classic", entry("new"), "reload"),
         ("claim", entry("new"), "removed first"),
         ("classic", entry("new", classicName=NEW), "removed first"),
@@ -295,7 +294,10 @@ def test_hardware_waits_for_the_pod_that_got_it_under_an_earlier_config(rig, rou
     if how == "reload":
         rig.reload(kinds=only(after))
     else:
-        rig.crash()
+        if how == "crash":
+            rig.crash()
+        else:
+            rig.stop()
         if how == "upgrade":
             forget_identities(rig)
         rig.run(kinds=only(after))

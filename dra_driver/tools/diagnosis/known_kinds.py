@@ -1,4 +1,4 @@
-"""What ties a DeviceClass to a classic name, and both to a key in the config.
+"""What ties a DeviceClass to a classic name, and both to a kind and its key in the config.
 
 No slice can say that of a device that is unhealthy, is served on the other route, or belongs to a
 kind that is off. So it is read from the kinds' descriptions.
@@ -8,17 +8,19 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from dra_driver.kinds.host_devices.kind import DESCRIPTION as HOST_DEVICES
-from dra_driver.kinds.registry import description_of, load_all_kinds
+from dra_driver.kinds.registry import load_all_kinds
 from dra_driver.model.names import DRIVER, Json
-from dra_driver.sdk.description import DeviceType, KindDescription, WhenSet
+from dra_driver.sdk.description import EACH_ENTRY, DeviceType, KindDescription, WhenSet
+from dra_driver.sdk.diagnosis import Diagnostics
+
+all_kinds = cache(load_all_kinds)
 
 
 @dataclass(frozen=True)
 class KnownKind:
     """One type of device, of the kind that has this key under `kinds:` in the config."""
 
-    key: str
+    key: str  # That of an entry in a list is `KIND.ENTRY`.
     device_type: DeviceType
     classic_names: Sequence[str]  # its own, and those of the broader types that include it
     conditions: Sequence[WhenSet] = ()  # it needs all of them
@@ -26,6 +28,10 @@ class KnownKind:
     @property
     def attributes(self) -> Mapping[str, str]:
         return self.device_type.attributes
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        return all_kinds()[self.key.partition(".")[0]].diagnostics
 
     @property
     def setting(self) -> str:
@@ -44,74 +50,15 @@ class KnownKind:
         return all(condition.matches(settings[self.key]) for condition in self.conditions)
 
 
-@cache
-def kind_descriptions() -> Mapping[str, KindDescription]:
-    """Return the description of every kind, built in or installed, by its key."""
-    return {key: description_of(kind) for key, kind in load_all_kinds().items()}
-
-
-def classes_of(attributes: Mapping[str, object]) -> list[str]:
-    """A device that no description names, such as a host device, has a class named for its kind."""
-    described = [
-        device.device_class
-        for device in _types_with_a_class()
-        if device.attributes.items() <= attributes.items()
-    ]
-    return described or ([f"{attributes['kind']}.{DRIVER}"] if "kind" in attributes else [])
-
-
-@cache
-def _types_with_a_class() -> list[DeviceType]:
-    return [
-        device
-        for description in kind_descriptions().values()
-        for device in description.all_device_types
-        if device.device_class and not device.is_template
-    ]
-
-
-@cache
-def our_drivers() -> tuple[str, ...]:
-    return tuple({kind.driver for kind in load_all_kinds().values()})
-
-
-def kind_of_any_name() -> str:
-    return "hostDevices"
-
-
-def kinds_without_hardware() -> set[str]:
-    return {"domain"}
-
-
-class ClassicNames:
-    """The classic names of every kind, and those that some pools' configs add."""
-
-    def __init__(self, pools: Iterable[Iterable[KnownKind]]) -> None:
-        self._kinds = {
-            name: kind.attributes["kind"]
-            for kinds in (known_kinds({}), *pools)
-            for kind in kinds
-            for name in kind.classic_names
-        }
-
-    def kind_of(self, resource: str) -> str | None:
-        """Return the `kind` attribute of the resource's devices, or None if it is not ours."""
-        return self._kinds.get(resource, "mig" if resource.startswith("nvidia.com/mig-") else None)
-
-
-def kinds_named(resources: Container[str], known: Iterable[KnownKind]) -> list[KnownKind]:
-    return [kind for kind in known if any(name in resources for name in kind.classic_names)]
-
-
 def known_kinds(settings: Mapping[str, Json]) -> list[KnownKind]:
     """Return the types of every kind, and those that the settings of a node's kinds define."""
     kinds = list(_fixed_types())
     for key, values in settings.items():
         kind_key, _, entry = key.partition(".")
-        description = kind_descriptions().get(kind_key, KindDescription())
-        if entry:  # each entry of a list is on or off by itself
+        description = all_kinds()[kind_key].description
+        if entry:  # Each entry of a list is on or off by itself.
             if not description.all_device_types:
-                description = HOST_DEVICES  # an entry's name is its devices' `kind` attribute
+                description = KindDescription(when_set=[EACH_ENTRY])
             kinds += _fixed_types_of(key, description)
         kinds += [
             _known(key, device.filled_from(match), description, addition)
@@ -125,8 +72,9 @@ def known_kinds(settings: Mapping[str, Json]) -> list[KnownKind]:
 
 @cache
 def _fixed_types() -> list[KnownKind]:
-    descriptions = kind_descriptions().items()
-    return [kind for key, description in descriptions for kind in _fixed_types_of(key, description)]
+    return [
+        it for key, kind in all_kinds().items() for it in _fixed_types_of(key, kind.description)
+    ]
 
 
 def _fixed_types_of(key: str, description: KindDescription) -> list[KnownKind]:
@@ -160,3 +108,28 @@ def _known(
         )
     ]
     return KnownKind(key, device, names, conditions)
+
+
+def kinds_named(resources: Container[str], known: Iterable[KnownKind]) -> list[KnownKind]:
+    return [kind for kind in known if any(name in resources for name in kind.classic_names)]
+
+
+def classes_of(attributes: Mapping[str, object]) -> list[str]:
+    """Return the chart's DeviceClasses that select a device of ours.
+
+    One that no description names, such as an entry of a list, has a class named for its `kind`.
+    """
+    types = (it for it in _types_with_a_class() if it.attributes.items() <= attributes.items())
+    described = [device_type.device_class for device_type in types]
+    return described or ([f"{attributes['kind']}.{DRIVER}"] if "kind" in attributes else [])
+
+
+@cache
+def _types_with_a_class() -> list[DeviceType]:
+    types = (it for kind in all_kinds().values() for it in kind.description.all_device_types)
+    return [it for it in types if it.device_class and not it.is_template]
+
+
+@cache
+def our_drivers() -> tuple[str, ...]:
+    return tuple({kind.driver for kind in all_kinds().values()})

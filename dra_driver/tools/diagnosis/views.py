@@ -14,8 +14,8 @@ from dra_driver.kube.objects.workloads import Pod
 from dra_driver.kube.resources import CLAIMS, NODES, SLICES
 from dra_driver.model.devices import Route
 from dra_driver.model.quantities import parse_quantity
-from dra_driver.tools.diagnosis.installation import config_of, is_down
-from dra_driver.tools.diagnosis.known_kinds import ClassicNames, kinds_without_hardware, our_drivers
+from dra_driver.tools.diagnosis.installation import PoolConfig, config_of, is_down
+from dra_driver.tools.diagnosis.known_kinds import all_kinds, known_kinds, our_drivers
 from dra_driver.tools.diagnosis.reader import PODS, Listed, Reader, Scope
 from dra_driver.tools.diagnosis.requests import (
     ClassicUser,
@@ -34,6 +34,24 @@ from dra_driver.tools.diagnosis.snapshot import (
 
 _AGENTS_TIMEOUT = 2
 _AGENTS_AT_ONCE = 16
+
+
+class _ClassicNames:
+    """The classic names of every kind, and those that these configs add."""
+
+    def __init__(self, configs: Iterable[PoolConfig]) -> None:
+        known = chain(known_kinds({}), *(config.known_kinds for config in configs))
+        self._kinds = {name: it.attributes["kind"] for it in known for name in it.classic_names}
+
+    def kind_of(self, resource: str) -> str | None:
+        """Return the `kind` attribute of the resource's devices, or None if it is not ours."""
+        by_prefix = (
+            name
+            for kind in all_kinds().values()
+            for prefix, name in kind.diagnostics.classic_prefixes.items()
+            if resource.startswith(prefix)
+        )
+        return self._kinds.get(resource) or next(by_prefix, None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,9 +82,9 @@ async def list_claims(reader: Reader, scope: Scope) -> list[ClaimRow]:
     if not (claims.is_known or classic.is_known):
         raise scope.forbidden_error(PODS)
     rows = await _with_labels(reader, scope, claims.items) if scope.labels else claims.items
-    names = ClassicNames(config_of(pool.spec.template).known_kinds for pool in pools)
+    names = _ClassicNames(config_of(pool.spec.template) for pool in pools)
     for row in chain.from_iterable(classic):
-        # Without the pools' config, any name could be that of a host device.
+        # Without the pools' config, any name could be ours.
         if not pools.is_known or names.kind_of(row.resource or ""):
             rows.append(row)
     return sorted(rows, key=lambda row: (row.namespace, row.pods, row.claim or row.resource))
@@ -171,6 +189,10 @@ class _Counts:
     free: int = 0
 
 
+def _always_healthy() -> set[str]:
+    return {name for kind in all_kinds().values() for name in kind.diagnostics.always_healthy}
+
+
 @dataclass
 class _Published:
     """One node's devices on the DRA route.
@@ -180,7 +202,7 @@ class _Published:
     """
 
     counts: dict[str, _Counts] = field(default_factory=lambda: defaultdict(_Counts))  # by kind
-    sound: set[str] = field(default_factory=kinds_without_hardware)  # kinds with none unhealthy
+    sound: set[str] = field(default_factory=_always_healthy)  # kinds with none unhealthy
     reported: Mapping[str, int] | None = None  # the agent's counts of unhealthy devices
 
     @property
@@ -235,7 +257,7 @@ async def list_devices(reader: Reader, node_labels: str) -> DeviceTable:
 
 
 def _classic_device_rows(cluster: Snapshot, users: Listed[ClassicUser]) -> Iterator[DeviceRow]:
-    names = ClassicNames(config_of(agent).known_kinds for agent in cluster.agents)
+    names = _ClassicNames(map(config_of, cluster.agents))
     usage: dict[str, Counter[str]] = defaultdict(Counter)
     for user in users:
         usage[user.node].update(user.amounts)

@@ -109,6 +109,12 @@ def test_a_cluster_without_dra_has_only_the_classic_route(world):
     assert table(world.kubectl_dra("claims", "-A"))[1][:3] == ["ci", "it", "classic"]
 
 
+def test_a_classic_name_that_the_hardware_decides_is_known_by_its_start(world):
+    world.node("a", classic={"nvidia.com/mig-1g.10gb": "7"})
+
+    assert counts(world) == {("a", "mig", "classic"): (7, 0, 7, 0)}
+
+
 def test_unhealthy_devices_are_counted_from_their_taints(world):
     world.serve("v1", taints=True)
     world.node("a", kvm(problem="gone"), Device("gpu-0", "gpu"))

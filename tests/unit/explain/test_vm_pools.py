@@ -1,10 +1,10 @@
-"""Pods whose Domain has artifacts or a network. The lab's tests cover a tap that can't be made."""
+"""Pods whose Domain has artifacts or a network."""
 
 from dra_driver.domains.spec import selector_for
 from dra_driver.kube.resources import DOMAINS
 from dra_driver.model.devices import Device, Shared
-from tests.unit.explain.test_on_node import CREATING, FAILED_PREPARE, LAB, RUNNING, placed
-from tests.unit.explain.world import assert_names, kvm, wish
+from tests.unit.explain.test_on_node import CRASHING, CREATING, FAILED_PREPARE, LAB, RUNNING, placed
+from tests.unit.explain.world import assert_names, in_state, kvm, wish
 
 
 def slots(**attributes):
@@ -49,3 +49,19 @@ def test_a_container_with_a_vfio_device_is_told_that_it_lacks_a_memory_limit(wor
 
     assert warnings(memory="1Gi") == []
     assert 'container "main" has no memory limit' in warnings()[0]
+
+    world.pages["/log"] = {"line": "vfio_dma_map = -12"}
+    answer = world.limited_to({"example.com/nic": 1}, nodeName="a", status=CRASHING)
+    assert_names(answer, "no-memory-limit", "vfio_dma_map = -12")
+    assert answer.fix.endswith("make the pod again")
+
+
+def test_a_tenant_is_told_why_a_tap_cannot_be_made(world):
+    message = "hook: dra.hypervisor can't make tap tap0: its subnet overlaps: choose another"
+    placed(world, in_state(state={"terminated": {"exitCode": 128, "message": message}}))
+    world.be_a_tenant()
+
+    answer = world.explain()
+
+    assert_names(answer, "tap-failed", "can't start without tap tap0: its subnet overlaps")
+    assert answer.fix.startswith("choose another. If you change the pod's spec")

@@ -8,7 +8,8 @@ from functools import cached_property
 from dra_driver.kube.objects.core import ContainerStatus, StateDetail
 from dra_driver.kube.objects.workloads import Container
 from dra_driver.model.errors import excerpt, first_few
-from dra_driver.tools.diagnosis.explain import advice
+from dra_driver.model.names import Json
+from dra_driver.sdk.diagnosis import ExaminedContainer
 from dra_driver.tools.diagnosis.explain import findings as cause
 from dra_driver.tools.diagnosis.explain.claims import TEMPLATE
 from dra_driver.tools.diagnosis.explain.findings import (
@@ -21,6 +22,7 @@ from dra_driver.tools.diagnosis.explain.findings import (
     Show,
     Step,
     Table,
+    advised,
     conclude,
     judge,
 )
@@ -32,7 +34,7 @@ from dra_driver.tools.diagnosis.explain.subjects import (
     TemplateOwner,
 )
 from dra_driver.tools.diagnosis.installation import last_termination
-from dra_driver.tools.diagnosis.known_kinds import KnownKind, kinds_named
+from dra_driver.tools.diagnosis.known_kinds import KnownKind, all_kinds, kinds_named
 from dra_driver.tools.diagnosis.requests import classic_limits
 
 # A shell that opens a missing device for writing says that it can't create it.
@@ -63,6 +65,12 @@ class _Container:
 
     def __str__(self) -> str:
         return f'container "{self.spec.name}"'
+
+    @property
+    def examined(self) -> ExaminedContainer:
+        return ExaminedContainer(
+            self.spec.name, self.snapshot.node_name, self.spec.resources.limits
+        )
 
     @property
     def ended(self) -> StateDetail:
@@ -107,6 +115,10 @@ class _Container:
     def classic(self) -> list[KnownKind]:
         return kinds_named(classic_limits(self.spec), self.snapshot.driver.kinds)
 
+    @property
+    def given(self) -> list[KnownKind]:
+        return self.claimed + self.classic
+
     @cached_property
     def unlisted(self) -> dict[str, list[KnownKind]]:
         """What the pod claims and the container lacks, by claim."""
@@ -115,7 +127,7 @@ class _Container:
 
     @cached_property
     def lines_on_other_devices(self) -> list[str]:
-        return [line for line in self.lines if not _find("", self.claimed + self.classic, [line])]
+        return [line for line in self.lines if not _find("", self.given, [line])]
 
 
 def _containers_of(snapshot: PodSnapshot) -> Iterator[_Container]:
@@ -175,6 +187,26 @@ def _unused(symptom: str, claim: str) -> Problem:
     )
 
 
+def _cautions(container: _Container) -> Iterator[Step]:
+    cautions = (kind.diagnostics.caution(container.examined) for kind in container.given)
+    return (Step(*caution) for caution in cautions if caution)
+
+
+def _kind_knows_why_it_cannot_start(container: _Container) -> Problem | None:
+    """Every kind is asked, because a tenant can't see which of them are on."""
+    if not (error := container.runtime_error).strip():
+        return None
+    config = container.snapshot.driver.config
+    settings: dict[str, dict[str, Json]] = {key: {} for key in all_kinds()}
+    for key, values in config.settings.items() if config else ():
+        settings[key.partition(".")[0]][key] = values
+    advice = (
+        kind.diagnostics.not_started(container.examined, error, settings[key])
+        for key, kind in all_kinds().items()
+    )
+    return advised(Problem(f"{container} can't start: {excerpt(error)}"), advice)
+
+
 def _cdi_is_unresolved(container: _Container) -> Problem | None:
     if "CDI device" not in container.runtime_error:
         return None
@@ -211,7 +243,7 @@ def _seeks_unlisted_device(container: _Container) -> Problem | None:
 
 
 def _seeks_unrequested_device(container: _Container) -> Problem | None:
-    given = {kind.attributes["kind"] for kind in container.claimed + container.classic}
+    given = {kind.attributes["kind"] for kind in container.given}
     lines = container.lines_on_other_devices[-_LAST_LINES:]
     for kind in container.snapshot.driver.kinds:
         device_class = kind.device_type.device_class
@@ -236,18 +268,13 @@ def _has_exited(container: _Container) -> Problem:
     return Problem(text, fix)
 
 
-def _warning(it: _Container) -> str:
-    return advice.memlock_warning(it.spec.name, it.spec.resources.limits, it.claimed + it.classic)
-
-
-def _missing_mount(it: _Container) -> Problem | None:
-    driver = it.snapshot.driver
-    settings = driver.config.settings if driver.config else {}
-    return advice.missing_mount(it.spec.name, driver.node, it.runtime_error, settings)
+def _kind_knows_why_it_failed(container: _Container) -> Problem | None:
+    advice = (it.diagnostics.failed(container.examined, container.lines) for it in container.given)
+    return advised(_has_exited(container), advice)
 
 
 _FAILURE: Table[_Container] = (
-    Rule(advice.NO_MEMORY_LIMIT, lambda it: advice.no_memory_limit(_warning(it), it.lines)),
+    Rule(cause.CONTAINER, _kind_knows_why_it_failed),
     Rule(cause.CDI_OFF, _lacks_claimed_device),
     Rule(cause.DEVICE_DENIED, _may_not_open_device),
     Rule(cause.CLAIM_UNUSED, _seeks_unlisted_device),
@@ -274,10 +301,9 @@ def _cannot_start(container: _Container) -> Problem | None:
 
 
 _CONTAINER: Table[_Container] = (
-    Show(lambda it: [Step("memory", _warning(it))] if _warning(it) else []),
+    Show(_cautions),
     Rule(cause.CDI_UNRESOLVED, _cdi_is_unresolved),
-    Rule(advice.TAP_FAILED, lambda it: advice.tap_failed(it.spec.name, it.runtime_error)),
-    Rule(advice.MISSING_MOUNT, _missing_mount),
+    Rule(cause.CONTAINER, _kind_knows_why_it_cannot_start),
     Relay(_has_failed, _FAILURE),
     Rule(cause.CONTAINER, _cannot_start),
 )

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Generic, Protocol, TypeVar
 
+from dra_driver.sdk.diagnosis import Advice
+
 Subject = TypeVar("Subject", contravariant=True)
 Part = TypeVar("Part")
 
@@ -11,9 +13,9 @@ Part = TypeVar("Part")
 @dataclass(frozen=True)
 class Cause:
     code: str  # Scripts depend on it.
-    meaning: str  # its line in docs/troubleshooting.md
+    meaning: str = field(compare=False)  # its line in docs/troubleshooting.md
     # The fix may be to change the pod's spec or a claim, and neither can be edited.
-    may_need_new_pod: bool = False
+    may_need_new_pod: bool = field(default=False, compare=False)
 
     @property
     def verdict(self) -> str:
@@ -140,6 +142,16 @@ class Finding(Problem):
         return replace(self, text=words + self.text)
 
 
+def advised(problem: Problem, advice: Iterable[Advice | None]) -> Problem | None:
+    """Return the problem in the words of the first kind that has advice, if one has."""
+    if not (first := next(filter(None, advice), None)):
+        return None
+    problem = replace(problem, text=first.problem or problem.text, fix=first.fix)
+    if first.cause:
+        return Finding(**vars(problem), cause=Cause(first.cause, "", first.needs_new_pod))
+    return problem
+
+
 @dataclass(frozen=True)
 class Step:
     stage: str
@@ -184,7 +196,9 @@ class Rule(Generic[Subject]):
 
     def apply(self, subject: Subject, trail: list[Evidence]) -> Finding | None:
         problem = self.problem(subject)
-        return Finding(**vars(problem), cause=self.cause) if problem else None
+        if problem is None or isinstance(problem, Finding):  # A kind has named another cause.
+            return problem
+        return Finding(**vars(problem), cause=self.cause)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Rules on why one node can't meet one request: through a claim, or as a classic resource."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,14 +9,14 @@ from dra_driver.kube.objects.core import Node
 from dra_driver.kube.objects.dra import Alternative
 from dra_driver.model.errors import DriverError, excerpt, first_few, quoted
 from dra_driver.model.names import UNHEALTHY_TAINT_KEY
-from dra_driver.tools.diagnosis.explain import advice
+from dra_driver.sdk.diagnosis import Advice
 from dra_driver.tools.diagnosis.explain import findings as cause
 from dra_driver.tools.diagnosis.explain.cel import (
     CannotEvaluateError,
     MissingKeyError,
     matches_selector,
 )
-from dra_driver.tools.diagnosis.explain.findings import Each, Problem, Rule, Table, When
+from dra_driver.tools.diagnosis.explain.findings import Each, Problem, Rule, Table, When, advised
 from dra_driver.tools.diagnosis.explain.matching import (
     class_for,
     expressions,
@@ -28,7 +28,7 @@ from dra_driver.tools.diagnosis.explain.matching import (
     untolerated,
 )
 from dra_driver.tools.diagnosis.installation import kubectl_arguments, not_ready_reason
-from dra_driver.tools.diagnosis.known_kinds import KnownKind, classes_of, kinds_named
+from dra_driver.tools.diagnosis.known_kinds import KnownKind, classes_of, kinds_named, our_drivers
 from dra_driver.tools.diagnosis.requests import ClassicUser, classic_amounts
 from dra_driver.tools.diagnosis.slices import PublishedDevice
 from dra_driver.tools.diagnosis.snapshot import NodeDriver
@@ -205,11 +205,9 @@ def _devices_are_hidden(fit: DraFit) -> Problem | None:
 def _selector_reads_absent_key(fit: DraFit) -> Problem | None:
     if not isinstance(key := fit.selector_error, MissingKeyError):
         return None
-    return Problem(
-        f'a selector for {fit.label} reads "{key}", which a device on {fit.node.name} lacks',
-        advice.selector_fix(str(key), fit.driver.devices)
-        or "correct the name, or test for it first with has()",
-    )
+    text = f'a selector for {fit.label} reads "{key}", which a device on {fit.node.name} lacks'
+    problem = Problem(text, "correct the name, or test for it first with has()")
+    return advised(problem, selector_advice(fit.driver, str(key), fit.driver.devices)) or problem
 
 
 def _selector_is_beyond_us(fit: DraFit) -> Problem | None:
@@ -244,18 +242,29 @@ def _all_were_withdrawn(fit: DraFit) -> Problem | None:
     return replace(problem, checks=frozenset(kind.key for kind in fit.kinds))
 
 
-def _offers_another_type(fit: DraFit) -> Problem | None:
+def _class_is_not_offered(fit: DraFit) -> Problem:
+    problem = fit.not_offered(f"device {fit.of_class}")
     if len(fit.kinds) != 1:
+        return problem
+    kind, devices = fit.kinds[0], [device.attributes for device in fit.driver.devices]
+    advice = kind.diagnostics.not_offered(fit.node.name, kind.device_type, devices)
+    return advised(replace(problem, checks=frozenset([kind.key])), [advice]) or problem
+
+
+def selector_advice(
+    driver: NodeDriver, selectors: str, devices: Iterable[PublishedDevice]
+) -> Iterator[Advice | None]:
+    """Ask the kind of each device that is ours why the selectors fail on it."""
+    for device in devices:
+        for kind in (
+            kinds_published([device], driver.kinds) if device.driver in our_drivers() else ()
+        ):
+            yield kind.diagnostics.not_selected(driver.node, selectors, device.attributes)
+
+
+def _nothing_matches(fit: DraFit) -> Problem | None:
+    if fit.matching:
         return None
-    problem = advice.other_type(fit.node.name, fit.kinds[0], fit.driver.devices)
-    return problem and replace(problem, checks=frozenset([fit.kinds[0].key]))
-
-
-def _lacks_feature(fit: DraFit) -> Problem | None:
-    return advice.lacking_feature(fit.node.name, expressions(fit.way.selectors), fit.in_class)
-
-
-def _nothing_matches(fit: DraFit) -> Problem:
     if fit.selected:
         amounts = (f"{name}={amount}" for name, amount in fit.way.capacity.requests.items())
         requirement = f"has capacity {', '.join(amounts)}"
@@ -271,8 +280,8 @@ def _nothing_matches(fit: DraFit) -> Problem:
     text = f"no device {fit.of_class} on {fit.node.name} {requirement}"
     if offered := first_few(filter(None, (_mentioned(it, requirement) for it in fit.in_class))):
         text += f": its devices have {offered}"
-    fix = f"change {fit.label}, or add a node with such a device"
-    return Problem(text, advice.selector_fix(requirement, fit.in_class) or fix)
+    problem = Problem(text, f"change {fit.label}, or add a node with such a device")
+    return advised(problem, selector_advice(fit.driver, requirement, fit.in_class)) or problem
 
 
 def _mentioned(device: PublishedDevice, requirement: str) -> str:
@@ -326,12 +335,7 @@ _NONE_IN_CLASS: Table[DraFit] = (
     Rule(cause.NOT_OFFERED, _pool_is_incomplete),
     Rule(cause.CLASSIC_ONLY, _is_classic_only),
     Rule(cause.UNHEALTHY, _all_were_withdrawn),
-    Rule(cause.NOT_OFFERED, _offers_another_type),
-    Rule(cause.NOT_OFFERED, lambda it: it.not_offered(f"device {it.of_class}")),
-)
-_NONE_MATCHING: Table[DraFit] = (
-    Rule(cause.NOT_OFFERED, _lacks_feature),
-    Rule(cause.NO_MATCH, _nothing_matches),
+    Rule(cause.NOT_OFFERED, _class_is_not_offered),
 )
 _TOO_FEW_FREE: Table[DraFit] = (
     Rule(cause.TOO_FEW, _too_few_in_all),
@@ -344,7 +348,7 @@ DRA_FIT: Table[DraFit] = (
     Rule(cause.SELECTOR_ERROR, _selector_reads_absent_key),
     Rule(cause.UNKNOWN, _selector_is_beyond_us),
     When(lambda it: not it.in_class, _NONE_IN_CLASS),
-    When(lambda it: not it.matching, _NONE_MATCHING),
+    Rule(cause.NO_MATCH, _nothing_matches),
     Rule(cause.TOO_FEW, _too_few_distinct),
     When(lambda it: it.free < it.needed, _TOO_FEW_FREE),
 )

@@ -30,7 +30,6 @@ _UNSCHEDULABLE_TAINT = Taint("node.kubernetes.io/unschedulable", effect="NoSched
 # Each node can be rejected for a different cause. The cause to report is that of the node that came
 # closest to fitting.
 _CLOSEST_FIRST = (
-    cause.UNKNOWN,
     cause.SELECTOR_ERROR,
     cause.TAKEN,
     cause.UNHEALTHY,
@@ -133,7 +132,8 @@ def _furthest_request(candidate: _Candidate) -> Finding | None:
 
 
 def _distance(finding: Finding) -> int:
-    return _CLOSEST_FIRST.index(finding.cause)
+    """An unknown cause, or a kind's own, counts as the closest."""
+    return _CLOSEST_FIRST.index(finding.cause) if finding.cause in _CLOSEST_FIRST else -1
 
 
 _CLOSED: Table[_Candidate] = (

@@ -2,6 +2,7 @@
 
 It goes in stages: the subject, then what that refers to, then a log or an agent's own word for the
 few pods that need one. It stops where the rest could not change the answer, as at a missing claim.
+Of many pods it fills one snapshot after another, until the rules find one of them stuck.
 """
 
 import asyncio

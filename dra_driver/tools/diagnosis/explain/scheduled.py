@@ -10,7 +10,6 @@ from dra_driver.kube.objects.workloads import Pod
 from dra_driver.model.errors import excerpt, first_few
 from dra_driver.model.names import DRIVER
 from dra_driver.model.reasons import Reason, reason_of_prepare_error
-from dra_driver.tools.diagnosis.explain import advice
 from dra_driver.tools.diagnosis.explain import findings as cause
 from dra_driver.tools.diagnosis.explain.claims import DELAY, TEMPLATE, Delay
 from dra_driver.tools.diagnosis.explain.containers import (
@@ -31,10 +30,12 @@ from dra_driver.tools.diagnosis.explain.findings import (
     Step,
     Table,
     When,
+    advised,
     judge,
 )
 from dra_driver.tools.diagnosis.explain.fit import (
     AGENT,
+    selector_advice,
     should_have_agent,
 )
 from dra_driver.tools.diagnosis.explain.matching import kinds_requested
@@ -329,12 +330,12 @@ def unhealthy_in_status(pod: Pod) -> Iterator[str]:
 
 def _agent_cannot_serve_domain(snapshot: PodSnapshot) -> Problem | None:
     """A claim without the template's selectors may get the slot of such an agent."""
+    driver = snapshot.driver
     domains = (named.found.domain for named in snapshot.domains if named.found)
     for attribute in (name for domain in domains for name in needed_attributes(domain)):
         selector = selector_for(attribute)["cel"]["expression"]
-        if problem := advice.lacking_feature(
-            snapshot.node_name, [selector], snapshot.driver.devices
-        ):
+        unmet = Problem(f"no device on {driver.node} matches `{selector}`")
+        if problem := advised(unmet, selector_advice(driver, selector, driver.devices)):
             fix = f"{problem.fix}; to keep claims off such nodes, select on `{selector}`"
             return replace(problem, fix=fix)
     return None

@@ -9,6 +9,7 @@ from dra_driver.infra.probes import Check
 from dra_driver.model.errors import excerpt, first_few
 from dra_driver.model.names import DRIVER
 from dra_driver.model.reasons import Reason
+from dra_driver.sdk.description import EACH_ENTRY
 from dra_driver.tools.diagnosis.explain import findings as cause
 from dra_driver.tools.diagnosis.explain.claims import REFUSAL, Refusal
 from dra_driver.tools.diagnosis.explain.findings import (
@@ -27,7 +28,7 @@ from dra_driver.tools.diagnosis.explain.matching import kinds_requested
 from dra_driver.tools.diagnosis.explain.nodes import REJECTIONS
 from dra_driver.tools.diagnosis.explain.subjects import PodSnapshot
 from dra_driver.tools.diagnosis.installation import POOL_LABEL, config_of
-from dra_driver.tools.diagnosis.known_kinds import kind_of_any_name, kinds_named, known_kinds
+from dra_driver.tools.diagnosis.known_kinds import all_kinds, kinds_named, known_kinds
 from dra_driver.tools.diagnosis.requests import classic_requests
 
 _NO_NODE_PATTERN = re.compile(
@@ -72,7 +73,8 @@ def _no_such_class(name: str) -> Problem:
         setting = kinds[0].setting
         fix = f"turn on {setting} for a pool whose nodes have the device, with `helm upgrade`"
     elif name.endswith(f".{DRIVER}"):
-        fix = f"{correct}, or add an entry of that name to kinds.{kind_of_any_name()}"
+        key = next(key for key, it in all_kinds().items() if EACH_ENTRY in it.description.when_set)
+        fix = f"{correct}, or add an entry of that name to kinds.{key}"
     else:
         fix = f"{correct}, or install the driver that has this class"
     return Problem(f'DeviceClass "{name}" does not exist', fix)

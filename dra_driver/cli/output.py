@@ -62,10 +62,6 @@ def _camel(name: str) -> str:
     return first + "".join(word.title() for word in rest)
 
 
-def flat_documents(rows: Sequence[Any]) -> list[dict[str, Any]]:
-    return [as_document(row) for row in rows]
-
-
 def print_json(document: object) -> None:
     click.echo(json.dumps(document, indent=2))
 

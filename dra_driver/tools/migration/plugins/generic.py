@@ -87,10 +87,7 @@ def _read(process: Process) -> Replacement:
         process.notes.error("it names no device, in --device or a config file")
         return Replacement([], plugin_dir=str(directory))
     kinds = _entries(process, devices, str(domain or _default_domain(process)))
-    process.notes.warn(
-        "the agent can't stand by for this plugin, and its device ids differ: take the plugin off "
-        "a node first, and drain one whose pods hold devices without a count"
-    )
+    process.notes.warn("the agent can't stand by for this plugin: take the plugin off a node first")
     return Replacement([Variant(kinds)] if kinds else [], plugin_dir=str(directory))
 
 

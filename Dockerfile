@@ -39,6 +39,7 @@ COPY --from=hook /hooks /opt/dra-driver/libexec
 COPY --from=hook /nft /opt/dra-driver
 ENV PATH=/opt/dra-driver/bin:$PATH PYTHONUNBUFFERED=1
 # glibc gives each thread a heap of its own. Python runs one at a time, so they only waste memory.
-ENV MALLOC_ARENA_MAX=1
+# It would also keep the buffers of large Domains, once it had raised its threshold for mapping them.
+ENV MALLOC_ARENA_MAX=1 MALLOC_MMAP_THRESHOLD_=131072
 ENTRYPOINT ["dra-driver"]
 CMD ["run"]

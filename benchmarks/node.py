@@ -140,7 +140,8 @@ def pod_environ(server: Server, account: str, relay: Relay | None = None) -> dic
         "KUBERNETES_SERVICE_PORT": str((relay or server).port),
         "SERVICE_ACCOUNT": str(server.account(account, audited=relay is not None)),
         "PYTHONPATH": str(REPOSITORY),
-        "MALLOC_ARENA_MAX": "1",  # as in the image
+        "MALLOC_ARENA_MAX": "1",  # These two are as in the image.
+        "MALLOC_MMAP_THRESHOLD_": "131072",
     }
 
 

@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import socket
-import subprocess
 from contextlib import ExitStack
 
 import pytest
@@ -13,6 +12,7 @@ from dra_driver.agent.kubelet.wire import pod_resources_pb2
 from dra_driver.kinds.nvidia.compute_domain.channel import LABEL
 from dra_driver.kube.resources import CLAIMS, NODES, SLICES
 from dra_driver.testing.kind_demos import KIND_DEMOS
+from tests.support.commands import command
 from tests.support.nvml.driver import FakeDriver
 from tests.support.nvml.hardware import Gpu, Mig
 from tests.support.rig import HYPERLIGHT, uid
@@ -23,11 +23,8 @@ from .test_slices import DOMAIN_SLOTS, KVM
 
 def clear(rig, *flags, cluster=True):
     given = [f"--node-name={rig.name}", f"--kubelet-dir={rig.kubelet.root}"]
-    given += [f"--cdi-dir={rig.cdi_dir}", *([f"--kubeconfig={rig.kubeconfig}"] * cluster)]
-    command = [*rig.program, "clear-node", *given, *flags]
-    done = subprocess.run(command, env={}, capture_output=True, text=True, check=False)
-    assert "Traceback" not in done.stderr
-    return done
+    given += [f"--cdi-dir={rig.cdi_dir}", *flags]
+    return command(rig, "clear-node", *given, flags=False, cluster=cluster)
 
 
 def everything(rig):

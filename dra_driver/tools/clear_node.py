@@ -23,15 +23,14 @@ from dra_driver.agent.kubelet.pod_resources import PodResources
 from dra_driver.infra import files
 from dra_driver.infra.state import DriverState
 from dra_driver.infra.threads import on_disk
-from dra_driver.kinds.registry import description_of, load_all_kinds
-from dra_driver.kinds.tap.helper_files import HOOK_NAME, HelperFiles
+from dra_driver.kinds.registry import load_all_kinds
 from dra_driver.kube.api import Api, NoDraError
 from dra_driver.kube.objects.dra import ResourceSlice
 from dra_driver.kube.resources import ALLOCATED_CLAIMS, NODES, SLICES
 from dra_driver.model.errors import DriverError, InputError, describe, quoted
 from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER
-from dra_driver.sdk.description import NodeLabel
+from dra_driver.sdk.diagnosis import Leftover
 from dra_driver.sdk.interface import Kind
 from dra_driver.tools.diagnosis.survey import survey
 
@@ -44,6 +43,7 @@ _AGENT_RUNS = "an agent runs on this node: uninstall the chart, or take the node
 _KIND_IS_OFF = (
     "can't be undone while the kind is off: pass a --config that has it on, or --force to leave it"
 )
+_OUT_OF_SIGHT = "is out of sight: mount that directory, or --force"
 _OR_FORCE = "or pass --force, after which its containers can't restart"
 
 
@@ -75,14 +75,14 @@ async def plan_clearing(
     undos = _pending_undos(config.kubelet_dir)
     runnable = [undo for undo in undos if not force and loaded.kinds.keys() >= {*undo.kind_keys}]
     not_undone = [str(undo) for undo in undos if undo not in runnable]
-    hook = _moved_tap_hook(config)
+    leftovers = _leftovers(config)
     traces = [
         *(Trace("change", str(undo), partial(undo.run, loaded, environ, api)) for undo in runnable),
         *(await _slices(api, config.node_name) if api else []),
         *(await _labels(api, config.node_name, labels) if api and labels else []),
         *(_file("socket", path) for path in _dead_sockets(config)),
         *(_file("CDI spec", path) for path in specs),
-        *([_file("hook", hook)] if hook and hook.exists() else []),
+        *(_file(leftover.type, path) for path, leftover in leftovers.items() if path.exists()),
         # Last, since it says which labels are ours and which claims to ask about.
         *([_file("state", state.root)] if state.root.exists() else []),
     ]
@@ -90,12 +90,14 @@ async def plan_clearing(
     if not force:
         refusals += await _users(config, api, {kind for kind in specs.values() if kind})
         refusals += [f"{undo} {_KIND_IS_OFF}" for undo in not_undone]
-        if hook and not hook.parent.is_dir():
-            place = f"the tap hook in /{hook.parent.relative_to(config.host_root)}"
-            refusals.append(f"{place} is out of sight: mount that directory, or --force")
+        refusals += [
+            f"{leftover.title} in {Path(leftover.path).parent} {_OUT_OF_SIGHT}"
+            for path, leftover in leftovers.items()
+            if not path.parent.is_dir()
+        ]
         if labels and not api:
             refusals.append(f"the Node may have our label {', '.join(labels)}: pass --kubeconfig")
-    if _agent_runs(config):  # asked last, so that the answer is fresh
+    if _agent_runs(config.kubelet_dir):  # asked last, so that the answer is fresh
         refusals.insert(0, _AGENT_RUNS)
     return Clearing(traces, refusals, asked_cluster=api is not None, not_undone=not_undone)
 
@@ -110,25 +112,13 @@ async def remove(traces: Iterable[Trace]) -> None:
             raise DriverError(f"{failure}: mend that and run this again") from None
 
 
-@dataclass(frozen=True)
-class Footprint:
-    """What the kinds may have left outside the driver's own directory."""
-
-    drivers: tuple[str, ...]
-    classic_sockets: tuple[str, ...]
-    classic_cdi_specs: tuple[str, ...]
-    node_labels: Mapping[NodeLabel, str]  # to the driver whose state has the marker file
-
-
 @cache
-def footprint() -> Footprint:
-    kinds = [(kind.driver, description_of(kind)) for kind in load_all_kinds().values()]
-    return Footprint(
-        drivers=tuple(dict.fromkeys(driver for driver, _ in kinds)),
-        classic_sockets=tuple(name for _, kind in kinds for name in kind.classic_sockets),
-        classic_cdi_specs=tuple(name for _, kind in kinds for name in kind.classic_cdi_specs),
-        node_labels={kind.node_label: driver for driver, kind in kinds if kind.node_label},
-    )
+def _kinds() -> list[type[Kind]]:
+    return list(load_all_kinds().values())
+
+
+def _drivers() -> set[str]:
+    return {kind.driver for kind in _kinds()}
 
 
 @dataclass(frozen=True)
@@ -190,16 +180,17 @@ def _is_our_slice(found: ResourceSlice) -> bool:
     if (driver := found.spec.driver) == DRIVER:
         return True
     numbered = re.search(rf"-{re.escape(driver)}-[0-9]+$", found.name) is not None
-    return driver in footprint().drivers and numbered and not found.metadata.generate_name
+    return driver in _drivers() and numbered and not found.metadata.generate_name
 
 
 def _marked_labels(kubelet_dir: Path) -> dict[str, str]:
     """The labels that an agent set and never removed, as far as the node's own files tell."""
     marked = {}
-    for label, driver in footprint().node_labels.items():
-        marker = DriverState(kubelet_dir, driver).root / label.marker_file
-        if value := files.read_regular(marker, _MAX_LABEL_VALUE_LENGTH + 1):
-            marked[label.key] = value.decode(errors="replace")
+    for kind in _kinds():
+        if label := kind.description.node_label:
+            marker = DriverState(kubelet_dir, kind.driver).root / label.marker_file
+            if value := files.read_regular(marker, _MAX_LABEL_VALUE_LENGTH + 1):
+                marked[label.key] = value.decode(errors="replace")
     return marked
 
 
@@ -217,20 +208,23 @@ def _file(type_: str, path: Path) -> Trace:
     return Trace(type_, str(path), partial(on_disk, files.remove, path))
 
 
-def _moved_tap_hook(config: DriverConfig) -> Path | None:
-    """Return where the tap hook was installed, if that is outside the driver's own directory."""
-    helper_files = HelperFiles(DriverState(config.kubelet_dir))
-    hook_dir = files.read_regular(helper_files.hook_dir_note, 4096)
-    return Host(config.host_root).path(hook_dir.decode()) / HOOK_NAME if hook_dir else None
+def _leftovers(config: DriverConfig) -> dict[Path, Leftover]:
+    """The kinds' files elsewhere on the host, by the paths at which we see them."""
+    return {
+        Host(config.host_root).path(leftover.path): leftover
+        for kind in _kinds()
+        for leftover in kind.diagnostics.leftovers(DriverState(config.kubelet_dir, kind.driver))
+    }
 
 
 def _dead_sockets(config: DriverConfig) -> list[Path]:
     """Those that a killed agent left. One that answers is another plugin's."""
     registrations = _sockets_in(config.kubelet_dir / "plugins_registry")
     classic = _sockets_in(config.classic_dir)
+    names = [name for kind in _kinds() for name in kind.description.classic_sockets]
     ours = [
         *filter(_is_our_registration, registrations),
-        *(path for path in classic if _matches(path.name, footprint().classic_sockets)),
+        *(path for path in classic if _matches(path.name, names)),
         *(path for path in registrations + classic if _NOT_YET_IN_PLACE.fullmatch(path.name)),
     ]
     return [path for path in ours if not files.is_listening(path)]
@@ -243,7 +237,7 @@ def _sockets_in(directory: Path) -> list[Path]:
 
 def _is_our_registration(socket: Path) -> bool:
     match = _REGISTRATION.fullmatch(socket.name)
-    return match is not None and match["driver"] in footprint().drivers
+    return match is not None and match["driver"] in _drivers()
 
 
 def _cdi_specs(cdi_dir: Path) -> dict[Path, str | None]:
@@ -251,8 +245,9 @@ def _cdi_specs(cdi_dir: Path) -> dict[Path, str | None]:
 
     Under a name that a replaced plugin uses too, the content decides whose a spec is.
     """
-    claim_specs = tuple(f"{driver}-claim-*.json" for driver in footprint().drivers)
-    names_we_use = claim_specs + footprint().classic_cdi_specs
+    claim_specs = tuple(f"{driver}-claim-*.json" for driver in _drivers())
+    classic_specs = (name for kind in _kinds() for name in kind.description.classic_cdi_specs)
+    names_we_use = (*claim_specs, *classic_specs)
     names_only_we_use = (*claim_specs, f"{DRIVER}-*", f"*{files.TEMPORARY}")
     found = {}
     for name in files.names_in(cdi_dir):
@@ -271,16 +266,15 @@ def _matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _agent_runs(config: DriverConfig) -> bool:
+def _agent_runs(root: Path) -> bool:
     """By its locks, or by its socket in case somebody has deleted the state under it.
 
-    The tap helper counts too, since it would put its hook back.
+    A kind's own process counts too, since it would put its files back.
     """
-    state = DriverState(config.kubelet_dir)
-    registrations = _sockets_in(config.kubelet_dir / "plugins_registry")
+    registrations = _sockets_in(root / "plugins_registry")
     return (
-        state.locks.any_held()
-        or HelperFiles(state).locks.any_held()
+        DriverState(root).locks.any_held()
+        or any(kind.diagnostics.is_running(DriverState(root, kind.driver)) for kind in _kinds())
         or any(map(files.is_listening, filter(_is_our_registration, registrations)))
     )
 
@@ -300,7 +294,7 @@ async def _claim_users(config: DriverConfig, api: Api | None) -> list[str]:
     """A claim's files prove nothing: they stay if its pod was deleted by force."""
     stores = [
         ClaimStore(DriverState(config.kubelet_dir, driver), config.cdi_dir, driver)
-        for driver in footprint().drivers
+        for driver in _drivers()
     ]
     uids = {uid for store in stores for uid in store.claim_uids()}
     if not uids:

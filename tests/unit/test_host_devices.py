@@ -7,12 +7,12 @@ import pytest
 
 from dra_driver.infra.schema import validate
 from dra_driver.kinds.host_devices.settings import HostDeviceSettings
+from dra_driver.kinds.registry import load_kind
 from dra_driver.model.edits import DeviceNode
 from dra_driver.model.errors import ClaimError, InputError
 from dra_driver.testing.host import SerialAdapter, add_pci_function
 from dra_driver.testing.node import wait_for
 from dra_driver.testing.runtime import resolve
-from dra_driver.tools.clear_node import footprint
 from tests.support.kinds import edits_for, kinds_that_are_on
 from tests.support.rig import ALONE, uid
 
@@ -314,7 +314,8 @@ def test_clear_node_knows_the_socket_of_any_classic_name(harness, name):
 
     [resource] = harness.offer.classic
 
-    assert any(fnmatchcase(resource.socket, pattern) for pattern in footprint().classic_sockets)
+    patterns = load_kind("hostDevices").description.classic_sockets
+    assert any(fnmatchcase(resource.socket, pattern) for pattern in patterns)
 
 
 def add_disk(host, name, partitions, wwid="naa.5000c500a1b2c3d4"):

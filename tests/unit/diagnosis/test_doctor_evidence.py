@@ -70,4 +70,4 @@ def test_a_deleted_tap_helper_and_unpublished_addresses_are_seen_from_afar(clini
 
     metadata = {"namespace": "drivers", "name": CONFIG_MAP}
     clinic.rig.api.create(CONFIG_MAPS, {"metadata": metadata, "data": {"addresses": "192.0.2.1"}})
-    assert clinic.results("taps", "--cluster", flags=False) == []
+    clinic.expect_from_afar("taps", "ok", "each pool has its tap helper")

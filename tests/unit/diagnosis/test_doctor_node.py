@@ -13,9 +13,11 @@ from dra_driver.agent.classic.holders import CHECKPOINT
 from dra_driver.agent.kubelet.rpc import handlers, target
 from dra_driver.agent.kubelet.wire import cri_pb2, registration_pb2
 from dra_driver.infra.state import DriverState
+from dra_driver.kinds.registry import load_kind
 from dra_driver.kube.resources import SLICES
 from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER
+from dra_driver.sdk.diagnosis import Check, Diagnostics, ok
 from dra_driver.testing.host import set_nitro_pool
 from dra_driver.testing.kubelet import Kubelet
 from dra_driver.testing.node import wait_for
@@ -201,6 +203,7 @@ def test_another_plugin_is_told_from_our_agent_on_either_route(clinic, rig):
         clinic.install()
         clinic.agent_pod()
         rig.run().wait_for_log("standing by")
+        rig.wait_until_ready()
         assert clinic.expect_from_afar("rivals", "broken", HYPERLIGHT)["nodes"] == [rig.name]
     rig.classic(HYPERLIGHT)
     rig.plugin()
@@ -271,6 +274,32 @@ def test_selinux_is_in_the_way_of_domain_files_that_pods_may_not_read(clinic, ri
     monkeypatch.setattr(os, "getxattr", lambda *_: b"system_u:object_r:container_var_lib_t:s0\0")
 
     assert "restorecon" in clinic.results("selinux")[-1]["fix"]
+
+
+def test_the_kinds_checks_have_one_place_and_order_whatever_the_config_says(clinic, rig):
+    rig.configure(
+        kinds={"vfio": {"devices": [{"name": "nic", "addresses": ["0000:01:00.0"]}]}, "tap": {}}
+    )
+
+    names = list(dict.fromkeys(one["check"] for one in clinic.examine()["checks"]))
+
+    assert names[-5:] == ["device-access", "taps", "memlock", "records", "selinux"]
+
+
+def test_a_bug_in_a_kinds_check_skips_only_that_check(clinic, rig, monkeypatch):
+    async def buggy(node):
+        return [ok(node.settings.no_such_setting)]
+
+    async def sound(node):
+        return [ok(f"the host is {node.host.root}")]
+
+    class Checks(Diagnostics):
+        checks = (Check("buggy", buggy), Check("sound", sound))
+
+    monkeypatch.setattr(load_kind("hypervisor"), "diagnostics", Checks())
+
+    clinic.expect("buggy", "skipped", "no_such_setting")
+    clinic.expect("sound", "ok", str(rig.host.root))
 
 
 def test_with_no_config_it_goes_by_that_of_the_nodes_agent(clinic, rig):

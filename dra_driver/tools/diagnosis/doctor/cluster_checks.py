@@ -13,6 +13,14 @@ from dra_driver.model.devices import Route, device_of_slot
 from dra_driver.model.errors import counted, excerpt, first_few
 from dra_driver.model.names import DRIVER
 from dra_driver.model.releases import version_of
+from dra_driver.sdk.diagnosis import (
+    CannotTellError,
+    Status,
+    Verdict,
+    broken,
+    ok,
+    warning,
+)
 from dra_driver.sdk.settings import ClaimOnlySettings
 from dra_driver.tools.diagnosis.doctor.facts import (
     ClusterFacts,
@@ -22,14 +30,6 @@ from dra_driver.tools.diagnosis.doctor.facts import (
     is_running,
     missing_pods,
     pool_of,
-)
-from dra_driver.tools.diagnosis.doctor.verdicts import (
-    CannotTellError,
-    Status,
-    Verdict,
-    broken,
-    ok,
-    warning,
 )
 from dra_driver.tools.diagnosis.installation import (
     NODE_DOWN_FIX,

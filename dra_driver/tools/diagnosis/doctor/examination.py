@@ -7,22 +7,26 @@ skipped if it asks for a fact that is out of sight.
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from dra_driver.agent.config import Config
 from dra_driver.infra.probes import KEY_VARIABLE
 from dra_driver.kube.connection import Cluster
 from dra_driver.model.errors import DriverError, InputError, describe, quoted
-from dra_driver.tools.diagnosis.doctor import cluster_checks, kind_checks, node_checks
-from dra_driver.tools.diagnosis.doctor.facts import Fact, Facts
+from dra_driver.sdk.diagnosis import CannotTellError, Status, Verdict, broken, ok
+from dra_driver.tools.diagnosis.doctor import cluster_checks, node_checks
+from dra_driver.tools.diagnosis.doctor.facts import Fact, Facts, Outcome
+from dra_driver.tools.diagnosis.doctor.kind_checks import check_kinds_from_afar, check_kinds_on_node
 from dra_driver.tools.diagnosis.doctor.read_cluster import ask_agents, read_cluster
 from dra_driver.tools.diagnosis.doctor.read_node import ask_own_agent, read_node
-from dra_driver.tools.diagnosis.doctor.verdicts import CannotTellError, Status, Verdict, broken, ok
 from dra_driver.tools.diagnosis.installation import config_of
 from dra_driver.tools.diagnosis.reader import Reader
 from dra_driver.tools.diagnosis.snapshot import Snapshot, read_installation
 
-CHECKS: Mapping[str, Callable[[Facts], list[Verdict]]] = {
+_Table = Mapping[str, Callable[[Facts], list[Verdict]]]
+
+_FIRST_CHECKS: _Table = {
     "dra": cluster_checks.dra,
     "rbac": cluster_checks.rbac,
     "device-classes": cluster_checks.device_classes,
@@ -36,8 +40,9 @@ CHECKS: Mapping[str, Callable[[Facts], list[Verdict]]] = {
     "slices": cluster_checks.slices,
     "cdi": node_checks.cdi,
     "device-access": node_checks.device_access,
-    "taps": lambda facts: facts.of_kinds["taps"].value,
-    "memlock": lambda facts: facts.of_kinds["memlock"].value,
+}
+# Between these come the kinds' own checks.
+_LAST_CHECKS: _Table = {
     "records": node_checks.records,
     "selinux": node_checks.selinux,
 }
@@ -81,8 +86,8 @@ async def examine_cluster(cluster: Cluster, namespace: str, only: str | None) ->
     kinds = [it for pool in snapshot.pools for it in config_of(pool.spec.template).kinds.items()]
     reports = await ask_agents(reader, snapshot)
     in_cluster = await read_cluster(reader, snapshot, only, [it for _, it in kinds], None)
-    facts = await _with_kinds(Facts(None, in_cluster, kinds, reports), reader)
-    return _diagnose(facts, _contact(cluster, snapshot, only), only)
+    facts, contact = Facts(None, in_cluster, kinds, reports), _contact(cluster, snapshot, only)
+    return _diagnose(facts, contact, await check_kinds_from_afar(reader.api, snapshot), only)
 
 
 async def examine_node(
@@ -117,14 +122,8 @@ async def examine_node(
         in_cluster = None
         if reader:
             in_cluster = await read_cluster(reader, snapshot, name, kinds.values(), node)
-        facts = await _with_kinds(Facts(node, in_cluster, [*kinds.items()], reports), reader)
-    return _diagnose(facts, contact, name)
-
-
-async def _with_kinds(facts: Facts, reader: Reader | None) -> Facts:
-    checks = {"taps": kind_checks.taps, "memlock": kind_checks.memlock}
-    found = {name: await Fact.awaited(check(facts, reader)) for name, check in checks.items()}
-    return replace(facts, of_kinds=found)
+        of_kinds = await check_kinds_on_node(node, reader.api if reader else None, snapshot)
+    return _diagnose(Facts(node, in_cluster, [*kinds.items()], reports), contact, of_kinds, name)
 
 
 def _contact(cluster: Cluster, snapshot: Snapshot, node: str | None) -> Verdict:
@@ -134,20 +133,28 @@ def _contact(cluster: Cluster, snapshot: Snapshot, node: str | None) -> Verdict:
     return ok(f"Kubernetes {cluster.version or 'of unknown version'} at {cluster.server}")
 
 
-def _diagnose(facts: Facts, contact: Verdict, node: str | None) -> Diagnosis:
+def _diagnose(
+    facts: Facts, contact: Verdict, of_kinds: list[Outcome], node: str | None
+) -> Diagnosis:
+    def run(checks: _Table) -> list[Outcome]:
+        return [(name, Fact.of(partial(check, facts))) for name, check in checks.items()]
+
     results = _merged("cluster", [contact])
-    for name, check in CHECKS.items():
-        try:
-            verdicts = check(facts)
-        except CannotTellError as error:
-            verdicts = [error.verdict]
-        except PermissionError as error:
-            verdicts = [Verdict(Status.SKIPPED, describe(error), "run doctor as root")]
-        except (DriverError, OSError) as error:
-            verdicts = [Verdict(Status.SKIPPED, describe(error))]
-        results += _merged(name, verdicts)
+    for name, outcome in [*run(_FIRST_CHECKS), *of_kinds, *run(_LAST_CHECKS)]:
+        results += _merged(name, _verdicts(outcome))
     findings = [result for result in results if result.status in (Status.WARNING, Status.BROKEN)]
     return Diagnosis("node" if facts.on_node else "cluster", node, findings, results)
+
+
+def _verdicts(outcome: Fact[list[Verdict]]) -> list[Verdict]:
+    try:
+        return outcome.value
+    except CannotTellError as error:
+        return [error.verdict]
+    except PermissionError as error:
+        return [Verdict(Status.SKIPPED, describe(error), "run doctor as root")]
+    except (DriverError, OSError) as error:
+        return [Verdict(Status.SKIPPED, describe(error))]
 
 
 def _merged(check: str, verdicts: Iterable[Verdict]) -> list[Result]:

@@ -6,7 +6,7 @@ asked is reported as skipped, with the reason.
 
 import os
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -28,8 +28,8 @@ from dra_driver.kube.transport import ApiError
 from dra_driver.model.devices import ClassicResource, Device, Route
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import DRIVER
+from dra_driver.sdk.diagnosis import CannotTellError, Status, Verdict
 from dra_driver.tools.diagnosis.doctor.runtime import Cdi
-from dra_driver.tools.diagnosis.doctor.verdicts import CannotTellError, Status, Verdict
 from dra_driver.tools.diagnosis.installation import POOL_LABEL, node_of
 from dra_driver.tools.diagnosis.reader import DAEMON_SETS, PODS, Listed, Report
 from dra_driver.tools.diagnosis.slices import Slice
@@ -68,6 +68,9 @@ class Fact(Generic[T]):
         if isinstance(self._outcome, DriverError | OSError):
             raise self._outcome
         return self._outcome
+
+
+Outcome = tuple[str, Fact[list[Verdict]]]  # of a check, with its name
 
 
 def known(listed: Listed[T], resource: Resource[Any]) -> list[T]:
@@ -236,7 +239,6 @@ class Facts:
     in_cluster: ClusterFacts | None  # on a node, it holds that node alone
     kinds: Sequence[tuple[str, KindConfig]]  # those that are on: on the node, or else in any pool
     reports: Mapping[str, Report]  # what each running agent says of itself, by node
-    of_kinds: Mapping[str, Fact[list[Verdict]]] = field(default_factory=dict)
 
     @property
     def node(self) -> NodeFacts:

@@ -1,94 +1,53 @@
-"""The checks that belong to one kind."""
+"""Runs the checks that kinds bring along. Unlike doctor's own, they look things up as they go."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 from dra_driver.infra.state import DriverState
-from dra_driver.kinds.tap.cluster_addresses import CONFIG_MAP, PUBLISHED, published_in
-from dra_driver.kinds.tap.helper_files import NOT_RUNNING, HelperFiles
-from dra_driver.kinds.tap.settings import TapSettings
-from dra_driver.kinds.vfio.memlock import MemlockHook
-from dra_driver.kube.objects.workloads import Workload
-from dra_driver.kube.resources import CONFIG_MAPS
-from dra_driver.kube.transport import ApiError
-from dra_driver.tools.diagnosis.doctor.facts import Facts, known
-from dra_driver.tools.diagnosis.doctor.verdicts import Status, Verdict, broken, ok, warning
-from dra_driver.tools.diagnosis.installation import COMPONENT_LABEL, POOL_LABEL, config_of
-from dra_driver.tools.diagnosis.reader import DAEMON_SETS, Reader
+from dra_driver.kinds.registry import kind_keys
+from dra_driver.kube.api import Api
+from dra_driver.model.errors import describe
+from dra_driver.model.host import Host
+from dra_driver.sdk.diagnosis import CannotTellError, ExaminedNode, ExaminedPool, Verdict
+from dra_driver.tools.diagnosis.doctor.facts import Fact, NodeFacts, Outcome
+from dra_driver.tools.diagnosis.installation import POOL_LABEL, config_of
+from dra_driver.tools.diagnosis.snapshot import Snapshot
 
 
-async def memlock(context: Facts, reader: Reader | None) -> list[Verdict]:
-    if context.on_node is None or "vfio" not in dict(context.kinds):
-        return []
-    hook = MemlockHook(DriverState(context.node.config.agent.kubelet_dir))
-    if fault := hook.fault():
-        return [warning(fault, "set LimitMEMLOCK in the container runtime's systemd unit")]
-    return [ok(f"{hook.path} raises the locked-memory limit of containers with a VFIO device")]
+async def check_kinds_on_node(
+    node: NodeFacts, api: Api | None, snapshot: Snapshot
+) -> list[Outcome]:
+    agent, kinds, outcomes = node.config.agent, node.config.kinds, []
+    namespaces = sorted({pod.namespace for pod in snapshot.agents})
+    # In the registry's order, so that the lines don't depend on how the config is written.
+    for key in sorted(kinds, key=lambda key: kind_keys().index(key.partition(".")[0])):
+        config = kinds[key]
+        state = DriverState(agent.kubelet_dir, config.kind.driver, drafts=True)
+        examined = ExaminedNode(config.settings, Host(agent.host_root), state, api, namespaces)
+        for check in config.kind.diagnostics.checks:
+            if check.on_node:
+                outcomes.append((check.name, await _isolated(partial(check.on_node, examined))))
+    return outcomes
 
 
-async def taps(context: Facts, reader: Reader | None) -> list[Verdict]:
-    if context.on_node is None:
-        assert reader
-        pools = [
-            pool for pool in context.cluster.pools if "tap" in config_of(pool.spec.template).kinds
-        ]
-        return await _missing_helpers(reader, pools) + [
-            verdict
-            for namespace in sorted({pool.ref.namespace for pool in pools})
-            for verdict in await _unpublished_addresses(reader, namespace)
-        ]
-    if "tap" not in dict(context.kinds):
-        return []
-    settings = dict(context.kinds)["tap"].settings
-    assert isinstance(settings, TapSettings)
-    helper_files = HelperFiles(DriverState(context.node.config.agent.kubelet_dir))
-    status = helper_files.status()
-    if status is None:
-        return [_verdict(Status.BROKEN, NOT_RUNNING)]
-    faults = [
-        (Status.BROKEN, status.hook_fault),
-        (Status.BROKEN, status.kernel_fault),
-        (Status.WARNING, status.tunnel_fault),
-    ]
-    hook = helper_files.hook(settings.hook_dir)
-    found = [_verdict(severity, fault) for severity, fault in faults if fault]
-    if not (helper_files.cluster_addresses / PUBLISHED).exists():
-        found.append(_only_local_addresses(f"this node has never read the ConfigMap {CONFIG_MAP}"))
-    elif reader:
-        for namespace in {agent.ref.namespace for agent in context.cluster.snapshot.agents}:
-            found += await _unpublished_addresses(reader, namespace)
-    return found or [
-        ok(f"the helper runs, {hook} runs, and the kernel takes the rules of a tap and a tunnel")
+async def check_kinds_from_afar(api: Api, snapshot: Snapshot) -> list[Outcome]:
+    pools = defaultdict(list)
+    for pool in snapshot.pools:
+        name = pool.spec.template.metadata.label(POOL_LABEL) or ""
+        for config in config_of(pool.spec.template).kinds.values():
+            pools[config.kind].append(ExaminedPool(name, pool.ref, config.settings))
+    return [
+        (check.name, await _isolated(partial(check.on_cluster, api, examined)))
+        for kind, examined in pools.items()
+        for check in kind.diagnostics.checks
+        if check.on_cluster
     ]
 
 
-async def _missing_helpers(reader: Reader, pools: list[Workload]) -> list[Verdict]:
-    """For a whole cluster, `devices` shows the other faults, since they make the tap unhealthy."""
-    found = []
-    for pool in pools:
-        labels = f"{POOL_LABEL}={pool.metadata.label(POOL_LABEL)},{COMPONENT_LABEL}=tap-helper"
-        if not known(await reader.list(DAEMON_SETS, pool.namespace, labels=labels), DAEMON_SETS):
-            message = f"there is no DaemonSet {pool.ref}.tap-helper, so new pods get no tap"
-            found.append(broken(message, "run `helm upgrade`, which restores it"))
-    return found
-
-
-async def _unpublished_addresses(reader: Reader, namespace: str) -> list[Verdict]:
-    name = f"the ConfigMap {namespace}/{CONFIG_MAP}"
+async def _isolated(check: Callable[[], Awaitable[list[Verdict]]]) -> Fact[list[Verdict]]:
+    """A bug in one kind's check must not hide the others' findings."""
     try:
-        stored = await reader.api.get(CONFIG_MAPS, namespace, CONFIG_MAP)
-    except ApiError as error:
-        return [Verdict(Status.SKIPPED, f"can't read {name}: {error}")]
-    if stored and published_in(stored):
-        return []
-    return [_only_local_addresses(f"the controller has not filled in {name}")]
-
-
-def _only_local_addresses(cause: str) -> Verdict:
-    return warning(
-        f"{cause}, so guests may reach any public address of another node, its pods or the API "
-        "server",
-        "turn the controller on and run `helm upgrade`, then read the controller's log",
-    )
-
-
-def _verdict(status: Status, fault: str) -> Verdict:
-    message, _, fix = fault.rpartition(": ")
-    return Verdict(status, message, fix)
+        return await Fact.awaited(check())
+    except Exception as bug:
+        return Fact(CannotTellError(describe(bug), "report that to the kind's authors"))

@@ -7,11 +7,17 @@ import re
 import stat
 
 from dra_driver.agent.claims.records import NewerRecordError, Record, StoredClaim
-from dra_driver.agent.inventory.scanner import KindStatus
 from dra_driver.infra.state import DriverState
-from dra_driver.kinds.dpu.kind import DPU, VENDOR_VERDICT
 from dra_driver.model.devices import Route, Trouble
 from dra_driver.model.errors import counted, first_few
+from dra_driver.sdk.diagnosis import (
+    CannotTellError,
+    Status,
+    Verdict,
+    broken,
+    ok,
+    warning,
+)
 from dra_driver.tools.diagnosis.doctor.facts import (
     CONFINED,
     DEFAULT_ROOT,
@@ -24,14 +30,6 @@ from dra_driver.tools.diagnosis.doctor.facts import (
     is_running,
 )
 from dra_driver.tools.diagnosis.doctor.runtime import Cdi, cdi_by_version
-from dra_driver.tools.diagnosis.doctor.verdicts import (
-    CannotTellError,
-    Status,
-    Verdict,
-    broken,
-    ok,
-    warning,
-)
 from dra_driver.tools.diagnosis.installation import node_of
 
 _SET_ROOT = "set the chart's kubeletDir (--kubelet-dir) to"
@@ -39,6 +37,7 @@ _SET_CLASSIC_DIR = (
     f"set the chart's devicePluginDir (--device-plugin-dir) to {DEFAULT_ROOT}/device-plugins"
 )
 _REMOVE_RIVAL = "remove that plugin's DaemonSet from the node: the agent then takes over by itself"
+_CORRECT = "correct what that names, and the agent offers the devices again by itself"
 # In the kubelet's Event about a hostPath volume that it could not mount.
 _NO_SUCH_PATH = re.compile(r'volume "(registration|pod-resources|device-plugins)".*?(/\S+)')
 _GROUP_ACCESS = stat.S_IRGRP | stat.S_IWGRP
@@ -87,17 +86,18 @@ def _mounted_roots(cluster: ClusterFacts) -> list[Verdict]:
 
 def devices(facts: Facts) -> list[Verdict]:
     """Whether each kind that is on has healthy devices to offer."""
-    found = _scanned(facts.on_node.scan.kinds) if facts.on_node else _reported(facts)
+    found = _scanned(facts) if facts.on_node else _reported(facts)
     return found or [ok("no kind is on")]
 
 
-def _scanned(kinds: list[KindStatus]) -> list[Verdict]:
+def _scanned(facts: Facts) -> list[Verdict]:
     found, withheld = [], []
-    for status in kinds:
+    for status in facts.node.scan.kinds:
         trouble = status.trouble
         # Where only some of its devices are withheld, each of those is named instead.
         if trouble and (trouble.cause != "withheld" or status.withheld):
-            found.append(_troubled(status.key, trouble, Status.BROKEN, status.kind.remedy()))
+            remedy = status.kind.remedy()
+            found.append(_troubled(facts, status.key, trouble, Status.BROKEN, remedy))
         else:
             healthy = f"{status.key}: {counted(len(status.offer.devices), 'healthy device')}"
             found.append(ok("; ".join(filter(None, [healthy, status.offer.note]))))
@@ -116,12 +116,19 @@ def _reported(facts: Facts) -> list[Verdict]:
             found.append(ok(f"{key}: healthy on {counted(healthy, 'node')}"))
         # Nodes without the hardware are usual in a cluster, as long as some have it.
         absence = Status.WARNING if healthy or is_any_silent else Status.BROKEN
-        found += [_troubled(key, it, absence, node=node) for node, it in troubles.items() if it]
+        found += [
+            _troubled(facts, key, it, absence, node=node) for node, it in troubles.items() if it
+        ]
     return found + facts.unheard
 
 
 def _troubled(
-    key: str, trouble: Trouble, absence: Status, remedy: str | None = None, node: str | None = None
+    facts: Facts,
+    key: str,
+    trouble: Trouble,
+    absence: Status,
+    remedy: str | None = None,
+    node: str | None = None,
 ) -> Verdict:
     if trouble.cause == "absent":
         message = f"{key} offers nothing: {trouble.message.removesuffix(f'; {remedy}')}"
@@ -130,14 +137,10 @@ def _troubled(
     if trouble.cause == "withheld":
         fix = "list the hardware only once; or, if pods hold it, wait for them or drain the node"
         if trouble.rival:
-            fix = _how_to_take_over(trouble.rival)
+            fix = _how_to_take_over(facts, trouble.rival)
         return warning(f"{key} is withheld: {trouble.message}", fix, node)
-    fix = "correct what that names, and the agent offers the devices again by itself"
-    if VENDOR_VERDICT in trouble.message:
-        fix = (
-            "if the functions work, set kinds.dpu.trustVendorHealth to false: the DPU operator "
-            "ignores the vendor's verdict too. Otherwise see the vendor plugin's pod"
-        )
+    fixes = dict(facts.kinds)[key].kind.diagnostics.problem_fixes
+    fix = next((fixes[code] for code in trouble.problem_codes if code in fixes), _CORRECT)
     return broken(f"{key} is unhealthy: {trouble.message}", fix, node)
 
 
@@ -145,11 +148,12 @@ def rivals(facts: Facts) -> list[Verdict]:
     """Whether another plugin has one of our names."""
     if node := facts.on_node:
         names = first_few(node.scan.drivers | node.scan.classic_names) or "a name of ours"
-        return [*map(_rival, node.rivals.value)] or [ok(f"no other plugin has {names}")]
+        found = [_rival(facts, rival) for rival in node.rivals.value]
+        return found or [ok(f"no other plugin has {names}")]
     found = [
         broken(
             f"another plugin serves {check.name}, and the agent stands by",
-            _how_to_take_over(check.name),
+            _how_to_take_over(facts, check.name),
             name,
         )
         for name, check in facts.reported
@@ -158,24 +162,19 @@ def rivals(facts: Facts) -> list[Verdict]:
     return found + facts.unheard or [ok("no agent stands by for another plugin")]
 
 
-def _rival(rival: Rival) -> Verdict:
+def _rival(facts: Facts, rival: Rival) -> Verdict:
     name, socket = rival.name, rival.socket
     if rival.route is Route.DRA:
         return broken(f"another plugin registers the driver {name} on {socket}", _REMOVE_RIVAL)
     if socket:
-        return broken(f"another plugin serves {name} on {socket}", _how_to_take_over(name))
+        return broken(f"another plugin serves {name} on {socket}", _how_to_take_over(facts, name))
     message = f"another plugin has registered {name}, with ids {first_few(rival.ids)}"
     return broken(message, f"{_REMOVE_RIVAL}, once it is restarted")
 
 
-def _how_to_take_over(classic_name: str) -> str:
-    if classic_name != DPU:
-        return _REMOVE_RIVAL
-    return (
-        "keep the DPU operator's daemon, which sets the DPU up. Its device plugin has no switch, "
-        'so turn kinds.dpu off on this node, or see "Taking over from the operator" in '
-        "docs/kinds/dpu.md"
-    )
+def _how_to_take_over(facts: Facts, classic_name: str) -> str:
+    fixes = (config.kind.diagnostics.takeover_fixes.get(classic_name) for _, config in facts.kinds)
+    return next(filter(None, fixes), _REMOVE_RIVAL)
 
 
 def cdi(facts: Facts) -> list[Verdict]:

@@ -19,6 +19,7 @@ from dra_driver.kube.objects.meta import Fields
 from dra_driver.kube.resources import ALLOCATED_CLAIMS, CLAIMS, EVENTS, NODES, SLICES, Resource
 from dra_driver.kube.transport import ApiError
 from dra_driver.model.names import API_VERSION, DRIVER, Json
+from dra_driver.sdk.diagnosis import CannotTellError
 from dra_driver.tools.diagnosis.doctor.facts import (
     ClusterFacts,
     Controller,
@@ -31,7 +32,6 @@ from dra_driver.tools.diagnosis.doctor.facts import (
     known,
     missing_pods,
 )
-from dra_driver.tools.diagnosis.doctor.verdicts import CannotTellError
 from dra_driver.tools.diagnosis.installation import config_of, controller_selectors, node_of
 from dra_driver.tools.diagnosis.reader import DEPLOYMENTS, PODS, Reader, Report
 from dra_driver.tools.diagnosis.snapshot import Snapshot

@@ -25,6 +25,7 @@ from dra_driver.kube.objects.core import NodeInfo
 from dra_driver.kube.objects.workloads import PodTemplate
 from dra_driver.model.devices import ClassicResource, Route
 from dra_driver.model.host import Host
+from dra_driver.sdk.diagnosis import CannotTellError
 from dra_driver.sdk.interface import Grant
 from dra_driver.tools.diagnosis.doctor.facts import (
     CONFINED,
@@ -41,7 +42,6 @@ from dra_driver.tools.diagnosis.doctor.facts import (
 )
 from dra_driver.tools.diagnosis.doctor.host import host_processes, processes, resolve
 from dra_driver.tools.diagnosis.doctor.runtime import Cdi, find_cdi
-from dra_driver.tools.diagnosis.doctor.verdicts import CannotTellError
 from dra_driver.tools.diagnosis.installation import config_of
 from dra_driver.tools.diagnosis.reader import Reader, Report, StatusPage
 from dra_driver.tools.diagnosis.snapshot import Snapshot

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+from functools import partial
 
 import click
 
@@ -13,6 +14,7 @@ from dra_driver.cli.output import print_json, print_table, printable
 from dra_driver.kube.connection import connect
 from dra_driver.model.errors import DriverError, describe
 from dra_driver.tools.clear_node import Clearing, plan_clearing, remove
+from dra_driver.tools.diagnosis.survey import survey
 
 
 @click.command()
@@ -55,7 +57,8 @@ def clear_node(
 
 async def _clear(config: Config, *, dry_run: bool, force: bool) -> Clearing:
     async with connect(config.agent.kubeconfig, os.environ) as api:
-        found = await plan_clearing(config, os.environ, api, force=force)
+        scan = partial(survey, config, os.environ, api)
+        found = await plan_clearing(config, api, scan, force=force)
         if not (dry_run or found.refusals):
             try:
                 await remove(found.traces)

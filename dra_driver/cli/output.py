@@ -16,16 +16,6 @@ import click
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60))
 
 
-def quiet_grpc() -> None:
-    """Call before grpcio is imported.
-
-    Its core writes to standard error about every socket that closes and every fork, which would
-    clutter a command's output and break JSON logs.
-    """
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-
-
 def printable(text: str) -> str:
     """Others' text on one line, with nothing that a terminal would obey."""
     if text.isprintable():

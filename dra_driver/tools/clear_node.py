@@ -19,6 +19,7 @@ from dra_driver.agent.claims.store import ClaimStore
 from dra_driver.agent.claims.unprepare import Unpreparer
 from dra_driver.agent.classic.holders import ClassicHolders
 from dra_driver.agent.config import Config, DriverConfig
+from dra_driver.agent.inventory.scanner import KindStatus
 from dra_driver.agent.kubelet.pod_resources import PodResources
 from dra_driver.infra import files
 from dra_driver.infra.state import DriverState
@@ -32,7 +33,8 @@ from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER
 from dra_driver.sdk.diagnosis import Leftover
 from dra_driver.sdk.interface import Kind
-from dra_driver.tools.diagnosis.survey import survey
+
+Scan = Callable[[], Awaitable[list[KindStatus]]]  # starts the kinds, which an undo needs
 
 _MAX_SPEC_BYTES = 16 * 2**20
 _MAX_LABEL_VALUE_LENGTH = 63
@@ -62,9 +64,7 @@ class Clearing:
     not_undone: list[str]  # what stays as it is on the host, though its record is among the traces
 
 
-async def plan_clearing(
-    loaded: Config, environ: Mapping[str, str], api: Api | None, *, force: bool
-) -> Clearing:
+async def plan_clearing(loaded: Config, api: Api | None, scan: Scan, *, force: bool) -> Clearing:
     """Changes nothing. With `force` a pod may still use a device, so nothing is to be undone."""
     config, state = loaded.agent, DriverState(loaded.agent.kubelet_dir)
     if not (config.kubelet_dir / "plugins_registry").is_dir():
@@ -77,7 +77,7 @@ async def plan_clearing(
     not_undone = [str(undo) for undo in undos if undo not in runnable]
     leftovers = _leftovers(config)
     traces = [
-        *(Trace("change", str(undo), partial(undo.run, loaded, environ, api)) for undo in runnable),
+        *(Trace("change", str(undo), partial(undo.run, config.cdi_dir, scan)) for undo in runnable),
         *(await _slices(api, config.node_name) if api else []),
         *(await _labels(api, config.node_name, labels) if api and labels else []),
         *(_file("socket", path) for path in _dead_sockets(config)),
@@ -134,9 +134,9 @@ class _Undo:
         keys = [change.kind for change in self.record.changes] or self.record.kinds
         return list(dict.fromkeys(keys))
 
-    async def run(self, config: Config, environ: Mapping[str, str], api: Api | None) -> None:
-        kinds = {found.key: found.kind for found in await survey(config, environ, api)}
-        store = ClaimStore(self.stored.state, config.agent.cdi_dir, self.stored.driver)
+    async def run(self, cdi_dir: Path, scan: Scan) -> None:
+        kinds = {found.key: found.kind for found in await scan()}
+        store = ClaimStore(self.stored.state, cdi_dir, self.stored.driver)
         await Unpreparer(store, _ScannedKinds(kinds)).unprepare(self.stored.uid)
 
     def __str__(self) -> str:

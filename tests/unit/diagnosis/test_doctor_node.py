@@ -277,9 +277,7 @@ def test_selinux_is_in_the_way_of_domain_files_that_pods_may_not_read(clinic, ri
 
 
 def test_the_kinds_checks_have_one_place_and_order_whatever_the_config_says(clinic, rig):
-    rig.configure(
-        kinds={"vfio": {"devices": [{"name": "nic", "addresses": ["0000:01:00.0"]}]}, "tap": {}}
-    )
+    rig.configure(kinds={"vfio": {"serve": "dra"}, "tap": {}})
 
     names = list(dict.fromkeys(one["check"] for one in clinic.examine()["checks"]))
 

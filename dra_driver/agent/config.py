@@ -21,7 +21,6 @@ from dra_driver.kinds.registry import (
     SWITCHES,
     KindConfig,
     check_key,
-    description_of,
     load_kind,
 )
 from dra_driver.model.errors import DriverError, InputError, describe, quoted
@@ -161,7 +160,7 @@ def name_conflicts(kinds: Mapping[str, KindConfig]) -> list[str]:
 
 
 def _device_types(config: KindConfig) -> Iterator[DeviceType]:
-    description = description_of(config.kind)
+    description = config.kind.description
     settings = config.settings.model_dump(by_alias=True)
     yield from description.device_types
     for addition in description.when_set:

@@ -12,7 +12,7 @@ from dra_driver.controller.templates import Alternative, MemberClaim
 from dra_driver.infra.json_text import compact_json
 from dra_driver.infra.schema import Schema
 from dra_driver.kinds.domain import required_config
-from dra_driver.kinds.registry import KINDS, description_of, load_kind
+from dra_driver.kinds.registry import KINDS, load_kind
 from dra_driver.kinds.tap.plan import check_fits_beside, check_tap_count
 from dra_driver.kinds.tap.settings import TapConfig
 from dra_driver.kube.claims import check_addressee, check_parameter_size
@@ -27,7 +27,7 @@ class ClaimChecks:
         self._kind_of_class = {
             device_type.device_class: key
             for key, kind in self._kinds.items()
-            for device_type in description_of(kind).all_device_types
+            for device_type in kind.description.all_device_types
             if device_type.device_class and not device_type.is_template
         }
 

@@ -76,7 +76,7 @@ _AGENTS_OWN_ERRORS = (
     errno.EINTR,
 )
 
-PROBED_ATTRIBUTES = frozenset({"apiVersion", "maxVcpus"})  # only from an agent that opens /dev/kvm
+_PROBED_ATTRIBUTES = frozenset({"apiVersion", "maxVcpus"})  # only from an agent that opens /dev/kvm
 _MAX_ATTRIBUTE_BYTES = 64
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}  # as in kubernetes.io/arch
 _ARM_VENDORS = {"0x41": "ARM", "0x4e": "NVIDIA", "0x51": "Qualcomm", "0xc0": "Ampere"}
@@ -101,11 +101,10 @@ def _device_type(name: str) -> DeviceType:
     )
 
 
-KVM = _device_type("kvm")
 DESCRIPTION = KindDescription(
     device_types=[
         DeviceType({"kind": "hypervisor"}, device_class=DRIVER, classic_name=HYPERLIGHT),
-        KVM,
+        _device_type("kvm"),
         _device_type("mshv"),
     ],
     host_paths=[HOST_DEV, HOST_SYS, HostPath("cpuinfo", "/proc/cpuinfo", "File")],
@@ -150,8 +149,8 @@ class HypervisorDiagnostics(Diagnostics):
         return Advice(f"{fix}/dev/{name}", f"{node} offers /dev/{min(offered)}, and no /dev/{name}")
 
     def not_selected(self, node: str, selectors: str, device: Attributes) -> Advice | None:
-        read = PROBED_ATTRIBUTES.intersection(re.findall(r"\w+", selectors))
-        if not read or device.get("type") != "kvm" or PROBED_ATTRIBUTES & device.keys():
+        read = _PROBED_ATTRIBUTES.intersection(re.findall(r"\w+", selectors))
+        if not read or device.get("type") != "kvm" or _PROBED_ATTRIBUTES & device.keys():
             return None
         return Advice(
             "set `privileged: true` for that node's pool, or `agent.privileged` for all: "

@@ -89,10 +89,6 @@ def load_all_kinds() -> dict[str, type[Kind]]:
     return kinds
 
 
-def description_of(kind: type[Kind]) -> KindDescription:
-    return kind.description
-
-
 @cache
 def _installed_kinds() -> Mapping[str, Sequence[EntryPoint]]:
     """Return the entry points by key, without importing them."""

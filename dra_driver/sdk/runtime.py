@@ -6,7 +6,6 @@ A release may change this module, and its changelog then says how.
 from dra_driver.infra import files
 from dra_driver.infra.holds import Holds
 from dra_driver.infra.locks import Locks
-from dra_driver.infra.projection import project, projected
 from dra_driver.infra.signals import Signal, ticks, until
 from dra_driver.infra.state import DriverState, Notes
 from dra_driver.infra.tasks import Tasks, backoff, running, waiting_for
@@ -25,8 +24,6 @@ __all__ = [
     "files",
     "may_hang",
     "on_disk",
-    "project",
-    "projected",
     "running",
     "ticks",
     "until",

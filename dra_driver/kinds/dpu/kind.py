@@ -64,7 +64,7 @@ VENDOR_SOCKET = f"{_DAEMON_DIRECTORY}/vendor-plugin/vendor-plugin.sock"
 SERVICES = ("opi_api.lifecycle.v1alpha1.DeviceService", "Vendor.DeviceService")
 _OPTIONS = [("grpc.default_authority", "localhost"), ("grpc.use_local_subchannel_pool", 1)]
 
-VENDOR_VERDICT = "the vendor plugin calls it"
+_VENDOR_VERDICT = "the vendor plugin calls it"
 _VENDOR_VERDICT_CODE = "VendorVerdict"
 _MULTUS_ID = "k8s.cni.cncf.io/deviceID"
 _MULTUS_RESOURCE = "k8s.cni.cncf.io/resourceName"
@@ -165,7 +165,7 @@ class DpuKind(Kind):
             ids=(device_id,),
             pci=pci_attributes(self._host, address) if address else {},
             numa_node=numa_node,
-            problem=None if healthy else f"{VENDOR_VERDICT} {quoted(device.health)}",
+            problem=None if healthy else f"{_VENDOR_VERDICT} {quoted(device.health)}",
         )
 
     def _pci_address(self, device_id: str, earlier: Function | None) -> str | None:
@@ -250,7 +250,7 @@ def _device(name: str, function: Function) -> Device:
     attributes |= function.pci
     if function.numa_node is not None:
         attributes["numaNode"] = function.numa_node
-    by_vendor = (function.problem or "").startswith(VENDOR_VERDICT)  # a roster has only the words
+    by_vendor = (function.problem or "").startswith(_VENDOR_VERDICT)  # a roster has only the words
     return Device(
         name,
         "dpu",

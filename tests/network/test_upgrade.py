@@ -1,6 +1,5 @@
 """Taps that the released agent and helper made, under today's."""
 
-import subprocess
 import sys
 
 import pytest
@@ -9,21 +8,14 @@ from dra_driver.testing.node import wait_for
 from tests.network.hosts import OTHER_SERVER, PRIVATE_SERVER, SERVER, arrives, reaches
 from tests.network.node import TapNode, wait_for_peers
 from tests.network.test_egress import ANYWHERE, reachable
-from tests.support.fixtures import REPOSITORY
-from tests.support.needs import lacks
+from tests.support.releases import released_program
 
-RELEASED = "7ba0ab7"
 TODAY = [sys.executable, "-m", "dra_driver"]
 
 
 @pytest.fixture
 def released_node(api, hook, tmp_path):
-    command = ["git", "archive", RELEASED, "dra_driver"]
-    archive = subprocess.run(command, cwd=REPOSITORY, capture_output=True, check=False)
-    if archive.returncode:
-        lacks(f"needs commit {RELEASED}: fetch the whole history")
-    subprocess.run(["tar", "-x"], cwd=tmp_path, input=archive.stdout, check=True)
-    node = TapNode(api, hook, program=["/usr/bin/env", "-C", tmp_path, *TODAY])
+    node = TapNode(api, hook, program=released_program(tmp_path))
     yield node
     node.close()
 

@@ -6,13 +6,18 @@ import tomllib
 from tests.support.fixtures import REPOSITORY
 from tests.support.installed_kind import install
 
-_PAGE = (REPOSITORY / "docs/dev/writing-a-kind.md").read_text()
-FILES = dict(re.findall(r"```\w+\n# (\S+)\n(.*?)```", _PAGE, re.DOTALL))
+
+def files_on(page):
+    """Each block that starts with a comment, by that comment."""
+    return dict(re.findall(r"```\w+\n# ([^\n]+)\n(.*?)```", page.read_text(), re.DOTALL))
 
 
-def install_example(site):
+FILES = files_on(REPOSITORY / "docs/dev/writing-a-kind.md")
+
+
+def install_example(site, files=FILES):
     """Return the variable that makes Python find the package."""
-    project = tomllib.loads(FILES["pyproject.toml"])
+    project = tomllib.loads(files["pyproject.toml"])
     [module] = project["tool"]["setuptools"]["py-modules"]
     [(key, target)] = project["project"]["entry-points"]["dra_driver.kinds"].items()
-    return install(site, module, FILES[f"{module}.py"], f"{key} = {target}")
+    return install(site, module, files[f"{module}.py"], f"{key} = {target}")

@@ -5,15 +5,11 @@ import subprocess
 import sys
 
 SOURCE = '''
-from dra_driver.kube.resources import Resource
-from dra_driver.sdk.description import (
-    HOST_DEV, DeviceType, HostPath, KindDescription, WhenSet
+from dra_driver.sdk import (
+    HOST_DEV, ClassicResource, Device, DeviceType, Edits, HostPath, Kind, KindDescription,
+    KindSettings, Offer, Resource, Schema, Slots, WhenSet,
 )
-from dra_driver.sdk.interface import Kind
-from dra_driver.sdk.settings import KindSettings, Slots
-from dra_driver.model.devices import ClassicResource, Device, Offer
-from dra_driver.model.edits import Edits
-from dra_driver.infra.schema import Schema
+from dra_driver.sdk.diagnosis import Advice, Check, Diagnostics, Leftover, ok
 
 
 class Board(Schema):
@@ -32,8 +28,25 @@ class FpgaSettings(KindSettings):
     """Boards with names of their own."""
 
 
+async def check_regions(node):
+    return [ok(f"{node.settings.regions} regions are programmed")]
+
+
+class FpgaDiagnostics(Diagnostics):
+    checks = (Check("bitstreams", on_node=check_regions),)
+    causes = {"no-bitstream": "The board has no bitstream."}
+
+    def not_started(self, container, error, settings):
+        if "no bitstream" in error:
+            return Advice("load one", f"{container.name} has no bitstream", "no-bitstream")
+
+    def leftovers(self, state):
+        return [Leftover("bitstream", "the bitstream", "/opt/fpga/default.bit")]
+
+
 class FpgaKind(Kind):
     settings_schema = FpgaSettings
+    diagnostics = FpgaDiagnostics()
     rights = ((Resource("example.com", "bitstreams", "v1"), "get"),)
     description = KindDescription(
         device_types=[

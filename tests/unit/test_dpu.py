@@ -72,7 +72,6 @@ def test_classic_pods_get_their_own_ids_and_only_those_that_are_known_and_well(r
 
 
 def test_new_interfaces_are_published_and_held_ones_keep_their_names(rig, start_vendor):
-    """Field cases 22 and 17."""
     rig.run(kinds=ALONE | {"dpu": {"serve": "dra"}})
     assert "is not there" in rig.wait_until_ready()
     add_interface(rig.host, "ens1v0", add_pci_function(rig.host, A, "pci0000:3a", numa_node=1))
@@ -168,7 +167,6 @@ def test_odd_ids_get_distinct_names_and_those_that_would_break_nf_dev_are_left_o
 def test_the_vendor_is_found_under_either_service_name_and_may_change_it(
     harness, start_vendor, services
 ):
-    """Field case 26."""
     vendor = start_vendor(harness.host, A, service=services[0])
     assert problems(harness.start("dpu")) == {A: None}
 
@@ -199,7 +197,6 @@ def test_no_error_from_the_vendor_makes_a_device_vanish(harness, start_vendor, s
 
 
 def test_a_setting_chooses_whether_the_vendors_verdict_counts(harness, start_vendor):
-    """Field case 28."""
     vendor = start_vendor(harness.host)
     for address, health in ((A, "Unhealthy"), (B, "Unhealthy"), (C, "")):
         add_pci_function(harness.host, address, "pci0000:3a")
@@ -218,7 +215,6 @@ def test_a_setting_chooses_whether_the_vendors_verdict_counts(harness, start_ven
 def test_doctor_names_the_setting_when_the_vendor_calls_functions_unhealthy(
     rig, server, start_vendor
 ):
-    """Field case 28."""
     clinic = Clinic(rig, server)
     start_vendor(rig.host).offer(A, "Unhealthy")
     rig.run(kinds=ALONE | {"dpu": {}}).wait_for_log("calls it")
@@ -239,7 +235,6 @@ def operators_plugin(rig, name="dpuNet.sock"):
 
 @pytest.mark.parametrize("name", ["sriovNet.sock", "dpuNet.sock"])
 def test_the_classic_route_stands_by_while_the_operators_plugin_answers(rig, start_vendor, name):
-    """Field case 27."""
     start_vendor(rig.host, A)
     with operators_plugin(rig, name):
         rig.run(kinds=ALONE | {"dpu": {}}).wait_for_log(f"standing by for {DPU}")
@@ -250,7 +245,6 @@ def test_the_classic_route_stands_by_while_the_operators_plugin_answers(rig, sta
 
 
 def test_an_operators_plugin_that_comes_later_is_neither_overruled_nor_cut_off(rig, start_vendor):
-    """Field case 27."""
     vendor = start_vendor(rig.host, A)
     rig.run(kinds=ALONE | {"dpu": {}})
     first = rig.classic(DPU)
@@ -269,7 +263,6 @@ def test_an_operators_plugin_that_comes_later_is_neither_overruled_nor_cut_off(r
 def test_claims_wait_while_the_operators_plugin_answers_and_doctor_says_what_to_do(
     rig, server, start_vendor
 ):
-    """Field case 27."""
     clinic, kinds = Clinic(rig, server), ALONE | {"dpu": {"serve": "dra"}}
     start_vendor(rig.host, "ens1v0")
     clinic.install(kinds=kinds)
@@ -287,7 +280,6 @@ def test_claims_wait_while_the_operators_plugin_answers_and_doctor_says_what_to_
 def test_a_pod_of_the_operators_plugin_does_not_make_the_agent_register_an_empty_list(
     rig, start_vendor
 ):
-    """Field case 27."""
     start_vendor(rig.host, A)
     entry = {"PodUID": "some-pod", "ResourceName": DPU, "DeviceIDs": [A]}
     checkpoint = rig.kubelet.root / "device-plugins" / CHECKPOINT

@@ -68,7 +68,6 @@ def test_a_shared_entry_gives_its_nodes_mounts_and_variables_on_both_routes(rig)
 
 
 def test_an_exclusive_device_has_one_claim_at_a_time_admin_access_aside(rig):
-    """Field case 5."""
     rig.host.add_node("/dev/fuse")
     rig.run(kinds=ALONE | {"hostDevices": [FUSE]})
     first, second = rig.claim({"it": "fuse"}, name="first"), rig.claim({"it": "fuse"})
@@ -83,7 +82,7 @@ def test_an_exclusive_device_has_one_claim_at_a_time_admin_access_aside(rig):
 
 
 def test_devices_are_published_as_they_are_plugged_and_two_claims_tell_of_both(rig):
-    """Field cases 22 and 17. No rescan comes to help."""
+    """No rescan comes to help."""
     rig.run(kinds=ALONE | {"hostDevices": [SERIAL | {"serve": "dra"}]}, rescanInterval="1h")
     assert "no device matches /dev/ttyUSB*" in rig.wait_until_ready()
 
@@ -225,7 +224,6 @@ def test_links_to_one_node_are_one_device_and_the_runtime_gets_the_node(harness)
 
 @pytest.mark.parametrize(("keys", "mode"), [({}, 0o660), ({"mode": "0604"}, 0o604)])
 def test_an_entry_can_set_the_mode(harness, keys, mode):
-    """Field case 43."""
     harness.host.add_node("/dev/fuse")
 
     harness.start("hostDevices", [FUSE | {"classicName": "example.com/fuse", **keys}])

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.commands import command, report
 from tests.support.installed_kind import SOURCE, install, run_python
+from tests.unit.explain.world import NAMESPACE, World, in_state
 
 OFF = {"enabled": False}
 
@@ -33,17 +34,21 @@ def test_an_installed_kind_is_served_examined_and_cleared(rig, site):
     socket = rig.classic("a.io/fpga").path
     checked = json.dumps(report(rig, "doctor", environ=environ, apart=True))
     assert "no DeviceClass fpga.example.com" in checked
+    assert "2 regions are programmed" in checked
     assert rig.run_claim(rig.claim({"board": "fpga-1"})).env == {"FPGA": "fpga-1"}
 
     rig.agent.stop(signal.SIGKILL)
     assert socket.exists()
+    rig.host.write("/opt/fpga/default.bit", "")
     flags = (
+        f"--host-root={rig.host.root}",
         f"--node-name={rig.name}",
         f"--kubelet-dir={rig.kubelet.root}",
         f"--cdi-dir={rig.cdi_dir}",
     )
     command(rig, "clear-node", *flags, "--force", flags=False, environ=environ, apart=True)
     assert not socket.exists()
+    assert not rig.host.exists("/opt/fpga/default.bit")
 
 
 def test_explain_ties_an_installed_kinds_names_to_its_key(site):
@@ -61,6 +66,19 @@ for kind in known_kinds({"fpga": {"boards": boards}}):
     printed = run_python(install(site), "-c", program).stdout.splitlines()
 
     assert printed == ["fpga a.io/fpga True", "fpga big a.io/big a.io/fpga False"]
+
+
+def test_explain_gives_an_installed_kinds_advice(site, server, tmp_path, monkeypatch):
+    world = World(server, tmp_path, monkeypatch)
+    waiting = {"reason": "CreateContainerError", "message": "hook: no bitstream"}
+    world.pod("it", nodeName="a", status=in_state("Pending", state={"waiting": waiting}))
+    environ = install(site) | {"KUBECONFIG": str(tmp_path / "kubeconfig"), "HOME": str(tmp_path)}
+    program = "from dra_driver.cli.kubectl import plugin; plugin()"
+
+    done = run_python(environ, "-c", program, "explain", "it", "-n", NAMESPACE, "-o", "json")
+
+    answer = json.loads(done.stdout)
+    assert (answer["cause"], answer["fix"]) == ("no-bitstream", "load one")
 
 
 @pytest.mark.parametrize(
@@ -95,8 +113,9 @@ def test_a_package_cannot_replace_a_built_in_kind(site):
         ("raise SystemExit(3)", "SystemExit: 3"),
         ("FpgaKind = 1", "it should be a subclass of Kind"),
         (SOURCE + "del FpgaKind.settings_schema", "its settings_schema should be a subclass"),
+        (SOURCE + "FpgaKind.diagnostics = FpgaDiagnostics", "should be an instance of Diagnostics"),
     ],
-    ids=["import", "exit", "class", "settings"],
+    ids=["import", "exit", "class", "settings", "diagnostics"],
 )
 def test_a_broken_package_harms_only_a_config_that_turns_it_on(site, source, cause):
     install(site, "broken", source, "bad = broken:FpgaKind")

@@ -68,7 +68,7 @@ def test_a_claim_gets_whole_cores_and_two_claims_tell_of_all_of_them(rig):
     assert list(container.nodes) == ["/dev/nitro_enclaves"]
     assert container.env["NITRO_ENCLAVES_CPUS"] == "4"
     assert container.env["NITRO_ENCLAVES_CPU_IDS"] == "2,3,10,11"
-    for both in (one + other, other + one):  # field case 17
+    for both in (one + other, other + one):
         env = rig.container(both).env
         assert [env[f"NITRO_CORE_{number}"] for number in (2, 3, 5)] == ["2,10", "3,11", "5,13"]
 

@@ -47,7 +47,7 @@ def test_each_holder_of_vsock_has_its_own_cid_and_a_claim_keeps_it_across_a_rebo
     assert [rig.run_claim(claim).env["VSOCK_GUEST_CID"] for claim in claims] == cids
 
     one, other = rig.prepare(claims[0]), rig.prepare(claims[1])
-    for ids in (one + other, other + one):  # field case 17
+    for ids in (one + other, other + one):
         assert set(rig.container(ids).env.values()) == set(cids[:2])
     rig.unprepare(claims[0])
     assert rig.traces(claims[0]) == []

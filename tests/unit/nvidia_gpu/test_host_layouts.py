@@ -37,7 +37,7 @@ def nodes(bench):
 
 
 @pytest.mark.parametrize("root", ["/", "/run/opengl-driver", "/run/opengl-driver/lib"])
-def test_case_34_nvml_is_found_in_the_nixos_store(bench, root):
+def test_nvml_is_found_in_the_nixos_store(bench, root):
     bench.install(A, libraries=STORE[1:])
     link(bench.host, NIXOS_LINKS)
     bench.start(serve="dra", driverRoot=root)
@@ -46,7 +46,7 @@ def test_case_34_nvml_is_found_in_the_nixos_store(bench, root):
     assert nodes(bench) == {*CONTROL_NODES, "/dev/nvidia0"}
 
 
-def test_case_34_the_spec_that_nixos_writes_stands_in_for_nvidia_ctk(bench):
+def test_the_spec_that_nixos_writes_stands_in_for_nvidia_ctk(bench):
     driver = bench.install(A, libraries=STORE[1:])
     link(bench.host, NIXOS_LINKS)
     driver.write_spec("/run/cdi/nvidia-container-toolkit.json")
@@ -131,7 +131,7 @@ def test_a_driver_root_may_be_an_absolute_link(bench):
 
 
 @pytest.mark.parametrize("empty_dev", [False, True])
-def test_case_30_nodes_come_from_dev_where_the_driver_root_has_none(bench, empty_dev):
+def test_nodes_come_from_dev_where_the_driver_root_has_none(bench, empty_dev):
     bench.install(A, root=GKE, dev_root="/", libraries="lib64")
     if empty_dev:
         bench.host.path(f"{GKE}/dev").mkdir()
@@ -152,7 +152,7 @@ def test_where_only_the_admin_knows_the_note_and_the_remedy_name_the_setting(ben
     "options", [{"serve": "dra"}, {"deviceListStrategy": "cdi-cri"}, {"passDeviceSpecs": True}]
 )
 @pytest.mark.parametrize("path", ["/dev/nvidia0", "/dev/nvidiactl"])
-def test_case_33_a_gpu_is_withheld_while_the_host_lacks_its_nodes(bench, options, path):
+def test_a_gpu_is_withheld_while_the_host_lacks_its_nodes(bench, options, path):
     bench.install(A)
     bench.host.remove(path)
     [device] = bench.start(**options).devices
@@ -162,7 +162,7 @@ def test_case_33_a_gpu_is_withheld_while_the_host_lacks_its_nodes(bench, options
     assert bench.scan().devices[0].problem is None
 
 
-def test_case_33_missing_nodes_are_left_to_nvidias_runtime_where_no_answer_names_them(bench):
+def test_missing_nodes_are_left_to_nvidias_runtime_where_no_answer_names_them(bench):
     bench.install(A)
     bench.host.remove("/dev/nvidia0")
     bench.start()

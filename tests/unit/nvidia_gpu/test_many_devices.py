@@ -20,14 +20,14 @@ def hooks_run(container):
 
 
 @pytest.mark.parametrize("count", [1, 8])
-def test_case_35_each_hook_runs_once_on_the_classic_route(bench, count):
+def test_each_hook_runs_once_on_the_classic_route(bench, count):
     bench.install(*EIGHT)
     bench.start(deviceListStrategy="cdi-cri")
     reply = bench.allocate(*(gpu.uuid for gpu in EIGHT[-count:]))
     assert hooks_run(resolve(bench.cdi_dir, [device.name for device in reply.cdi_devices])) == HOOKS
 
 
-def test_case_35_each_hook_runs_once_for_a_claim_of_several_requests(rig):
+def test_each_hook_runs_once_for_a_claim_of_several_requests(rig):
     FakeDriver(rig.host, EIGHT)
     rig.run(kinds=gpus_only(serve="dra"))
     rig.wait_for_devices(map(name_of, EIGHT))
@@ -36,7 +36,7 @@ def test_case_35_each_hook_runs_once_for_a_claim_of_several_requests(rig):
     assert hooks_run(container) == HOOKS
 
 
-def test_case_36_a_replica_for_each_mib_of_a_card_reaches_the_kubelet(rig):
+def test_a_replica_for_each_mib_of_a_card_reaches_the_kubelet(rig):
     FakeDriver(rig.host, EIGHT[:1])
     file = {"version": "v1", "sharing": sharing(replicas=12288)}
     rig.host.write("/nvidia.yaml", yaml.dump(file))
@@ -46,7 +46,7 @@ def test_case_36_a_replica_for_each_mib_of_a_card_reaches_the_kubelet(rig):
     assert reply.envs == {"NVIDIA_VISIBLE_DEVICES": EIGHT[0].uuid}
 
 
-def test_case_36_replicas_are_refused_just_when_their_list_may_not_fit(bench):
+def test_replicas_are_refused_just_when_their_list_may_not_fit(bench):
     driver = bench.install(Gpu(0), Gpu(1, numa=1))
     most = 31466
     bench.start(sharing=sharing(replicas=most))

@@ -31,7 +31,7 @@ def serve_until_healthy(bench):
 
 
 @pytest.mark.parametrize("selinux", [True, False])
-def test_case_37_what_clients_mount_is_labelled_for_containers(bench, monkeypatch, selinux):
+def test_what_clients_mount_is_labelled_for_containers(bench, monkeypatch, selinux):
     labels = {}
     monkeypatch.setattr(os, "setxattr", lambda path, *label, **_: labels.update({path: label}))
     bench.host.write(f"{PIPE}/left-by-the-last-daemon", "")

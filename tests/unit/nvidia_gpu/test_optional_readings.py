@@ -70,7 +70,7 @@ def problems(offer):
     return [device.problem for device in offer.devices]
 
 
-def test_case_32_an_energy_counter_that_is_not_ready_leaves_the_gpu_healthy(bench):
+def test_an_energy_counter_that_is_not_ready_leaves_the_gpu_healthy(bench):
     fail(bench.install(A), "nvmlDeviceGetTotalEnergyConsumption", "NOT_READY")
     assert problems(bench.start()) == [None]
     assert bench.allocate(A.uuid).envs == {"NVIDIA_VISIBLE_DEVICES": A.uuid}

@@ -16,6 +16,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+import pynvml
 from prometheus_client.metrics import MetricWrapperBase
 
 from dra_driver.agent import process as agent
@@ -32,7 +33,7 @@ log = logging.getLogger(__name__)
 _DRIVER_LOG = logging.getLogger("dra_driver")
 _THREAD = "program"
 _NEEDS_PROCESS = "this needs a real process: mark the test with @pytest.mark.apart"
-_NATIVE_KINDS = ("nvidiaGpu", "computeDomain")  # NVML is loaded once for a whole process
+_NVML_KINDS = ("nvidiaGpu", "computeDomain")
 _LINE = logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%H:%M:%S")
 
 _program = contextvars.ContextVar("program", default=None)  # whose code is running
@@ -124,8 +125,12 @@ class Threaded(Process):
 
 class ThreadedRig(Rig):
     def close(self):
-        super().close()
+        for process in self.processes:
+            process.close()
         _DRIVER_LOG.setLevel(logging.NOTSET)
+        if not _programs_running():  # A last scan would lend this node's library to the next test.
+            wait_for("NVML to be unloaded", lambda: not pynvml.nvmlLib, seconds=10)
+        super().close()
 
     def start(self, *arguments, environ=None):
         environ = environ or {}
@@ -148,7 +153,7 @@ class ThreadedRig(Rig):
 
     def http(self, path):
         if path == "/metrics" and isinstance(self.agent, Threaded):  # threads share the counters
-            assert [t.name for t in threading.enumerate()].count(_THREAD) <= 1, _NEEDS_PROCESS
+            assert _programs_running() <= 1, _NEEDS_PROCESS
         return super().http(path)
 
     def _fits_a_thread(self, name, *flags, environ):
@@ -156,16 +161,20 @@ class ThreadedRig(Rig):
             return False
         if name != "run":
             return name == "controller" and self.program == COMMAND
-        return (
-            self.program in (COMMAND, scripted_kind.PROGRAM)
-            and not any(kind in self.config_file.read_text() for kind in _NATIVE_KINDS)
-            # A second agent queues for the lead in a thread that only its exit ends.
-            and not (self.agent and self.agent.running)
-        )
+        if self.agent and self.agent.running:
+            return False  # A second agent queues for the lead in a thread that only its exit ends.
+        uses_nvml = any(kind in self.config_file.read_text() for kind in _NVML_KINDS)
+        if uses_nvml and (pynvml.nvmlLib or _programs_running()):
+            return False  # A process has room for one node's library.
+        return self.program in (COMMAND, scripted_kind.PROGRAM)
 
     def _load_config(self, *arguments):
         with _registered(scripted_kind.KINDS if self.program == scripted_kind.PROGRAM else {}):
             return load_config(*arguments)
+
+
+def _programs_running():
+    return sum(thread.name == _THREAD for thread in threading.enumerate())
 
 
 def _zero_metrics():

@@ -173,6 +173,7 @@ def test_gpus_that_can_not_be_heard_are_unhealthy_unless_they_never_report(rig):
     healthy(rig, [B.uuid])
 
 
+@pytest.mark.apart
 def test_a_hung_nvml_call_delays_no_other_kind_and_no_exit(rig):
     driver = FakeDriver(rig.host, [A])
     driver.hanging.add("nvmlDeviceGetCount_v2")

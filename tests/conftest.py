@@ -5,3 +5,5 @@ pytest.register_assert_rewrite("tests.support")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "apart: the test's agents and controllers are processes")
+    # A scan that outlives its threaded agent may still ask that agent's closed loop for holders.
+    config.addinivalue_line("filterwarnings", "ignore:coroutine 'ClassicHolders.* never awaited")

@@ -6,7 +6,7 @@ from tests.unit.migration.test_plugins import Converted
 SETTING = "kinds.nvidiaGpu.driverRoot"
 
 
-def test_case_34_a_plugin_with_a_runtime_class_gets_a_warning_that_names_the_setting():
+def test_a_plugin_with_a_runtime_class_gets_a_warning_that_names_the_setting():
     warnings = Converted(daemon_set("nvidia", runtimeClassName="nvidia")).said("warning")
     assert 'the runtime class "nvidia"' in warnings
     assert SETTING in warnings

@@ -117,7 +117,7 @@ def test_one_claim_cannot_take_all_of_a_nodes_slots(namespace: Namespace, policy
         assert not refused(claim(either(few, few), template=True))
 
 
-def test_case_56_the_shipped_templates_pass_both_policies_and_a_greedy_claim_does_not(
+def test_the_shipped_templates_pass_both_policies_and_a_greedy_claim_does_not(
     namespace: Namespace, policy: None, quota: None
 ) -> None:
     def try_out(body: Object) -> None:

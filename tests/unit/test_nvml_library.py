@@ -1,6 +1,8 @@
 """The real nvidia-ml-py, on the library that is found under a driver root."""
 
 import ctypes
+import subprocess
+import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -68,3 +70,11 @@ def test_the_fabric_is_described_or_not_supported(tmp_path):
             nvml.nvmlDeviceGetGpuFabricInfo(nvml.nvmlDeviceGetHandleByIndex(1), ctypes.byref(info))
     assert str(uuid.UUID(bytes=bytes(info.clusterUuid))) == fabric.cluster
     assert (info.state, info.status, info.cliqueId) == (fabric.state, 0, 9)
+
+
+def test_the_xid_reporter_imports_no_large_library():
+    script = "import sys, dra_driver.kinds.nvidia.gpu.xid_reporter; print(*sys.modules)"
+
+    imported = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+
+    assert imported & {"pynvml", "pydantic", "aiohttp", "grpc"} == {"pynvml"}

@@ -14,7 +14,7 @@ from typing import Any
 import pynvml
 
 from dra_driver.kinds.nvidia.roots import resolve_under
-from dra_driver.sdk import DriverError
+from dra_driver.model.errors import DriverError
 
 log = logging.getLogger(__name__)
 

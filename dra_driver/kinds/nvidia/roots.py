@@ -5,7 +5,8 @@ import posixpath
 from dataclasses import dataclass
 from pathlib import Path
 
-from dra_driver.sdk import DeviceNode, Host
+from dra_driver.model.edits import DeviceNode
+from dra_driver.model.host import Host
 
 # As /proc/devices lists them.
 CAPS_DRIVER = "nvidia-caps"

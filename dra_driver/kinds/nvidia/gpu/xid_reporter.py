@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from dra_driver.kinds.nvidia.nvml import UNSUPPORTED, Handle, Nvml, nvml_session
-from dra_driver.sdk.runtime import describe
+from dra_driver.model.errors import describe
 
 _WAIT_MS = 250
 _NO_INSTANCE = 0xFFFFFFFF

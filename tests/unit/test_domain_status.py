@@ -66,6 +66,19 @@ def test_a_spec_that_every_agent_refuses_is_reported_in_the_agents_words(rig):
         assert message in str(refusal.value)
 
 
+def test_a_size_that_is_nearly_an_integer_does_not_stop_the_list_of_domains(rig):
+    """The API server takes these for integers, and stores them as they are."""
+    nearly = rig.domain("nearly", size=2.0000000001)
+    large = rig.domain("large", artifacts=[ARTIFACT | {"size": 100_000_000_000.5}])
+    other = rig.domain("other")
+
+    start_controller(rig)
+
+    ready_with(rig, other, "SizeMet")
+    ready_with(rig, nearly, "WaitingForMembers", "0 of 2 members")
+    ready_with(rig, large, "InvalidSpec", "has a bad artifact")
+
+
 def test_a_size_must_fit_the_subnet(rig):
     start_controller(rig)
     domain = rig.domain(size=6, network={"subnet": "198.19.0.0/29"})

@@ -48,9 +48,9 @@ def artifacts_of(domain: Domain) -> list[Artifact]:
 
 
 def _checked(entry: ArtifactEntry, domain_name: str) -> Artifact:
-    digest = entry.sha256.lower()
-    if is_file_name(entry.name) and entry.url and is_digest(digest) and 0 < entry.size <= MAX_SIZE:
-        return Artifact(entry.name, entry.url, digest, entry.size)
+    digest, size = entry.sha256.lower(), entry.size if isinstance(entry.size, int) else 0
+    if is_file_name(entry.name) and entry.url and is_digest(digest) and 0 < size <= MAX_SIZE:
+        return Artifact(entry.name, entry.url, digest, size)
     raise TenantError(
         f'domain "{domain_name}" has a bad artifact {quoted(entry.name)}: give it a plain '
         "file name, a url, a sha256 of 64 hex digits, and a size from 1 byte to 1 TiB"

@@ -14,6 +14,9 @@ from dra_driver.kube.objects.meta import (
     text_field,
 )
 
+# For a CRD's integer, the API server also accepts and stores a number such as 2.0000000001.
+NearInteger = int | float
+
 
 class Network(Fields, frozen=True):
     subnet: str = ""
@@ -23,7 +26,7 @@ class ArtifactEntry(Fields, frozen=True):
     name: str = ""
     url: str = ""
     sha256: str = ""
-    size: int = 0
+    size: NearInteger = 0
 
 
 class ClaimTemplateRequest(Fields, frozen=True):
@@ -38,11 +41,15 @@ class ClaimTemplateRequest(Fields, frozen=True):
 class DomainSpec(Fields, frozen=True):
     settings: dict[str, str] = {}
     files: dict[str, str] = {}
-    size: int | None = None
+    stored_size: NearInteger | None = field(name="size", default=None)
     network: Network | None = None
     artifacts: tuple[ArtifactEntry, ...] = ()
     # The CRD does not bound this one. It keeps the text of the whole object in memory.
     claim_template_text: Raw = field(name="claimTemplate", default=NULL)
+
+    @property
+    def size(self) -> int | None:
+        return None if self.stored_size is None else round(self.stored_size)
 
     @property
     def claim_template(self) -> ClaimTemplateRequest | None:

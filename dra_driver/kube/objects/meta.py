@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 NULL = Raw(b"null")
 _MAX_OWNERS = 256
+_MAX_OWNER_BYTES = 4096
 _TEXTS = ("labels_text", "annotations_text", "owners_text", "finalizers_text")
 
 
@@ -85,8 +86,11 @@ class Metadata(Fields, frozen=True):
 
     @property
     def owners(self) -> list[Owner]:
+        """A reference may have any length. One that is too long to name an object is left out."""
         texts = [] if self.owners_text == NULL else decode(self.owners_text, list[Raw])
-        return [decode(text, Owner) for text in texts[:_MAX_OWNERS]]
+        return [
+            decode(text, Owner) for text in texts[:_MAX_OWNERS] if len(text) <= _MAX_OWNER_BYTES
+        ]
 
     @property
     def finalizers(self) -> list[str]:

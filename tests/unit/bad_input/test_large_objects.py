@@ -140,3 +140,15 @@ def test_a_node_keeps_none_of_the_text_whose_size_a_tenant_decides():
     tracemalloc.stop()
 
     assert (domain.spec.size, kept < 50_000) == (2, True)
+
+
+@pytest.mark.parametrize("field", ["name", "uid"])
+def test_no_owner_is_kept_whose_size_a_tenant_decides(field):
+    """The API server sets no limit on either field, and both caches and records keep owners."""
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": "a", "uid": "1"}
+    owners = [owner | {field: "x" * 1_000_000}, owner]
+    metadata = {"namespace": "ci", "name": "a", "uid": "2", "ownerReferences": owners}
+
+    claim = CLAIMS.parse(json.dumps({"metadata": metadata}).encode())
+
+    assert [len(one.name + one.uid) for one in claim.metadata.owners] == [2]

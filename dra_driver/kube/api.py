@@ -11,7 +11,7 @@ from typing import Any, Generic, Literal, TypeVar
 from urllib.parse import quote
 
 from cachetools import TTLCache
-from msgspec import Raw, field
+from msgspec import UNSET, Raw, UnsetType, field
 from tenacity import AsyncRetrying, retry_if_exception
 
 from dra_driver.infra.tasks import backoff, waiting_for
@@ -76,7 +76,8 @@ class _Versioned(Fields, frozen=True):
 
 
 class _List(_Versioned, frozen=True):
-    items: list[Raw] | None = None  # A table has none.
+    kind: str = ""
+    items: list[Raw] | UnsetType | None = UNSET
 
 
 class _GroupVersion(Fields, frozen=True):
@@ -308,6 +309,8 @@ def _parsed(text: bytes | Raw, parse: Callable[[bytes | Raw], T]) -> T:
 def _page(text: bytes, resource: Resource[T]) -> tuple[Page[T], str]:
     """Return a page, and the token for the next one."""
     listed = _parsed(text, partial(decode, as_type=_List))
+    if listed.items is UNSET and listed.kind != "Table":  # An empty list is proof for cleanup.
+        raise ApiError(f"the API server sent {text[:80]!r} in place of a list")
     items = [_parsed(item, resource.parse) for item in listed.items or []]
     return Page(items, listed.metadata.resource_version), listed.metadata.next_page
 

@@ -16,7 +16,7 @@ from dra_driver.infra.tasks import running
 from dra_driver.kube.api import Api
 from dra_driver.kube.credentials import credential_source
 from dra_driver.kube.informer import Informer
-from dra_driver.kube.transport import Transport
+from dra_driver.kube.transport import ApiError, Transport
 from dra_driver.testing.api_server import Reply
 from tests.unit.bad_input.strategies import damaged
 
@@ -92,6 +92,20 @@ def test_a_page_of_a_list(recovers, page):
 @given(status=damaged(EXPIRED["object"]), code=st.sampled_from([302, 404, 410, 500]))
 def test_a_refusal(recovers, status, code):
     recovers("limit", Reply(code, in_chunks(status)))
+
+
+def test_an_answer_without_items_is_no_proof_that_there_are_none(api, server, tmp_path):
+    api.write_kubeconfig(tmp_path / "kubeconfig")
+    credentials = credential_source(str(tmp_path / "kubeconfig"), {})
+
+    async def listed(answer):
+        server.intercept = lambda request: Reply(200, answer)
+        async with Transport(credentials) as transport:
+            return [one async for one in Api(transport).items(DOMAINS)]
+
+    assert asyncio.run(listed(PAGE | {"items": None})) == []
+    with pytest.raises(ApiError, match="in place of a list"):
+        asyncio.run(listed(GHOST))
 
 
 @given(st.text('[]{}"\\a', max_size=6), st.sampled_from([("[", "]"), ('{"]":', "}")]))

@@ -76,7 +76,7 @@ class ComputeDomainDaemonConfig(_NamesDomain):
 
 
 class _Spec(Fields, frozen=True):
-    num_nodes: int = 0
+    num_nodes: int | float = 0  # The API server stores a number such as 2.0000000001 as an integer.
 
 
 class _NodeStatus(Fields, frozen=True):

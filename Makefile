@@ -14,7 +14,7 @@ demo: .venv/run ## The whole job on this machine: no cluster, no root
 	@$(BIN)/dra-driver demo
 
 test: .venv/dev ## Unit tests: no cluster, no root
-	$(BIN)/pytest -q -n 3 --timeout 240 tests/unit
+	$(BIN)/pytest -q -n 4 --dist worksteal --timeout 240 tests/unit
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -4,7 +4,6 @@ It validates nothing and has no scheduler or garbage collector. The contract tes
 to the real server's.
 """
 
-import copy
 import json
 import re
 import secrets
@@ -70,6 +69,12 @@ class Selection:
         return all(key in labels and (not eq or labels[key] == value) for key, eq, value in terms)
 
 
+def _copy(value: Json) -> Json:
+    """This is several times quicker than `copy.deepcopy`."""
+    copied: Json = json.loads(json.dumps(value))
+    return copied
+
+
 def merge_patch(target: Any, patch: Any) -> Any:
     if not isinstance(patch, dict):
         return patch
@@ -84,7 +89,7 @@ def merge_patch(target: Any, patch: Any) -> Any:
 
 def json_patch(target: Json, operations: list[Json]) -> Json:
     """Apply `test` and `add` operations to an object's fields. An absent field tests as null."""
-    patched = copy.deepcopy(target)
+    patched = _copy(target)
     for operation in operations:
         *parents, field = operation["path"].split("/")[1:]
         parent: Any = patched
@@ -165,7 +170,7 @@ class ObjectStore:
         return events
 
     def _commit(self, plural: str, before: Json | None, after: Json | None) -> Json:
-        item = copy.deepcopy(after or before or {})
+        item = _copy(after or before or {})
         item["metadata"]["resourceVersion"] = str(self.version + 1)
         key = plural, item["metadata"].get("namespace", ""), item["metadata"]["name"]
         if after:

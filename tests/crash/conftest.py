@@ -6,7 +6,7 @@ pytest.register_assert_rewrite("tests.crash.ledger")
 
 
 def pytest_terminal_summary(terminalreporter):
-    """The counts that docs/reliability.md gives."""
+    """How many kills and operations each series had."""
     for report in terminalreporter.getreports("passed"):
         for what, counts in report.user_properties:
             terminalreporter.write_line(f"{what}: {counts}")

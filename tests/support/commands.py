@@ -12,6 +12,7 @@ from unittest import mock
 import pytest
 
 from dra_driver.cli import main
+from tests.support.extra_kinds import kinds_of
 
 
 def command(rig, name, *arguments, flags=True, cluster=True, environ=None, apart=False):
@@ -33,6 +34,7 @@ def command(rig, name, *arguments, flags=True, cluster=True, environ=None, apart
     if apart:
         return subprocess.run([*rig.program, *words], env=env, text=True, capture_output=True)
     with (
+        kinds_of(rig.program, env),
         mock.patch.dict(os.environ, env, clear=True),
         mock.patch.object(sys, "argv", ["dra-driver", *words]),
         # A command mutes the agent's loggers, which an agent in a thread shares with it.

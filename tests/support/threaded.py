@@ -12,7 +12,7 @@ import logging
 import signal
 import threading
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -23,9 +23,9 @@ from dra_driver.agent import process as agent
 from dra_driver.agent.config import from_flags, load_config
 from dra_driver.controller import process as controller
 from dra_driver.infra import metrics
-from dra_driver.kinds.registry import KINDS
 from dra_driver.testing.node import COMMAND, Process, wait_for
 from tests.support import scripted_kind
+from tests.support.extra_kinds import kinds_of
 from tests.support.rig import Rig
 
 log = logging.getLogger(__name__)
@@ -157,10 +157,14 @@ class ThreadedRig(Rig):
         return super().http(path)
 
     def _fits_a_thread(self, name, *flags, environ):
-        if environ.keys() - {"POD_UID"} or any(flag.startswith("--log-") for flag in flags):
+        if environ.keys() - {"POD_UID", "PYTHONPATH"} or any(
+            flag.startswith("--log-") for flag in flags
+        ):
             return False
         if name != "run":
-            return name == "controller" and self.program == COMMAND
+            return (
+                name == "controller" and self.program == COMMAND and not environ.get("PYTHONPATH")
+            )
         if self.agent and self.agent.running:
             return False  # A second agent queues for the lead in a thread that only its exit ends.
         uses_nvml = any(kind in self.config_file.read_text() for kind in _NVML_KINDS)
@@ -168,9 +172,9 @@ class ThreadedRig(Rig):
             return False  # A process has room for one node's library.
         return self.program in (COMMAND, scripted_kind.PROGRAM)
 
-    def _load_config(self, *arguments):
-        with _registered(scripted_kind.KINDS if self.program == scripted_kind.PROGRAM else {}):
-            return load_config(*arguments)
+    def _load_config(self, file, flags, environ):
+        with kinds_of(self.program, environ):
+            return load_config(file, flags, environ)
 
 
 def _programs_running():
@@ -181,14 +185,3 @@ def _zero_metrics():
     for metric in vars(metrics).values():
         if isinstance(metric, MetricWrapperBase):
             (metric.clear if metric._labelnames else metric.reset)()
-
-
-@contextmanager
-def _registered(kinds):
-    """For no longer than a config is read, because commands cache what the registry holds."""
-    KINDS.update(kinds)
-    try:
-        yield
-    finally:
-        for key in kinds:
-            del KINDS[key]

@@ -101,9 +101,7 @@ def test_at_start_the_others_serve_and_devices_gives_the_reason(rig, mistake):
     rig.run(environ=environ, kinds={"fpga": {"mode": "bad"}})
 
     check_that_the_others_serve(rig, reason)
-    kinds = {
-        one["name"]: one for one in report(rig, "devices", environ=environ, apart=True)["kinds"]
-    }
+    kinds = {one["name"]: one for one in report(rig, "devices", environ=environ)["kinds"]}
     assert reason in kinds["fpga"]["note"]
     assert (kinds["fpga"]["offered"], kinds["hypervisor"]["offered"]) == (0, 1)
     stop(rig)
@@ -141,7 +139,7 @@ def test_a_name_that_another_kind_has_is_left_out_with_the_reason(rig):
     rig.run(environ=environ, kinds={"fpga": {"mode": "bad"}})
 
     wait_for("every kind", lambda: {"own", "kvm-0"} <= rig.published().keys())
-    found = report(rig, "devices", environ=environ, apart=True)
+    found = report(rig, "devices", environ=environ)
 
     routes = {one["name"]: one["routes"] for one in found["devices"] if one["kind"] == "card"}
     assert routes == {"kvm-1": [], "own": ["dra"]}
@@ -152,7 +150,7 @@ def test_check_config_finds_a_kind_that_would_not_start(rig):
     environ = package(rig, init="fail()")
     rig.configure(kinds={"fpga": {"mode": "bad"}})
 
-    done = command(rig, "check-config", environ=environ, apart=True)
+    done = command(rig, "check-config", environ=environ)
 
     assert done.returncode == 2
     assert "kinds.fpga: RuntimeError: out of cheese" in done.stderr

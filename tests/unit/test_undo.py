@@ -228,9 +228,9 @@ def stuck(rig, cards, driver):
 def test_claims_and_doctor_show_a_pending_undo_with_its_error(rig, stuck):
     error = "binding: the bus refuses to undo"
 
-    [held] = json.loads(command(rig, "claims", "-o", "json", apart=True).stdout)["claims"]
-    table = command(rig, "claims", apart=True)
-    checks = json.loads(command(rig, "doctor", "-o", "json", cluster=False, apart=True).stdout)
+    [held] = json.loads(command(rig, "claims", "-o", "json").stdout)["claims"]
+    table = command(rig, "claims")
+    checks = json.loads(command(rig, "doctor", "-o", "json", cluster=False).stdout)
 
     assert (held["state"], held["error"], held["devices"]) == ("unpreparing", error, ["card-0"])
     assert "unpreparing" in table.stdout
@@ -240,22 +240,22 @@ def test_claims_and_doctor_show_a_pending_undo_with_its_error(rig, stuck):
 
 
 def test_clear_node_runs_the_undo_and_keeps_the_record_while_it_cannot(rig, cards, driver, stuck):
-    failed = command(rig, "clear-node", apart=True)
+    failed = command(rig, "clear-node")
     assert (failed.returncode, "refuses to undo" in failed.stderr) == (1, True)
     rig.configure()
-    refused = command(rig, "clear-node", apart=True)
+    refused = command(rig, "clear-node")
     assert (refused.returncode, "while the kind is off" in refused.stderr) == (1, True)
     assert rig.traces(stuck)
 
     cards()
     rig.configure(kinds=BINDING)
-    done = command(rig, "clear-node", apart=True)
+    done = command(rig, "clear-node")
 
     assert (done.returncode, driver(), rig.state.exists()) == (0, "host", False), done.stderr
 
 
 def test_clear_node_by_force_says_what_it_leaves(rig, driver, stuck):
-    done = command(rig, "clear-node", "--force", apart=True)
+    done = command(rig, "clear-node", "--force")
 
     left = f'what was done for claim {rig.namespace}/stuck (binding {{"card-0": "host"}})'
     assert f"not undone: {left}" in done.stderr

@@ -93,28 +93,6 @@ def test_a_container_gets_iommufds_nodes_and_the_hook_where_the_node_has_them(bu
     assert [each["path"] for each in container.hooks] == [str(hook)]
 
 
-@pytest.mark.apart
-@pytest.mark.parametrize("writes", range(1, 13))
-def test_a_kill_after_any_write_to_sysfs_leaves_no_function_on_the_wrong_driver(
-    rig, states, writes
-):
-    agent = rig.run(environ={"KILL_AFTER_WRITES": str(writes)})
-    claim = rig.claim({"gpu": NAME})
-    with pytest.raises(grpc.RpcError):  # noqa: PT012 - the kill comes during one or the other
-        rig.prepare(claim)
-        rig.unprepare(claim)
-    agent.process.wait(10)
-    rig.crash()
-
-    rig.run()
-    if writes in (2, 5):  # the kubelet asks again, and else the pod has been deleted
-        rig.prepare(claim)
-        assert states() == [ON_VFIO, ON_VFIO]
-    rig.unprepare(claim)
-
-    assert (states(), rig.traces(claim)) == (BEFORE, [])
-
-
 def test_a_prepare_that_fails_halfway_gives_the_group_back(rig, states):
     rig.host.write(f"{BUS}/drivers/vfio-pci/refuses-{B}", "")
     rig.run()

@@ -4,7 +4,6 @@ Each figure is the median of 11 starts. The "bare import" only imports the libra
 loads in a pod.
 """
 
-import os
 import subprocess
 import sys
 import time
@@ -20,10 +19,9 @@ from benchmarks.turns import in_turns
 # Only those that the agent loads in a pod. `kubernetes` would slow the import, and flatter us.
 _IMPORTS = """
 import aiohttp.web, cachetools, click, durationpy, google.protobuf.message_factory, grpc
-import os, prometheus_client, pydantic.main, tenacity, yaml
+import msgspec, os, prometheus_client, pydantic.main, tenacity, yaml
 os._exit(0)
 """
-_WITHOUT_AUTHORITIES = {"SSL_CERT_FILE": os.devnull}  # the agent spares itself those too
 
 
 def measure(server: Server, sizes: Sizes) -> Iterator[Line]:
@@ -46,5 +44,5 @@ def _until_registered(node: Node) -> float:
 
 def _bare_import(_: object) -> float:
     started = time.perf_counter()
-    subprocess.run([sys.executable, "-c", _IMPORTS], env=_WITHOUT_AUTHORITIES, check=True)
+    subprocess.run([sys.executable, "-c", _IMPORTS], check=True)
     return time.perf_counter() - started

@@ -195,7 +195,7 @@ def _credentials(context: _Context, environ: Mapping[str, str]) -> Credentials:
     headers = _impersonation(context.user)
     if cluster.disable_compression:
         headers.append(("Accept-Encoding", "identity"))
-    # kubectl sends no credentials in the clear. On loopback, the simulator's server needs them.
+    # kubectl sends no credentials in the clear. On loopback, the fake API server needs them.
     user = _log_in(context) if server.scheme == "https" or is_loopback(server) else _User()
     address = str(server.with_user(None).with_query(None).with_fragment(None)).rstrip("/")
     tls = _tls(cluster, user) if server.scheme == "https" else tls_context(None)

@@ -1,6 +1,7 @@
 """Whatever a list or a watch brings, the informer ends up with the truth, and meets no bug."""
 
 import asyncio
+import itertools
 import json
 import logging
 
@@ -44,11 +45,14 @@ def recovers(api, server, tmp_path, caplog, monkeypatch):
     monkeypatch.setattr(tasks, "_FIRST_WAIT", 0.001)
     api.write_kubeconfig(tmp_path / "kubeconfig")
     credentials = credential_source(str(tmp_path / "kubeconfig"), {})()
-    api.create_domain("ci", "real")
+    # One for each example, whose last request can reach the server after the next has begun.
+    namespaces = (f"example-{number}" for number in itertools.count())
 
-    async def follow(staged):
+    async def follow(namespace, staged):
         transport = Transport(lambda: credentials)
-        informer = Informer(Api(transport), DOMAINS, view_of, max_relist_delay=0)
+        informer = Informer(
+            Api(transport), DOMAINS, view_of, namespace=namespace, max_relist_delay=0
+        )
 
         def has_the_truth():
             return not staged and [one.ref.name for one in informer.objects.values()] == ["real"]
@@ -61,13 +65,18 @@ def recovers(api, server, tmp_path, caplog, monkeypatch):
 
     def recovers(asked_with, reply):
         """The first such request gets the reply. The next watch has expired, as all do in time."""
+        namespace = next(namespaces)
+        api.create_domain(namespace, "real")
         staged = [("watch", Reply(200, [EXPIRED])), (asked_with, reply)]
-        server.intercept = lambda r: (
-            staged.pop()[1] if staged and staged[-1][0] in r.query else None
-        )
+
+        def intercept(request):
+            is_next = staged and f"/{namespace}/" in request.path and staged[-1][0] in request.query
+            return staged.pop()[1] if is_next else None
+
+        server.intercept = intercept
         caplog.clear()
         with caplog.at_level(logging.WARNING):
-            asyncio.run(follow(staged))
+            asyncio.run(follow(namespace, staged))
         assert "Traceback" not in caplog.text
 
     return recovers

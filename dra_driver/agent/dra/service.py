@@ -19,7 +19,8 @@ log = logging.getLogger(__name__)
 
 VERSIONS = ("v1.DRAPlugin", "v1beta1.DRAPlugin")  # best first
 _KUBELET_DEADLINE = 45.0
-_SHARE_OF_DEADLINE = 0.9  # the rest is for telling the kubelet what we were waiting for
+# This much of a call's time, or this share if that is less, is kept for saying what it waited for.
+_ANSWER_SECONDS, _ANSWER_SHARE = 4.5, 0.3
 
 
 class DraService:
@@ -42,7 +43,7 @@ class DraService:
         self, request: wire.NodePrepareResourcesRequest, context: Context
     ) -> wire.NodePrepareResourcesResponse:
         allowed = min(context.time_remaining() or _KUBELET_DEADLINE, _KUBELET_DEADLINE)
-        seconds = allowed * _SHARE_OF_DEADLINE
+        seconds = allowed - min(_ANSWER_SECONDS, allowed * _ANSWER_SHARE)
         claims = {claim.uid: claim for claim in request.claims}
         with self.calls.answering():
             answers = await asyncio.gather(*(self._prepare(c, seconds) for c in claims.values()))

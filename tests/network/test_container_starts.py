@@ -58,7 +58,8 @@ def test_the_nodes_own_network_is_never_touched(node):
     with pytest.raises(HookError, match=r"the pod has hostNetwork.*remove hostNetwork"):
         node.start_container(node.network, container)
 
-    assert (node.network.links().keys(), node.network.rules()) == (before, "")
+    # The link of an earlier test's pod may go away meanwhile.
+    assert (node.network.links().keys() - before, node.network.rules()) == (set(), "")
 
 
 @pytest.mark.parametrize(

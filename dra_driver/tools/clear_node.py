@@ -21,6 +21,7 @@ from dra_driver.agent.classic.holders import ClassicHolders
 from dra_driver.agent.config import Config, DriverConfig
 from dra_driver.agent.inventory.scanner import KindStatus
 from dra_driver.agent.kubelet.pod_resources import PodResources
+from dra_driver.agent.kubelet.rpc import PRIVATE_NAME
 from dra_driver.infra import files
 from dra_driver.infra.state import DriverState
 from dra_driver.infra.threads import on_disk
@@ -39,7 +40,6 @@ Scan = Callable[[], Awaitable[list[KindStatus]]]  # starts the kinds, which an u
 _MAX_SPEC_BYTES = 16 * 2**20
 _MAX_LABEL_VALUE_LENGTH = 63
 _REGISTRATION = re.compile(r"(?P<driver>.+)-[0-9]+-reg\.sock")
-_NOT_YET_IN_PLACE = re.compile(r"\.[0-9]+[0-9a-f]{8}")  # see ServedSocket
 
 _AGENT_RUNS = "an agent runs on this node: uninstall the chart, or take the node out of its pools"
 _KIND_IS_OFF = (
@@ -225,7 +225,7 @@ def _dead_sockets(config: DriverConfig) -> list[Path]:
     ours = [
         *filter(_is_our_registration, registrations),
         *(path for path in classic if _matches(path.name, names)),
-        *(path for path in registrations + classic if _NOT_YET_IN_PLACE.fullmatch(path.name)),
+        *(path for path in registrations + classic if PRIVATE_NAME.fullmatch(path.name)),
     ]
     return [path for path in ours if not files.is_listening(path)]
 

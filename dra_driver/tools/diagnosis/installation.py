@@ -1,6 +1,7 @@
 """What the chart's pods tell from afar: the agents' config, and why a pod of ours does not run."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -58,13 +59,12 @@ def config_of(agent: Pod | PodTemplate) -> PoolConfig:
 
 @cache  # A pool's pods all have the same.
 def _parse_config(text: str, variables: tuple[tuple[str, str], ...]) -> PoolConfig:
-    environ = dict(variables)
+    environ, wakes_pods = dict(variables), False
     try:
-        wakes_pods = validate(DriverConfig, parse_yaml(text.encode())).wake_pods
-    except InputError:
-        wakes_pods = False
-    try:
-        return PoolConfig(environ, kinds_of(parse_yaml(text.encode()), environ), wakes_pods)
+        document = parse_yaml(text.encode())
+        with suppress(InputError):
+            wakes_pods = validate(DriverConfig, document).wake_pods
+        return PoolConfig(environ, kinds_of(document, environ), wakes_pods)
     except InputError as error:
         return PoolConfig(environ, {}, wakes_pods, str(error))
 
@@ -126,19 +126,24 @@ def controller_selectors(pools: Iterable[Workload]) -> list[tuple[str, str]]:
     ]
 
 
-def controller_problem(
-    deployments: Sequence[Workload], pods: Iterable[Pod]
-) -> tuple[str, str] | None:
+@dataclass(frozen=True)
+class Controller:
+    deployments: list[Workload]  # They matter only if there is no pod.
+    pods: list[Pod]
+
+
+def controller_problem(controller: Controller) -> tuple[str, str] | None:
     """Return why the controller does not run and the fix, or None if it runs."""
-    live = [pod for pod in pods if not pod.is_being_deleted]
+    live = [pod for pod in controller.pods if not pod.is_being_deleted]
     if any(pod.is_ready for pod in live):
         return None
     if live:
         fix = f"mend that; `kubectl describe pod {kubectl_arguments(live[0])}` has more"
         return f"no controller is ready ({not_ready_reason(live[0])})", fix
-    if not deployments:
+    if not controller.deployments:
         return "no controller is installed", INSTALL_CONTROLLER_FIX
-    deployment, arguments = deployments[0], kubectl_arguments(deployments[0])
+    deployment = controller.deployments[0]
+    arguments = kubectl_arguments(deployment)
     if deployment.spec.replicas == 0:
         fix = f"run `kubectl scale deployment {arguments} --replicas=1`"
         return "the controller is scaled to 0 replicas", fix

@@ -312,7 +312,7 @@ def _abandoned_nodes(cluster: ClusterFacts) -> list[Verdict]:
 
 def _controller(cluster: ClusterFacts) -> list[Verdict]:
     found = cluster.controller.value
-    if not (found and (problem := controller_problem(found.deployments, found.pods))):
+    if not (found and (problem := controller_problem(found))):
         return []
     return [broken(f"{problem[0]}, so Domains get no templates and no members", problem[1])]
 

@@ -30,7 +30,7 @@ from dra_driver.model.errors import DriverError
 from dra_driver.model.names import DRIVER
 from dra_driver.sdk.diagnosis import CannotTellError, Status, Verdict
 from dra_driver.tools.diagnosis.doctor.runtime import Cdi
-from dra_driver.tools.diagnosis.installation import POOL_LABEL, node_of
+from dra_driver.tools.diagnosis.installation import POOL_LABEL, Controller, node_of
 from dra_driver.tools.diagnosis.reader import DAEMON_SETS, PODS, Listed, Report
 from dra_driver.tools.diagnosis.slices import Slice
 from dra_driver.tools.diagnosis.snapshot import Snapshot
@@ -110,12 +110,6 @@ class Schema(Fields, frozen=True):
     """A part of the OpenAPI schema that the API server publishes."""
 
     properties: dict[str, "Schema"] = msgspec.field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Controller:
-    deployments: list[Workload]  # read only if there is no pod
-    pods: list[Pod]
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,6 @@ from dra_driver.model.names import API_VERSION, DRIVER, Json
 from dra_driver.sdk.diagnosis import CannotTellError
 from dra_driver.tools.diagnosis.doctor.facts import (
     ClusterFacts,
-    Controller,
     Fact,
     NodeFacts,
     Review,
@@ -32,7 +31,12 @@ from dra_driver.tools.diagnosis.doctor.facts import (
     known,
     missing_pods,
 )
-from dra_driver.tools.diagnosis.installation import config_of, controller_selectors, node_of
+from dra_driver.tools.diagnosis.installation import (
+    Controller,
+    config_of,
+    controller_selectors,
+    node_of,
+)
 from dra_driver.tools.diagnosis.reader import DEPLOYMENTS, PODS, Reader, Report
 from dra_driver.tools.diagnosis.snapshot import Snapshot
 

@@ -20,8 +20,8 @@ from dra_driver.tools.diagnosis.explain.findings import (
     Step,
     Table,
 )
-from dra_driver.tools.diagnosis.explain.subjects import Controller, PodSnapshot, TemplateOwner
-from dra_driver.tools.diagnosis.installation import controller_problem
+from dra_driver.tools.diagnosis.explain.subjects import PodSnapshot, TemplateOwner
+from dra_driver.tools.diagnosis.installation import Controller, controller_problem
 
 _QUOTA_PATTERN = re.compile(r"exceeded quota: (\S+), requested: (\S+), used: \S+, limited: (\S+)")
 
@@ -73,8 +73,7 @@ class Delay:
 
 
 def _controller_is_down(delay: Delay) -> Problem | None:
-    seen = delay.controller
-    fault = controller_problem(seen.deployments, seen.pods) if seen else None
+    fault = controller_problem(delay.controller) if delay.controller else None
     return Problem(f"{delay.symptom}, because {fault[0]}", fault[1]) if fault else None
 
 

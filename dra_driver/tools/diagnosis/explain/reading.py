@@ -30,7 +30,6 @@ from dra_driver.tools.diagnosis.explain.rules import (
     judge_shortfall,
 )
 from dra_driver.tools.diagnosis.explain.subjects import (
-    Controller,
     DomainSnapshot,
     NamedDomain,
     NodeSearch,
@@ -40,7 +39,7 @@ from dra_driver.tools.diagnosis.explain.subjects import (
     WorkloadSnapshot,
     templates_of,
 )
-from dra_driver.tools.diagnosis.installation import controller_selectors
+from dra_driver.tools.diagnosis.installation import Controller, controller_selectors
 from dra_driver.tools.diagnosis.reader import DEPLOYMENTS, PODS, WORKLOADS, Listed, Reader
 from dra_driver.tools.diagnosis.requests import (
     ClassicUser,

@@ -24,7 +24,7 @@ from dra_driver.kube.objects.workloads import Pod, Workload
 from dra_driver.model.errors import counted, excerpt
 from dra_driver.model.names import DRIVER
 from dra_driver.tools.diagnosis.explain.findings import Finding, Step
-from dra_driver.tools.diagnosis.installation import is_down, last_termination
+from dra_driver.tools.diagnosis.installation import Controller, is_down, last_termination
 from dra_driver.tools.diagnosis.reader import Listed
 from dra_driver.tools.diagnosis.snapshot import NodeDriver, Snapshot
 
@@ -32,12 +32,6 @@ PATIENCE = 120  # The seconds after which a wait without progress counts as a fa
 STARTING_REASONS = ("ContainerCreating", "PodInitializing")
 
 _LAST_APPLIED_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
-
-
-@dataclass(frozen=True)
-class Controller:
-    deployments: Sequence[Workload]
-    pods: Sequence[Pod]
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 PEERS = "peers.json"
 FORMED = "formed"
 DELETED = "deleted"  # marks the directory of a deleted Domain, and is not shown to its claims
+KEYS = "keys"  # a list of KeyedMember for the tap helper, which is not shown to claims
 EGRESS = "egress"  # a DomainEgress for the tap helper, which is not shown to claims either
 
 # Digests of a Domain's `egress` together with the file that it led to. Most updates change only the

@@ -4,6 +4,7 @@ import hashlib
 import ipaddress
 from collections.abc import Iterable
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from dra_driver.kube.objects.domain import Domain, DomainStatus, Member
@@ -11,6 +12,14 @@ from dra_driver.model.names import DRIVER, Json, is_object_name
 
 MEMBER_LABEL = f"{DRIVER}/member-of"
 MAX_MEMBERS = 1024
+
+
+class KeyedMember(Struct, frozen=True):
+    """A member whose pod has an address, and whose tap has a key."""
+
+    index: int
+    address: str
+    key: bytes  # WireGuard's public key, of 32 bytes
 
 
 def mac_address(domain_uid: str, index: int) -> str:

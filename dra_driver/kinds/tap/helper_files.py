@@ -76,6 +76,16 @@ class HelperFiles:
         return self.directory / "helper.sock"
 
     @property
+    def member_socket(self) -> Path:
+        """The taps of Domains' members queue here, so that no other tap waits behind them."""
+        return self.directory / "member.sock"
+
+    @property
+    def key_news(self) -> Path:
+        """The helper replaces this file after it has written any `public_key`."""
+        return self.directory / "key-news"
+
+    @property
     def status_file(self) -> Path:
         return self.directory / "status.json"
 
@@ -130,6 +140,10 @@ class HelperFiles:
 
     def classic_plan(self, tap: TapId) -> Path:
         return self.home(tap) / ".plan.json"
+
+    def public_key(self, tap: TapId) -> Path:
+        """That of the newest sandbox of a member's pod, in base64."""
+        return self.home(tap) / f".{tap.request}.key"
 
     def firewall(self, tap: TapId, name: str) -> Path:
         if tap.is_classic:

@@ -36,10 +36,10 @@ class MemlockHook:
         if _IN_IMAGE.exists():
             files.replace(self.path, _IN_IMAGE.read_bytes(), durable=True, mode=0o700)
 
-    def if_runnable(self) -> tuple[Hook, ...]:
+    def if_runnable(self, *arguments: str) -> tuple[Hook, ...]:
         """A hook that can't be run would keep every container from starting."""
-        path = str(self.path)
-        return (Hook("createRuntime", path, (path,)),) if os.access(path, os.X_OK) else ()
+        hook = Hook("createRuntime", str(self.path), (str(self.path), *arguments))
+        return (hook,) if os.access(self.path, os.X_OK) else ()
 
     def fault(self) -> str | None:
         if self.if_runnable():

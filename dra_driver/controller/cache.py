@@ -88,6 +88,11 @@ class InformerCache:
             and _is_claim_for_domain(claim, pod, domain)
         ]
 
+    def public_keys(self, domain: DomainView) -> dict[str, str]:
+        """Return the keys that the members' claims have now, by the pod's UID."""
+        claims = sorted(self._claims_by_domain[domain.key], key=lambda claim: claim.uid)
+        return {one.pod_uid: one.public_key for one in claims if one.pod_uid and one.public_key}
+
     def _view_of(self, domain: UnparsedDomain) -> DomainView:
         last = self.informers["domains"].objects.get(domain.uid)
         return DomainView.of(domain, self._check, last)

@@ -26,11 +26,15 @@ class Membership:
 
 
 def next_membership(
-    previous: Membership, live: Mapping[str, PodView], joining: Iterable[PodView]
+    previous: Membership,
+    live: Mapping[str, PodView],
+    joining: Iterable[PodView],
+    keys: Mapping[str, str],
 ) -> Membership:
     """Return the membership after departed pods are removed and joining pods get an index.
 
     `live` maps a UID to the pod of each current member that still exists and has not finished.
+    `keys` maps a pod's UID to its key. A member that it lacks keeps the key that it had.
     """
     assigned = {
         member.index: live[member.pod_uid] for member in previous.members if member.pod_uid in live
@@ -54,11 +58,15 @@ def next_membership(
     waiting = [pod for pod in waiting if not try_assign(pod, next(free, None))]
 
     names = {pod.name for pod in assigned.values()}
+    known = {**{member.pod_uid: member.public_key for member in previous.members}, **keys}
+
+    def as_member(index: int, pod: PodView) -> Member:
+        # A key is of no use before the address, and a write for it alone would delay that.
+        key = known.get(pod.uid, "") if pod.address else ""
+        return Member(index, pod.name, pod.uid, pod.node, pod.address, pod.ready, key)
+
     return Membership(
-        members=tuple(
-            Member(index, pod.name, pod.uid, pod.node, pod.address, pod.ready)
-            for index, pod in sorted(assigned.items())
-        ),
+        members=tuple(as_member(index, pod) for index, pod in sorted(assigned.items())),
         departed=tuple(
             Member(index, name, "")
             for name, index in sorted(last_indexes.items())

@@ -52,8 +52,8 @@ class _Pause:
     def delays(self, members: tuple[Member, ...], size: int | None) -> bool:
         """Return whether a status with these members must wait for the pause to end.
 
-        A write that only answered an edit does not delay a member. Nor do the last index and the
-        last address wait, because all the other members are waiting for them.
+        A write that only answered an edit does not delay a member. Nor do the last index, the
+        last address and the last key wait, because all the other members are waiting for them.
         """
         if self.remaining <= 0:
             return False
@@ -62,9 +62,11 @@ class _Pause:
         return _progress(members, size) <= _progress(self.members, size)
 
 
-def _progress(members: tuple[Member, ...], size: int | None) -> tuple[bool, bool]:
-    """Return whether the Domain has all its members, and whether it is Ready."""
-    return len(members) >= (size or 0), is_size_met(size, members)
+def _progress(members: tuple[Member, ...], size: int | None) -> tuple[bool, bool, bool]:
+    """Return whether the Domain has all its members, whether it is Ready, and has all its keys."""
+    is_ready = is_size_met(size, members)
+    has_keys = is_ready and bool(members) and all(member.public_key for member in members)
+    return len(members) >= (size or 0), is_ready, has_keys
 
 
 @dataclass(frozen=True)
@@ -180,7 +182,8 @@ class Reconciler:
     async def _next_membership(self, domain: DomainView, previous: Membership) -> Membership:
         pods = [await self._live_pod(domain, member) for member in previous.members]
         joining = [] if domain.deleting else self._cache.candidate_pods(domain)
-        return next_membership(previous, {pod.uid: pod for pod in pods if pod}, joining)
+        live = {pod.uid: pod for pod in pods if pod}
+        return next_membership(previous, live, joining, self._cache.public_keys(domain))
 
     async def _live_pod(self, domain: DomainView, member: Member) -> PodView | None:
         """Return the member's pod, or None if there is proof that it has ended.

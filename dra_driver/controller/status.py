@@ -11,10 +11,17 @@ from dra_driver.controller.membership import Membership
 from dra_driver.controller.templates import TemplateState
 from dra_driver.controller.views import DOMAINS, DomainView, PodView, explained
 from dra_driver.controller.work_queue import ObjectKey, WorkQueue
-from dra_driver.domains.members import MAX_MEMBERS, count_with_address, is_size_met, member_json
+from dra_driver.domains.members import (
+    KEY_FIELD,
+    MAX_MEMBERS,
+    count_with_address,
+    is_size_met,
+    member_json,
+)
 from dra_driver.infra.tasks import in_background
 from dra_driver.kube.api import Api
 from dra_driver.kube.objects.core import Event
+from dra_driver.kube.objects.domain import Member
 from dra_driver.kube.objects.meta import NULL, condition, decode
 from dra_driver.kube.resources import EVENTS
 from dra_driver.kube.transport import ApiError
@@ -51,10 +58,15 @@ def build_status(
         "memberCount": len(membership.members),
         "readyMembers": sum(member.ready for member in membership.members),
         "formed": domain.status.formed or is_size_met(domain.spec.size, membership.members),
-        "members": [member_json(member, domain.ref.uid) for member in membership.members],
+        "members": [status_entry(member, domain.ref.uid) for member in membership.members],
         "departed": [{"index": member.index, "pod": member.pod} for member in membership.departed],
         "conditions": conditions,
     }
+
+
+def status_entry(member: Member, domain_uid: str) -> Json:
+    key = {KEY_FIELD: member.public_key} if member.public_key else {}
+    return member_json(member, domain_uid) | key
 
 
 async def write_status(api: Api, domain: DomainView, status: Json) -> bool:

@@ -14,14 +14,14 @@ from msgspec import Raw
 
 from dra_driver.controller.templates import TEMPLATE_FAULTS, MemberClaim, WantedTemplate
 from dra_driver.controller.work_queue import ObjectKey
-from dra_driver.domains.members import MAX_MEMBERS, MEMBER_LABEL
+from dra_driver.domains.members import KEY_FIELD, MAX_MEMBERS, MEMBER_LABEL, parse_key
 from dra_driver.domains.network import guest_capacity
 from dra_driver.domains.spec import check_spec, checked_subnet
 from dra_driver.kube import resources
-from dra_driver.kube.claims import owner_pod
+from dra_driver.kube.claims import owner_pod, reserving_pods
 from dra_driver.kube.objects.core import ContainerStatus, Event, PlacedPod, StateDetail
 from dra_driver.kube.objects.domain import Domain, DomainSpec, DomainStatus
-from dra_driver.kube.objects.dra import DeviceConfig
+from dra_driver.kube.objects.dra import AllocatedClaim, DeviceConfig
 from dra_driver.kube.objects.meta import (
     NULL,
     ApiObject,
@@ -63,7 +63,7 @@ class _ConfigsSpec(Fields, frozen=True):
     devices: _Configs = _Configs()
 
 
-class _ClaimWithConfigs(ApiObject, frozen=True):
+class _ClaimWithConfigs(AllocatedClaim, frozen=True):
     spec: _ConfigsSpec = _ConfigsSpec()
 
 
@@ -158,6 +158,7 @@ class ClaimView:
     domain_uid: str | None  # Set if the claim's parameters name the Domain by UID.
     pod_uid: str | None  # The pod that it makes a member.
     created: str
+    public_key: str = ""  # That pod's.
 
     @classmethod
     def of(cls, claim: _ClaimWithConfigs) -> "ClaimView":
@@ -176,7 +177,15 @@ class ClaimView:
             domain_uid=uids[-1] if uids else None,
             pod_uid=pod.uid if pod and not names_another else None,
             created=claim.metadata.creation_timestamp or "",
+            # A tenant can name any pod as a claim's owner, and give the claim to a second pod. Only
+            # the scheduler says which pods use it.
+            public_key=_public_key(claim) if reserving_pods(claim) == {pod} else "",
         )
+
+
+def _public_key(claim: AllocatedClaim) -> str:
+    ours = (entry for entry in claim.status.devices if entry.driver == DRIVER)
+    return next(filter(parse_key, (entry.text_field(KEY_FIELD) or "" for entry in ours)), "")
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,11 +12,12 @@ from contextlib import suppress
 from ipaddress import IPv4Network
 from pathlib import Path
 
+import msgspec
 from pydantic import BaseModel, ValidationError
 
 from dra_driver.domains.directories import DomainDirectories, hold_key
 from dra_driver.domains.egress import DomainEgress, Egress
-from dra_driver.domains.members import is_size_met, member_json, members_of
+from dra_driver.domains.members import is_size_met, keyed_members, member_json, members_of
 from dra_driver.domains.network import guest_address
 from dra_driver.domains.spec import check_contents, checked_egress, checked_subnet
 from dra_driver.infra import files
@@ -46,6 +47,8 @@ def write_shared_files(domain: Domain, directory: Path) -> None:
     shown, members, subnet = projected(directory), members_of(domain), None
     with suppress(TenantError):  # Prepare refuses such a Domain.
         subnet = checked_subnet(domain)
+    if subnet:  # first, so that a guest can reach each member that `peers.json` has told it of
+        files.replace(directory / KEYS, msgspec.json.encode(keyed_members(members)), durable=True)
     peers = [_peer(domain, member, subnet) for member in members]
     ready = is_size_met(domain.spec.size, members)
     formed = ready or FORMED in shown or (domain.status and domain.status.formed)

@@ -1,7 +1,9 @@
 """A Domain's members, as its status and `peers.json` list them."""
 
+import base64
 import hashlib
 import ipaddress
+import re
 from collections.abc import Iterable
 
 from msgspec import Struct
@@ -12,6 +14,10 @@ from dra_driver.model.names import DRIVER, Json, is_object_name
 
 MEMBER_LABEL = f"{DRIVER}/member-of"
 MAX_MEMBERS = 1024
+KEY_FIELD = "publicKey"  # in the data of a claim's `status.devices`, and in a Domain's member
+DEVICE_STATUS_GATE = "DRAResourceClaimDeviceStatus"  # Kubernetes 1.32 has it off by default.
+
+_KEY = re.compile(r"[A-Za-z0-9+/]{43}=")
 
 
 class KeyedMember(Struct, frozen=True):
@@ -20,6 +26,19 @@ class KeyedMember(Struct, frozen=True):
     index: int
     address: str
     key: bytes  # WireGuard's public key, of 32 bytes
+
+
+def parse_key(text: str) -> bytes | None:
+    """Return the 32 bytes of a public key in base64, or None if the text is anything else."""
+    return base64.b64decode(text) if _KEY.fullmatch(text) else None
+
+
+def keyed_members(members: Iterable[Member]) -> list[KeyedMember]:
+    return [
+        KeyedMember(member.index, member.address, key)
+        for member in members
+        if member.address and (key := parse_key(member.public_key))
+    ]
 
 
 def mac_address(domain_uid: str, index: int) -> str:

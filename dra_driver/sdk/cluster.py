@@ -12,7 +12,7 @@ from dra_driver.kube.credentials import own_namespace
 from dra_driver.kube.events import REPEAT_INTERVAL, report_failed_hook
 from dra_driver.kube.informer import Informer
 from dra_driver.kube.objects.core import ConfigMap
-from dra_driver.kube.objects.dra import AllocatedClaim
+from dra_driver.kube.objects.dra import AllocatedClaim, DeviceStatus, NetworkData
 from dra_driver.kube.objects.meta import ApiObject, BareMetadata, Fields
 from dra_driver.kube.own_node import DEFAULT_PODS, OwnNode
 from dra_driver.kube.resources import ALLOCATED_CLAIMS, CONFIG_MAPS, EVENTS, NODES, Resource
@@ -33,9 +33,11 @@ __all__ = [
     "ApiObject",
     "BareMetadata",
     "ConfigMap",
+    "DeviceStatus",
     "Fields",
     "Informer",
     "Json",
+    "NetworkData",
     "OwnNode",
     "Resource",
     "claim_of",

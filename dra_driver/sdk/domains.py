@@ -9,7 +9,15 @@ from dra_driver.domains.directories import DomainType
 from dra_driver.domains.egress import Egress, PortNumber, Protocol, Ranges
 from dra_driver.domains.files import ClaimFiles, Slot, mark_deleted, write_shared_files
 from dra_driver.domains.held import HeldDomains
-from dra_driver.domains.members import MAX_MEMBERS, MEMBER_LABEL, mac_address, members_of
+from dra_driver.domains.members import (
+    DEVICE_STATUS_GATE,
+    KEY_FIELD,
+    MAX_MEMBERS,
+    MEMBER_LABEL,
+    mac_address,
+    members_of,
+    parse_key,
+)
 from dra_driver.domains.network import (
     LINK_LOCAL,
     gateway_address,
@@ -36,7 +44,9 @@ __all__ = [
     "ARTIFACTS_ATTRIBUTE",
     "CLOUD_INIT_ATTRIBUTE",
     "DECOMPRESS_ATTRIBUTE",
+    "DEVICE_STATUS_GATE",
     "EGRESS_ATTRIBUTE",
+    "KEY_FIELD",
     "LINK_LOCAL",
     "MAX_MEMBERS",
     "MEMBER_LABEL",
@@ -64,6 +74,7 @@ __all__ = [
     "mark_deleted",
     "members_of",
     "no_index",
+    "parse_key",
     "parse_subnet",
     "selector_for",
     "write_shared_files",

@@ -9,13 +9,22 @@ from dra_driver.infra.locks import Locks
 from dra_driver.infra.metrics import collecting
 from dra_driver.infra.signals import Signal, ticks, until
 from dra_driver.infra.state import DriverState, Notes
-from dra_driver.infra.tasks import Tasks, backoff, running, waiting_for
+from dra_driver.infra.tasks import (
+    KeyedSemaphore,
+    Tasks,
+    backoff,
+    in_background,
+    keep_trying,
+    running,
+    waiting_for,
+)
 from dra_driver.infra.threads import may_hang, on_disk
 from dra_driver.model.errors import describe
 
 __all__ = [
     "DriverState",
     "Holds",
+    "KeyedSemaphore",
     "Locks",
     "Notes",
     "Signal",
@@ -24,6 +33,8 @@ __all__ = [
     "collecting",
     "describe",
     "files",
+    "in_background",
+    "keep_trying",
     "may_hang",
     "on_disk",
     "running",

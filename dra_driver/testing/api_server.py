@@ -88,14 +88,21 @@ def merge_patch(target: Any, patch: Any) -> Any:
 
 
 def json_patch(target: Json, operations: list[Json]) -> Json:
-    """Apply `test` and `add` operations to an object's fields. An absent field tests as null."""
+    """Apply `test` and `add` to an object's fields, and `add` and `remove` to a list's items.
+
+    An absent field tests as null.
+    """
     patched = _copy(target)
     for operation in operations:
         *parents, field = operation["path"].split("/")[1:]
         parent: Any = patched
         for name in parents:
             parent = (parent or {}).get(name)
-        if parent is not None and operation["op"] == "add":
+        if isinstance(parent, list) and operation["op"] == "remove":
+            del parent[int(field)]
+        elif isinstance(parent, list):
+            parent.insert(len(parent) if field == "-" else int(field), operation["value"])
+        elif parent is not None and operation["op"] == "add":
             parent[field] = operation["value"]
         elif parent is None or parent.get(field) != operation["value"]:
             raise RefusalError(422, "Invalid", "the server rejected our request")
@@ -208,6 +215,7 @@ class ApiServer:
         self, dra_versions: Iterable[str] = ("v1",), *, shares: bool = False, taints: bool = False
     ) -> None:
         self.dra_versions, self.shares, self.taints = list(dra_versions), shares, taints
+        self.device_status = True  # whether claims have `status.devices`
         self.version = "v1.36.0"
         self.token = secrets.token_hex(16)
         self.requests: list[Request] = []
@@ -276,6 +284,8 @@ class ApiServer:
                 body = json_patch(old, body)
             case "PATCH":
                 body = merge_patch(old, body)
+        if plural == "resourceclaims":
+            body = self._without_unkept_entries(body)
         return Reply(200, store.update(plural, old, body, status=bool(path["status"])))
 
     def _admit(self, plural: str, body: Any) -> Any:
@@ -291,6 +301,14 @@ class ApiServer:
             for taint in fields.get("taints", []):
                 taint.setdefault("timeAdded", timestamp())
         return body
+
+    def _without_unkept_entries(self, claim: Json) -> Json:
+        """A claim's `status.devices` needs its feature gate, and goes with the allocation."""
+        status = claim.get("status", {})
+        is_kept = self.device_status and status.get("allocation") and status.get("devices")
+        if is_kept or "devices" not in status:
+            return claim
+        return claim | {"status": {key: status[key] for key in status if key != "devices"}}
 
     def _list(self, selection: Selection, query: dict[str, str]) -> Reply:
         if "watch" in query:

@@ -14,6 +14,7 @@ from tests.unit.test_events import *
 from tests.unit.test_fairness import *
 from tests.unit.test_health import *
 from tests.unit.test_informer import *
+from tests.unit.test_member_keys import *
 from tests.unit.test_prepare import *
 from tests.unit.test_process import *
 from tests.unit.test_records import *

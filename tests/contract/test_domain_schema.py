@@ -2,14 +2,17 @@
 
 import json
 import secrets
+import uuid
 
 import pytest
 
+from dra_driver.controller.status import status_entry
 from dra_driver.domains.spec import checked_egress
-from dra_driver.kube.objects.domain import NodeDomain
+from dra_driver.kube.objects.domain import Member, NodeDomain
 from dra_driver.kube.objects.meta import decode
 from dra_driver.kube.resources import DOMAINS
 from dra_driver.kube.transport import ApiError
+from tests.support.rig import uid
 
 LIMIT = 256 * 1024
 ARTIFACT = {"name": "rootfs", "url": "https://example.com/a?v=7", "sha256": "aB" * 32, "size": 9}
@@ -50,6 +53,15 @@ def longest_egress():
     return switches | {"allow": rules, "deny": ["255.255.255.255/32"] * 1024}
 
 
+def longest_members():
+    """Each has the longest names, an IPv6 address and a key."""
+    address, key = "2001:db8f:ffff:ffff:ffff:ffff:ffff:ffff", f"{'A' * 43}="
+    return tuple(
+        Member(index, f"{index:0253}", str(uuid.uuid4()), "n" * 253, address, False, key)
+        for index in range(1024)
+    )
+
+
 def test_a_domain_at_every_limit_is_accepted(api):
     settings = {f"{n:03}": "" for n in range(256)}
     files = {f".{n:0252}": "" for n in range(64)}
@@ -58,7 +70,18 @@ def test_a_domain_at_every_limit_is_accepted(api):
     spec = {"settings": settings, "files": files, "size": 1024, "artifacts": artifacts}
     spec |= {"egress": longest_egress(), "cloudInit": {"userData": "é"}}
 
-    assert create(api, spec)["spec"] == spec
+    created = create(api, spec)
+
+    assert created["spec"] == spec
+    members = [status_entry(member, uid(created)) for member in longest_members()]
+    print(
+        len(json.dumps(members, separators=(",", ":"))),
+        len(json.dumps(created, separators=(",", ":"))),
+    )
+    assert (
+        api.patch(DOMAINS, created, {"status": {"members": members}})["status"]["members"]
+        == members
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,16 @@
 """Real API servers with DRA's older versions and optional features, and real outages."""
 
+import uuid
+from functools import partial
+
 import pytest
 
 from dra_driver.kube.resources import DOMAINS
 from dra_driver.testing.node import wait_for
 from tests.contract.real_server import RealServer
 from tests.support.rig import parameters
+from tests.unit.test_member_keys import entries
+from tests.unit.test_tap import for_request, listening_helper
 
 GATES = "--feature-gates=DRAConsumableCapacity=true,DRADeviceTaints=true"
 
@@ -14,6 +19,28 @@ def only(version):
     versions = ("v1", "v1beta2", "v1beta1")
     switches = (f"resource.k8s.io/{one}={str(one == version).lower()}" for one in versions)
     return f"--runtime-config={','.join(switches)}"
+
+
+def test_taps_are_published_in_each_version_and_form_that_keeps_them(tmp_path, make_rig):
+    shares = [{"device": "tap", "shareID": str(uuid.uuid4())} for _ in range(2)]
+    second = for_request("b", name="lan", subnet="10.9.0.0/30")
+    with RealServer(tmp_path) as server:
+        for version, devices in ("v1beta1", ["tap-0", "tap-1"]), ("v1beta2", shares):
+            server.stop()
+            server.start(only(version), GATES)
+            server.client.__dict__.pop("dra_version", None)
+            rig = make_rig(server.client)
+            rig.host.add_node("/dev/net/tun")
+            with listening_helper(rig.kubelet.root):
+                rig.run(kinds={"tap": {}})
+                claim = rig.claim({"a": devices[:1], "b": devices[1:]}, second)
+                rig.prepare(claim)
+                published = wait_for("the entries", partial(entries, rig, claim))
+                rig.stop()
+
+            results = claim["status"]["allocation"]["devices"]["results"]
+            assert [one.get("shareID") for one in published] == [r.get("shareID") for r in results]
+            assert published[1]["networkData"]["ips"] == ["10.9.0.2/30"]
 
 
 @pytest.mark.parametrize("version", ["v1beta1", "v1beta2"])

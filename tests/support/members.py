@@ -2,7 +2,7 @@
 
 from dra_driver.domains.members import MEMBER_LABEL
 from dra_driver.kinds.tap.cluster_addresses import CONFIG_MAP
-from dra_driver.kube.resources import CONFIG_MAPS, DOMAINS, PODS
+from dra_driver.kube.resources import CLAIMS, CONFIG_MAPS, DOMAINS, PODS
 from dra_driver.testing.node import wait_for
 from tests.support.rig import owned_by, parameters, uid
 
@@ -24,7 +24,14 @@ def member(rig, domain, name, devices=None, **pod_metadata):
     pod, domain_name = rig.pod(name, **pod_metadata), domain["metadata"]["name"]
     config = parameters("DomainConfig", domain=domain_name, uid=uid(domain))
     metadata = {"labels": {MEMBER_LABEL: domain_name}, "ownerReferences": owned_by(pod)}
-    return pod, rig.claim({**(devices or {}), "slot": "domain-0"}, config, **metadata)
+    claim = rig.claim({**(devices or {}), "slot": "domain-0"}, config, **metadata)
+    return pod, reserve(rig, claim, pod) if devices else claim
+
+
+def reserve(rig, claim, *pods):
+    """As the scheduler does for the pods that use the claim. A member's key counts only then."""
+    users = [{"resource": "pods", "name": pod["metadata"]["name"], "uid": uid(pod)} for pod in pods]
+    return rig.api.patch(CLAIMS, claim, {"status": {"reservedFor": users}})
 
 
 def give_address(rig, pod, address):

@@ -17,7 +17,7 @@ def after(*moments):
     """Each moment is the pods that are alive then."""
     membership = Membership()
     for pods in moments:
-        membership = next_membership(membership, {one.uid: one for one in pods}, pods)
+        membership = next_membership(membership, {one.uid: one for one in pods}, pods, {})
     return membership
 
 

@@ -143,7 +143,7 @@ class HelperFiles:
 
     def public_key(self, tap: TapId) -> Path:
         """That of the newest sandbox of a member's pod, in base64."""
-        return self.home(tap) / f".{tap.request}.key"
+        return self.home(tap) / f".{tap.request.partition('/')[0]}.key"
 
     def firewall(self, tap: TapId, name: str) -> Path:
         if tap.is_classic:

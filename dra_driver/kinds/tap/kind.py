@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from dra_driver.kinds.tap import guest_facts
+from dra_driver.kinds.tap.claim_status import ClaimStatuses
 from dra_driver.kinds.tap.cluster_addresses import SERVICE_CIDRS, ClusterAddresses
 from dra_driver.kinds.tap.diagnostics import TapDiagnostics
 from dra_driver.kinds.tap.failures import FailureReports
@@ -90,6 +91,7 @@ class TapKind(Kind):
         self._helper_seen = time.monotonic()
         self._addresses = ClusterAddresses(node)
         self._failures = FailureReports(node)
+        self._statuses = ClaimStatuses(node)
 
     def scan(self) -> Offer:
         if self._node.host.character_device(TUN) is None:
@@ -110,6 +112,7 @@ class TapKind(Kind):
                 tasks.start("follow the cluster's addresses", self._addresses.follow)
                 tasks.start("offer taps on the classic route", self._open_classic_route)
                 tasks.start("report failed taps", self._failures.run)
+                tasks.start("publish taps in their claims' status", self._statuses.run)
                 await asyncio.Future()
 
     async def prepare(self, grant: Grant) -> State:
@@ -125,6 +128,10 @@ class TapKind(Kind):
         tap, plan = _claimed_tap(grant), TapPlan.from_state(grant.state)
         self._write_facts(tap, plan, durable=False)
         files.replace(self._files.firewall(tap, plan.name), self._firewall(_config(grant)))
+        self._statuses.restored(grant, plan)
+
+    async def unprepare(self, claim_uid: str) -> None:
+        self._statuses.unprepared(claim_uid)
 
     def edits(self, device: Device, grant: Grant) -> Edits:
         if grant.claim is None:

@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 
 from msgspec import field
 
+from dra_driver.kinds.tap.claim_status import is_tap
 from dra_driver.kinds.tap.settings import CLASSIC_NAME, DEFAULT_CONFIG
 from dra_driver.sdk import (
     DRIVER,
     ObjectRef,
     Resource,
     TenantError,
-    device_of_slot,
     first_few,
     quoted,
 )
@@ -168,7 +168,7 @@ async def _claimed_taps(budget: _Budget) -> dict[ObjectRef, set[str]]:
 def _tap_names(allocated: AllocatedClaim) -> Iterator[str]:
     claim = claim_of(allocated, DRIVER)
     for result in claim.results:
-        if "tap" in (result.device, device_of_slot(result.device)):
+        if is_tap(result.device):
             configs = [one.parameters for one in claim.configs if one.applies_to(result.request)]
             strongest = next((it for it in reversed(configs) if it.get("kind") == "TapConfig"), {})
             yield str(strongest.get("name", _DEFAULT_TAP))

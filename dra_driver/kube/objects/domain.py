@@ -79,6 +79,7 @@ class Member(Fields, frozen=True):
     node: str = ""
     address: str = ""
     ready: bool = False  # the pod's own readiness
+    public_key: str = ""  # of its tap's tunnel, in base64
 
 
 class DomainStatus(Fields, frozen=True):

@@ -184,9 +184,36 @@ class Consumer(Fields, frozen=True):
     uid: str = ""
 
 
+class NetworkData(Fields, frozen=True):
+    interface_name: str = ""
+    ips: tuple[str, ...] = ()
+    hardware_address: str = ""
+
+
+class DeviceStatus(Fields, frozen=True):
+    """What a driver says of an allocated device."""
+
+    driver: str
+    pool: str
+    device: str
+    share_id: str | None = field(name="shareID", default=None)
+    network_data: NetworkData | None = None
+    data: Raw = NULL  # This keeps the text of the whole object in memory.
+
+    @property
+    def key(self) -> tuple[str, str, str, str | None]:
+        """No two entries have the same one, and each is that of an allocation result."""
+        return self.driver, self.pool, self.device, self.share_id
+
+    def text_field(self, key: str) -> str | None:
+        """Return one field of the data if it is a string, without building the others."""
+        return text_field(self.data, key)
+
+
 class ClaimStatus(Fields, frozen=True):
     allocation: Allocation | None = None
     reserved_for: tuple[Consumer, ...] = ()
+    devices: tuple[DeviceStatus, ...] = ()
 
 
 class AllocatedClaim(ApiObject, frozen=True):

@@ -458,6 +458,10 @@ spec:
                       ready:
                         description: Whether the pod itself is Ready.
                         type: boolean
+                      publicKey:
+                        description: The WireGuard public key of the member's tap, in base64.
+                        type: string
+                        maxLength: 44
                 departed:
                   description: Free indexes, each with the name of the pod that had it last.
                   type: array

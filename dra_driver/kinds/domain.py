@@ -345,7 +345,8 @@ def _check_label(claim: Claim) -> None:
     if claim.pod is None:
         raise TenantError(
             f"a claim labelled {MEMBER_LABEL} must be owned by one pod, or several pods could "
-            "have its index: make it from a ResourceClaimTemplate, or remove the label"
+            "have its index: make it from a ResourceClaimTemplate that the pod's PodGroup, if any, "
+            "does not list, or remove the label"
         )
 
 

@@ -2,7 +2,12 @@
 
 from collections.abc import Iterable, Sized
 
-from dra_driver.kube.objects.dra import AllocatedClaim
+from dra_driver.kube.objects.dra import (
+    SCHEDULING_GROUP,
+    AllocatedClaim,
+    ConfiguredClaim,
+    DeviceConfig,
+)
 from dra_driver.kube.objects.meta import ApiObject
 from dra_driver.model.claims import Claim, ObjectRef, OpaqueConfig, Result
 from dra_driver.model.errors import TenantError, quoted
@@ -30,11 +35,25 @@ def owner_pod(claim: ApiObject) -> ObjectRef | None:
 
 
 def reserving_pods(claim: AllocatedClaim) -> set[ObjectRef]:
-    """The pods that the scheduler has let use the claim."""
+    """The pods that the scheduler has let use the claim, but for those of `reserving_groups`."""
     return {
         ObjectRef(claim.namespace, consumer.name, consumer.uid)
         for consumer in claim.status.reserved_for
         if (consumer.api_group, consumer.resource) == ("", "pods")
+    }
+
+
+def reserving_groups(claim: AllocatedClaim) -> set[str]:
+    """The names of the PodGroups whose pods may all use the claim."""
+    return {consumer.name for consumer in claim.status.reserved_for if consumer.is_pod_group}
+
+
+def owner_groups(claim: ApiObject) -> set[str]:
+    """The name of the PodGroup for which the claim was made from a template, if there is one."""
+    return {
+        owner.name
+        for owner in claim.metadata.owners
+        if (owner.api_version.partition("/")[0], owner.kind) == (SCHEDULING_GROUP, "PodGroup")
     }
 
 
@@ -69,8 +88,27 @@ def _configs(claim: AllocatedClaim, driver: str) -> tuple[OpaqueConfig, ...]:
     for config in ours:
         if not isinstance(parameters := config.opaque.parsed(), dict):
             raise TenantError(f"opaque parameters {quoted(parameters)} should be a mapping")
-        configs.append(OpaqueConfig(parameters, config.requests))
+        configs.append(OpaqueConfig(parameters, config.requests, _names_all(claim, config)))
     return tuple(configs)
+
+
+def _names_all(claim: AllocatedClaim, config: DeviceConfig) -> bool:
+    """From Kubernetes 1.37, the scheduler empties a config's `requests` if they cover them all.
+
+    A class's config is always meant for the requests of that class. For a claim's, only the spec
+    shows whether its author named any.
+    """
+    if config.requests:
+        return False
+    if config.source == "FromClass":
+        return True
+    driver, kind = config.opaque.driver, config.opaque.text_field("kind")
+    lists = [
+        written.requests
+        for written in (claim.spec.devices.config if isinstance(claim, ConfiguredClaim) else ())
+        if (written.opaque.driver, written.opaque.text_field("kind")) == (driver, kind)
+    ]
+    return bool(lists) and all(lists)
 
 
 def _own_labels(claim: ApiObject) -> dict[str, str]:

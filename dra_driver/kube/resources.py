@@ -9,7 +9,9 @@ from dra_driver.kube.objects.core import ConfigMap, Event, Node, PlacedPod
 from dra_driver.kube.objects.domain import Domain, NodeDomain
 from dra_driver.kube.objects.dra import (
     AllocatedClaim,
+    ConfiguredClaim,
     DeviceClass,
+    DeviceTaintRule,
     ResourceClaim,
     ResourceClaimTemplate,
     ResourceSlice,
@@ -60,6 +62,12 @@ SLICES = Resource(DRA_GROUP, "resourceslices", page=100, object_type=ResourceSli
 CLASSES = Resource(DRA_GROUP, "deviceclasses", object_type=DeviceClass)
 CLAIMS = Resource(DRA_GROUP, "resourceclaims", object_type=ResourceClaim)
 ALLOCATED_CLAIMS = CLAIMS.read_as(AllocatedClaim)
+CONFIGURED_CLAIMS = CLAIMS.read_as(ConfiguredClaim)
+# These have versions of their own: v1 from Kubernetes 1.37, and v1beta2 from 1.36.
+TAINT_RULES = tuple(
+    Resource(DRA_GROUP, "devicetaintrules", version, object_type=DeviceTaintRule)
+    for version in ("v1", "v1beta2", "v1alpha3")
+)
 CLAIM_TEMPLATES = Resource(DRA_GROUP, "resourceclaimtemplates", object_type=ResourceClaimTemplate)
 DOMAINS = Resource(DRIVER, "domains", "v1alpha1", page=20, object_type=Domain)  # each may be large
 NODE_DOMAINS = DOMAINS.read_as(NodeDomain)

@@ -36,9 +36,12 @@ class Result:
 class OpaqueConfig:
     parameters: Json
     requests: tuple[str, ...] = ()
+    # It was meant for each request, though it lists none. An older record of the claim lacks this.
+    names_all: bool = field(default=False, compare=False)
 
     def names(self, request: str) -> bool:
-        return request in self.requests or request.partition("/")[0] in self.requests
+        listed = request in self.requests or request.partition("/")[0] in self.requests
+        return listed or self.names_all
 
     def applies_to(self, request: str) -> bool:
         return not self.requests or self.names(request)

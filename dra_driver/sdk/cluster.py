@@ -7,7 +7,7 @@ A release may change this module, and its changelog then says how.
 """
 
 from dra_driver.kube.api import Api, retry_transient
-from dra_driver.kube.claims import claim_of, reserving_pods
+from dra_driver.kube.claims import claim_of, reserving_groups, reserving_pods
 from dra_driver.kube.credentials import own_namespace
 from dra_driver.kube.events import REPEAT_INTERVAL, report_failed_hook
 from dra_driver.kube.informer import Informer
@@ -43,6 +43,7 @@ __all__ = [
     "claim_of",
     "own_namespace",
     "report_failed_hook",
+    "reserving_groups",
     "reserving_pods",
     "retry_transient",
 ]

@@ -27,8 +27,11 @@ from dra_driver.infra.state import DriverState
 from dra_driver.infra.threads import on_disk
 from dra_driver.kinds.registry import load_all_kinds
 from dra_driver.kube.api import Api, NoDraError
-from dra_driver.kube.objects.dra import ResourceSlice
-from dra_driver.kube.resources import ALLOCATED_CLAIMS, NODES, SLICES
+from dra_driver.kube.claims import reserving_groups, reserving_pods
+from dra_driver.kube.objects.dra import AllocatedClaim, ResourceSlice
+from dra_driver.kube.objects.workloads import Pod
+from dra_driver.kube.resources import ALLOCATED_CLAIMS, NODES, PODS, SLICES
+from dra_driver.kube.transport import ApiError
 from dra_driver.model.errors import DriverError, InputError, describe, quoted
 from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER
@@ -311,14 +314,31 @@ async def _claim_users(config: DriverConfig, api: Api | None) -> list[str]:
     with suppress(NoDraError):
         # All of them, since an unreadable record has no name to ask for.
         async for claim in api.items(ALLOCATED_CLAIMS):
-            if claim.uid in uids and claim.status.reserved_for:
-                namespace, pod = claim.namespace, claim.status.reserved_for[0].name
+            if claim.uid in uids and (pods := await _pods_of(claim, config, api)):
+                namespace, pod = claim.namespace, min(pods)
                 users[claim.uid] = (
                     f"pod {namespace}/{pod} holds claim {claim.name}, and stays in Terminating if "
                     "it is deleted with no agent here: "
                     f"run `kubectl delete pod -n {namespace} {pod} --force`"
                 )
     return sorted(users.values())
+
+
+async def _pods_of(claim: AllocatedClaim, config: DriverConfig, api: Api) -> set[str]:
+    """A claim stays reserved for a PodGroup after its pods have gone, so look for those."""
+    names = {pod.name for pod in reserving_pods(claim)}
+    if not reserving_groups(claim):
+        return names
+    names |= (await PodResources(config.kubelet_dir).pods_by_claim()).get(str(claim.ref), set())
+    here = {"fieldSelector": f"spec.nodeName={config.node_name}"}
+    try:  # The kubelet leaves out init containers.
+        async for pod in api.items(PODS.read_as(Pod), claim.namespace, here):
+            if claim.name in pod.claim_names and not pod.has_ended:
+                names.add(pod.name)
+    except ApiError as error:
+        if error.status != 403:  # The chart gives no right to read pods.
+            raise
+    return names
 
 
 async def _classic_users(config: DriverConfig, cdi_kinds: Collection[str]) -> list[str]:

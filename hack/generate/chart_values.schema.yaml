@@ -148,7 +148,7 @@ definitions:
           properties:
             key: {type: string}
             operator:
-              enum: [Exists, Equal]
+              enum: [Exists, Equal, Gt, Lt]
             value: {type: string}
             effect:
               enum: ['', NoSchedule, PreferNoSchedule, NoExecute]

@@ -8,7 +8,8 @@ import urllib.request
 import uuid
 
 from dra_driver.agent.dra.slices import fields_of
-from dra_driver.kube.resources import PODS, Resource
+from dra_driver.agent.kubelet.wire.pod_resources_pb2 import PodResources
+from dra_driver.kube.resources import CLAIMS, PODS, Resource
 from dra_driver.model.names import API_VERSION, DRIVER
 from dra_driver.testing.node import SimulatedNode, wait_for
 
@@ -19,6 +20,11 @@ QUICK = {"rescanInterval": "100ms", "cleanupInterval": "1h"}
 
 _MAX_HELD_PORTS = 100
 _held_ports = []
+
+
+def pod_group(name):
+    """An entry of a claim's `reservedFor`, as the scheduler writes it from Kubernetes 1.36."""
+    return {"apiGroup": "scheduling.k8s.io", "resource": "podgroups", "name": name, "uid": name}
 
 
 def uid(api_object):
@@ -133,6 +139,15 @@ class Rig(SimulatedNode):
         spec = {"nodeName": self.name, "containers": [{"name": "main", "image": "none"}]}
         metadata = {"namespace": self.namespace, "name": name, **metadata}
         return self.api.create(PODS, {"metadata": metadata, "spec": spec | (more_spec or {})})
+
+    def give_to_group(self, claim, *pods):
+        """Reserve the claim for a PodGroup, of which the kubelet has these pods."""
+        self.api.patch(CLAIMS, claim, {"status": {"reservedFor": [pod_group("ring")]}})
+        named = {"claim_namespace": self.namespace, "claim_name": claim["metadata"]["name"]}
+        for name in pods:
+            listed = PodResources(namespace=self.namespace, name=name)
+            listed.containers.add().dynamic_resources.add(**named)
+            self.kubelet.pods.append(listed)
 
     def run_claim(self, claim, driver=DRIVER):
         """Prepare the claim, and give what its container would get."""

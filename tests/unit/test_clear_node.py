@@ -10,7 +10,8 @@ import pytest
 
 from dra_driver.agent.kubelet.wire import pod_resources_pb2
 from dra_driver.kinds.nvidia.compute_domain.channel import LABEL
-from dra_driver.kube.resources import CLAIMS, NODES, SLICES
+from dra_driver.kube.resources import CLAIMS, NODES, PODS, SLICES
+from dra_driver.testing.api_server import Reply
 from dra_driver.testing.kind_demos import KIND_DEMOS
 from tests.support.commands import command
 from tests.support.nvml.driver import FakeDriver
@@ -214,6 +215,23 @@ def test_it_refuses_while_a_pod_holds_a_claim_whose_record_is_unreadable_unless_
     assert_refused(rig, f"pod {rig.namespace}/worker holds claim {left['metadata']['name']}")
     assert clear(rig, "--force").returncode == 0
     assert everything(rig) == {}
+
+
+@pytest.mark.apart
+def test_a_group_holds_a_claim_only_while_one_of_its_pods_is_here(rig, server, left):
+    rig.give_to_group(left, "worker")
+    server.intercept = lambda request: Reply(403, {}) if request.path.endswith("/pods") else None
+    assert_refused(rig, f"kubectl delete pod -n {rig.namespace} worker --force")
+
+    server.intercept = lambda request: None
+    rig.kubelet.pods.clear()
+    uses = {"resourceClaims": [{"name": "dev", "resourceClaimName": left["metadata"]["name"]}]}
+    unlisted = rig.pod("initialising", uses)
+    assert_refused(rig, f"pod {rig.namespace}/initialising holds claim")
+
+    rig.api.delete(PODS, unlisted)
+    rig.pod("unrelated")
+    assert clear(rig).returncode == 0
 
 
 @pytest.mark.apart

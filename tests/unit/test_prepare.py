@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from dra_driver.agent.claims.records import Record
 from dra_driver.kube.resources import CLAIMS
 from dra_driver.model.errors import ClaimError
 from dra_driver.testing.api_server import Reply
@@ -74,6 +75,43 @@ def test_the_claims_config_beats_the_classs_and_applies_only_to_its_requests(rig
 
     assert (a["uid"], a["gid"]) == (1000, 0)
     assert (b["uid"], b.get("gid")) == (7, None)
+
+
+def emptied(rig, devices, config, *requests, source="FromClaim"):
+    """A claim as the scheduler of 1.37 allocates it, if the config covers all of its requests."""
+    claim = rig.claim(devices, opaque(config, source=source))
+    written = [opaque(config, *requests)] if source == "FromClaim" else []
+    return rig.api.patch(CLAIMS, claim, {"spec": {"devices": {"config": written}}})
+
+
+@pytest.mark.parametrize("source", ["FromClaim", "FromClass"])
+def test_a_config_of_the_wrong_kind_is_refused_though_the_scheduler_empties_its_requests(
+    rig, source
+):
+    rig.run()
+    config = parameters("DomainConfig", domain="lab")
+    claim = emptied(rig, {"a": "kvm-0", "b": "kvm-1"}, config, "a", "b", source=source)
+
+    with pytest.raises(ClaimError, match='DomainConfig does not apply to request "a"'):
+        rig.prepare(claim)
+
+
+def test_a_config_may_fit_nothing_if_its_author_named_no_request(rig):
+    rig.run()
+    claim = emptied(rig, {"vm/kvm": "kvm-0"}, parameters("DomainConfig", domain="lab"))
+
+    assert list(rig.run_claim(claim).nodes) == ["/dev/kvm"]
+
+
+def test_an_emptied_config_applies_and_matches_the_record_of_an_older_agent(rig):
+    rig.run()
+    claim = emptied(rig, {"vm": "kvm-0"}, parameters("HypervisorConfig", uid=5), "vm")
+    assert rig.run_claim(claim).nodes["/dev/kvm"]["uid"] == 5
+
+    stored = json.loads((rig.state / "claims" / f"{uid(claim)}.json").read_text())
+    ours = Record.model_validate(stored)
+    assert stored["claim"]["configs"][0].pop("names_all")
+    assert Record.model_validate(stored).claim.same_allocation(ours.claim)
 
 
 def test_another_drivers_results_are_left_alone(rig):

@@ -157,3 +157,22 @@ def test_a_pod_that_waits_for_a_held_device_is_woken_and_one_with_a_mistake_is_n
 
     rig.agent.wait_for_log(f"woke pod {rig.namespace}/second")
     assert f"woke pod {rig.namespace}/wrong" not in rig.agent.log
+
+
+def test_the_pods_of_a_group_that_has_the_claim_are_woken_and_no_pod_is_read(rig, server, cards):
+    rig.run(kinds={"scripted": {"serve": "dra"}}, wakePods=True)
+    wait_for("the card", lambda: "card-0" in rig.published())
+    held, wanted = rig.claim({"card": "card-0"}), rig.claim({"card": "card-0"})
+    rig.prepare(held)
+    for name in ("ring", "holder", "one", "two"):
+        rig.pod(name)
+    rig.give_to_group(held, "holder")
+    rig.give_to_group(wanted, "one", "two")
+    server.requests.clear()
+
+    with pytest.raises(ClaimError):
+        rig.prepare(wanted)
+
+    rig.agent.wait_for_log("woke pod", times=2)
+    sent = {(r.method, r.path.partition("/pods")[2]) for r in pod_requests(server)}
+    assert sent == {("PATCH", "/one/status"), ("PATCH", "/two/status")}

@@ -25,7 +25,7 @@ from dra_driver.infra.tasks import OrdinaryWait, waited_for, waiting_for
 from dra_driver.infra.threads import may_hang, on_disk
 from dra_driver.kube.api import Api, retry_transient
 from dra_driver.kube.claims import claim_of
-from dra_driver.kube.resources import ALLOCATED_CLAIMS
+from dra_driver.kube.resources import CONFIGURED_CLAIMS
 from dra_driver.model.claims import Claim, ObjectRef, Result
 from dra_driver.model.devices import Route
 from dra_driver.model.errors import ClaimError, TenantError, WaitError, caused_by, describe, quoted
@@ -119,7 +119,7 @@ class Preparer:
                 "could have made"
             )
         found = await retry_transient(
-            lambda: self.api.get(ALLOCATED_CLAIMS, ref.namespace, ref.name)
+            lambda: self.api.get(CONFIGURED_CLAIMS, ref.namespace, ref.name)
         )
         if found is None:
             raise TenantError(f"claim {ref} not found: it was deleted, so delete its pod too")

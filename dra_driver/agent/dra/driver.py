@@ -100,8 +100,8 @@ class Driver:
             store.allocated_results,
             keep_slots=config.keep_slots,
         )
-        kubelet_socket = PodResources(config.kubelet_dir).socket
-        self._waker = Waker(api, store, offering.domains.artifacts, kubelet_socket)
+        kubelet = PodResources(config.kubelet_dir)
+        self._waker = Waker(api, store, offering.domains.artifacts, kubelet)
         changes = inventory.changes, self._publisher.changes
         health = HealthService(config.node_name, self._problems, changes, self._devices_to_wake)
         self._service = DraService(claims.preparer, claims.unpreparer, self._waker)

@@ -12,18 +12,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
-from pathlib import Path
 
 from cachetools import TTLCache
 
 from dra_driver.agent.claims.store import ClaimStore
+from dra_driver.agent.kubelet.pod_resources import PodResources
 from dra_driver.agent.kubelet.rpc import identity
 from dra_driver.domains.artifacts.node_artifacts import NodeArtifacts
 from dra_driver.infra.signals import Signal, ticks
 from dra_driver.infra.tasks import Tasks
 from dra_driver.infra.threads import on_disk
 from dra_driver.kube.api import Api, retry_transient
-from dra_driver.kube.claims import reserving_pods
+from dra_driver.kube.claims import reserving_groups, reserving_pods
 from dra_driver.kube.objects.meta import ApiObject
 from dra_driver.kube.resources import ALLOCATED_CLAIMS, PODS
 from dra_driver.kube.transport import ApiError
@@ -51,10 +51,9 @@ class _Wait:
 
 class Waker:
     def __init__(
-        self, api: Api, store: ClaimStore, artifacts: NodeArtifacts, kubelet_socket: Path
+        self, api: Api, store: ClaimStore, artifacts: NodeArtifacts, kubelet: PodResources
     ) -> None:
-        """The socket is one that the kubelet makes anew at each start."""
-        self._api, self._store, self._kubelet_socket = api, store, kubelet_socket
+        self._api, self._store, self._kubelet = api, store, kubelet
         self._artifacts = artifacts
         self._waits: TTLCache[str, _Wait] = TTLCache(_MAX_WAITS, _FORGET_AFTER)
         self._waits_changed = Signal()
@@ -118,7 +117,7 @@ class Waker:
 
     def _waiting(self) -> list[Claim]:
         """The claims that this kubelet has not asked for since it started."""
-        if not (socket := identity(self._kubelet_socket)):
+        if not (socket := identity(self._kubelet.socket)):  # It is made anew at each start.
             return []
         _, started = socket
         claims = []
@@ -134,11 +133,24 @@ class Waker:
         found = await retry_transient(
             lambda: self._api.get(ALLOCATED_CLAIMS, claim.namespace, claim.name)
         )
-        return reserving_pods(found) if found and found.ref == claim else set()
+        if not (found and found.ref == claim):
+            return set()
+        pods = reserving_pods(found)
+        return pods | await self._group_pods(claim) if reserving_groups(found) else pods
+
+    async def _group_pods(self, claim: ObjectRef) -> set[ObjectRef]:
+        """An agent may not list pods, so the kubelet names them. It does not give their UIDs."""
+        try:
+            names = (await self._kubelet.pods_by_claim()).get(str(claim), ())
+        except DriverError as error:
+            log.warning("can't wake the pods of claim %s: %s", claim, error)
+            return set()
+        return {ObjectRef(claim.namespace, name, "") for name in names}
 
     async def _annotate(self, pod: ObjectRef, now: str) -> None:
         # Through `status`, since the right to patch that does not reach a pod's images.
-        changes = {"metadata": {"uid": pod.uid, "annotations": {ANNOTATION: now}}}
+        same_pod = {"uid": pod.uid} if pod.uid else {}
+        changes = {"metadata": {**same_pod, "annotations": {ANNOTATION: now}}}
         try:
             await retry_transient(
                 lambda: self._api.patch(_PODS, pod.namespace, pod.name, changes, "status")

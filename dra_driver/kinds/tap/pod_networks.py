@@ -27,6 +27,7 @@ from dra_driver.sdk.cluster import (
     ApiObject,
     Fields,
     claim_of,
+    reserving_groups,
     reserving_pods,
 )
 from dra_driver.sdk.diagnosis import CannotTellError, ExaminedPool, Status, Verdict, ok, warning
@@ -53,13 +54,30 @@ class _Container(Fields, frozen=True):
     resources: _Resources = _Resources()
 
 
+class _ClaimName(Fields, frozen=True):
+    resource_claim_name: str | None = None
+
+
+class _PodStatus(Fields, frozen=True):
+    resource_claim_statuses: tuple[_ClaimName, ...] = ()
+
+
 class _PodSpec(Fields, frozen=True):
     init_containers: tuple[_Container, ...] = ()
     containers: tuple[_Container, ...] = ()
+    resource_claims: tuple[_ClaimName, ...] = ()
 
 
 class _Pod(ApiObject, frozen=True):
     spec: _PodSpec = _PodSpec()
+    status: _PodStatus = _PodStatus()
+
+    @property
+    def keys(self) -> list[ObjectRef]:
+        """Those under which `_claimed_taps` may list its taps."""
+        claims = self.spec.resource_claims + self.status.resource_claim_statuses
+        names = filter(None, (claim.resource_claim_name for claim in claims))
+        return [self.ref, *(ObjectRef(self.namespace, name, "") for name in names)]
 
     @property
     def containers(self) -> tuple[_Container, ...]:
@@ -136,7 +154,8 @@ async def check_meshes(api: Api, pools: Sequence[ExaminedPool]) -> list[Verdict]
     for budget, namespace in passes:
         async for pod in budget.items(_PODS, namespace, _NOT_ENDED):
             has_classic = any(CLASSIC_NAME in one.resources.limits for one in pod.containers)
-            names = taps.get(pod.ref) or ({_DEFAULT_TAP} if has_classic else set())
+            claimed = {name for key in pod.keys for name in taps.get(key, ())}
+            names = claimed or ({_DEFAULT_TAP} if has_classic else set())
             if names and (finding := _mesh_finding(pod, names)):
                 pods[finding].add(str(pod.ref))
         if not everywhere.is_spent:
@@ -149,7 +168,7 @@ async def check_meshes(api: Api, pools: Sequence[ExaminedPool]) -> list[Verdict]
 
 
 async def _claimed_taps(budget: _Budget) -> dict[ObjectRef, set[str]]:
-    """Return the names of each pod's taps."""
+    """Return the names of each pod's taps. A PodGroup's are under its claim's name, with no UID."""
     try:
         await budget.api.dra_version()
     except ApiError as error:
@@ -162,6 +181,8 @@ async def _claimed_taps(budget: _Budget) -> dict[ObjectRef, set[str]]:
             for name in _tap_names(claim):
                 for pod in reserving_pods(claim):
                     taps[pod].add(name)
+                if reserving_groups(claim):
+                    taps[ObjectRef(claim.namespace, claim.name, "")].add(name)
     return taps
 
 

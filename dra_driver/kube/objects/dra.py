@@ -15,6 +15,8 @@ from dra_driver.kube.objects.meta import (
     text_field,
 )
 
+SCHEDULING_GROUP = "scheduling.k8s.io"
+
 Quantity = str | int | float  # The server writes a string, but keeps a number that a CRD was given.
 
 
@@ -92,6 +94,25 @@ class Selector(Fields, frozen=True):
     cel: Cel = Cel()
 
 
+class TaintSelector(Fields, frozen=True):
+    """A field that is left out matches any device."""
+
+    driver: str | None = None
+    pool: str | None = None
+    device: str | None = None
+    device_class_name: str | None = None  # Kubernetes 1.35 removed this and the next.
+    selectors: tuple[Selector, ...] = ()
+
+
+class TaintRuleSpec(Fields, frozen=True):
+    device_selector: TaintSelector | None = None
+    taint: Taint = Taint()
+
+
+class DeviceTaintRule(ApiObject, frozen=True):
+    spec: TaintRuleSpec = TaintRuleSpec()
+
+
 class Opaque(Fields, frozen=True):
     driver: str = ""
     parameters: Raw = NULL  # This keeps the text of the whole object in memory.
@@ -165,6 +186,7 @@ class AllocationResult(Fields, frozen=True):
     share_id: str | None = field(name="shareID", default=None)
     admin_access: bool | None = None
     consumed_capacity: dict[str, str] = {}
+    binding_conditions: tuple[str, ...] = ()
 
 
 class DeviceAllocation(Fields, frozen=True):
@@ -182,6 +204,11 @@ class Consumer(Fields, frozen=True):
     resource: str = ""
     name: str = ""
     uid: str = ""
+
+    @property
+    def is_pod_group(self) -> bool:
+        """From Kubernetes 1.36, one entry can stand for all the pods of a PodGroup."""
+        return (self.api_group, self.resource) == (SCHEDULING_GROUP, "podgroups")
 
 
 class NetworkData(Fields, frozen=True):
@@ -217,13 +244,27 @@ class ClaimStatus(Fields, frozen=True):
 
 
 class AllocatedClaim(ApiObject, frozen=True):
-    """A ResourceClaim without its spec, which is all that a node needs."""
+    """A ResourceClaim without its spec."""
 
     status: ClaimStatus = ClaimStatus()
 
     @property
     def allocated(self) -> DeviceAllocation:
         return (self.status.allocation or Allocation()).devices
+
+
+class DeviceConfigs(Fields, frozen=True):
+    config: tuple[DeviceConfig, ...] = ()
+
+
+class ConfigsSpec(Fields, frozen=True):
+    devices: DeviceConfigs = DeviceConfigs()
+
+
+class ConfiguredClaim(AllocatedClaim, frozen=True):
+    """Of the spec it has only the configs, as their author wrote them."""
+
+    spec: ConfigsSpec = ConfigsSpec()
 
 
 class ResourceClaim(AllocatedClaim, frozen=True):

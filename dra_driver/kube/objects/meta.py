@@ -188,6 +188,11 @@ class Taint(Fields, frozen=True):
     value: str = ""
     effect: str = ""
 
+    @property
+    def keeps_away(self) -> bool:
+        """Any other effect, known or not, stops nothing."""
+        return self.effect in ("NoSchedule", "NoExecute")
+
 
 class Toleration(Fields, frozen=True):
     key: str = ""

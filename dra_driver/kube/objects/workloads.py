@@ -88,6 +88,10 @@ class Affinity(Fields, frozen=True):
     node_affinity: NodeAffinity = NodeAffinity()
 
 
+class SchedulingGroup(Fields, frozen=True):
+    pod_group_name: str = ""
+
+
 class PodSpec(PodPlacement, frozen=True):
     init_containers: tuple[Container, ...] = ()
     containers: tuple[Container, ...] = ()
@@ -97,6 +101,7 @@ class PodSpec(PodPlacement, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     scheduler_name: str = "default-scheduler"
     scheduling_gates: tuple[Named, ...] = ()
+    scheduling_group: SchedulingGroup = SchedulingGroup()
 
 
 class Pod(PlacedPod, frozen=True):
@@ -105,6 +110,20 @@ class Pod(PlacedPod, frozen=True):
     @property
     def containers(self) -> tuple[Container, ...]:
         return self.spec.init_containers + self.spec.containers
+
+    @property
+    def group(self) -> str:
+        """The name of its PodGroup, or ""."""
+        return self.spec.scheduling_group.pod_group_name
+
+    def claim_name(self, entry: PodResourceClaim) -> str:
+        """Return "" until Kubernetes has made the claim from its template."""
+        made = {one.name: one.resource_claim_name for one in self.status.resource_claim_statuses}
+        return entry.source.resource_claim_name or made.get(entry.name) or ""
+
+    @property
+    def claim_names(self) -> set[str]:
+        return set(map(self.claim_name, self.spec.resource_claims))
 
     @property
     def is_ready(self) -> bool:

@@ -82,14 +82,13 @@ class Holdings:
 
 async def holdings(config: DriverConfig, statuses: list[KindStatus]) -> Holdings:
     gaps: list[str] = []
-    users: dict[str, set[str]] = defaultdict(set)
+    users: dict[str, set[str]] = {}
     names = _classic_names(config.kubelet_dir, statuses)
     holders = ClassicHolders(config.kubelet_dir, config.classic_dir)
     listed: list[Holder] = []
     checkpointed: list[Holder] = []
     try:
-        if (kubelet := PodResources(config.kubelet_dir)).socket.exists():
-            users = await _pods_by_claim(kubelet)
+        users = await PodResources(config.kubelet_dir).pods_by_claim()
         listed = await holders.listed(names)
     except DriverError as error:
         gaps.append(f"can't ask the kubelet which pods hold what: {error}")
@@ -117,16 +116,6 @@ def _classic_names(kubelet_dir: Path, statuses: list[KindStatus]) -> set[str]:
     return names
 
 
-async def _pods_by_claim(kubelet: PodResources) -> dict[str, set[str]]:
-    users = defaultdict(set)
-    for pod in await kubelet.pods():
-        for claim in (
-            claim for container in pod.containers for claim in container.dynamic_resources
-        ):
-            users[f"{claim.claim_namespace}/{claim.claim_name}"].add(f"{pod.namespace}/{pod.name}")
-    return users
-
-
 def _of_claim(
     stored: StoredClaim, users: Mapping[str, set[str]], directories: DomainDirectories
 ) -> Holding:
@@ -139,9 +128,10 @@ def _of_claim(
         )
     record, claim = stored.record, stored.record.claim
     owner = {str(claim.pod)} if claim.pod else set()
+    listed = {f"{claim.ref.namespace}/{name}" for name in users.get(str(claim.ref), ())}
     holding = Holding(
         Route.DRA,
-        pods=sorted(users.get(str(claim.ref), set()) | owner),
+        pods=sorted(listed | owner),
         devices=[result.device for result in claim.results],
         state="unpreparing" if stored.unpreparing else "held" if record.prepared else "preparing",
         since=_moment(stored.prepared_at),

@@ -21,7 +21,7 @@ from dra_driver.kube.connection import Cluster
 from dra_driver.kube.objects.core import Event
 from dra_driver.kube.objects.meta import ApiObject
 from dra_driver.kube.objects.workloads import Pod, Workload
-from dra_driver.kube.resources import CLASSES, EVENTS, NODES, SLICES, Resource
+from dra_driver.kube.resources import CLASSES, EVENTS, NODES, SLICES, TAINT_RULES, Resource
 from dra_driver.kube.transport import ApiError
 from dra_driver.model.errors import DriverError
 from dra_driver.tools.diagnosis.installation import http_port
@@ -41,7 +41,7 @@ WORKLOADS = {
     "Job": Resource[Any]("batch", "jobs", "v1").read_as(Workload),
 }
 
-_CLUSTER_SCOPED = (NODES.plural, SLICES.plural, CLASSES.plural)
+_CLUSTER_SCOPED = (NODES.plural, SLICES.plural, CLASSES.plural, TAINT_RULES[0].plural)
 # Beyond this many objects of a resource, or nodes, one list replaces a request for each.
 _MAX_SINGLE_READS = 64
 # To select one object's Events, the API server reads all those of its namespace from etcd. Beyond

@@ -7,11 +7,18 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, product
 
 from msgspec.structs import replace
 
-from dra_driver.kube.objects.dra import AllocatedClaim, DeviceFields, ResourceSlice, SliceSpec
-from dra_driver.kube.objects.meta import NodeSelector
+from dra_driver.kube.objects.dra import (
+    AllocatedClaim,
+    DeviceFields,
+    DeviceTaintRule,
+    ResourceSlice,
+    SliceSpec,
+)
+from dra_driver.kube.objects.meta import NodeSelector, Taint
 from dra_driver.model.names import DRIVER, UNHEALTHY_TAINT_KEY
 
 
@@ -50,6 +57,45 @@ class Slice:
         return cls(replace(stored.spec, devices=None), groups)
 
 
+class RuleTaint(Taint, frozen=True):
+    """One that no slice shows, since the scheduler adds it for a DeviceTaintRule."""
+
+    rule: str = ""
+
+
+class TaintRules:
+    """The DeviceTaintRules that keep claims away."""
+
+    def __init__(self, rules: Iterable[DeviceTaintRule]) -> None:
+        self.unchecked: list[str] = []
+        # By driver and pool, and then by device. None stands for any.
+        self._taints: dict[tuple[str | None, str | None], dict[str | None, list[Taint]]] = {}
+        for rule in (rule for rule in rules if rule.spec.taint.keeps_away):
+            wanted, taint = rule.spec.device_selector, rule.spec.taint
+            # With no selector it should match nothing, but matches everything in some schedulers:
+            # kubernetes/kubernetes#141620.
+            if wanted is None or wanted.device_class_name or wanted.selectors:
+                self.unchecked.append(rule.name)
+                continue
+            added = RuleTaint(taint.key, taint.value, taint.effect, rule.name)
+            by_device = self._taints.setdefault((wanted.driver, wanted.pool), {})
+            by_device.setdefault(wanted.device, []).append(added)
+
+    def applied_to(self, one: Slice) -> Slice:
+        keys = product((one.spec.driver, None), (one.spec.pool.name, None))
+        if not (matching := [self._taints[key] for key in keys if key in self._taints]):
+            return one
+        groups = []
+        for group in one.groups:
+            by_taints = defaultdict(list)
+            for name in group.names:
+                found = (it.get(device, ()) for it in matching for device in (name, None))
+                by_taints[tuple(chain(group.fields.taints, *found))].append(name)
+            for taints, names in by_taints.items():
+                groups.append(DeviceGroup(replace(group.fields, taints=taints), names))
+        return Slice(one.spec, groups)
+
+
 def newest_pools(slices: Iterable[Slice]) -> Iterator[list[Slice]]:
     """Yield each pool's slices of its newest generation."""
     pools = defaultdict(list)
@@ -79,7 +125,8 @@ class Holding:
 def holdings_of(claim: AllocatedClaim) -> list[Holding] | None:
     """Admin access takes nothing away from others, and is left out."""
     users = claim.status.reserved_for
-    holder = f"pod {claim.namespace}/{users[0].name}" if users else f"claim {claim.ref}"
+    kind = "PodGroup" if users and users[0].is_pod_group else "pod"
+    holder = f"{kind} {claim.namespace}/{users[0].name}" if users else f"claim {claim.ref}"
     return [
         Holding(
             it.driver, it.pool, it.device, holder, it.consumed_capacity if it.share_id else None

@@ -3,15 +3,15 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from operator import attrgetter
 
 from dra_driver.kube.objects.core import Event, Node
-from dra_driver.kube.objects.dra import DeviceClass, DeviceClassSpec
+from dra_driver.kube.objects.dra import DeviceClass, DeviceClassSpec, DeviceTaintRule
 from dra_driver.kube.objects.workloads import Pod, Workload
-from dra_driver.kube.resources import ALLOCATED_CLAIMS, CLASSES, NODES, SLICES
+from dra_driver.kube.resources import ALLOCATED_CLAIMS, CLASSES, NODES, SLICES, TAINT_RULES
 from dra_driver.model.errors import excerpt
 from dra_driver.model.names import DRIVER
 from dra_driver.model.reasons import DEVICES_ANNOTATION, KIND_ANNOTATION, Reason
@@ -28,6 +28,7 @@ from dra_driver.tools.diagnosis.slices import (
     PublishedDevice,
     PublishedDevices,
     Slice,
+    TaintRules,
     holdings_of,
 )
 
@@ -46,10 +47,16 @@ class Snapshot:
     holdings: Listed[list[Holding]] = field(default_factory=Listed)  # each claim's
     health_events: Listed[Event] = field(default_factory=Listed)  # latest first
     reports: Mapping[str, Report] = field(default_factory=dict)  # of the agents asked, by node
+    taint_rules: Listed[DeviceTaintRule] = field(default_factory=Listed)
+
+    @cached_property
+    def tainted_slices(self) -> list[Slice]:
+        """The slices as the scheduler sees them."""
+        return list(map(TaintRules(self.taint_rules).applied_to, self.slices))
 
     @cached_property
     def devices(self) -> PublishedDevices:
-        return PublishedDevices(self.slices, chain.from_iterable(self.holdings))
+        return PublishedDevices(self.tainted_slices, chain.from_iterable(self.holdings))
 
     @cached_property
     def class_specs(self) -> Mapping[str, DeviceClassSpec]:
@@ -169,6 +176,15 @@ async def read_agents(reader: Reader, namespace: str = "", fields: str = "") -> 
 
 async def read_holdings(reader: Reader, or_else_in: str = "") -> Listed[list[Holding]]:
     return await reader.collect(ALLOCATED_CLAIMS, holdings_of, or_else_in=or_else_in)
+
+
+async def with_taint_rules(reader: Reader, cluster: Snapshot) -> Snapshot:
+    """Add the rules, from the newest version of the API that has any."""
+    rules = Listed[DeviceTaintRule]()
+    for resource in TAINT_RULES if cluster.slices else ():
+        if (rules := await reader.list(resource)) or not rules.is_known:
+            break
+    return replace(cluster, taint_rules=rules)
 
 
 def _unless_deleted(pod: Pod) -> Pod | None:

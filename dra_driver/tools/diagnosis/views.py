@@ -4,14 +4,15 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from dra_driver.kube.claims import owner_pod
+from dra_driver.kube.claims import owner_groups, owner_pod, reserving_groups
 from dra_driver.kube.objects.dra import ResourceClaim
 from dra_driver.kube.objects.meta import ApiObject
 from dra_driver.kube.objects.workloads import Pod
 from dra_driver.kube.resources import CLAIMS, NODES, SLICES
+from dra_driver.model.claims import ObjectRef
 from dra_driver.model.devices import Route
 from dra_driver.model.quantities import parse_quantity
 from dra_driver.tools.diagnosis.installation import PoolConfig, config_of, is_down
@@ -30,6 +31,7 @@ from dra_driver.tools.diagnosis.snapshot import (
     read_agents,
     read_holdings,
     read_pools,
+    with_taint_rules,
 )
 
 _AGENTS_TIMEOUT = 2
@@ -70,6 +72,7 @@ class ClaimRow:
     classes: list[str]
     domains: list[str]
     created: str
+    pod_groups: list[str] = field(default_factory=list)  # that own the claim, or have it reserved
 
 
 async def list_claims(reader: Reader, scope: Scope) -> list[ClaimRow]:
@@ -81,13 +84,34 @@ async def list_claims(reader: Reader, scope: Scope) -> list[ClaimRow]:
     )
     if not (claims.is_known or classic.is_known):
         raise scope.forbidden_error(PODS)
-    rows = await _with_labels(reader, scope, claims.items) if scope.labels else claims.items
+    rows = await _with_group_pods(reader, scope, claims.items)
+    rows = await _with_labels(reader, scope, rows) if scope.labels else rows
     names = _ClassicNames(config_of(pool.spec.template) for pool in pools)
     for row in chain.from_iterable(classic):
         # Without the pools' config, any name could be ours.
         if not pools.is_known or names.kind_of(row.resource or ""):
             rows.append(row)
     return sorted(rows, key=lambda row: (row.namespace, row.pods, row.claim or row.resource))
+
+
+async def _with_group_pods(reader: Reader, scope: Scope, rows: list[ClaimRow]) -> list[ClaimRow]:
+    """A PodGroup's claim does not name the pods, so this finds those that name the claim."""
+    if not any(row.pod_groups for row in rows):
+        return rows
+    users = defaultdict(set)
+    for pod, claims in await scope.collect(reader, PODS, _claims_in_group):
+        for claim in claims:
+            users[pod.namespace, claim].add(pod.name)
+    return [
+        replace(row, pods=sorted({*row.pods, *users[row.namespace, row.claim or ""]}))
+        if row.pod_groups
+        else row
+        for row in rows
+    ]
+
+
+def _claims_in_group(pod: Pod) -> tuple[ObjectRef, set[str]] | None:
+    return (pod.ref, pod.claim_names) if pod.group and not pod.has_ended else None
 
 
 async def _with_labels(reader: Reader, scope: Scope, rows: list[ClaimRow]) -> list[ClaimRow]:
@@ -115,20 +139,21 @@ def _claim_row(claim: ResourceClaim) -> ClaimRow | None:
     asks_for_ours = any(name.endswith(our_drivers()) for name in classes)
     if not (results if claim.allocated.results else asks_for_ours):
         return None
-    users = sorted(user.name for user in claim.status.reserved_for)
+    users = sorted(user.name for user in claim.status.reserved_for if not user.is_pod_group)
     return ClaimRow(
         namespace=claim.namespace,
         pods=users or ([owner.name] if (owner := owner_pod(claim)) else []),
         route=Route.DRA,
         claim=claim.name,
         resource=None,
-        state="held" if users else "allocated" if results else "pending",
+        state="held" if claim.status.reserved_for else "allocated" if results else "pending",
         node=results[0].pool if results else None,  # Each node's pool has the node's name.
         count=len(results),
         devices=[result.device for result in results],
         classes=classes,
         domains=sorted({name for name, _ in domain_references(claim.spec.devices.config)}),
         created=claim.metadata.creation_timestamp or "",
+        pod_groups=sorted(reserving_groups(claim) | owner_groups(claim)),
     )
 
 
@@ -242,6 +267,7 @@ async def list_devices(reader: Reader, node_labels: str) -> DeviceTable:
     )
     dra = await reader.dra_version()
     cluster = Snapshot(reader.version, dra, nodes, agents=agents, slices=slices, holdings=holdings)
+    cluster = await with_taint_rules(reader, cluster)
     rows, published = list(_classic_device_rows(cluster, users)), _count_published(cluster)
     for row in rows:
         if row.unhealthy == 0:
@@ -285,7 +311,7 @@ def _count_published(cluster: Snapshot) -> dict[str, _Published]:
         if holding.driver in our_drivers():
             usage[holding.pool][holding.device] += 1
     published: dict[str, _Published] = defaultdict(_Published)
-    for one in chain.from_iterable(newest_pools(cluster.slices)):
+    for one in chain.from_iterable(newest_pools(cluster.tainted_slices)):
         node = one.spec.node_name
         for group in one.groups if one.spec.driver in our_drivers() else ():
             counts = published[node].counts[str(group.attributes.get("kind"))]
@@ -295,7 +321,8 @@ def _count_published(cluster: Snapshot) -> dict[str, _Published]:
                 counts.tainted += total
             else:
                 counts.healthy += total
-                counts.free += max(total - used, 0)
+                if not any(taint.keeps_away for taint in group.fields.taints):
+                    counts.free += max(total - used, 0)
     return published
 
 

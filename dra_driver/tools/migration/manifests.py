@@ -282,7 +282,7 @@ class Affinity(Part):
 
 class Toleration(Schema):
     key: str | None = None
-    operator: Literal["Exists", "Equal", ""] | None = None
+    operator: Literal["Exists", "Equal", "Gt", "Lt", ""] | None = None
     value: str | None = None
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute", ""] | None = None
     toleration_seconds: Integer | None = None

@@ -77,6 +77,19 @@ def test_istio_must_be_told_of_a_tap(clinic, rig, annotations, status):
         assert found["fix"].startswith(f'list "tap0" in the pod template\'s annotation {REROUTE}')
 
 
+def test_a_groups_tap_counts_for_the_pods_that_use_its_claim(clinic, rig):
+    claim = rig.claim({"net": "tap-0"})
+    rig.give_to_group(claim)
+    uses = [{"name": "net", "resourceClaimName": claim["metadata"]["name"]}]
+    new_pod(rig, "named", SIDECAR, resourceClaims=uses)
+    rig.api.patch(PODS, new_pod(rig, "made", SIDECAR), {"status": {"resourceClaimStatuses": uses}})
+    new_pod(rig, "ring", SIDECAR)
+
+    found = clinic.expect_from_afar("tap-meshes", "warning", "Istio")
+
+    assert found["message"].endswith(f"pods: {rig.namespace}/made, {rig.namespace}/named")
+
+
 def test_the_fix_names_each_of_the_pods_taps(clinic, rig):
     pod = new_pod(rig, "vm", AMBIENT | {REROUTE: "tap0"})
     give_claim(rig, pod)

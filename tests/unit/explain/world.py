@@ -25,6 +25,7 @@ CLASSES = [
     for path in (REPOSITORY / "resourceclasses").glob("deviceclasses*.yaml")
     for device_class in yaml.safe_load_all(path.read_text())
 ]
+CLUSTER_WIDE = (resources.NODES, resources.SLICES, resources.CLASSES, *resources.TAINT_RULES)
 NO_DEVICES = (
     "0/1 nodes are available: 1 cannot allocate all claims. still not schedulable, preemption: no"
 )
@@ -98,7 +99,7 @@ class World:
         return next((Reply(200, page) for page in pages), None)
 
     def add(self, resource, name, status=None, metadata=None, **body):
-        clusterwide = resource in (resources.NODES, resources.SLICES, resources.CLASSES)
+        clusterwide = resource in CLUSTER_WIDE
         names = {"name": name} | ({} if clusterwide else {"namespace": NAMESPACE})
         made = self.api.create(resource, {"metadata": names | (metadata or {}), **body})
         return self.api.patch(resource, made, {"status": status}) if status else made

@@ -190,9 +190,10 @@ def _claim_refusals(snapshot: PodSnapshot) -> Iterator[Refusal]:
 def _claim_is_yet_to_be_made(snapshot: PodSnapshot) -> Problem | None:
     if not (entry := snapshot.blocker):
         return None
+    first = f"{snapshot.describe_group}, and " if snapshot.pod.group else ""
     return Problem(
         f'Kubernetes has yet to make claim "{entry.name}" from template "{entry.template_name}"',
-        "if that lasts, check the kube-controller-manager",
+        f"if that lasts, {first}check the kube-controller-manager",
     )
 
 

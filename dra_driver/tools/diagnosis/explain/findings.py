@@ -74,7 +74,12 @@ TAKEN = Cause(
     "[lowered slot count](install.md#lowering-a-slot-count) allows. Up to five are named.",
 )
 UNHEALTHY = Cause("unhealthy", "The devices that the pod needs or holds are unhealthy.")
-DEVICE_TAINT = Cause("device-taint", "The request does not tolerate a taint on the devices.", True)
+DEVICE_TAINT = Cause(
+    "device-taint",
+    "The request does not tolerate a taint on the devices, from their driver or a DeviceTaintRule.",
+    True,
+)
+POD_GROUP = Cause("pod-group", "The scheduler can't place enough pods of the pod's PodGroup.")
 UNSCHEDULABLE = Cause("unschedulable", "The scheduler refuses the pod, and not for its devices.")
 
 ADMISSION = Cause("admission", "The kubelet refused the pod's classic resources, for good.")

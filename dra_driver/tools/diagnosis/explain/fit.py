@@ -7,6 +7,7 @@ from functools import cached_property
 
 from dra_driver.kube.objects.core import Node
 from dra_driver.kube.objects.dra import Alternative
+from dra_driver.kube.objects.meta import Taint
 from dra_driver.model.errors import DriverError, excerpt, first_few, quoted
 from dra_driver.model.names import UNHEALTHY_TAINT_KEY
 from dra_driver.sdk.diagnosis import Advice
@@ -30,7 +31,7 @@ from dra_driver.tools.diagnosis.explain.matching import (
 from dra_driver.tools.diagnosis.installation import kubectl_arguments, not_ready_reason
 from dra_driver.tools.diagnosis.known_kinds import KnownKind, classes_of, kinds_named, our_drivers
 from dra_driver.tools.diagnosis.requests import ClassicUser, classic_amounts
-from dra_driver.tools.diagnosis.slices import PublishedDevice
+from dra_driver.tools.diagnosis.slices import PublishedDevice, RuleTaint
 from dra_driver.tools.diagnosis.snapshot import NodeDriver
 
 _TAKEN_FIX = "wait for one of them to end, or add a node"
@@ -101,6 +102,7 @@ class DraFit(_Fit):
     label: str  # how messages refer to the request
     way: Alternative
     competitors: Sequence["DraFit"] = ()  # the pod's requests that have no alternative
+    is_limit: bool = False  # It stands for a classic resource, which has no tolerations.
 
     @cached_property
     def kinds(self) -> Sequence[KnownKind]:
@@ -170,7 +172,7 @@ class DraFit(_Fit):
             return False
         return bool(other.matching) and set(other.matching) <= set(self.matching)
 
-    def taints_on(self, device: PublishedDevice) -> list[str]:
+    def taints_on(self, device: PublishedDevice) -> list[Taint]:
         return untolerated(device.fields.taints, self.way.tolerations)
 
     @property
@@ -317,17 +319,24 @@ def _devices_are_taken(fit: DraFit) -> Problem | None:
 
 
 def _devices_are_unhealthy(fit: DraFit) -> Problem | None:
-    if not any(UNHEALTHY_TAINT_KEY in fit.taints_on(device) for device in fit.matching):
+    """If mending them would still leave too few, another taint is the cause."""
+    keys = {it: {taint.key for taint in fit.taints_on(it)} for it in fit.matching}
+    unhealthy = [device for device in keys if keys[device] == {UNHEALTHY_TAINT_KEY}]
+    if fit.free + fit.room_in(unhealthy) < fit.needed:
         return None
-    names = first_few(name for device in fit.tainted for name in device.names)
+    names = first_few(name for device in unhealthy for name in device.names)
     return fit.unhealthy(f"of the {fit.description}, these are unhealthy: {names}")
 
 
 def _devices_are_tainted(fit: DraFit) -> Problem:
-    keys = first_few(key for device in fit.matching for key in fit.taints_on(device))
+    taints = [taint for device in fit.matching for taint in fit.taints_on(device)]
+    keys = first_few(taint.key for taint in taints)
+    rules = first_few(taint.rule for taint in taints if isinstance(taint, RuleTaint))
     names = first_few(name for device in fit.tainted for name in device.names)
     text = f"of the {fit.description}, these are tainted with {keys}: {names}"
-    return Problem(text, f"remove the taint, or tolerate it in {fit.label}")
+    remove = f"have DeviceTaintRule {rules} deleted" if rules else "remove the taint"
+    where = f"a claim in place of {fit.label}" if fit.is_limit else fit.label
+    return Problem(text, f"{remove}, or tolerate the taint in {where}")
 
 
 _NONE_IN_CLASS: Table[DraFit] = (
@@ -370,7 +379,7 @@ class ClassicFit(_Fit):
     def published(self) -> list[KnownKind]:
         """Those of its kinds that the node offers on the DRA route."""
         return kinds_published(
-            (it for it in self.driver.devices if not it.fields.taints), self.kinds
+            (it for it in self.driver.devices if not it.is_unhealthy), self.kinds
         )
 
     @cached_property

@@ -1,5 +1,6 @@
 """What selects what, as the scheduler decides it: nodes, taints, capacity and DeviceClasses."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import TypeVar
@@ -65,22 +66,30 @@ def _meets(labels: Mapping[str, str], requirement: Requirement) -> bool:
     return difference > 0 if operator == "Gt" else difference < 0
 
 
-def untolerated(taints: Iterable[Taint], tolerations: Sequence[Toleration]) -> list[str]:
-    """Return the keys of the taints that block scheduling. Node and device taints work alike."""
+def untolerated(taints: Iterable[Taint], tolerations: Sequence[Toleration]) -> list[Taint]:
+    """Return the taints that block scheduling. Node and device taints work alike."""
     return [
-        taint.key
+        taint
         for taint in taints
-        if taint.effect in ("NoSchedule", "NoExecute")
-        and not any(_tolerates(toleration, taint) for toleration in tolerations)
+        if taint.keeps_away and not any(_tolerates(toleration, taint) for toleration in tolerations)
     ]
 
 
 def _tolerates(toleration: Toleration, taint: Taint) -> bool:
-    return (
-        toleration.key in ("", taint.key)
-        and toleration.effect in ("", taint.effect)
-        and (toleration.operator == "Exists" or toleration.value == taint.value)
-    )
+    if toleration.key not in ("", taint.key) or toleration.effect not in ("", taint.effect):
+        return False
+    if toleration.operator not in ("Gt", "Lt"):
+        return toleration.operator == "Exists" or toleration.value == taint.value
+    ours, theirs = _int64(toleration.value), _int64(taint.value)
+    if ours is None or theirs is None:
+        return False
+    return theirs > ours if toleration.operator == "Gt" else theirs < ours
+
+
+def _int64(text: str) -> int | None:
+    """Kubernetes takes no plus sign and no leading zero here."""
+    is_number = re.fullmatch("0|-?[1-9][0-9]{0,18}", text)
+    return int(text) if is_number and -(2**63) <= int(text) < 2**63 else None
 
 
 def room_for(way: Alternative, device: PublishedDevice, *, if_free: bool = False) -> int:

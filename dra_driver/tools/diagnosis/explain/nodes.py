@@ -84,7 +84,8 @@ def node_is_down(node: Node) -> Problem | None:
 def _node_is_tainted(candidate: _Candidate) -> Problem | None:
     node = candidate.node
     taints = node.spec.taints + (_UNSCHEDULABLE_TAINT,) * node.spec.unschedulable
-    if not (keys := first_few(untolerated(taints, candidate.pod.spec.tolerations))):
+    blocking = untolerated(taints, candidate.pod.spec.tolerations)
+    if not (keys := first_few(taint.key for taint in blocking)):
         return None
     text = f"{node.name} has taints that the pod does not tolerate: {keys}"
     return Problem(text, "tolerate them, or mend or uncordon the node")
@@ -113,7 +114,7 @@ def _unmet_requests(candidate: _Candidate) -> Iterator[Finding]:
     for resource, needed in candidate.limits.items():
         if device_class := candidate.mapped_class(resource):
             way = Alternative(device_class_name=device_class, count=needed)
-            requests.append([DraFit(driver, node, f"the limit {resource}", way)])
+            requests.append([DraFit(driver, node, f"the limit {resource}", way, is_limit=True)])
         elif finding := judge(
             CLASSIC_FIT, ClassicFit(driver, node, resource, needed, candidate.users)
         ):

@@ -47,7 +47,13 @@ from dra_driver.tools.diagnosis.requests import (
     classic_requests,
     domain_references,
 )
-from dra_driver.tools.diagnosis.snapshot import Snapshot, read_devices, read_holdings, read_pools
+from dra_driver.tools.diagnosis.snapshot import (
+    Snapshot,
+    read_devices,
+    read_holdings,
+    read_pools,
+    with_taint_rules,
+)
 
 AT_ONCE = 16  # pods whose snapshots are read
 
@@ -78,11 +84,7 @@ async def read_pod(reader: Reader, pod: Pod, *, with_peers: bool = True) -> PodS
 
 
 async def _read_claim(reader: Reader, pod: Pod, entry: PodResourceClaim) -> PodClaim:
-    made = {
-        status.name: status.resource_claim_name for status in pod.status.resource_claim_statuses
-    }
-    name = entry.source.resource_claim_name or made.get(entry.name) or ""
-    template_name = entry.source.resource_claim_template_name
+    name, template_name = pod.claim_name(entry), entry.source.resource_claim_template_name
     claim = await reader.get(CLAIMS, pod.namespace, name) if name else Listed([], True)
     if claim.is_known and not claim and template_name and (pod.has_ended or not name):
         template = await reader.get(CLAIM_TEMPLATES, pod.namespace, template_name)
@@ -177,7 +179,7 @@ async def _search(reader: Reader, snapshot: PodSnapshot) -> tuple[Snapshot, Node
     async def read_cluster() -> Snapshot:
         reads = read_devices(reader), read_holdings(reader, or_else_in=pod.namespace)
         devices, holdings = await asyncio.gather(*reads)
-        return replace(devices, nodes=all_nodes, holdings=holdings)
+        return await with_taint_rules(reader, replace(devices, nodes=all_nodes, holdings=holdings))
 
     cluster, users = await asyncio.gather(
         reader.once("cluster", read_cluster), _classic_users(reader, pod, nodes)

@@ -90,6 +90,36 @@ def _was_turned_away(snapshot: PodSnapshot) -> Problem | None:
     return Problem(f"the kubelet on {snapshot.node_name} turned it away: {detail}", fix)
 
 
+def _taint_turned_it_away(snapshot: PodSnapshot) -> Problem | None:
+    """The kubelet checks NoExecute taints itself, for a pod that names its node."""
+    text = f"the kubelet on {snapshot.node_name} turned it away, for a taint with NoExecute"
+    fix = "tolerate that taint or remove it, and make the pod again"
+    return Problem(text, fix) if snapshot.pod.status.reason == "TaintToleration" else None
+
+
+def _was_evicted(snapshot: PodSnapshot, reason: str, where: str) -> Problem | None:
+    target = snapshot.condition("DisruptionTarget")
+    if not (target.is_true and target.reason == reason):
+        return None
+    text = f"it was evicted for a taint with NoExecute on {where}"
+    return Problem(text, "remove that taint, or tolerate it with no tolerationSeconds")
+
+
+def _evicted_from_node(snapshot: PodSnapshot) -> Problem | None:
+    return _was_evicted(snapshot, "DeletionByTaintManager", snapshot.node_name)
+
+
+def _evicted_from_device(snapshot: PodSnapshot) -> Problem | None:
+    where = "one of its devices, which a DeviceTaintRule may have added"
+    return _was_evicted(snapshot, "DeletionByDeviceTaintManager", where)
+
+
+_EVICTED: Table[PodSnapshot] = (
+    Rule(cause.NODE_TAINT, _evicted_from_node),
+    Rule(cause.DEVICE_TAINT, _evicted_from_device),
+)
+
+
 def _problem_and_fix(error: str) -> tuple[str, str]:
     """The fix follows the last colon, but for one in a line of YAML that it quotes."""
     *problem, fix = re.split(r": (?!\[)", error)
@@ -104,6 +134,7 @@ def _has_failed(snapshot: PodSnapshot) -> Problem:
 
 _ENDED: Table[PodSnapshot] = (
     Rule(cause.ADMISSION, _was_turned_away),
+    Rule(cause.NODE_TAINT, _taint_turned_it_away),
     *CONTAINERS,
     Rule(cause.CONTAINER, _has_failed),
 )
@@ -153,14 +184,14 @@ def _is_being_deleted(snapshot: PodSnapshot) -> Problem:
 _DELETED: Table[PodSnapshot] = (
     Relay(_cannot_be_unprepared, AGENT),
     Rule(cause.UNKNOWN, _deletion_is_overdue),
+    *_EVICTED,
     Rule(cause.WAITING, _is_being_deleted),
 )
 
 
 def _skipped_the_scheduler(snapshot: PodSnapshot) -> Problem | None:
     for entry in snapshot.claims:
-        consumers = entry.claim.status.reserved_for if entry.claim and entry.allocation else ()
-        if all(consumer.uid != snapshot.pod.uid for consumer in consumers):
+        if not entry.is_reserved_for(snapshot.pod):
             return Problem(
                 f"it is bound to {snapshot.node_name}, but no scheduler has given it "
                 f'claim "{entry.name}"',

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from dra_driver.domains.members import MEMBER_LABEL, count_with_address, members_of
-from dra_driver.kube.claims import owner_pod
+from dra_driver.kube.claims import owner_pod, reserving_groups
 from dra_driver.kube.objects.core import ContainerStatus, Event, Node
 from dra_driver.kube.objects.domain import Domain, DomainStatus, Member
 from dra_driver.kube.objects.dra import (
+    SCHEDULING_GROUP,
     Allocation,
     AllocationResult,
     DeviceRequest,
@@ -65,6 +66,12 @@ class PodClaim:
     @property
     def our_devices(self) -> list[str]:
         return [result.device for result in self.results if result.driver == DRIVER]
+
+    def is_reserved_for(self, pod: Pod) -> bool:
+        if not (self.claim and self.allocation):
+            return False
+        by_uid = any(consumer.uid == pod.uid for consumer in self.claim.status.reserved_for)
+        return by_uid or pod.group in reserving_groups(self.claim)
 
     @property
     def lacks_template(self) -> bool:
@@ -144,6 +151,12 @@ class PodSnapshot:
 
     def condition(self, name: str) -> Condition:
         return condition(self.pod.status.conditions, name)
+
+    @property
+    def describe_group(self) -> str:
+        """Words for a fix. Other schedulers have PodGroups too, so the name is the full one."""
+        group = f"podgroups.{SCHEDULING_GROUP} -n {self.pod.namespace} {self.pod.group}"
+        return f"see `kubectl describe {group}`"
 
     @property
     def is_overdue(self) -> bool:

@@ -30,19 +30,21 @@ from dra_driver.tools.diagnosis.explain.subjects import PodSnapshot
 from dra_driver.tools.diagnosis.installation import POOL_LABEL, config_of
 from dra_driver.tools.diagnosis.known_kinds import all_kinds, kinds_named, known_kinds
 from dra_driver.tools.diagnosis.requests import classic_requests
+from dra_driver.tools.diagnosis.slices import TaintRules
 
 _NO_NODE_PATTERN = re.compile(
     r"no nodes available|0/(\d+) nodes are available: \1 node\(s\) didn't match Pod's node affinity"
 )
 # This must not match "persistentvolumeclaim".
 _DEVICES_PATTERN = re.compile(r"\b(?:resource)?claim|\bdevices\b")
+_GROUP_PATTERN = re.compile(r"pod ?group|minCount", re.IGNORECASE)
 _CEL_ERROR = "CEL runtime error"
 _SCALE_FIX = "add a node to that pool: an autoscaler may not grow an empty one for a pod's devices"
 
 
 def _scheduler_says(snapshot: PodSnapshot) -> str:
     message = snapshot.condition("PodScheduled").message
-    verdict = re.split("no new claims|still not schedulable|preemption:", message)[0]
+    verdict = re.split("no new claims|still not schedulable|(?:pod group )?preemption:", message)[0]
     return excerpt(verdict.rstrip(", "))
 
 
@@ -171,6 +173,35 @@ def _closest_node(snapshot: PodSnapshot) -> Finding | None:
     return replace(finding, text=finding.text + _quoted(_agents_word(snapshot)[1]))
 
 
+def _devices_are_being_attached(snapshot: PodSnapshot) -> Problem | None:
+    """The scheduler reserves such a claim, and binds the pod once the conditions hold."""
+    for claim in (claim for claim in snapshot.claims if claim.is_reserved_for(snapshot.pod)):
+        for result in claim.results:
+            if result.binding_conditions and not _scheduler_says(snapshot):
+                conditions = first_few(result.binding_conditions)
+                text = f"the scheduler waits for {result.device} to have {conditions}"
+                return Problem(text, f"ask the driver {result.driver}", may_last=True)
+    return None
+
+
+def _group_is_not_queued(snapshot: PodSnapshot) -> Problem | None:
+    """The scheduler says nothing while the PodGroup is missing, or has too few pods."""
+    if not snapshot.pod.group or _scheduler_says(snapshot):
+        return None
+    text = f'the scheduler has not placed its PodGroup "{snapshot.pod.group}" yet'
+    fix = "if that lasts, check that the group exists and has its minCount of pods"
+    return Problem(text, f"{fix}: {snapshot.describe_group}")
+
+
+def _group_is_refused(snapshot: PodSnapshot) -> Problem | None:
+    message = _scheduler_says(snapshot)
+    if not (snapshot.pod.group and _GROUP_PATTERN.search(message)):
+        return None
+    text = f'the scheduler can\'t place enough pods of its PodGroup "{snapshot.pod.group}"'
+    fix = f"make room for all of them at once, devices included; {snapshot.describe_group}"
+    return Problem(f"{text}: {message}", fix)
+
+
 def _scheduler_is_silent(snapshot: PodSnapshot) -> Problem | None:
     text = f'scheduler "{snapshot.pod.spec.scheduler_name}" has not looked at it yet'
     fix = "if that lasts, check that the scheduler runs"
@@ -198,6 +229,16 @@ def _scheduler_finds_no_node(snapshot: PodSnapshot) -> Problem | None:
     return _no_node(snapshot) if _NO_NODE_PATTERN.match(_scheduler_says(snapshot)) else None
 
 
+def _unchecked(snapshot: PodSnapshot) -> Iterator[str]:
+    yield from ("a constraint", "a counter")
+    if snapshot.pod.group:
+        yield "the need of its PodGroup's other pods"
+    if not (rules := snapshot.cluster.taint_rules).is_known:
+        yield "a DeviceTaintRule"
+    elif names := first_few(TaintRules(rules).unchecked):
+        yield f"DeviceTaintRule {names}"
+
+
 def _scheduler_finds_no_devices(snapshot: PodSnapshot) -> Problem | None:
     message, search = _scheduler_says(snapshot), snapshot.search
     is_short = any(f"Insufficient {name}" in message for name in classic_requests(snapshot.pod))
@@ -208,9 +249,10 @@ def _scheduler_finds_no_devices(snapshot: PodSnapshot) -> Problem | None:
     elif search.closest:
         caveat = search.closest[1].text
     else:
+        *others, last = _unchecked(snapshot)
         caveat = (
-            f"{first_few(search.feasible)} should have them, unless a constraint, a counter or a "
-            "DeviceTaintRule says otherwise: none was checked"
+            f"{first_few(search.feasible)} should have them, unless {', '.join(others)} or {last} "
+            "says otherwise: none was checked"
         )
     return Problem(
         f'the scheduler finds no devices for it ("{message}"), and {caveat}',
@@ -235,11 +277,14 @@ UNSCHEDULED: Table[PodSnapshot] = (
     Rule(cause.TAKEN, _slots_are_withheld),
     Relay(_closest_node, REJECTIONS),
     # The rest goes by the scheduler's message, which may be all that a tenant can read.
+    Rule(cause.WAITING, _devices_are_being_attached),
+    Rule(cause.WAITING, _group_is_not_queued),
     Rule(cause.WAITING, _scheduler_is_silent),
     Each(_scheduler_refusals, REFUSAL),
     Rule(cause.MISSING_CLASS, _scheduler_lacks_class),
     Rule(cause.SELECTOR_ERROR, _selector_fails_in_scheduler),
     Rule(cause.EMPTY_POOL, _scheduler_finds_no_node),
     Rule(cause.UNKNOWN, _scheduler_finds_no_devices),
+    Rule(cause.POD_GROUP, _group_is_refused),
     Rule(cause.UNSCHEDULABLE, _scheduler_refuses),
 )

@@ -73,11 +73,14 @@ generate: .venv/run ## Writes the files that follow from the config's models and
 version:
 	@echo $(VERSION)
 
-package: ## The charts in dist/, naming the image that `release` pushes to REGISTRY
+package: ## The charts and install.yaml in dist/, naming the image that `release` pushes to REGISTRY
 	$(if $(REGISTRY),,$(error set REGISTRY to where the image and the chart go))
 	rm -rf build/chart && mkdir -p build && cp -r helm/dra-driver build/chart
 	sed -i 's|^  repository: .*|  repository: $(REGISTRY)/dra-driver|' build/chart/values.yaml
 	helm package build/chart --destination dist
+	printf '%s\n' 'apiVersion: v1' 'kind: Namespace' 'metadata:' '  name: dra-driver' \
+		'  labels: {pod-security.kubernetes.io/enforce: privileged} # for hostPath mounts' >dist/install.yaml
+	helm template dra-driver build/chart --namespace dra-driver --kube-version 1.34.0 >>dist/install.yaml
 	rm -rf build/clear-node && cp -r helm/clear-node build/clear-node
 	sed -i 's|^image: .*|image: $(REGISTRY)/dra-driver:$(VERSION)|' build/clear-node/values.yaml
 	helm package build/clear-node --destination dist

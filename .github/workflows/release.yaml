@@ -41,4 +41,4 @@ jobs:
       - name: Make the GitHub release
         env:
           GH_TOKEN: ${{ github.token }}
-        run: gh release create "$GITHUB_REF_NAME" dist/*.tgz --generate-notes --verify-tag
+        run: gh release create "$GITHUB_REF_NAME" dist/*.tgz dist/install.yaml --generate-notes --verify-tag

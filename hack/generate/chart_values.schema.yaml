@@ -6,6 +6,7 @@ additionalProperties: false
 required: [image, resourceApiVersion, admissionPolicy, agent, controller, monitoring]
 properties:
   global: {type: object}
+  enabled: {type: boolean} # for a parent chart's `condition`
   image:
     type: object
     additionalProperties: false

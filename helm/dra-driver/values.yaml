@@ -39,6 +39,7 @@ agent:
   # Lets the agent open the hypervisor to probe it. Pods get the device either way.
   privileged: false
   # Where SELinux is enforced, a confined container can't use the kubelet's sockets: set {type: spc_t}.
+  # On OpenShift, empty means that.
   seLinuxOptions: {}
 
   # The kubelet's --root-dir.

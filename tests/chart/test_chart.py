@@ -1,4 +1,4 @@
-"""The chart, rendered offline as Argo CD renders it."""
+"""The chart, rendered offline."""
 
 import itertools
 import json
@@ -15,6 +15,10 @@ from tests.support.needs import lacks
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 CHART = REPOSITORY / "helm" / "dra-driver"
+
+ONLINE = (
+    "--api-versions=apps/v1/DaemonSet,resource.k8s.io/v1/DeviceClass"  # as a cluster lists them
+)
 
 Object = dict[str, Any]
 

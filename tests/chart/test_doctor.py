@@ -7,7 +7,7 @@ from dra_driver.cli import commands
 from dra_driver.kinds.registry import KINDS
 from dra_driver.tools.diagnosis.doctor.read_cluster import needed_rights
 
-from .test_chart import agent_pod, container, helm_on_path, of_kind, render  # noqa: F401
+from .test_chart import ONLINE, agent_pod, container, helm_on_path, of_kind, render  # noqa: F401
 
 
 @pytest.mark.parametrize("kinds", [{}, {key: {} for key in KINDS if key != "hostDevices"}])
@@ -39,7 +39,7 @@ def test_a_command_in_the_agents_pod_gets_the_agents_flags_from_variables() -> N
 
 
 def test_the_tests_account_only_reads_and_its_pod_is_the_one_hook() -> None:
-    ours = [one for one in render() if one["metadata"]["name"] == "dra-driver-doctor"]
+    ours = [one for one in render({}, ONLINE) if one["metadata"]["name"] == "dra-driver-doctor"]
     rules = [rule for one in ours for rule in one.get("rules", [])]
 
     assert [one["kind"] for one in ours if "annotations" in one["metadata"]] == ["Pod"]

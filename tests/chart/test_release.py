@@ -13,15 +13,19 @@ def output(*command, cwd=REPOSITORY):
     return subprocess.run(command, cwd=cwd, check=True, capture_output=True, text=True).stdout
 
 
-def test_the_packaged_chart_names_the_image_of_this_version(tmp_path):
-    shutil.copytree(REPOSITORY / "helm", tmp_path / "helm")
+def package(directory):
+    shutil.copytree(REPOSITORY / "helm", directory / "helm")
     for name in ("Makefile", "pyproject.toml"):
-        shutil.copy(REPOSITORY / name, tmp_path)
-    version = output("make", "--no-print-directory", "version", cwd=tmp_path).strip()
+        shutil.copy(REPOSITORY / name, directory)
+    output("make", "package", "REGISTRY=example.com/team", cwd=directory)
+    return directory / "dist"
 
-    output("make", "package", "REGISTRY=example.com/team", cwd=tmp_path)
 
-    chart = tmp_path / "dist" / f"dra-driver-{version}.tgz"
+def test_the_packaged_chart_names_the_image_of_this_version(tmp_path):
+    version = output("make", "--no-print-directory", "version").strip()
+
+    chart = package(tmp_path) / f"dra-driver-{version}.tgz"
+
     rendered = output("helm", "template", "dra-driver", chart, "--kubeconfig=/dev/null")
     pod = agent_pod([one for one in yaml.safe_load_all(rendered) if one])
     assert container(pod)["image"] == f"example.com/team/dra-driver:{version}"

@@ -47,7 +47,7 @@ spec:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
-            seLinuxOptions: {{ toJson .seLinuxOptions }}
+            seLinuxOptions: {{ .seLinuxOptions | default (empty (include "clear-node.isOpenShift" $) | ternary dict (dict "type" "spc_t")) | toJson }}
           volumeMounts:
             - {name: plugins, mountPath: /kubelet/plugins}
             - {name: registration, mountPath: /kubelet/plugins_registry}

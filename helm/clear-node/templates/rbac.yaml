@@ -1,4 +1,7 @@
-{{- $name := printf "dra-driver-%s" .Release.Name -}}
+{{- if eq (toString .Values.enabled) "false" }}
+{{- fail (printf "enabled: false only works through a parent chart: give its dependency `condition: %s.enabled`" .Chart.Name) }}
+{{- end }}
+{{- $name := printf "dra-driver-%s" .Release.Name }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -19,6 +22,12 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get{{ if .Values.patchNodes }}, patch{{ end }}]
+  {{- if include "clear-node.isOpenShift" . }}
+  - apiGroups: [security.openshift.io]
+    resources: [securitycontextconstraints]
+    resourceNames: [{{ $name }}]
+    verbs: [use]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

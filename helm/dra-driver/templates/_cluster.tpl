@@ -1,8 +1,19 @@
 {{/*
-The version of resource.k8s.io to render, or "none".
+Not empty if Helm knows what the cluster serves.
 Offline, Helm claims every group version that it was built with, but lists no kinds. So kinds are
 what we ask for, and a list without DaemonSet did not come from a cluster.
 */}}
+{{- define "dra-driver.seesCluster" -}}
+{{- if .Capabilities.APIVersions.Has "apps/v1/DaemonSet" }}true{{ end -}}
+{{- end }}
+
+{{/* Not empty if pods need a SecurityContextConstraints. */}}
+{{- define "dra-driver.isOpenShift" -}}
+{{- $served := .Capabilities.APIVersions -}}
+{{- if or ($served.Has "security.openshift.io/v1") ($served.Has "security.openshift.io/v1/SecurityContextConstraints") }}true{{ end -}}
+{{- end }}
+
+{{/* The version of resource.k8s.io to render, or "none". */}}
 {{- define "dra-driver.resourceApiVersion" -}}
 {{- $version := .Values.resourceApiVersion -}}
 {{- if eq $version "auto" -}}
@@ -12,7 +23,7 @@ what we ask for, and a list without DaemonSet did not come from a cluster.
       {{- $version = . -}}
     {{- end -}}
   {{- end -}}
-  {{- $offline := not (.Capabilities.APIVersions.Has "apps/v1/DaemonSet") -}}
+  {{- $offline := not (include "dra-driver.seesCluster" .) -}}
   {{- if and $offline (eq $version "none") (semverCompare ">=1.34.0-0" .Capabilities.KubeVersion.Version) -}}
     {{- $version = "v1" -}}
   {{- end -}}

@@ -20,6 +20,9 @@ Most templates ask for them, and comparing every pair is slow, so the answer is 
   {{- if and (not (hasKey $config "wakePods")) $.Values.admissionPolicy.enabled (include "dra-driver.hasAdmissionPolicies" $) -}}
     {{- $_ := set $pool "config" (set $config "wakePods" true) -}}
   {{- end -}}
+  {{- if and (include "dra-driver.isOpenShift" $) (not $pool.seLinuxOptions) -}}
+    {{- $_ := set $pool "seLinuxOptions" (dict "type" "spc_t") -}}
+  {{- end -}}
   {{- $terms := $pool.nodeSelectorTerms -}}
   {{- range $earlier := $pools -}}
     {{- if eq $earlier.name $pool.name -}}

@@ -1,25 +1,9 @@
 {{- if and .Values.admissionPolicy.enabled (include "dra-driver.hasAdmissionPolicies" .) }}
-{{- $account := printf "%s-agent" (include "dra-driver.name" .) }}
 {{- $drivers := list "dra.hypervisor" }}
 {{- range include "dra-driver.kinds" . | fromJson }}
   {{- $drivers = append $drivers .driver | compact | uniq }}
 {{- end }}
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: {{ $account }}-own-slices
-  labels: {{- include "dra-driver.labels" . | nindent 4 }}
-spec:
-  failurePolicy: Fail
-  matchConstraints:
-    resourceRules:
-      - apiGroups: [resource.k8s.io]
-        apiVersions: ["*"]
-        resources: [resourceslices]
-        operations: [CREATE, UPDATE, DELETE]
-  matchConditions:
-    - name: is-the-agent
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $account }}"
+{{ include "dra-driver.agentPolicy" (dict "root" . "name" "own-slices" "group" "resource.k8s.io" "resource" "resourceslices" "operations" (list "CREATE" "UPDATE" "DELETE")) }}
   variables:
     - name: node
       expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
@@ -39,13 +23,4 @@ spec:
     - expression: variables.specs.all(spec, spec.driver in {{ toJson $drivers }})
       reason: Forbidden
       message: the agent may write only the ResourceSlices of driver {{ join " or " $drivers }}
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: {{ $account }}-own-slices
-  labels: {{- include "dra-driver.labels" . | nindent 4 }}
-spec:
-  policyName: {{ $account }}-own-slices
-  validationActions: [Deny]
 {{- end }}

@@ -102,7 +102,9 @@ spec:
             {{- range $name, $source := $hostPaths }}
             - name: host-{{ $name }}
               mountPath: {{ clean (print "/host" $source.path) }}
-              readOnly: {{ not $source.writable }}
+              {{- if not $source.writable }}
+              readOnly: true
+              {{- end }}
               {{- if eq $source.path "/" }}
               # A driver container mounts its root after the agent has started.
               mountPropagation: HostToContainer

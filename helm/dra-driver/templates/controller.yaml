@@ -55,13 +55,6 @@ spec:
           resources: {{- toYaml . | nindent 12 }}
           {{- end }}
           terminationMessagePolicy: FallbackToLogsOnError
-          securityContext:
-            runAsNonRoot: true
-            runAsUser: 65534
-            runAsGroup: 65534
-            readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
+          securityContext: {{- include "dra-driver.restricted" $ | nindent 12 }}
 {{- end }}
 {{- end }}

@@ -26,22 +26,7 @@ subjects:
   - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ .Release.Namespace | quote }}}
 {{- if .Values.admissionPolicy.enabled }}
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: {{ $name }}
-  labels: {{- include "dra-driver.labels" . | nindent 4 }}
-spec:
-  failurePolicy: Fail
-  matchConstraints:
-    resourceRules:
-      - apiGroups: [""]
-        apiVersions: [v1]
-        resources: [nodes]
-        operations: [UPDATE]
-  matchConditions:
-    - name: is-the-agent
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $account }}"
+{{ include "dra-driver.agentPolicy" (dict "root" . "name" "node-label" "group" "" "resource" "nodes" "operations" (list "UPDATE")) }}
   variables:
     - name: new
       expression: dyn(object)
@@ -62,14 +47,5 @@ spec:
         {{- end }}
       reason: Forbidden
       message: an agent may change nothing on its node but the label {{ join " or " $labels }}
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: {{ $name }}
-  labels: {{- include "dra-driver.labels" . | nindent 4 }}
-spec:
-  policyName: {{ $name }}
-  validationActions: [Deny]
 {{- end }}
 {{- end }}

@@ -20,6 +20,9 @@ spec:
     metadata:
       labels: {{- toYaml $selector | nindent 8 }}
     spec:
+      {{- if include "dra-driver.isOpenShift" $ }}
+      serviceAccountName: {{ include "dra-driver.name" $ }}-nvidia-mps
+      {{- end }}
       automountServiceAccountToken: false
       enableServiceLinks: false
       # The MPS server knows its clients by their process ids.

@@ -8,24 +8,7 @@
   {{- end }}
 {{- end }}
 {{- if and (eq (join "," $creators) "tap") .Values.admissionPolicy.enabled (include "dra-driver.hasAdmissionPolicies" .) }}
-{{- $account := printf "%s-agent" (include "dra-driver.name" .) }}
-{{- $name := printf "%s-pod-events" $account }}
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: {{ $name }}
-  labels: {{- include "dra-driver.labels" . | nindent 4 }}
-spec:
-  failurePolicy: Fail
-  matchConstraints:
-    resourceRules:
-      - apiGroups: [""]
-        apiVersions: [v1]
-        resources: [events]
-        operations: [CREATE]
-  matchConditions:
-    - name: is-the-agent
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $account }}"
+{{ include "dra-driver.agentPolicy" (dict "root" . "name" "pod-events" "group" "" "resource" "events" "operations" (list "CREATE")) }}
     - name: is-not-about-a-node
       expression: request.namespace != "default" || object.involvedObject.?kind.orValue("") != "Node"
   variables:
@@ -39,13 +22,4 @@ spec:
     - expression: variables.node != "" && object.?source.?host.orValue("") == variables.node
       reason: Forbidden
       message: an agent must give its own node as an Event's source
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: {{ $name }}
-  labels: {{- include "dra-driver.labels" . | nindent 4 }}
-spec:
-  policyName: {{ $name }}
-  validationActions: [Deny]
 {{- end }}

@@ -1,4 +1,7 @@
-{{- $name := printf "%s-agent" (include "dra-driver.name" .) -}}
+{{- if eq (toString .Values.enabled) "false" }}
+{{- fail (printf "enabled: false only works through a parent chart: give its dependency `condition: %s.enabled`" .Chart.Name) }}
+{{- end }}
+{{- $name := printf "%s-agent" (include "dra-driver.name" .) }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -23,6 +23,9 @@ spec:
     metadata:
       labels: {{- merge (deepCopy $selector) (.podLabels | default dict) | toYaml | nindent 8 }}
     spec:
+      {{- if include "dra-driver.isOpenShift" $ }}
+      serviceAccountName: {{ include "dra-driver.name" $ }}-tap-helper
+      {{- end }}
       automountServiceAccountToken: false
       enableServiceLinks: false
       {{- include "dra-driver.poolPlacement" (dict "pool" . "image" $.Values.image) | trim | nindent 6 }}

@@ -26,22 +26,7 @@ subjects:
   - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ .Release.Namespace | quote }}}
 {{- if .Values.admissionPolicy.enabled }}
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: {{ $name }}
-  labels: {{- include "dra-driver.labels" . | nindent 4 }}
-spec:
-  failurePolicy: Fail
-  matchConstraints:
-    resourceRules:
-      - apiGroups: [""]
-        apiVersions: [v1]
-        resources: [pods/status]
-        operations: [UPDATE]
-  matchConditions:
-    - name: is-the-agent
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $account }}"
+{{ include "dra-driver.agentPolicy" (dict "root" . "name" "wake-pods" "group" "" "resource" "pods/status" "operations" (list "UPDATE")) }}
   variables:
     - name: node
       expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
@@ -64,14 +49,5 @@ spec:
         {{- end }}
       reason: Forbidden
       message: an agent may change nothing on a pod but the annotation dra.hypervisor/woken-at
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: {{ $name }}
-  labels: {{- include "dra-driver.labels" . | nindent 4 }}
-spec:
-  policyName: {{ $name }}
-  validationActions: [Deny]
 {{- end }}
 {{- end }}

@@ -1,4 +1,8 @@
-{{- /* `helm test`. Only the pod is a hook: Helm would show every hook as a test, and ask for its log. */ -}}
+{{- /*
+`helm test`. Only the pod is a hook: Helm would show every hook as a test, and ask for its log.
+What is rendered offline goes to `kubectl apply`, which would start the pod before any agent is ready.
+*/ -}}
+{{- if include "dra-driver.seesCluster" . }}
 {{- $name := printf "%s-doctor" (include "dra-driver.name" .) }}
 {{- $labels := include "dra-driver.labels" . | fromYaml | merge (dict "app.kubernetes.io/component" "doctor") }}
 {{- $everywhere := dict "name" $name "labels" $labels }}
@@ -17,12 +21,10 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices, deviceclasses, resourceclaims]
     verbs: [list]
-  {{- if (include "dra-driver.kinds" . | fromJson).tap }}
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [cilium-config]
+    resourceNames: [cluster-autoscaler-status{{ if (include "dra-driver.kinds" . | fromJson).tap }}, cilium-config{{ end }}]
     verbs: [list]
-  {{- end }}
   # A review is a question, and is not stored.
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
@@ -64,6 +66,10 @@ metadata:
   annotations:
     helm.sh/hook: test
     helm.sh/hook-delete-policy: before-hook-creation
+    {{- if include "dra-driver.isOpenShift" . }}
+    # An admin creates this pod, and may use constraints that would leave it the image's user, root.
+    openshift.io/required-scc: restricted-v2
+    {{- end }}
 spec:
   restartPolicy: Never
   serviceAccountName: {{ $name }}
@@ -78,11 +84,5 @@ spec:
       resources: {{- toYaml . | nindent 8 }}
       {{- end }}
       terminationMessagePolicy: FallbackToLogsOnError
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65534
-        runAsGroup: 65534
-        readOnlyRootFilesystem: true
-        allowPrivilegeEscalation: false
-        capabilities: {drop: [ALL]}
-        seccompProfile: {type: RuntimeDefault}
+      securityContext: {{- include "dra-driver.restricted" $ | nindent 8 }}
+{{- end }}

@@ -57,9 +57,9 @@ spec:
             - --log-level={{ .logLevel }}
           env:
             - name: NODE_NAME
-              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}}
             - name: POD_UID
-              valueFrom: {fieldRef: {fieldPath: metadata.uid}}
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.uid}}
             {{- /* The flags again, for the commands that `kubectl exec` runs in this pod. */}}
             {{- $env := dict }}
             {{- range $flag, $value := $flags }}
@@ -132,7 +132,7 @@ spec:
           downwardAPI:
             items:
               - path: config.yaml
-                fieldRef: {fieldPath: "metadata.annotations['dra.hypervisor/config']"}
+                fieldRef: {apiVersion: v1, fieldPath: "metadata.annotations['dra.hypervisor/config']"}
         - name: state
           hostPath: {path: {{ printf "%s/plugins/dra.hypervisor" $kubeletDir | quote }}, type: DirectoryOrCreate}
         # The kubelet makes the next three, so a wrong directory stops the pod with an event that names it.

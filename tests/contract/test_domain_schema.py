@@ -53,35 +53,34 @@ def longest_egress():
     return switches | {"allow": rules, "deny": ["255.255.255.255/32"] * 1024}
 
 
-def longest_members():
-    """Each has the longest names, an IPv6 address and a key."""
+def keyed_members(name_length):
     address, key = "2001:db8f:ffff:ffff:ffff:ffff:ffff:ffff", f"{'A' * 43}="
     return tuple(
-        Member(index, f"{index:0253}", str(uuid.uuid4()), "n" * 253, address, False, key)
-        for index in range(1024)
+        Member(n, f"{n:0{name_length}}", str(uuid.uuid4()), "n" * name_length, address, False, key)
+        for n in range(1024)
     )
 
 
-def test_a_domain_at_every_limit_is_accepted(api):
+@pytest.mark.parametrize(("egress", "name_length"), [(longest_egress(), 128), ({}, 253)])
+def test_a_domain_at_every_limit_is_accepted(api, egress, name_length):
+    """etcd has no room for both the longest egress and the longest names of pods and nodes."""
     settings = {f"{n:03}": "" for n in range(256)}
     files = {f".{n:0252}": "" for n in range(64)}
     settings["000"] = "x" * (LIMIT - 2 - sum(map(len, [*settings, *files])))
     artifacts = [ARTIFACT | {"name": f"{n:0253}", "size": 2**40} for n in range(32)]
     spec = {"settings": settings, "files": files, "size": 1024, "artifacts": artifacts}
-    spec |= {"egress": longest_egress(), "cloudInit": {"userData": "é"}}
+    spec |= {"egress": egress, "cloudInit": {"userData": "é"}}
 
     created = create(api, spec)
 
     assert created["spec"] == spec
-    members = [status_entry(member, uid(created)) for member in longest_members()]
+    members = [status_entry(member, uid(created)) for member in keyed_members(name_length)]
     print(
         len(json.dumps(members, separators=(",", ":"))),
         len(json.dumps(created, separators=(",", ":"))),
     )
-    assert (
-        api.patch(DOMAINS, created, {"status": {"members": members}})["status"]["members"]
-        == members
-    )
+    status = {"members": members}
+    assert api.patch(DOMAINS, created, {"status": status})["status"] == status
 
 
 @pytest.mark.parametrize(

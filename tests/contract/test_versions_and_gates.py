@@ -1,7 +1,6 @@
 """Real API servers with DRA's older versions and optional features, and real outages."""
 
 import uuid
-from functools import partial
 
 import pytest
 
@@ -35,9 +34,10 @@ def test_taps_are_published_in_each_version_and_form_that_keeps_them(tmp_path, m
                 rig.run(kinds={"tap": {}})
                 claim = rig.claim({"a": devices[:1], "b": devices[1:]}, second)
                 rig.prepare(claim)
-                published = wait_for("the entries", partial(entries, rig, claim))
+                wait_for("both", lambda rig=rig, claim=claim: len(entries(rig, claim)) == 2)
                 rig.stop()
 
+            published = entries(rig, claim)
             results = claim["status"]["allocation"]["devices"]["results"]
             assert [one.get("shareID") for one in published] == [r.get("shareID") for r in results]
             assert published[1]["networkData"]["ips"] == ["10.9.0.2/30"]

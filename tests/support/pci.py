@@ -35,6 +35,8 @@ class Bus:
         directory = add_pci_function(self.host, address, "pci0000:00", numa_node=1)
         vendor, device = ids.split(":")
         usual = {"vendor": f"0x{vendor}", "device": f"0x{device}", "class": kind, "reset": ""}
+        modalias = f"pci:v0000{vendor.upper()}d0000{device.upper()}sv00000000sd00000000"
+        usual["modalias"] = f"{modalias}bc{kind[2:4]}sc{kind[4:6]}i{kind[6:]}"
         for name, text in (usual | {"driver_override": "(null)"} | files).items():
             if text is not None:
                 self.host.write(f"{directory}/{name}", f"{text}\n")
@@ -42,8 +44,19 @@ class Bus:
             self.host.link(f"/sys/kernel/iommu_groups/{group}/devices/{address}", directory)
             self.host.link(f"{directory}/iommu_group", f"/sys/kernel/iommu_groups/{group}")
         if driver:
-            self.host.path(f"{BUS}/drivers/{driver}").mkdir(exist_ok=True)
+            self.load(driver)
             self.bind(address, driver)
+
+    def add_variants(self, aliases, modules="/lib/modules"):
+        """Takes a module for each pattern. The lines follow scripts/mod/file2alias.c."""
+        lines = [f"alias vfio_pci:{pattern} {module}\n" for pattern, module in aliases.items()]
+        others = (
+            "alias pci:v*d*sv*sd*bc03sc*i* nouveau\nalias vfio_pci:v*d*sv*sd*bc*sc*i* vfio_pci\n"
+        )
+        self.host.write(f"{modules}/{os.uname().release}/modules.alias", others + "".join(lines))
+
+    def load(self, driver):
+        self.host.path(f"{BUS}/drivers/{driver}").mkdir(exist_ok=True)
 
     def unplug(self, address):
         directory = self._function(address).resolve().relative_to(self.host.root)
@@ -72,7 +85,7 @@ class Bus:
     def bind(self, address, driver):
         function = self._function(address)
         (function / "driver").symlink_to(self.host.path(f"{BUS}/drivers/{driver}"))
-        if driver == "vfio-pci" and (function / "iommu_group").exists():
+        if "vfio" in driver and (function / "iommu_group").exists():
             self.host.add_node(f"/dev/vfio/{(function / 'iommu_group').resolve().name}")
 
     def write(self, path, text):
@@ -86,13 +99,15 @@ class Bus:
                 self.bind(text, override)
         else:
             driver, (current, override) = path.parent.name, self.state(text)
-            if current or override not in ("(null)", driver) or self._refuses(driver, text):
+            # A VFIO driver's ids match only a function whose override names that driver.
+            matching = (driver,) if "vfio" in driver else ("(null)", driver)
+            if current or override not in matching or self._refuses(driver, text):
                 raise OSError(errno.ENODEV, os.strerror(errno.ENODEV))
             self.bind(text, driver)
 
     def _unbind(self, address):
         function = self._function(address)
-        if self.state(address)[0] == "vfio-pci":
+        if "vfio" in self.state(address)[0]:
             self.host.remove(f"/dev/vfio/{(function / 'iommu_group').resolve().name}")
         (function / "driver").unlink()
 

@@ -92,9 +92,10 @@ def test_the_last_releases_domain_artifact_and_tap_outlast_the_upgrade(rig, imag
     assert rig.traces(claim) == []
 
 
-def test_a_change_to_the_host_that_the_last_release_made_is_undone(rig, tmp_path):
+@pytest.mark.parametrize("driver", ["nouveau", "nvgrace_gpu_vfio_pci"])
+def test_a_change_to_the_host_that_the_last_release_made_is_undone(rig, tmp_path, driver):
     address, bus = "0000:3b:00.0", Bus(rig.host).create()
-    bus.add(address, 7, "nouveau")
+    bus.add(address, 7, driver)
     before = bus.state(address)
     card = {"name": "card", "vendor": "8086", "device": "10d3", "bind": True}
     rig.program = released_program(tmp_path, "tests.support.pci")

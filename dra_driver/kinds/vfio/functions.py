@@ -1,4 +1,4 @@
-"""PCI functions as sysfs shows them, and moving one to vfio-pci and back.
+"""PCI functions as sysfs shows them, and moving one to a VFIO driver and back.
 
 A reading that fails raises OSError.
 """
@@ -6,15 +6,22 @@ A reading that fails raises OSError.
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from pydantic import BaseModel
 
+from dra_driver.kinds.vfio.drivers import (
+    BUS,
+    GENERIC_DRIVER,
+    driver_of_module,
+    has_driver,
+    is_vfio_driver,
+    variant_aliases,
+)
 from dra_driver.sdk import Change, ClaimError, Host
 from dra_driver.sdk.runtime import files
 
-VFIO_DRIVER = "vfio-pci"
-BUS = "/sys/bus/pci"
 _BRIDGE_CLASS = "0604"
 _NETWORK_CLASS = "02"
 # All mass storage; flash and CXL memory; SD hosts; SSA and Fibre Channel; I2O, as in RAID cards.
@@ -42,8 +49,21 @@ class Function:
         return self._link("driver")
 
     @property
+    def is_on_vfio(self) -> bool:
+        """Since Linux 6.1 sysfs shows that, whatever the driver is called."""
+        return is_vfio_driver(self.driver) or bool(files.names_in(self.path / "vfio-dev"))
+
+    @property
     def is_on_host_driver(self) -> bool:
-        return self.driver not in (None, VFIO_DRIVER)
+        return self.driver is not None and not self.is_on_vfio
+
+    @property
+    def best_vfio_driver(self) -> str:
+        """The one that the kernel lists for it, which may not be loaded."""
+        aliases = variant_aliases(self.host)
+        own = self._read("modalias") if aliases else ""
+        module = next((module for pattern, module in aliases if fnmatchcase(own, pattern)), None)
+        return driver_of_module(self.host, module) if module else GENERIC_DRIVER
 
     @property
     def driver_override(self) -> str:
@@ -117,10 +137,6 @@ def all_functions(host: Host) -> list[Function]:
     return [Function(host, address) for address in files.names_in(host.path(f"{BUS}/devices"))]
 
 
-def has_driver(host: Host, name: str) -> bool:
-    return host.exists(f"{BUS}/drivers/{name}")
-
-
 def has_iommu(host: Host) -> bool:
     return bool(files.names_in(host.path("/sys/kernel/iommu_groups")))
 
@@ -143,28 +159,37 @@ def record_of(functions: Iterable[Function]) -> Change:
 
 
 def move_to_vfio(function: Function) -> None:
-    """The override comes first, so that nothing can give the function back to its host driver."""
-    if function.driver == VFIO_DRIVER:
-        return
-    _write(function.path / "driver_override", VFIO_DRIVER)
-    if function.driver:
-        _write(function.path / "driver/unbind", function.address)
-    _write(function.host.path(f"{BUS}/drivers_probe"), function.address)
-    if function.driver != VFIO_DRIVER:
-        raise ClaimError(f"{VFIO_DRIVER} did not take {function.address}: see the node's dmesg")
+    """A function stays on any VFIO driver that it has: the admin chose it, or a guest uses it."""
+    if not function.is_on_vfio:
+        _move(function, function.best_vfio_driver)
 
 
 def restore(function: Function, original: Original) -> None:
     """The unbind waits for as long as a process has the device open."""
-    if not function.path.exists() or function.ids != original.ids or original.driver == VFIO_DRIVER:
+    if not function.path.exists() or function.ids != original.ids:
         return
-    if function.driver == VFIO_DRIVER:
+    if function.driver != original.driver and is_vfio_driver(function.driver):
         _write(function.path / "driver/unbind", function.address)
-    if function.driver_override == VFIO_DRIVER:
+    is_loaded = original.driver and has_driver(function.host, original.driver)
+    driver = original.driver if is_loaded and not function.driver else None
+    if driver and is_vfio_driver(driver):  # it takes only a function whose override names it
+        _move(function, driver)
+    override = function.driver_override
+    if override != original.driver_override and is_vfio_driver(override):
         _write(function.path / "driver_override", original.driver_override)
     # Not drivers_probe, which would pick vfio-pci again if that module was given the device's ids.
-    if original.driver and not function.driver and has_driver(function.host, original.driver):
-        _write(function.host.path(f"{BUS}/drivers/{original.driver}/bind"), function.address)
+    if driver and not function.driver:
+        _write(function.host.path(f"{BUS}/drivers/{driver}/bind"), function.address)
+
+
+def _move(function: Function, driver: str) -> None:
+    """The override comes first, so that nothing can give the function back to its host driver."""
+    _write(function.path / "driver_override", driver)
+    if function.driver:
+        _write(function.path / "driver/unbind", function.address)
+    _write(function.host.path(f"{BUS}/drivers_probe"), function.address)
+    if function.driver != driver:
+        raise ClaimError(f"{driver} did not take {function.address}: see the node's dmesg")
 
 
 def write_attribute(path: Path, text: str) -> None:

@@ -8,16 +8,18 @@ import errno
 import os
 import re
 import socket
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
-from dra_driver.kinds.vfio.functions import VFIO_DRIVER, Function, all_functions, has_driver
+from pydantic import Field
+
+from dra_driver.kinds.vfio.drivers import has_driver
+from dra_driver.kinds.vfio.functions import Function, all_functions
 from dra_driver.kinds.vfio.settings import VfioEntry
-from dra_driver.sdk import Device, Host
+from dra_driver.sdk import Device, Host, Seen
 from dra_driver.sdk.network_namespaces import entered
 from dra_driver.sdk.runtime import describe, files
 
@@ -42,20 +44,48 @@ class Group:
         return f"vfio-{self.leader.address.replace(':', '-').replace('.', '-')}"
 
 
+class SeenGroup(Seen):
+    addresses: tuple[str, ...] = ()  # the leader's first
+    attributes: dict[str, str | int] = Field(default_factory=dict)
+    numa_node: int | None = None
+    companions: dict[str, str] = Field(default_factory=dict)  # an address of each other entry
+    iommufd: bool = False
+
+    @property
+    def entry(self) -> str:
+        return str(self.attributes["name"])
+
+
 def listed_groups(host: Host, entries: Sequence[VfioEntry]) -> list[Group]:
-    listed: dict[Function, VfioEntry] = {}
+    groups: list[Group] = []
+    found: set[Function] = set()
     for function in all_functions(host):
-        with suppress(FileNotFoundError):  # it has just been unplugged
-            ids = function.ids
-            entry = next((each for each in entries if each.matches(function.address, *ids)), None)
-            if entry and not function.is_bridge:
-                listed[function] = entry
-    groups: dict[str, Group] = {}
-    for leader in sorted(listed, key=lambda function: entries.index(listed[function])):
-        number = leader.group
-        members = {member: listed.get(member) for member in (leader, *leader.group_members())}
-        groups.setdefault(number or leader.address, Group(number, leader, listed[leader], members))
-    return sorted(groups.values(), key=lambda group: group.name)
+        if function not in found and (group := group_of(function, entries)):
+            groups.append(group)
+            found.update(group.members)
+    return sorted(groups, key=lambda group: group.name)
+
+
+def group_of(function: Function, entries: Sequence[VfioEntry]) -> Group | None:
+    """Return None unless the function is listed. It reads nothing of any other group."""
+
+    def place_of(member: Function) -> int:
+        facts = member.address, *member.ids
+        return next((at for at, one in enumerate(entries) if one.matches(*facts)), len(entries))
+
+    with suppress(FileNotFoundError):  # a member has just been unplugged
+        places = {function: place_of(function)}
+        if places[function] == len(entries) or function.is_bridge:
+            return None
+        places |= {
+            other: place_of(other) for other in function.group_members() if other != function
+        }
+        leader = min(places, key=lambda member: (places[member], member.address))
+        listed = {member: entries[at] for member, at in places.items() if at < len(entries)}
+        others = sorted(places, key=lambda member: member.address)
+        members = {member: listed.get(member) for member in (leader, *others)}
+        return Group(leader.group, leader, listed[leader], members)
+    return None
 
 
 def offered_by(devices: Mapping[str, Sequence[Device]]) -> dict[object, str]:
@@ -74,6 +104,7 @@ class HostUse:
     def __init__(self, host: Host, *, open_disks: bool = False) -> None:
         """Opening a disk finds every user of it, but fails a mount that is made at that moment."""
         self._host, self._open_disks = host, open_disks
+        self._below = cache(_directories_in)
 
     def reasons(self, function: Function) -> Iterator[str]:
         if function.is_boot_display:
@@ -87,10 +118,17 @@ class HostUse:
 
     def disk_names(self, function: Function) -> list[str]:
         """Only a host driver shows a function's disks."""
-        return [path.name for path in self._block_devices.get(function.address, [])]
+        disks = self._devices("block", function.path) if function.is_on_host_driver else []
+        return [disk.name for disk in disks]
+
+    def _devices(self, sysfs_class: str, top: Path) -> list[Path]:
+        """Return the devices of a class at or below one. The whole class can have hundreds."""
+        listed = self._host.path(f"/sys/class/{sysfs_class}")
+        named = (path for path in self._below(top) if os.path.exists(f"{listed}/{path.name}"))
+        return [path for path in named if path.samefile(listed / path.name)]
 
     def _network_use(self, function: Function) -> Iterator[str]:
-        interfaces = self._interfaces.get(function.address, [])
+        interfaces = self._devices("net", function.path)
         if function.is_network_controller and not interfaces:
             yield (
                 f"{function.address} is on the driver {function.driver}, but has no interface "
@@ -109,7 +147,8 @@ class HostUse:
         """With NVMe multipath, a controller has only a hidden path, nvme0c1n1, to disk nvme0n1."""
         own = self.disk_names(function)
         names = dict.fromkeys(re.sub(r"^(nvme\d+)c\d+", r"\1", name) for name in own)
-        return [disk for name in names for disk in self._block_devices.get(name, [])]
+        listed = (self._host.path(f"/sys/class/block/{name}") for name in names)
+        return [disk for top in listed if top.exists() for disk in self._devices("block", top)]
 
     def _disk_use(self, disk: Path) -> Iterator[str]:
         name, file_systems = disk.name, self._host.path("/sys/fs")
@@ -124,14 +163,6 @@ class HostUse:
             yield f"its disk {name} is used by {', '.join(holders)}"
         if self._open_disks and _is_busy(self._host.path(f"/dev/{name}")):
             yield f"its disk {name} is in use"
-
-    @cached_property
-    def _interfaces(self) -> dict[str, list[Path]]:
-        return _by_ancestor(self._host.path("/sys/class/net"))
-
-    @cached_property
-    def _block_devices(self) -> dict[str, list[Path]]:
-        return _by_ancestor(self._host.path("/sys/class/block"))
 
     @cached_property
     def _mount_points(self) -> dict[str, str]:
@@ -156,14 +187,13 @@ class HostUse:
             }
 
 
-def _by_ancestor(sysfs_class: Path) -> dict[str, list[Path]]:
-    """List each device of a class under its own name, and under that of every device above it."""
-    devices = defaultdict(list)
-    for name in files.names_in(sysfs_class):
-        device = (sysfs_class / name).resolve()
-        for ancestor in set(device.parts):
-            devices[ancestor].append(device)
-    return devices
+def _directories_in(top: Path) -> list[Path]:
+    """Return it and all below it, following no link. Unlike `os.walk`, this hides no error."""
+    found = [top]
+    for directory in found:
+        with os.scandir(directory) as entries:
+            found += sorted(Path(one) for one in entries if one.is_dir(follow_symlinks=False))
+    return found
 
 
 def _is_busy(disk: Path) -> bool:
@@ -207,10 +237,10 @@ def _reasons(group: Group, host_use: HostUse, other_kinds: Mapping[object, str])
                 f"IOMMU group {group.number} also has {member.address} ({':'.join(member.ids)}), "
                 "which no entry lists: list it too if the guest may have it"
             )
-        elif member.driver != VFIO_DRIVER and not entry.bind:
+        elif not (entry.bind or member.is_on_vfio):
             yield (
                 f"the driver of {member.address} is {member.driver or 'none'}: bind it to "
-                f"{VFIO_DRIVER}, or set bind: true in entry {entry.name}"
+                f"vfio-pci or its variant for the device, or set bind: true in entry {entry.name}"
             )
         yield from host_use.reasons(member)
     for member, entry in group.members.items():
@@ -219,8 +249,11 @@ def _reasons(group: Group, host_use: HostUse, other_kinds: Mapping[object, str])
                 f"{member.address} can't be reset between tenants: set allowWithoutReset: true in "
                 f"entry {entry.name} to offer it anyway"
             )
-    if not has_driver(group.leader.host, VFIO_DRIVER):
-        yield f"the kernel has no {VFIO_DRIVER} driver: load that module on the node"
+        if not member.is_on_vfio and not has_driver(member.host, driver := member.best_vfio_driver):
+            yield (
+                f"the kernel has no {driver} driver, which {member.address} needs: "
+                "load that module on the node"
+            )
 
 
 def _stored_data(group: Group, host_use: HostUse) -> Iterator[str]:

@@ -1,17 +1,19 @@
 """PCI functions for passthrough. A device is a whole IOMMU group, which only one VM can have."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
-from pydantic import Field
-
 from dra_driver.kinds.vfio import functions
+from dra_driver.kinds.vfio.companions import Companions
 from dra_driver.kinds.vfio.functions import Function, has_iommu
 from dra_driver.kinds.vfio.groups import (
     ENABLE_IOMMU,
     Group,
     HostUse,
+    SeenGroup,
+    group_of,
     listed_groups,
     offered_by,
     why_not_handed_on,
@@ -39,13 +41,12 @@ from dra_driver.sdk import (
     Offer,
     Roster,
     Route,
-    Seen,
     WhenSet,
     classic_ids,
     pci_identity,
     shortened,
 )
-from dra_driver.sdk.hardware import PCI_BUS_ID, pci_attributes, pci_numa_node
+from dra_driver.sdk.hardware import pci_attributes, pci_numa_node
 from dra_driver.sdk.runtime import on_disk, ticks
 
 _HOOK_CHECK_INTERVAL = 10.0
@@ -64,7 +65,8 @@ DESCRIPTION = KindDescription(
     ],
     when_set=[
         WhenSet("devices.classicName", device_types=[_NAMED]),
-        # Drivers are changed through sysfs. The node's mounts and addresses are read from /proc.
+        # Drivers are changed through sysfs. The node's mounts, addresses and list of modules
+        # are read through /proc.
         WhenSet(
             "devices.bind",
             host_paths=[replace(HOST_SYS, writable=True), HostPath("proc", "/proc")],
@@ -75,12 +77,6 @@ DESCRIPTION = KindDescription(
     classic_sockets=["dra-vfio.*.sock"],
     classic_cdi_specs=[f"{DRIVER}-vfio-*.json"],
 )
-
-
-class SeenGroup(Seen):
-    addresses: tuple[str, ...] = ()  # the leader's first
-    attributes: dict[str, str | int] = Field(default_factory=dict)
-    numa_node: int | None = None
 
 
 class VfioKind(HostChangingKind):
@@ -99,38 +95,50 @@ class VfioKind(HostChangingKind):
         self._serves_claims = settings.serves(Route.DRA)
         self._hook = MemlockHook(node.state)
         self._seen: dict[str, SeenGroup] = {}
+        self._companions = Companions({}, {})
+        # PCI addresses: those that the last scan withheld, and those moved since it began.
+        self._withheld: set[str] = set()
+        self._moved: set[str] = set()
 
     def scan(self) -> Offer:
         """A device that a pod holds stays in the offer whatever happens to it."""
+        self._moved.clear()
         groups, host_use = listed_groups(self._host, self._entries), HostUse(self._host)
         other_kinds = self._other_kinds()
         faults = {group.name: why_withheld(group, host_use, other_kinds) for group in groups}
         reasons = {
             group.name: faults[group.name] or why_not_handed_on(group, host_use) for group in groups
         }
-        devices: dict[str, Device] = {}
-        classic = []
+        usable = {group.name: self._describe(group) for group in groups if not reasons[group.name]}
+        devices = {key: self._device(key, seen) for key, seen in usable.items()}
+        by_entry: dict[str, dict[str, SeenGroup]] = {name: {} for name in self._rosters}
+        for key, seen in usable.items():
+            by_entry[seen.entry][key] = seen
+        held: dict[str, SeenGroup] = {}
         for name, roster in self._rosters.items():
-            usable = {
-                group.name: self._describe(group)
-                for group in groups
-                if group.entry.name == name and not reasons[group.name]
-            }
-            held = roster.update(usable)
-            self._seen |= held | usable
-            for key, seen in held.items():
-                device = self._device(key, seen, reasons.get(key) or self._why_lost(seen))
-                # On the classic route, only ill health keeps a device from the next pod.
-                if self._serves_claims and reasons.get(key) and not faults[key]:
-                    device = replace(device, problem=None, claimable=False)
-                devices.setdefault(key, device)
-            devices |= {key: self._device(key, seen) for key, seen in usable.items()}
-            if resource := self._resources[name]:
-                classic.append(_classic_resource(name, resource, held | usable))
+            own = roster.update(by_entry[name])
+            by_entry[name] |= own
+            held = own | held
+        for key, seen in held.items():
+            device = self._device(key, seen, reasons.get(key) or self._why_lost(seen))
+            # On the classic route, only ill health keeps a device from the next pod.
+            if self._serves_claims and reasons.get(key) and not faults[key]:
+                device = replace(device, problem=None, claimable=False)
+            devices.setdefault(key, device)
+        self._seen |= held | usable
+        self._companions = companions = Companions(held | usable, self._resources)
+        self._withheld = {m.address for one in groups if reasons[one.name] for m in one.members}
+        self._rescan_if_misjudged()
+        reasons |= companions.still_held(self._node)
+        notes = "; ".join(companions.notes(for_claims=self._serves_claims))
         return Offer(
             devices=tuple(devices.values()),
-            classic=tuple(classic),
-            note="" if groups else "no PCI function matches an entry of kinds.vfio.devices",
+            classic=tuple(
+                _classic_resource(name, resource, by_entry[name], companions)
+                for name, resource in self._resources.items()
+                if resource
+            ),
+            note=notes if groups else "no PCI function matches an entry of kinds.vfio.devices",
             revision=[self._edits(self._seen[name]) for name in devices],
             withheld={
                 name: why
@@ -143,17 +151,21 @@ class VfioKind(HostChangingKind):
         return None if has_iommu(self._host) else ENABLE_IOMMU
 
     def edits(self, device: Device, grant: Grant) -> Edits:
-        return self._edits(self._seen[device.name])
+        seen = self._seen[device.name]
+        return self._edits(seen) if self._gives_group(seen, grant) else Edits()
 
     def variables(self, grant: Grant) -> Mapping[str, str]:
         """KubeVirt reads one address for each device that a VirtualMachine asks for."""
-        lists: dict[str, list[str]] = {}
-        for device in grant.devices:
-            names = ["DRA_VFIO_ADDRESSES"]
-            if resource := self._resources[str(device.attributes["name"])]:
-                names.append(f"PCI_RESOURCE_{re.sub('[/.]', '_', resource.upper())}")
-            for name in names:
-                lists.setdefault(name, []).append(str(device.attributes[PCI_BUS_ID]))
+        lists: dict[str, list[str]] = defaultdict(list)
+        for seen in (self._seen[device.name] for device in grant.devices):
+            if not self._gives_group(seen, grant):
+                continue
+            lists["DRA_VFIO_ADDRESSES"].append(seen.addresses[0])
+            addresses = self._companions.addresses(seen)
+            if own := self._resources[seen.entry]:
+                addresses[own] = seen.addresses[0]
+            for resource, address in addresses.items():
+                lists[f"PCI_RESOURCE_{re.sub('[/.]', '_', resource.upper())}"].append(address)
         return {name: ",".join(addresses) for name, addresses in lists.items()}
 
     async def watch(self) -> None:
@@ -183,23 +195,39 @@ class VfioKind(HostChangingKind):
             for member in group.members:
                 if member.address in change:
                     functions.move_to_vfio(member)
-        self._node.rescan()
+        self._rescan_if_misjudged(*change)
 
     def undo_change(self, change: Change) -> None:
         for address, original in change.items():
             function = Function(self._host, address)
             functions.restore(function, functions.Original.model_validate_json(original))
-        self._node.rescan()
+        self._rescan_if_misjudged(*change)
+
+    def _rescan_if_misjudged(self, *moved: str) -> None:
+        """A scan reads every function, so a move calls for one only if it may change a verdict.
+
+        A scan can meet a function halfway, such as a NIC that has its driver but no interface.
+        The scan and the move each call this last, so the later one sees what both have noted.
+        """
+        self._moved.update(moved)
+        if self._moved & self._withheld:
+            self._node.rescan()
+
+    def _gives_group(self, seen: SeenGroup, grant: Grant) -> bool:
+        return grant.resource in (None, self._resources[seen.entry])
 
     def _other_kinds(self) -> Mapping[object, str]:
         return offered_by(self._node.devices_of_other_kinds("vfio"))
 
     def _groups_of(self, grant: Grant) -> list[Group]:
-        groups = {group.name: group for group in listed_groups(self._host, self._entries)}
+        groups = []
         for device in grant.devices:
-            if device.name not in groups:
-                raise ClaimError(f"{self._why_lost(self._seen[device.name])}: delete the pod")
-        return [groups[device.name] for device in grant.devices]
+            seen = self._seen[device.name]
+            group = group_of(Function(self._host, seen.addresses[0]), self._entries)
+            if not group or group.name != device.name:
+                raise ClaimError(f"{self._why_lost(seen)}: delete the pod")
+            groups.append(group)
+        return groups
 
     def _describe(self, group: Group) -> SeenGroup:
         """Its classic id is the group's number, as in KubeVirt, whose running pods hold those."""
@@ -213,6 +241,12 @@ class VfioKind(HostChangingKind):
             | {"iommuGroup": int(group.number)}
             | pci_attributes(self._host, address),
             numa_node=pci_numa_node(self._host, address),
+            companions={
+                entry.name: member.address
+                for member, entry in reversed([*group.members.items()])
+                if entry and entry.name != group.entry.name
+            },
+            iommufd=group.entry.iommufd,
         )
 
     def _device(self, name: str, seen: SeenGroup, problem: str | None = None) -> Device:
@@ -234,29 +268,35 @@ class VfioKind(HostChangingKind):
     def _why_lost(self, seen: SeenGroup) -> str:
         address = seen.addresses[0]
         if Function(self._host, address).path.exists():
-            return f"entry {seen.attributes['name']} no longer lists {address}"
+            return f"entry {seen.entry} no longer lists {address}"
         return f"PCI function {address} is gone"
 
     def _edits(self, seen: SeenGroup) -> Edits:
-        """A function's iommufd node gets its name only when it is bound, so that is read here."""
         if not self._has_its_group(seen):
             return Edits()
         paths = [_CONTAINER, f"/dev/vfio/{seen.ids[0]}"]
-        iommufd = [Function(self._host, address).iommufd_node for address in seen.addresses]
-        if all(iommufd) and self._host.exists(_IOMMUFD):
-            paths += [_IOMMUFD, *filter(None, iommufd)]
+        iommufd = self._iommufd_nodes(seen) if seen.iommufd else []
         return Edits(
-            nodes=tuple(DeviceNode(path, mode=0o666) for path in paths),
-            hooks=self._hook.if_runnable(),
+            nodes=tuple(DeviceNode(path, mode=0o666) for path in (*paths, *iommufd)),
+            hooks=self._hook.if_runnable(*(["iommufd"] if iommufd else [])),
             env={f"DRA_VFIO_GROUP_{seen.ids[0]}": ",".join(seen.addresses)},
         )
 
+    def _iommufd_nodes(self, seen: SeenGroup) -> list[str]:
+        """A function's node gets its name only when it is bound, so no scan can note it."""
+        own = [Function(self._host, address).iommufd_node for address in seen.addresses]
+        return [_IOMMUFD, *filter(None, own)] if all(own) and self._host.exists(_IOMMUFD) else []
 
-def _classic_resource(name: str, resource: str, groups: Mapping[str, SeenGroup]) -> ClassicResource:
+
+def _classic_resource(
+    name: str, resource: str, groups: Mapping[str, SeenGroup], companions: Companions
+) -> ClassicResource:
+    """A companion's ids give nothing, and a CDI device must have edits."""
+    shared = companions.groups_with(resource)
     return ClassicResource(
         resource,
         socket=f"dra-vfio.{shortened(resource.replace('/', '_'), 28)}.sock",
-        ids=classic_ids(groups),
-        cdi=ClassicCdi(f"{DRIVER}/vfio-{name}", f"{DRIVER}-vfio-{name}.json"),
+        ids=classic_ids(shared or groups),
+        cdi=None if shared else ClassicCdi(f"{DRIVER}/vfio-{name}", f"{DRIVER}-vfio-{name}.json"),
         rival_sockets=(f"kubevirt-{resource.replace('/', '-')}.sock",),
     )

@@ -39,7 +39,9 @@ class VfioEntry(Schema):
     classic_name: ClassicName | None = None
     """The extended resource. The classic route needs it."""
     bind: bool = False
-    """Move a device to vfio-pci for each claim, and back afterwards. It needs `serve: dra`."""
+    """Move a device to its VFIO driver for each claim, and back afterwards. Needs `serve: dra`."""
+    iommufd: bool = False
+    """Give iommufd's nodes too, where the node has them. This lifts the locked-memory limit."""
     allow_without_reset: bool = False
     """Offer a function that can't be reset, although a tenant may find the last one's data."""
     allow_without_erase: bool = False

@@ -54,6 +54,17 @@ def test_pci_entries_become_vfio_entries_on_kubevirts_nodes_and_the_rest_is_name
     assert result.said("error") == ""
 
 
+def test_a_warning_says_what_to_do_about_resources_that_may_share_a_group():
+    gpu = {"pciVendorSelector": "10de:2204", "resourceName": "example.com/gpu"}
+    audio = {"pciVendorSelector": "10de:1aef", "resourceName": "example.com/audio"}
+
+    said = Converted(kubevirt(gpu, audio)).said("warning")
+
+    assert "example.com/audio, example.com/gpu share an IOMMU group" in said
+    assert "put the GPU first" in said
+    assert "put the GPU first" not in Converted(kubevirt(gpu)).said("warning")
+
+
 def test_the_resource_and_virt_handler_share_one_pool():
     handler = daemon_set("kubevirt", nodeSelector={"kubernetes.io/os": "linux"})
 

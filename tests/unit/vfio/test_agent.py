@@ -77,7 +77,8 @@ def test_a_claim_binds_its_group_and_gives_it_back(rig, states):
     assert (states(), rig.traces(claim)) == (BEFORE, [])
 
 
-def test_a_container_gets_iommufds_nodes_and_the_hook_where_the_node_has_them(bus, rig):
+@pytest.mark.parametrize("wanted", [False, True])
+def test_iommufd_is_given_only_if_its_entry_asks_and_the_hook_is_then_told(bus, rig, wanted):
     bus.add(A, 7)
     bus.add_child(A, "vfio-dev", "vfio-dev/vfio3", dev="511:3")
     for path in ("/dev/iommu", "/dev/vfio/devices/vfio3"):
@@ -85,12 +86,14 @@ def test_a_container_gets_iommufds_nodes_and_the_hook_where_the_node_has_them(bu
     hook = rig.state / "vfio/dra-memlock-hook"
     hook.parent.mkdir(parents=True)
     hook.touch(mode=0o700)
-    rig.run(kinds=kinds())
+    rig.run(kinds=kinds(iommufd=True) if wanted else kinds())
 
     container = rig.run_claim(rig.claim({"gpu": NAME}))
 
-    assert container.nodes.keys() > {"/dev/iommu", "/dev/vfio/devices/vfio3"}
-    assert [each["path"] for each in container.hooks] == [str(hook)]
+    iommufd = {"/dev/iommu", "/dev/vfio/devices/vfio3"} if wanted else set()
+    assert container.nodes.keys() == {"/dev/vfio/vfio", "/dev/vfio/7", *iommufd}
+    [arguments] = [each["args"] for each in container.hooks if each["path"] == str(hook)]
+    assert arguments[1:] == (["iommufd"] if wanted else [])
 
 
 def test_a_prepare_that_fails_halfway_gives_the_group_back(rig, states):

@@ -117,6 +117,13 @@ def _advise(entries: list[Json], notes: Notes) -> None:
         "unlike KubeVirt, the agent withholds a device that can't be reset or shares its IOMMU "
         "group with a function that is not listed: run `dra-driver devices` on a node to check"
     )
+    if len(names := {entry["resourceName"] for entry in entries}) > 1:
+        notes.warn(
+            f"if some of {first_few(names)} share an IOMMU group, as a GPU and its audio function "
+            "do, a VM gets them only if it asks for the one that is first in kinds.vfio.devices, "
+            "so that no two VMs have one group: put the GPU first. `dra-driver devices` on a node "
+            "names such entries"
+        )
     notes.warn(
         "unlike KubeVirt, the agent withholds a storage controller, such as an NVMe drive, because "
         "nothing erases it between tenants. If an entry is one, and its users may read each "

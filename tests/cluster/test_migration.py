@@ -103,6 +103,8 @@ def test_a_node_goes_from_hyperlights_plugin_to_the_migrated_values_and_back(
     with new_namespace(cluster, "privileged") as system:
         system.create(hyperlight_plugin(system.name))
         live = system.get("daemonsets")
+        # These are the stand-in's own, and would make it a fork of the plugin.
+        del live["items"][0]["spec"]["template"]["spec"]["containers"][0]["args"]
         result = migrated([live], "--by-label")
         ((label, patch),) = ((one["label"], one["patch"]) for one in result["plugins"])
         special, default = release.values["pools"]

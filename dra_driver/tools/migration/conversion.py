@@ -6,7 +6,6 @@ nodes get them. Whatever the values don't carry over is named, so that nothing g
 
 import json
 import posixpath
-import re
 import shlex
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -18,11 +17,8 @@ from dra_driver.tools.migration.manifests import Container, Manifest, Part, PodS
 from dra_driver.tools.migration.names import entry_name, usual_target
 from dra_driver.tools.migration.notes import Notes
 from dra_driver.tools.migration.plugins import CDI_DIR, DEVICE_PLUGIN_DIR, Plugin, Replacement
-from dra_driver.tools.migration.plugins.compute_domain import COMPUTE_DOMAIN
-from dra_driver.tools.migration.plugins.generic import GENERIC
-from dra_driver.tools.migration.plugins.kubevirt import KUBEVIRT, pci_assignment
-from dra_driver.tools.migration.plugins.nvidia_gpu import CONFIG_MANAGER, NVIDIA_GPU
-from dra_driver.tools.migration.plugins.simple import DPU, HYPERLIGHT, NITRO
+from dra_driver.tools.migration.plugins.kubevirt import pci_assignment
+from dra_driver.tools.migration.plugins.nvidia_gpu import CONFIG_MANAGER
 from dra_driver.tools.migration.pools import (
     Assignment,
     Rule,
@@ -37,8 +33,7 @@ from dra_driver.tools.migration.pools import (
     values_for,
 )
 from dra_driver.tools.migration.process import ConfigMaps, Process, program_of
-
-_KNOWN_PLUGINS = (HYPERLIGHT, NITRO, DPU, NVIDIA_GPU, COMPUTE_DOMAIN, GENERIC, KUBEVIRT)
+from dra_driver.tools.migration.recognition import KNOWN_PLUGINS, Candidate
 
 # Programs that share an image or a name with NVIDIA's plugin, and what becomes of their DaemonSets.
 _COMPANIONS = {
@@ -87,7 +82,7 @@ def convert(manifests: Sequence[Manifest], notes: Notes, *, by_label: bool = Fal
             raise InputError(f"{source}: {fault}" for fault in error.faults) from None
     used = set(map(id, [*sources, *reader.used_config_maps]))
     if not reader.plugins:
-        known = ", ".join(plugin.name for plugin in _KNOWN_PLUGINS)
+        known = ", ".join(plugin.name for plugin in KNOWN_PLUGINS)
         notes.error(
             f"no DaemonSet here runs a known plugin ({known}). "
             "To give workloads claims, add --workloads"
@@ -119,18 +114,21 @@ class _Reader:
         if advice := next((advice for name, advice in _COMPANIONS.items() if name in names), None):
             notes.note(advice)
             return
-        if not (plugins := _plugins_in(daemon_set.name, pod)):
-            notes.warn(
-                "not carried over: it runs no known plugin. If its image is a renamed one, "
-                "give its container the plugin's usual name, such as nvidia-device-plugin"
-            )
-            return
+        candidates = [
+            Candidate(it, pod, daemon_set.namespace, self.manifests) for it in pod.containers
+        ]
+        plugins = _plugins_in(candidates)
         maps = ConfigMaps(self.manifests, daemon_set.namespace, notes)
         covered: list[str] = []
         for plugin, container in plugins:
             covered += self._add_plugin(daemon_set, plugin, Process(pod, container, maps, notes))
+        converted = [container for _, container in plugins]
         if not any(plugin.stays for plugin, _ in plugins):
-            _report_leftovers(daemon_set, pod, [plugin for _, plugin in plugins], covered, notes)
+            unknown = _report_other_plugins(candidates, converted, notes)
+            if plugins:
+                _report_leftovers(daemon_set, pod, converted, [*covered, *unknown], notes)
+            elif not unknown:
+                notes.warn("not carried over: it runs no known plugin")
         self.used_config_maps += maps.used
 
     def add_kubevirt(self, kubevirt: Manifest, notes: Notes) -> None:
@@ -180,35 +178,11 @@ class _Reader:
         return replacement.covered
 
 
-def _plugins_in(daemon_set_name: str, pod: PodSpec) -> list[tuple[Plugin, Container]]:
-    """Each plugin once. The DaemonSet's name counts only if no container shows one."""
-    containers = [it for it in pod.containers if program_of(it) != CONFIG_MANAGER]
-    if found := [(plugin, it) for it in containers if (plugin := _plugin_of(it, pod))]:
-        # A sidecar may have the plugin's image or name. The one that reaches the kubelet wins.
-        found.sort(key=lambda pair: _reaches_kubelet(pair[1], pod))
-        return list({plugin.name: (plugin, container) for plugin, container in found}.values())
-    plugin = _named_in(daemon_set_name)
-    likely = [it for it in containers if len(containers) == 1 or _reaches_kubelet(it, pod)]
-    return [(plugin, likely[0])] if plugin and likely else []
-
-
-def _plugin_of(container: Container, pod: PodSpec) -> Plugin | None:
-    """Images are often renamed, so other signs count too."""
-    for text in (program_of(container), container.image, container.name):
-        if plugin := _named_in(text):
-            return plugin
-    variables = {it.name for it in container.env} if _reaches_kubelet(container, pod) else set()
-    return next((it for it in _KNOWN_PLUGINS if variables.intersection(it.variables)), None)
-
-
-def _named_in(text: str) -> Plugin | None:
-    return next((it for it in _KNOWN_PLUGINS if re.search(it.name_pattern, text.lower())), None)
-
-
-def _reaches_kubelet(container: Container, pod: PodSpec) -> bool:
-    hosted = {volume.name for volume in pod.volumes if volume.host_path}
-    paths = [mount.mount_path for mount in container.volume_mounts if mount.name in hosted]
-    return any("kubelet" in path or "device-plugins" in path for path in paths)
+def _plugins_in(candidates: Sequence[Candidate]) -> list[tuple[Plugin, Container]]:
+    """Each plugin once. A sidecar may have its image, so the one that reaches the kubelet wins."""
+    ordered = sorted(candidates, key=lambda candidate: candidate.reaches_kubelet)
+    found = ((plugin, it.container) for it in ordered if (plugin := it.plugin()))
+    return list({plugin.name: (plugin, container) for plugin, container in found}.values())
 
 
 def _settings_of(process: Process, replacement: Replacement) -> Json:
@@ -259,6 +233,20 @@ def _patch_command(daemon_set: Manifest, label: str, terms: Terms) -> str:
     return shlex.join([*words, "--patch", patch])
 
 
+def _report_other_plugins(
+    candidates: Sequence[Candidate], converted: Sequence[Container], notes: Notes
+) -> list[str]:
+    """Return the names of the containers that serve devices, and that the values don't replace."""
+    names = []
+    for candidate in candidates:
+        container = candidate.container
+        is_left = container not in converted and program_of(container) != CONFIG_MANAGER
+        if is_left and candidate.reaches_kubelet and (advice := candidate.advice()):
+            notes.error(f"the container {quoted(container.name)} is not carried over: {advice}")
+            names.append(container.name)
+    return names
+
+
 def _report_leftovers(
     daemon_set: Manifest,
     pod: PodSpec,
@@ -266,7 +254,7 @@ def _report_leftovers(
     covered: Collection[str],
     notes: Notes,
 ) -> None:
-    """Name what is not carried over. `covered` are other containers whose work the values do."""
+    """Name what is not carried over. `covered` are other containers that need no word."""
     for container in (*pod.init_containers, *pod.containers):
         if container not in plugins and container.name not in covered:
             notes.warn(f"the container {quoted(container.name)} is not carried over")

@@ -111,6 +111,12 @@ def usual_target(resource: str) -> Target | None:
     return _TARGETS.get(resource)
 
 
+def is_of_replaced_system(resource: str) -> bool:
+    """Whether its domain is that of a plugin that we replace. OpenShift's has SR-IOV NICs too."""
+    domains = {name.partition("/")[0] for name in _TARGETS} - {DRIVER, "openshift.io"}
+    return resource.partition("/")[0] in domains
+
+
 def _mig(size: str, suffix: str) -> Target:
     shared = suffix.endswith(".shared")
     # NVIDIA's resource names have a dot where the profile has a plus.
@@ -125,6 +131,10 @@ class Targets:
 
     def __init__(self, chosen: Sequence[str] = ()) -> None:
         self._chosen = {entry.partition("=")[0]: _choice(entry) for entry in chosen}
+
+    @property
+    def are_chosen(self) -> bool:
+        return bool(self._chosen)
 
     def get(self, resource: str) -> Target | None:
         return self._chosen.get(resource) if self._chosen else usual_target(resource)

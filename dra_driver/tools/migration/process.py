@@ -21,7 +21,7 @@ from dra_driver.tools.migration.manifests import (
 )
 from dra_driver.tools.migration.notes import Notes
 
-_SHELLS = ("sh", "bash", "ash", "dash")
+SHELLS = ("sh", "bash", "ash", "dash")
 _SCRIPT_FLAG = re.compile(r"-[a-z]*c[a-z]*")  # -c, or -ec and the like
 
 # Each matches $$, or else a reference with the name in a group.
@@ -181,8 +181,28 @@ class Process:
         tag = re.search(r":v?(\d{1,4})\.(\d{1,4})\.(\d{1,4})[^/]*$", self.container.image)
         return tuple(map(int, tag.groups())) if tag else None
 
-    def report_untaken(self) -> None:
+    @property
+    def flags(self) -> list[str]:
+        """Those that are left, each as --name."""
+        flags = (re.match(r"--?([A-Za-z][^=\s]*)", word) for word in self._arguments)
+        return [f"--{flag[1]}" for flag in flags if flag]
+
+    @property
+    def variables(self) -> list[str]:
+        """The names of those that are left."""
+        return list(self._variables)
+
+    @property
+    def host_paths(self) -> list[str]:
+        """The sources of the mounts that are left."""
+        volumes = filter(None, map(self._volume, self._mounts))
+        return [volume.host_path.path for volume in volumes if volume.host_path]
+
+    def drop_usual(self) -> None:
         self.drop("NODE_NAME", "POD_NAME", "NAMESPACE", flags=_LOG_FLAGS, switches=_LOG_SWITCHES)
+
+    def report_untaken(self) -> None:
+        self.drop_usual()
         if self._dropped:
             self.notes.note(f"the agent has no use for {', '.join(self._dropped)}")
         if commands := self._earlier_commands:
@@ -213,7 +233,7 @@ class _CommandLine:
 
 def _command_line(container: Container) -> _CommandLine:
     words = [*container.command, *container.args]
-    if words and posixpath.basename(words[0]) in _SHELLS:
+    if words and posixpath.basename(words[0]) in SHELLS:
         for flag, script in pairwise(words):
             if _SCRIPT_FLAG.fullmatch(flag):
                 return _last_command(script)

@@ -6,6 +6,7 @@ else changes, or has to, when a workload moves to claims.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any
 
 from dra_driver.infra.files import rewrite
@@ -20,7 +21,12 @@ from dra_driver.tools.migration.manifests import (
     PodSpec,
     dig,
 )
-from dra_driver.tools.migration.names import Targets, entry_name, usual_target
+from dra_driver.tools.migration.names import (
+    Targets,
+    entry_name,
+    is_of_replaced_system,
+    usual_target,
+)
 from dra_driver.tools.migration.notes import Notes
 from dra_driver.tools.migration.yaml_text import (
     Node,
@@ -34,9 +40,16 @@ from dra_driver.tools.migration.yaml_text import (
     with_final_newline,
 )
 
-# The DeviceClasses of NVIDIA's DRA driver, and ours. Its ComputeDomain classes are not here,
-# because the agent serves those under NVIDIA's own names.
-_EQUIVALENTS = {"gpu.nvidia.com": f"gpu.{DRIVER}", "mig.nvidia.com": f"mig.{DRIVER}"}
+# The DeviceClasses of NVIDIA's DRA driver, with our class and kind for each.
+_EQUIVALENTS = {
+    "gpu.nvidia.com": ("gpu", "nvidiaGpu"),
+    "mig.nvidia.com": ("mig", "nvidiaGpu"),
+    "vfio.gpu.nvidia.com": ("vfio", "vfio"),
+}
+_SERVED_CLASSES = ("compute-domain-daemon.nvidia.com", "compute-domain-default-channel.nvidia.com")
+# With one of these, nvidia.com/gpu is a share of a GPU that HAMi's scheduler places.
+_GPU_SHARES = {f"nvidia.com/{it}" for it in ("gpumem", "gpumem-percentage", "gpucores", "priority")}
+_OR_CHOOSE = "To leave it as it is, name the resources to move with --resource"
 
 
 @dataclass(frozen=True)
@@ -97,7 +110,7 @@ class _Rewriter:
         workloads, templates = [], []
         for manifest in file.manifests:
             own_notes = notes.about(str(manifest))
-            _advise_on_other_classes(manifest, own_notes)
+            _advise_on_other_classes(manifest, self.targets, own_notes)
             try:
                 result = self._workload(manifest, own_notes)
             except InputError as error:
@@ -229,18 +242,32 @@ def _advise_on_workload(
 
 
 def _advise_on_what_stays(pod: PodSpec, targets: Targets, notes: Notes) -> None:
-    for container in (*pod.init_containers, *pod.containers):
-        for resource in container.resources.names:
-            if "/" not in resource or "kubernetes.io/" in resource or targets.get(resource):
-                continue
-            stays = f"{resource} stays a classic limit: --resource {resource}"
-            if usual_target(resource):
-                notes.note(f"{stays} moves it")
-            else:
-                name = entry_name(resource)
-                notes.note(
-                    f"{stays}={name}.{DRIVER} moves it, if the hostDevices entry {name} serves it"
-                )
+    containers = (*pod.init_containers, *pod.containers)
+    resources = dict.fromkeys(name for one in containers for name in one.resources.names)
+    if (shares := first_few(resources.keys() & _GPU_SHARES)) and targets.get("nvidia.com/gpu"):
+        fix = f"keep HAMi, or remove that and add --resource nvidia.com/gpu=shared-gpu.{DRIVER}"
+        raise InputError([f"{shares} asks HAMi for a part of a GPU, which no class gives: {fix}"])
+    for resource in resources:
+        if "/" not in resource or "kubernetes.io/" in resource or targets.get(resource):
+            continue
+        stays = f"{resource} stays a classic limit"
+        if usual_target(resource):
+            notes.note(f"{stays}: --resource {resource} moves it")
+        elif is_of_replaced_system(resource):
+            say = notes.note if targets.are_chosen else notes.error
+            say(
+                f"{stays}, since it is not known which devices it means. Keep its plugin, or for "
+                "a PCI device give kinds.vfio an entry with that classicName. To move it, add "
+                f"--resource {resource}=CLASS with a DeviceClass for those devices. {_OR_CHOOSE}"
+            )
+        elif resource == f"{DRIVER}/tap":
+            notes.note(f"{stays}: for a claim, write one that all of the pod's containers share")
+        else:
+            name = entry_name(resource)
+            notes.note(
+                f"{stays}: --resource {resource}={name}.{DRIVER} moves it, "
+                f"if the hostDevices entry {name} serves it"
+            )
 
 
 def _advise_on_other_object(manifest: Manifest, targets: Targets, notes: Notes) -> None:
@@ -255,15 +282,21 @@ def _advise_on_other_object(manifest: Manifest, targets: Targets, notes: Notes) 
             notes.warn(f"{key} does not count claims: add a quota for {counted}")
 
 
-def _advise_on_other_classes(manifest: Manifest, notes: Notes) -> None:
+def _advise_on_other_classes(manifest: Manifest, targets: Targets, notes: Notes) -> None:
     """It is not rewritten: a claim's spec can't be edited, and its selectors need a person."""
-    for key, value in _entries(manifest.body):
-        if ours := _EQUIVALENTS.get(name := _class_named(key, value)):
-            notes.note(
-                f"it names the DeviceClass {name}, which only NVIDIA's DRA driver serves, and that "
-                f"is left as it is. To use this driver, name {ours}, give nvidiaGpu `serve: dra`, "
-                "and rewrite any selectors and opaque config that name NVIDIA's driver"
-            )
+    say = notes.note if targets.are_chosen else notes.error
+    for name in starmap(_class_named, _entries(manifest.body)):
+        if not name.endswith(".nvidia.com") or name in _SERVED_CLASSES:
+            continue
+        step = "name one of its classes"
+        if name in _EQUIVALENTS:
+            ours, kind = _EQUIVALENTS[name]
+            step = f"name {ours}.{DRIVER}, give {kind} `serve: dra`"
+        say(
+            f"it names the DeviceClass {name}, which the agent does not serve, and is not "
+            f"rewritten. To use this driver, {step}, and rewrite any selectors and opaque config "
+            f"that name NVIDIA's driver. {_OR_CHOOSE}"
+        )
 
 
 def _class_named(key: str, value: Any) -> str:

@@ -134,7 +134,9 @@ def test_whatever_is_left_behind_is_named():
         affinity={"podAntiAffinity": {"x": "y"}},
     )
     plugin["spec"]["template"]["spec"]["containers"].append({"name": "shipper"})
-    result = Converted(plugin, daemon_set("fluentd"), config_map("unused", {}))
+    result = Converted(
+        plugin, daemon_set("fluentd", container={"volumeMounts": []}), config_map("unused", {})
+    )
 
     left = "HTTP_PROXY /var/log/hl --turbo lifecycle modprobe shipper hostNetwork podAntiAffinity"
     assert [word for word in left.split() if word not in result.said("warning")] == []
@@ -160,34 +162,6 @@ def test_moved_host_paths_are_carried_over():
     assert agent["kubeletDir"] == "/snap/kubelet"
     assert agent["cdiDir"] == "/etc/cdi"
     assert agent["hostPaths"] == {"/dev": "/d"}
-
-
-@pytest.mark.parametrize(
-    "plugin",
-    [
-        daemon_set("mirror/a:1", name="hyperlight-device-plugin"),
-        daemon_set("mirror/a:1", name="a", env={"DEVICE_UID": "65534"}),
-        daemon_set("mirror/a:1", name="a", container={"command": ["/hyperlight-device-plugin"]}),
-    ],
-)
-def test_a_plugin_is_known_under_another_image_name(plugin):
-    assert list(Converted(plugin).kinds) == ["hypervisor"]
-
-
-@pytest.mark.parametrize(
-    "other",
-    [
-        daemon_set("rocm/k8s-device-plugin", name="amd"),
-        daemon_set("nvidia", container={"command": ["gpu-feature-discovery"]}),
-        daemon_set("nvidia", container={"command": ["mps-control-daemon"]}),
-        daemon_set("hyperlight-app", name="hyperlight-app"),
-    ],
-)
-def test_a_look_alike_is_not_taken_for_a_plugin(other):
-    result = Converted(other)
-
-    assert result.values is None
-    assert "no DaemonSet here runs a known plugin" in result.said("error")
 
 
 @pytest.mark.parametrize(

@@ -211,6 +211,7 @@ def test_resources_move_one_at_a_time_and_to_a_class_of_ones_choice():
         (pod({"resources": {"limits": {GPU: 1}, "requests": {GPU: 2}}}), '"1" and "2"'),
         (pod(asking({VM: 1, GPU: 33})), "up to 32 devices"),
         (pod(asking({GPU: 1}), nodeName="n1"), "nodeName skips the scheduler"),
+        (pod(asking({GPU: 1, "nvidia.com/gpumem": 3000})), "asks HAMi for a part of a GPU"),
         (pod(asking({GPU: 1}), "oops"), "spec.containers[1]"),
     ],
 )
@@ -259,6 +260,7 @@ def claim_template(request):
     [
         (claim_template({"exactly": {"deviceClassName": "gpu.nvidia.com"}}), "gpu"),
         (claim_template({"firstAvailable": [{"deviceClassName": "mig.nvidia.com"}]}), "mig"),
+        (claim_template({"exactly": {"deviceClassName": "vfio.gpu.nvidia.com"}}), "vfio"),
         (pod(asking({"deviceclass.resource.kubernetes.io/gpu.nvidia.com": 1})), "gpu"),
         (
             pod()
@@ -268,8 +270,49 @@ def claim_template(request):
         ),
     ],
 )
-def test_a_class_of_nvidias_dra_driver_gets_a_note_that_names_ours(manifest, ours):
+def test_a_class_of_nvidias_dra_driver_is_an_error_that_names_ours(manifest, ours):
     result = Rewritten(manifest)
 
-    assert f"name {ours}.dra.hypervisor" in result.said("note")
+    assert f"name {ours}.dra.hypervisor" in result.said("error")
     assert result.objects == [manifest]
+    assert Rewritten(manifest, resources=[VM]).said("error") == ""
+
+
+@pytest.mark.parametrize(
+    ("name", "is_error"),
+    [
+        ("compute-domain-default-channel.nvidia.com", False),
+        ("gpu.example.com", False),
+        ("imex.nvidia.com", True),
+    ],
+)
+def test_any_other_class_of_nvidias_is_an_error_unless_the_agent_serves_it(name, is_error):
+    result = Rewritten(claim_template({"exactly": {"deviceClassName": name}}))
+
+    assert (name in result.said("error")) == is_error
+
+
+@pytest.mark.parametrize(
+    "other", ["nvidia.com/GA102GL_A10", "nvidia.com/mig-odd", "devices.kubevirt.io/sev"]
+)
+def test_an_unknown_resource_of_a_replaced_system_stays_and_is_an_error(other):
+    workload = pod(asking({VM: 1, other: 1}))
+    result = Rewritten(workload)
+
+    assert result.spec["containers"][0]["resources"]["limits"] == {other: 1}
+    assert f"--resource {other}=CLASS" in result.said("error")
+    assert Rewritten(workload, resources=[VM]).said("error") == ""
+
+
+@pytest.mark.parametrize("other", ["openshift.io/sriov", "amd.com/gpu", "dra.hypervisor/tap"])
+def test_a_resource_of_no_replaced_system_is_no_error(other):
+    result = Rewritten(pod(asking({other: 1})))
+
+    assert (result.said("error"), f"{other} stays" in result.said("note")) == ("", True)
+
+
+def test_a_toleration_that_compares_numbers_is_kept():
+    tolerations = [{"key": "sla", "operator": "Gt", "value": "900"}]
+    result = Rewritten(pod(asking({VM: 1}), tolerations=tolerations))
+
+    assert (result.claims(), result.spec["tolerations"]) == ([["hypervisor"]], tolerations)

@@ -36,7 +36,10 @@ class Replacement:
 @dataclass(frozen=True)
 class Plugin:
     name: str
-    name_pattern: str  # matches its program, its image or a name that it is given
     read: Callable[[Process], Replacement]
-    variables: Sequence[str] = ()  # that no other program has
+    program: str  # A container of this name counts as running it, so that a user can say so.
+    images: Sequence[str] = ()  # that start the program, each as the last parts of its path
+    # Variables, flags, mounts, node labels, taints and names that its usual manifests have.
+    signs: Sequence[str] = ()
+    signs_needed: int = 2  # 1 where no other plugin has any of them
     stays: bool = False  # the DaemonSet has other work, and the plugin is only a part of it

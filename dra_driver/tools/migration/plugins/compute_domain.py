@@ -87,4 +87,9 @@ def _parent_on_host(process: Process, flag: str, usual: str) -> str:
     return posixpath.dirname(process.on_host(path) or path.rstrip("/"))
 
 
-COMPUTE_DOMAIN = Plugin("compute-domain", r"compute-domain-kubelet-plugin|^compute-domains$", _read)
+COMPUTE_DOMAIN = Plugin(
+    "compute-domain",
+    _read,
+    "compute-domain-kubelet-plugin",
+    signs=("compute-domains", "NVIDIA_DRIVER_ROOT"),
+)

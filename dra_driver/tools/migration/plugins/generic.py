@@ -260,4 +260,12 @@ def _contested_path(groups: list[Json]) -> str | None:
     return None
 
 
-GENERIC = Plugin("generic", r"generic-device-plugin", _read)
+GENERIC = Plugin(
+    "generic",
+    _read,
+    "generic-device-plugin",
+    images=("generic-device-plugin",),
+    # One is enough, since it counts only if it leads to devices in this plugin's own format.
+    signs=("--device", "--config", _CONFIG_DIR, *(f"{_CONFIG_DIR}/{it}" for it in _CONFIG_NAMES)),
+    signs_needed=1,
+)

@@ -49,7 +49,10 @@ def pci_assignment(kubevirt: Manifest, notes: Notes) -> Assignment | None:
     """The `permittedHostDevices` of a KubeVirt resource, as settings of the `vfio` kind."""
     for key, description in _LEFT_TO_KUBEVIRT.items():
         if names := [str(entry.get("resourceName")) for entry in _entries(kubevirt, key)]:
-            notes.warn(f"its {description} stay with KubeVirt: {first_few(names)}")
+            notes.error(
+                f"its {description} stay with KubeVirt: {first_few(names)}. The agent does not "
+                f"serve them, so keep {key} in the cluster as it is, and leave it out of the input"
+            )
     listed = _entries(kubevirt, "pciHostDevices")
     if not listed:
         notes.note("it permits no PCI host devices")
@@ -131,4 +134,4 @@ def _advise(entries: list[Json], notes: Notes) -> None:
     )
 
 
-KUBEVIRT = Plugin("kubevirt", r"virt-handler", _read, stays=True)
+KUBEVIRT = Plugin("kubevirt", _read, "virt-handler", images=("virt-handler",), stays=True)

@@ -11,7 +11,7 @@ from dra_driver.infra.yaml_file import parse_yaml
 from dra_driver.kinds.nvidia.gpu.config import CONFIG_LABEL, PluginFile, contradictions
 from dra_driver.kinds.nvidia.gpu.options import USUAL_DRIVER_MOUNT, Options, variables_of
 from dra_driver.model.errors import InputError, quoted
-from dra_driver.model.names import Json
+from dra_driver.model.names import Json, as_variable
 from dra_driver.tools.migration.manifests import Container, dig
 from dra_driver.tools.migration.notes import Notes
 from dra_driver.tools.migration.plugins import DEVICE_PLUGIN_DIR, Plugin, Replacement, Variant
@@ -231,9 +231,18 @@ def _report_driver_search(process: Process, *, mounted: bool) -> None:
         process.notes.note(f"it gets NVIDIA's libraries from the node's default runtime. {search}")
 
 
+_OWN_FLAGS = (
+    *("mig-strategy", "fail-on-init-error", "pass-device-specs"),
+    *("device-list-strategy", "device-id-strategy", "mps-root"),
+)
 NVIDIA_GPU = Plugin(
     "nvidia",
-    r"nvidia-device-plugin|nvidia/k8s-device-plugin",
     _read,
-    ("MIG_STRATEGY", "FAIL_ON_INIT_ERROR", "PASS_DEVICE_SPECS", "DEVICE_LIST_STRATEGY"),
+    "nvidia-device-plugin",
+    # AMD's image is k8s-device-plugin too. A mirror with one level of names may join the parts.
+    images=("nvidia/k8s-device-plugin", "nvidia-k8s-device-plugin", "nvidia-device-plugin"),
+    signs=(
+        *(sign for flag in _OWN_FLAGS for sign in (f"--{flag}", as_variable(flag))),
+        *("NVIDIA_MIG_MONITOR_DEVICES", "nvidia.com/gpu", "nvidia-device-plugin-ctr"),
+    ),
 )

@@ -38,11 +38,27 @@ def _dpu(process: Process) -> Replacement:
     return Replacement([Variant({"dpu": {"trustVendorHealth": False}})], host_paths=moved)
 
 
-HYPERLIGHT = Plugin("hyperlight", r"hyperlight.*plugin", _hyperlight, ("DEVICE_UID", "DEVICE_GID"))
+HYPERLIGHT = Plugin(
+    "hyperlight",
+    _hyperlight,
+    "hyperlight-device-plugin",
+    images=("hyperlight-device-plugin",),
+    signs=("DEVICE_UID", "DEVICE_GID", "hyperlight.dev/enabled", "hyperlight.dev/hypervisor"),
+)
 NITRO = Plugin(
     "nitro",
-    r"nitro.?enclaves?.*(plugin|-dp|daemonset)",
     _nitro,
-    ("MAX_ENCLAVES_PER_NODE", "ENCLAVE_CPU_ADVERTISEMENT"),
+    "k8s-ne-device-plugin",
+    images=("aws-nitro-enclaves-k8s-device-plugin",),
+    signs=("MAX_ENCLAVES_PER_NODE", "ENCLAVE_CPU_ADVERTISEMENT", "aws-nitro-enclaves-k8s-dp"),
+    signs_needed=1,
 )
-DPU = Plugin("dpu", r"dpu-daemon|dpu-device-plugin|dpu-operator(?:[:@]|$)", _dpu, stays=True)
+DPU = Plugin(
+    "dpu",
+    _dpu,
+    "dpu-daemon",
+    images=("dpu-daemon",),
+    signs=(_DPU_DIR, "dpu-operator"),  # A vendor's plugin has that mount, but not the kubelet's.
+    signs_needed=1,
+    stays=True,
+)

@@ -21,7 +21,7 @@ from dra_driver.kube import resources
 from dra_driver.kube.claims import owner_pod, reserving_pods
 from dra_driver.kube.objects.core import ContainerStatus, Event, PlacedPod, StateDetail
 from dra_driver.kube.objects.domain import Domain, DomainSpec, DomainStatus
-from dra_driver.kube.objects.dra import AllocatedClaim, DeviceConfig
+from dra_driver.kube.objects.dra import AllocatedClaim, ConfiguredClaim
 from dra_driver.kube.objects.meta import (
     NULL,
     ApiObject,
@@ -55,25 +55,13 @@ class UnparsedDomain(ApiObject, frozen=True):
     status: Raw = NULL
 
 
-class _Configs(Fields, frozen=True):
-    config: tuple[DeviceConfig, ...] = ()
-
-
-class _ConfigsSpec(Fields, frozen=True):
-    devices: _Configs = _Configs()
-
-
-class _ClaimWithConfigs(AllocatedClaim, frozen=True):
-    spec: _ConfigsSpec = _ConfigsSpec()
-
-
 class _NamedDomain(Fields, frozen=True):
     domain: object
     uid: object = None
 
 
 DOMAINS = resources.DOMAINS.read_as(UnparsedDomain)
-CLAIMS = resources.CLAIMS.read_as(_ClaimWithConfigs)
+CLAIMS = resources.CONFIGURED_CLAIMS
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,7 +149,7 @@ class ClaimView:
     public_key: str = ""  # That pod's.
 
     @classmethod
-    def of(cls, claim: _ClaimWithConfigs) -> "ClaimView":
+    def of(cls, claim: ConfiguredClaim) -> "ClaimView":
         name, pod = claim.metadata.label(MEMBER_LABEL) or "", owner_pod(claim)
         named = []
         for config in claim.spec.devices.config:

@@ -57,6 +57,14 @@ def on_node(pods: list[Object], labels: dict[str, str]) -> list[Object]:
     return [pod for pod in pods if selects(pod["spec"], labels | {"kubernetes.io/os": "linux"})]
 
 
+def test_a_toleration_that_compares_numbers_reaches_the_agent(tmp_path: Path) -> None:
+    tolerations = [{"key": "sla", "operator": "Gt", "value": "900"}]
+
+    pods = pods_from([daemon_set("hyperlight", tolerations=tolerations)], tmp_path)
+
+    assert [pod["spec"]["tolerations"] for pod in running("agent", pods)] == [tolerations]
+
+
 def test_every_node_gets_one_agent_with_the_kinds_of_the_plugins_that_ran_there(
     tmp_path: Path,
 ) -> None:

@@ -47,11 +47,11 @@ def test_pci_entries_become_vfio_entries_on_kubevirts_nodes_and_the_rest_is_name
         f"first set externalResourceProvider: true in its entries for {T4['resourceName']}:",
         "add allowWithoutErase: true",
         "already true for intel.com/qat",
-        "mediated devices stay with KubeVirt: nvidia.com/T4-1Q",
-        "USB devices stay with KubeVirt: kubevirt.io/storage",
     ):
         assert words in result.said("warning")
-    assert result.said("error") == ""
+    mediated, usb = result.said("error").splitlines()
+    assert "mediated devices stay with KubeVirt: nvidia.com/T4-1Q" in mediated
+    assert "USB devices stay with KubeVirt: kubevirt.io/storage" in usb
 
 
 def test_a_warning_says_what_to_do_about_resources_that_may_share_a_group():

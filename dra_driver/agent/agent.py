@@ -10,15 +10,17 @@ from pathlib import Path
 from pydantic.alias_generators import to_camel
 
 from dra_driver.agent.classic.answers import ClassicAnswers
+from dra_driver.agent.classic.holders import ClassicHolders
 from dra_driver.agent.classic.plugin import ClassicShim
 from dra_driver.agent.config import FIXED_AT_START, Config
 from dra_driver.agent.dra.driver import ControlPlane, DraSupport, Driver
 from dra_driver.agent.dra.registration import socket_paths
 from dra_driver.agent.events import NodeEvents
+from dra_driver.agent.free_slots import FreeSlots
 from dra_driver.agent.instance import Instance
 from dra_driver.agent.kubelet.rpc import check_length
 from dra_driver.agent.offering import Offering
-from dra_driver.agent.reports import Components, checks, gauges, notices
+from dra_driver.agent.reports import Components, checks, gauges, notices, slow_gauges
 from dra_driver.domains.held import HeldDomains
 from dra_driver.infra import metrics
 from dra_driver.infra.probes import KEY_VARIABLE, serving_probes
@@ -56,8 +58,9 @@ async def running_agent(config: Config, environ: Mapping[str, str]) -> AsyncIter
         stack.callback(instance.close)
         agent = Agent(config, environ, api, instance)
         reports = partial(checks, agent.components), partial(gauges, agent.components)
-        key = environ.get(KEY_VARIABLE, "")
-        await stack.enter_async_context(serving_probes(config.agent.http_address, *reports, key))
+        key, slow = environ.get(KEY_VARIABLE, ""), partial(slow_gauges, agent.components)
+        probes = serving_probes(config.agent.http_address, *reports, key, slow)
+        await stack.enter_async_context(probes)
         log.info("starting on node %s with %s", config.agent.node_name, ", ".join(config.kinds))
         async with running("run the agent", agent.run):
             yield agent
@@ -92,7 +95,8 @@ class Agent:
     ) -> None:
         self._fixed = fixed = config.agent
         self._instance = instance
-        self._offering = Offering(fixed, environ, api, instance)
+        holders = ClassicHolders(fixed.kubelet_dir, fixed.classic_dir)
+        self._offering = Offering(fixed, environ, api, instance, holders)
         own, self._domains = self._offering.own, self._offering.domains
         self._control_plane = ControlPlane(api, own, DraSupport(api)) if api and own else None
         self._inventory = self._offering.inventory
@@ -101,8 +105,9 @@ class Agent:
         self._drivers: dict[str, Driver] = {}
         self._cleanups = _Cleanups(self._drivers, self._domains)
         self._reconfigured = Signal()
+        free_slots = FreeSlots(self._inventory, self._drivers, self._classic, holders)
         self.components = Components(
-            self._inventory, self._drivers, self._classic, self._domains, instance
+            self._inventory, self._drivers, self._classic, self._domains, instance, free_slots
         )
         self._configure(config)
 

@@ -65,7 +65,8 @@ class DriverConfig(ProcessConfig):
     keep_slots: bool | None = None
     """Publish a shared device as one device for each slot, even where the cluster has consumable
     capacity. Without it, slots are kept while the scheduler may be that of Kubernetes 1.34, which a
-    claim for a shared device can crash. See [Upgrading](install.md#to-kubernetes-136)."""
+    claim for a shared device can crash, and where [cluster-autoscaler](autoscaling.md) runs.
+    See [Upgrading](install.md#to-kubernetes-136)."""
     device_metadata: bool = False
     """Give every request Kubernetes' [device metadata file](routes.md#device-metadata-files).
     `vfio` requests always have it."""

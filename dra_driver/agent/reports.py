@@ -11,6 +11,7 @@ from dra_driver.agent.classic.plugin import ClassicPlugin, ClassicShim
 from dra_driver.agent.dra.driver import Driver
 from dra_driver.agent.dra.slices import fewer_slots_note
 from dra_driver.agent.events import Notice
+from dra_driver.agent.free_slots import FreeSlots
 from dra_driver.agent.instance import Instance
 from dra_driver.agent.inventory.inventory import Inventory
 from dra_driver.agent.inventory.scanner import KindStatus
@@ -32,6 +33,7 @@ class Components:
     classic: ClassicShim
     domains: HeldDomains
     instance: Instance
+    free_slots: FreeSlots
     config_rejected: bool = False  # at the last reload
 
 
@@ -122,6 +124,11 @@ def gauges(components: Components) -> Iterator[GaugeMetricFamily]:
     yield _gauge(
         "config_rejected", "1 if the last reload failed.", {(): components.config_rejected}
     )
+
+
+async def slow_gauges(components: Components) -> list[GaugeMetricFamily]:
+    free, text = await components.free_slots.count(), "Further uses that devices have room for."
+    return [_gauge("free_slots", text, free, "kind", "route", "resource")]
 
 
 def _artifact_gauges(items: Sequence[Item]) -> Iterator[GaugeMetricFamily]:

@@ -5,7 +5,7 @@ Any pod can reach these pages. So text that could name a tenant's object is serv
 """
 
 import hmac
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import asdict, dataclass, replace
 
@@ -53,6 +53,7 @@ async def serving_probes(
     checks: Callable[[], list[Check]],
     gauges: Callable[[], Iterable[Metric]],
     key: str = "",
+    slow_gauges: Callable[[], Awaitable[Iterable[Metric]]] | None = None,
 ) -> AsyncIterator[None]:
     def checks_for(request: web.Request) -> list[Check]:
         given = request.query.get("key", "")
@@ -72,7 +73,8 @@ async def serving_probes(
         return web.json_response({"checks": [asdict(check) for check in checks_for(request)]})
 
     async def scraped(request: web.Request) -> web.Response:
-        text = generate_latest(_Scrape(gauges()))
+        asked = await slow_gauges() if slow_gauges else ()
+        text = generate_latest(_Scrape([*gauges(), *asked]))
         return web.Response(body=text, headers={"Content-Type": _TEXT_FORMAT})
 
     if not address:

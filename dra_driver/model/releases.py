@@ -5,6 +5,11 @@ import re
 # kubernetes/kubernetes#133706 came with 1.35.0-alpha.2, and is in no patch release of 1.34.
 _BEFORE_THE_FIX = re.compile(r"1\.35\.0-alpha\.[01]\b")
 
+# A field selector for the ConfigMap that cluster-autoscaler keeps while it runs. From 1.35 that
+# program scores a node by the share of its devices that are allocated. A shared device counts as
+# wholly used from its first claim, so a node with one small pod would never be removed.
+AUTOSCALER_STATUS = "metadata.name=cluster-autoscaler-status"
+
 
 def version_of(text: str | None) -> tuple[int, ...]:
     """The numbers in v1.34.1-eks-5 or containerd://1.7.24. Empty if there are none."""

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -150,6 +151,7 @@ def test_the_agent_gets_only_the_rights_that_it_uses() -> None:
         "nodes": {"list", "watch"},
         "resourceslices": {"list", "watch", "create", "update", "delete"},
         "resourceclaims": {"get", "list"},
+        "configmaps": {"list"},  # only cluster-autoscaler's
         "domains": {"get", "list", "watch"},
     }
 
@@ -280,3 +282,16 @@ def test_a_digest_beats_the_tag() -> None:
 def test_bad_values_are_refused_by_name(values: Object, named: str) -> None:
     with pytest.raises(RefusedError, match=named):
         render(values)
+
+
+def test_both_ways_in_the_docs_keep_slices_to_vm_nodes() -> None:
+    page = (REPOSITORY / "docs/autoscaling.md").read_text()
+    [flag], [pools] = re.findall(r"--set-string \S+", page), re.findall(r"(?s)(pools:.*?)```", page)
+    linux = {"kubernetes.io/os": "linux"}
+
+    for pod in (
+        agent_pod(render({}, *flag.split())),
+        agent_pod(render(yaml.safe_load(pools)), "vms"),
+    ):
+        assert runs_on(pod, linux | {"workload": "vms"})
+        assert not runs_on(pod, linux)

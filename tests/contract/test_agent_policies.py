@@ -7,14 +7,16 @@ import pytest
 
 from dra_driver.agent.dra.waking import ANNOTATION
 from dra_driver.kube.events import new_warning
-from dra_driver.kube.resources import EVENTS, PODS, Resource
+from dra_driver.kube.resources import CONFIG_MAPS, EVENTS, PODS, Resource
 from dra_driver.kube.transport import ApiError
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.reasons import Reason
+from dra_driver.model.releases import AUTOSCALER_STATUS
 from dra_driver.testing.node import wait_for
 from tests.chart.test_chart import helm_on_path, render  # noqa: F401
 from tests.contract.real_server import succeeds
 from tests.support.rig import NAMESPACES, uid
+from tests.unit.test_autoscaler import start_autoscaler
 
 ACCOUNTS = Resource("", "serviceaccounts", "v1")
 PLURALS = {
@@ -107,3 +109,17 @@ def test_an_agent_may_report_a_failed_hook_in_its_own_name_and_nothing_else(api,
             warn(agent, **other)
     with pytest.raises(ApiError, match='cannot get resource "events"'):
         agent.call("GET", agent.path_of(EVENTS, event))
+
+
+def test_an_agent_may_look_for_the_autoscaler_and_read_no_other_config_map(api, agent):
+    def listed(fields):
+        return agent.call("GET", f"{agent.path(CONFIG_MAPS, 'kube-system')}?fieldSelector={fields}")
+
+    status = start_autoscaler(api)
+    wait_for("the role", lambda: succeeds(lambda: listed(AUTOSCALER_STATUS)))
+    found = listed(AUTOSCALER_STATUS)["items"]
+    api.delete(CONFIG_MAPS, status)
+
+    assert [uid(one) for one in found] == [uid(status)]
+    with pytest.raises(ApiError, match='cannot list resource "configmaps"'):
+        listed("")

@@ -9,7 +9,7 @@ from dra_driver.model.names import DRIVER
 from dra_driver.testing.api_server import Reply
 from dra_driver.testing.node import wait_for
 from tests.support.file_server import file_server
-from tests.support.rig import HYPERLIGHT, parameters
+from tests.support.rig import ALONE, HYPERLIGHT, parameters
 from tests.support.scraping import samples
 
 
@@ -207,3 +207,73 @@ def test_api_errors_are_counted_by_status_and_postpone_cleanup(rig, server):
 
     server.stop()
     wait_for("silence", lambda: value(rig, "api_errors_total", code="0"))
+
+
+ON_DRA = {"kind": "hypervisor", "route": "dra", "resource": "hypervisor"}
+ON_CLASSIC = {"kind": "hypervisor", "route": "classic", "resource": HYPERLIGHT}
+
+
+@pytest.mark.parametrize("shares", [False, True])
+def test_free_slots_follow_claims_in_either_form_and_not_admin_access(rig, server, shares):
+    server.shares = shares
+    rig.run()
+    reaches(rig, 4, "free_slots", **ON_DRA)
+    share = {"device": "kvm", "shareID": "0c8a2d0e-57a3-4b7c-9d3a-6e1f5b2c4a90"}
+    claims = [
+        rig.claim({"vm": devices})
+        for devices in (["kvm-0", "kvm-1"], [share], [{"device": "kvm-2", "adminAccess": True}])
+    ]
+
+    for claim in claims:
+        rig.prepare(claim)
+
+    assert value(rig, "free_slots", **ON_DRA) == 1
+    assert value(rig, "free_slots", kind="domain", route="dra", resource="domain") == 4
+    rig.stop()
+    rig.run()
+    reaches(rig, 1, "free_slots", **ON_DRA)
+    rig.unprepare(claims[0])
+    assert value(rig, "free_slots", **ON_DRA) == 3
+
+
+def test_free_slots_follow_classic_pods_and_health(rig):
+    rig.run(kinds={"hypervisor": {"classicCount": 5}})
+    reaches(rig, 5, "free_slots", **ON_CLASSIC)
+
+    rig.kubelet.admit("first", HYPERLIGHT, ["kvm-0", "kvm-1"])
+    rig.kubelet.admit("from-a-higher-count", HYPERLIGHT, ["kvm-9"])
+    reaches(rig, 3, "free_slots", **ON_CLASSIC)
+    reaches(rig, 4, "free_slots", **ON_DRA)
+
+    rig.kubelet.end("first")
+    reaches(rig, 5, "free_slots", **ON_CLASSIC)
+
+    rig.host.remove("/sys/class/misc/kvm")
+    reaches(rig, 0, "free_slots", **ON_CLASSIC)
+    reaches(rig, 0, "free_slots", **ON_DRA)
+
+
+def test_an_exclusive_device_has_one_slot_on_its_one_route(rig):
+    for number, like in enumerate(["/dev/null", "/dev/zero"]):
+        rig.host.add_node(f"/dev/ttyUSB{number}", like)
+    entry = {"name": "serial", "paths": ["/dev/ttyUSB*"], "serve": "dra"}
+    rig.run(kinds=ALONE | {"hostDevices": [entry]})
+    labels = {"kind": "hostDevices.serial", "route": "dra", "resource": "serial"}
+    reaches(rig, 2, "free_slots", **labels)
+
+    rig.prepare(rig.claim({"port": min(rig.published())}))
+
+    found = [one for one in samples(rig.http("/metrics")[1]) if one.name.endswith("free_slots")]
+    assert [(one.labels, one.value) for one in found] == [(labels, 1)]
+
+
+def test_classic_slots_are_unknown_while_the_kubelet_does_not_say_who_holds_them(rig):
+    rig.run()
+    reaches(rig, 2000, "free_slots", **ON_CLASSIC)
+    socket = rig.kubelet.root / "pod-resources/kubelet.sock"
+
+    socket.with_name("dead").touch()
+    socket.with_name("dead").replace(socket)
+
+    reaches(rig, None, "free_slots", **ON_CLASSIC)
+    reaches(rig, 4, "free_slots", **ON_DRA)

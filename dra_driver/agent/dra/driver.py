@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from dra_driver.agent.claims.node_claims import NodeClaims
@@ -13,6 +14,7 @@ from dra_driver.agent.dra.service import DraService
 from dra_driver.agent.dra.waking import Waker
 from dra_driver.agent.events import Notice
 from dra_driver.agent.instance import Instance
+from dra_driver.agent.inventory.catalog import KnownDevice
 from dra_driver.agent.kubelet.pod_resources import PodResources
 from dra_driver.agent.offering import Offering
 from dra_driver.infra.probes import Check
@@ -188,6 +190,17 @@ class Driver:
                 slots = self._publisher.features.slots(device.shared) if device.shared else 1
                 counts[device.kind] += slots
         return dict(counts)
+
+    def free_slots(self) -> Iterator[tuple[KnownDevice, int]]:
+        """What prepared claims leave of each published device, in whichever form they hold it."""
+        catalog = self._inventory.catalog
+        results = (one for one in self._store.allocated_results() if not one.admin_access)
+        found = (catalog.find(self.name, result.device) for result in results)
+        held = Counter(known.device.name for known in found if known)
+        for device in catalog.published(self.name) if self.published else ():
+            if known := catalog.find(self.name, device.name):
+                slots = self._publisher.features.slots(device.shared) if device.shared else 1
+                yield known, 0 if device.problem else max(slots - held[device.name], 0)
 
     @property
     def devices_with_fewer_slots(self) -> list[str]:

@@ -23,13 +23,13 @@ from dra_driver.kube.informer import Informer
 from dra_driver.kube.objects.dra import ResourcePool
 from dra_driver.kube.objects.meta import ApiObject, Fields, decode
 from dra_driver.kube.own_node import NodeFacts, OwnNode
-from dra_driver.kube.resources import DRA_GROUP, SLICES
+from dra_driver.kube.resources import CONFIG_MAPS, DRA_GROUP, SLICES
 from dra_driver.kube.transport import ApiError
 from dra_driver.model.claims import Result
 from dra_driver.model.devices import Device, Shared
 from dra_driver.model.errors import DriverError, describe
 from dra_driver.model.names import Json, shortened
-from dra_driver.model.releases import scheduler_may_overrun_slices
+from dra_driver.model.releases import AUTOSCALER_STATUS, scheduler_may_overrun_slices
 
 log = logging.getLogger(__name__)
 
@@ -95,6 +95,7 @@ class Publisher:
         self._slot_freed = Signal()
         self._selector = f"spec.nodeName={node.name},spec.driver={driver}"
         self._probes: TTLCache[object, tuple[SliceFeatures, str]] = TTLCache(1, _PROBE_TTL)
+        self._autoscaled = False  # It stays set, because an autoscaler's restart leaves a gap.
         self._generation = 0
         # For each slice that the server altered, this holds what was sent and what was stored.
         self._altered: dict[str, tuple[_Slice, _Slice]] = {}
@@ -203,7 +204,7 @@ class Publisher:
             probed = self._probes[version, interruptions] = await self._probe(version, node)
         features, release = probed
         fragile = features.shares and scheduler_may_overrun_slices(release, node.kubelet_version)
-        keep_slots = fragile if self._keep_slots is None else self._keep_slots
+        keep_slots = fragile or self._autoscaled if self._keep_slots is None else self._keep_slots
         shares = features.shares and not keep_slots
         return replace(features, shares=shares, pods=node.pods, short_slices=not fragile)
 
@@ -219,7 +220,23 @@ class Publisher:
         kept = fields_of(_Slice.of(stored).devices[0])
         shares = bool(kept.get("allowMultipleAllocations"))
         release = await self._server_release() if shares else ""
+        if shares and self._keep_slots is None and not self._autoscaled:
+            self._autoscaled = await self._finds_autoscaler()
         return SliceFeatures(version, shares, "taints" in kept), release
+
+    async def _finds_autoscaler(self) -> bool:
+        """It looks in kube-system alone, since a tenant could make that ConfigMap elsewhere."""
+        named = {"fieldSelector": AUTOSCALER_STATUS}
+        try:
+            found = [one async for one in self._api.items(CONFIG_MAPS, "kube-system", named)]
+        except ApiError as error:
+            if error.transient:
+                raise
+            log.warning("can't look for cluster-autoscaler, so it counts as absent: %s", error)
+            return False
+        if found:
+            log.info("cluster-autoscaler runs, so shared devices are published as slots")
+        return bool(found)
 
     async def _server_release(self) -> str:
         """Return "" if the server won't say. An outage raises, so that it changes no slice."""

@@ -25,6 +25,10 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get, list]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-autoscaler-status]
+    verbs: [list]
   {{- end }}
   {{- range include "dra-driver.kinds" . | fromJson }}
   {{- with .rules }}

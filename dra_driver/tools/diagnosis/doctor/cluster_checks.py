@@ -8,7 +8,7 @@ from dra_driver.kinds.registry import ON_BY_DEFAULT
 from dra_driver.kube.objects.dra import DeviceClass
 from dra_driver.kube.objects.meta import condition
 from dra_driver.kube.objects.workloads import Pod, Workload
-from dra_driver.kube.resources import DRA_GROUP
+from dra_driver.kube.resources import CONFIG_MAPS, DRA_GROUP
 from dra_driver.model.devices import Route, device_of_slot
 from dra_driver.model.errors import counted, excerpt, first_few
 from dra_driver.model.names import DRIVER
@@ -28,6 +28,7 @@ from dra_driver.tools.diagnosis.doctor.facts import (
     Review,
     Schema,
     is_running,
+    known,
     missing_pods,
     pool_of,
 )
@@ -46,6 +47,8 @@ from dra_driver.tools.diagnosis.slices import Slice, is_complete, newest_pools
 _DRA_BETA = (1, 32)
 _DRA_STABLE = (1, 34)
 _NEWEST_CLASS_WINS = (1, 35)
+_AUTOSCALER_COUNTS_DEVICES = (1, 35)
+_KARPENTER_LABEL = "karpenter.sh/nodepool"
 _NVIDIA_CLASS = "gpu.nvidia.com"
 _NEWER_FIELDS = (
     "spec.network",
@@ -58,6 +61,7 @@ _NEWER_FIELDS = (
     "status.formed",
 )
 
+_READ_ON = "see docs/autoscaling.md"
 _INSTALL = "install the chart, or check its nodeSelector and pools"
 _UPGRADE = "correct that in the chart's values, and run `helm upgrade`"
 _UNBLOCK = (
@@ -446,3 +450,37 @@ def _against_agents(facts: Facts, published: set[str], refused: set[str | None])
             fix = "turn on the feature gate DynamicResourceAllocation in the node's kubelet"
             found.append(warning(f"the node has devices and no slices: {state}", fix, node))
     return found + [gap for gap in facts.unheard if gap.node and gap.node not in published]
+
+
+def autoscaler(facts: Facts) -> list[Verdict]:
+    """Whether an autoscaler manages the nodes, and what our slices then do to it."""
+    cluster, found = facts.cluster, []
+    if not cluster.slices:
+        return [ok("there are no slices that an autoscaler could misread")]
+    if any(node.metadata.label(_KARPENTER_LABEL) for node in cluster.nodes):
+        message = "Karpenter manages nodes here, and by default adds none for a pod with a claim"
+        fix = f"use classic names and a NodeOverlay: {_READ_ON}"
+        found.append(Verdict(Status.NOTE, message, fix))
+    for status in known(cluster.autoscalers, CONFIG_MAPS)[:1]:
+        found += _under_cluster_autoscaler(cluster, f"cluster-autoscaler (ConfigMap {status.ref})")
+    return found or [ok("there is no sign of cluster-autoscaler or Karpenter")]
+
+
+def _under_cluster_autoscaler(cluster: ClusterFacts, who: str) -> list[Verdict]:
+    """It does not tell its version, which is meant to be that of Kubernetes."""
+    scoring = "scores a node that has slices by its allocated devices, and not by CPU or memory"
+    if () < version_of(cluster.snapshot.version) < _AUTOSCALER_COUNTS_DEVICES:
+        return [Verdict(Status.NOTE, f"{who} runs, and from 1.35 {scoring}", _READ_ON)]
+    message = f"{who} {scoring}, so it may drain a busy node whose pods fit elsewhere"
+    found = [Verdict(Status.NOTE, message, _READ_ON)]
+    for pool in newest_pools(cluster.slices):
+        groups, node = [group for one in pool for group in one.groups], pool[0].spec.node_name
+        kinds = {group.attributes.get("kind") for group in groups}
+        if "domain" in kinds and "hypervisor" not in kinds:
+            idle = "cluster-autoscaler misreads the node for its slices, and it has no hypervisor"
+            fix = "keep the agent to VM nodes with `agent.nodeSelector`, or turn `domain` off here"
+            found.append(warning(idle, fix, node))
+        if any(group.fields.allow_multiple_allocations for group in groups):
+            full = "cluster-autoscaler takes a shared device with one claim for fully used"
+            found.append(warning(full, "set `agent.config.keepSlots: true`", node))
+    return found

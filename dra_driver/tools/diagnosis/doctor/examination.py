@@ -38,6 +38,7 @@ _FIRST_CHECKS: _Table = {
     "devices": node_checks.devices,
     "rivals": node_checks.rivals,
     "slices": cluster_checks.slices,
+    "autoscaler": cluster_checks.autoscaler,
     "cdi": node_checks.cdi,
     "device-access": node_checks.device_access,
 }

@@ -19,7 +19,7 @@ from dra_driver.agent.inventory.catalog import Catalog
 from dra_driver.agent.inventory.scanner import KindStatus
 from dra_driver.infra.probes import Check
 from dra_driver.kinds.registry import KindConfig
-from dra_driver.kube.objects.core import Node
+from dra_driver.kube.objects.core import ConfigMap, Node
 from dra_driver.kube.objects.dra import DeviceClass
 from dra_driver.kube.objects.meta import Fields
 from dra_driver.kube.objects.workloads import Pod, Workload
@@ -119,6 +119,7 @@ class ClusterFacts:
     only: str | None  # the one node that it holds
     reviews: Fact[list[Review]]
     domain_schema: Fact[Schema | None]  # None if none is published, or DRA is not served
+    autoscalers: Listed[ConfigMap]  # the status of each cluster-autoscaler
     # The rest is read only from afar.
     complaints: Mapping[str, list[str]]  # Events on why a pod is not there or not started, by UID
     abandoned_nodes: Fact[set[str]]  # those that have claims and no agent

@@ -16,9 +16,18 @@ from dra_driver.kinds.registry import KindConfig
 from dra_driver.kube.api import Api
 from dra_driver.kube.objects.dra import AllocatedClaim
 from dra_driver.kube.objects.meta import Fields
-from dra_driver.kube.resources import ALLOCATED_CLAIMS, CLAIMS, EVENTS, NODES, SLICES, Resource
+from dra_driver.kube.resources import (
+    ALLOCATED_CLAIMS,
+    CLAIMS,
+    CONFIG_MAPS,
+    EVENTS,
+    NODES,
+    SLICES,
+    Resource,
+)
 from dra_driver.kube.transport import ApiError
 from dra_driver.model.names import API_VERSION, DRIVER, Json
+from dra_driver.model.releases import AUTOSCALER_STATUS
 from dra_driver.sdk.diagnosis import CannotTellError
 from dra_driver.sdk.settings import ClaimOnlySettings
 from dra_driver.tools.diagnosis.doctor.facts import (
@@ -80,6 +89,7 @@ async def read_cluster(
         only,
         reviews=await Fact.awaited(_reviews(reader.api, snapshot, rights, is_agent=is_agent)),
         domain_schema=await Fact.awaited(_domain_schema(reader)),
+        autoscalers=await reader.list(CONFIG_MAPS, fields=AUTOSCALER_STATUS),
         complaints={} if node else await _complaints(reader, snapshot),
         abandoned_nodes=Fact(set()) if node else await Fact.awaited(_abandoned(reader, snapshot)),
         controller=Fact(None) if only else await Fact.awaited(_controller(reader, snapshot)),

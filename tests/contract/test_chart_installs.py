@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from dra_driver.kube.resources import CLASSES, CONFIG_MAPS, DOMAINS, PODS
+from dra_driver.kube.transport import ApiError
 from dra_driver.testing.node import wait_for
 from tests.chart.test_chart import CHART, ONLINE, helm_on_path, of_kind, render  # noqa: F401
 from tests.chart.test_dependency import parent
@@ -20,7 +21,17 @@ EVERYTHING = {"agent": {"config": {"kinds": EVERY_POD | {"computeDomain": {}}}}}
 
 @pytest.fixture
 def api(tmp_path):
-    with RealServer(tmp_path, "--allow-privileged") as server:
+    """Like GKE's, this server keeps the critical priority classes to namespaces with a quota."""
+    version = "apiserver.config.k8s.io/v1"
+    classes = ["system-node-critical", "system-cluster-critical"]
+    scopes = [{"scopeName": "PriorityClass", "operator": "In", "values": classes}]
+    quotas = {"apiVersion": version, "kind": "ResourceQuotaConfiguration"}
+    quotas["limitedResources"] = [{"resource": "pods", "matchScopes": scopes}]
+    plugins = [{"name": "ResourceQuota", "configuration": quotas}]
+    admission = {"apiVersion": version, "kind": "AdmissionConfiguration", "plugins": plugins}
+    (tmp_path / "admission.json").write_text(json.dumps(admission))
+    flags = "--allow-privileged", "--admission-control-config-file=admission.json"
+    with RealServer(tmp_path, *flags) as server:
         server.client.delete(CRDS, {"metadata": {"name": str(DOMAINS)}})
         wait_for("the CRD to go", lambda: not server.client.items(CRDS))
         yield server.client
@@ -59,6 +70,11 @@ def test_install_yaml_applies_in_one_go_and_starts_no_pod_that_could_fail(api, r
     pods = [one["spec"]["template"]["spec"] for one in json.loads(workloads)["items"]]
     assert len(pods) == 2
     assert all(pod["containers"][0]["image"].startswith("example.com/team/") for pod in pods)
+    for number, spec in enumerate(pods):
+        pod = {"metadata": {"namespace": "dra-driver", "name": f"pod-{number}"}, "spec": spec}
+        wait_for("admission", lambda pod=pod: succeeds(lambda: api.create(PODS, pod)))
+        with pytest.raises(ApiError, match="insufficient quota"):
+            api.create(PODS, pod | {"metadata": {"namespace": "default", "name": "elsewhere"}})
 
 
 @pytest.mark.parametrize("flags", [[], ["--server-side"]])

@@ -11,10 +11,9 @@ from dra_driver.testing.api_server import Reply
 from dra_driver.testing.node import wait_for
 from tests.support.fixtures import REPOSITORY
 from tests.support.rig import HYPERLIGHT
+from tests.unit.test_scheduler_versions import SHARED, SLOTS, probe_again
 
 PAGE = (REPOSITORY / "docs/autoscaling.md").read_text()
-SHARED = ["kvm", "domain"]
-SLOTS = [*slot_names("kvm", 4), *slot_names("domain", 4)]
 ROWS = [  # what the node has, and how many pods hold all of it
     ("No pod with a claim", SHARED, 0),
     ("One pod with a hypervisor", SHARED, 1),
@@ -90,17 +89,9 @@ def test_the_slots_stay_while_the_autoscaler_restarts(rig, server):
     status = start_autoscaler(rig.api)
     rig.run()
     rig.wait_for_devices(SLOTS)
-    wait_for(
-        "a watch for the restart to break",
-        lambda: any("slices" in one.path and "watch" in one.query for one in server.requests),
-    )
 
     rig.api.delete(CONFIG_MAPS, status)
-    server.stop()
-    server.requests.clear()
-    server.start()
-    rig.api.patch(NODES, rig.node_object, {"metadata": {"labels": {"look": "again"}}})
-    wait_for("a new probe", lambda: any(one.path == "/version" for one in server.requests))
+    probe_again(rig, server)
     rig.reload(kinds={"domain": {"slots": 1}})
 
     rig.wait_for_devices([*slot_names("kvm", 4), "domain-0"])

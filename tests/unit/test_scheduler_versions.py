@@ -23,6 +23,19 @@ def set_kubelet(rig, version):
     rig.api.call("PATCH", f"/api/v1/nodes/{rig.name}/status", status)
 
 
+def probe_again(rig, server):
+    """An agent asks anew what the cluster has once its watch has broken."""
+    wait_for(
+        "a watch for the restart to break",
+        lambda: any("slices" in one.path and "watch" in one.query for one in server.requests),
+    )
+    server.stop()
+    server.requests.clear()
+    server.start()
+    rig.api.patch(NODES, rig.node_object, {"metadata": {"labels": {"look": "again"}}})
+    wait_for("a new probe", lambda: any(one.path == "/version" for one in server.requests))
+
+
 @pytest.mark.parametrize(
     ("api_server", "kubelet", "at_risk"),
     [
@@ -49,17 +62,9 @@ def test_slots_are_kept_until_the_upgrade_from_1_34_has_reached_the_node(rig, se
     set_kubelet(rig, "v1.34.3")
     rig.run()
     rig.wait_for_devices(SLOTS)
-    wait_for(
-        "a watch for the restart to break",
-        lambda: any("slices" in one.path and "watch" in one.query for one in server.requests),
-    )
 
-    server.stop()
     server.version = "v1.35.1"
-    server.requests.clear()
-    server.start()
-    rig.api.patch(NODES, rig.node_object, {"metadata": {"labels": {"look": "again"}}})
-    wait_for("a new probe", lambda: any(one.path == "/version" for one in server.requests))
+    probe_again(rig, server)
     rig.reload(kinds={"domain": {"slots": 1}})
     rig.wait_for_devices([*slot_names("kvm", 4), "domain-0"])
 

@@ -17,7 +17,7 @@ def test_doctor_asks_for_just_the_rights_that_the_chart_grants(kinds: dict[str, 
         (group, resource, verb)
         for name, role in roles.items()
         for rule in (role["rules"] if name.startswith("dra-driver-agent") else [])
-        if "resourceNames" not in rule  # The agent can do without these.
+        if rule["resources"] != ["configmaps"]  # An agent can do without finding the autoscaler.
         for group in rule["apiGroups"]
         for resource in rule["resources"]
         for verb in rule["verbs"]

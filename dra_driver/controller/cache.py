@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+from dra_driver.controller.membership import Membership
 from dra_driver.controller.templates import TEMPLATES, StoredTemplate, WantedTemplate
 from dra_driver.controller.views import (
     CLAIMS,
@@ -92,6 +93,17 @@ class InformerCache:
         """Return the keys that the members' claims have now, by the pod's UID."""
         claims = sorted(self._claims_by_domain[domain.key], key=lambda claim: claim.uid)
         return {one.pod_uid: one.public_key for one in claims if one.pod_uid and one.public_key}
+
+    def members_without_keys(self, domain: DomainView, membership: Membership) -> list[str]:
+        """Return the names of the running members whose taps should have a key by now."""
+        if not domain.spec.has_network:
+            return []
+        with_taps = {one.pod_uid for one in self._claims_by_domain[domain.key] if one.has_tap}
+        return [
+            pod.name
+            for member, pod in zip(membership.members, membership.pods, strict=True)
+            if pod.running and pod.uid in with_taps and not member.public_key
+        ]
 
     def _view_of(self, domain: UnparsedDomain) -> DomainView:
         last = self.informers["domains"].objects.get(domain.uid)

@@ -174,7 +174,8 @@ class Reconciler:
         template: TemplateState | None,
     ) -> None:
         why_none_started = self._warnings.why_none_started(domain.key, membership.pods)
-        status = build_status(domain, membership, template, why_none_started)
+        keyless = self._cache.members_without_keys(domain, membership)
+        status = build_status(domain, membership, template, why_none_started, keyless)
         if await write_status(self._api, domain, status):
             pause = self._pauses[domain.key] = _Pause(previous.members, membership.members)
             self._queue.add_after(domain.key, pause.remaining)

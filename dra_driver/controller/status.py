@@ -12,6 +12,7 @@ from dra_driver.controller.templates import TemplateState
 from dra_driver.controller.views import DOMAINS, DomainView, PodView, explained
 from dra_driver.controller.work_queue import ObjectKey, WorkQueue
 from dra_driver.domains.members import (
+    DEVICE_STATUS_GATE,
     KEY_FIELD,
     MAX_MEMBERS,
     count_with_address,
@@ -25,7 +26,7 @@ from dra_driver.kube.objects.domain import Member
 from dra_driver.kube.objects.meta import NULL, condition, decode
 from dra_driver.kube.resources import EVENTS
 from dra_driver.kube.transport import ApiError
-from dra_driver.model.errors import excerpt
+from dra_driver.model.errors import excerpt, first_few
 from dra_driver.model.names import Json
 from dra_driver.model.times import timestamp
 
@@ -43,9 +44,16 @@ def build_status(
     membership: Membership,
     template: TemplateState | None,
     why_none_started: str | None,
+    without_keys: Sequence[str],
 ) -> Json:
     """`why_none_started` is None unless the Domain has members, and none of them has started."""
     reason, message = _readiness(domain, membership, template, why_none_started)
+    if without_keys:
+        message += (
+            f"; the taps of {first_few(without_keys)} have no key, and can't reach those that have "
+            "one: restart members that began before an upgrade, and on Kubernetes 1.32 turn on "
+            f"the feature gate {DEVICE_STATUS_GATE}"
+        )
     conditions = [_condition(domain, "Ready", reason == "SizeMet", reason, message)]
     if template:
         conditions.append(

@@ -16,7 +16,7 @@ from msgspec import Raw
 
 from dra_driver.controller.work_queue import ObjectKey
 from dra_driver.domains.members import MEMBER_LABEL
-from dra_driver.domains.spec import needed_attributes, selector_for
+from dra_driver.domains.spec import WIREGUARD_ATTRIBUTE, needed_attributes, selector_for
 from dra_driver.infra.json_text import compact_json
 from dra_driver.kube import resources
 from dra_driver.kube.api import Api
@@ -82,6 +82,8 @@ class MemberClaim:
         for field in ("requests", "constraints", "config"):
             if added := asked.get(field):
                 self._devices[field] = [*self._devices.get(field, []), *added]
+        if domain.spec.network:
+            _keep_taps_to_nodes_that_encrypt(self._devices["requests"])
         text = json.dumps(self._devices, sort_keys=True)
         self.digest = hashlib.sha256(text.encode()).hexdigest()[:32]
 
@@ -129,6 +131,14 @@ class MemberClaim:
                 "spec": {"devices": devices},
             },
         }
+
+
+def _keep_taps_to_nodes_that_encrypt(requests: list[Json]) -> None:
+    for request in requests:
+        for wish in request.get("firstAvailable") or [request.get("exactly") or request]:
+            if wish.get("deviceClassName") == f"tap.{DRIVER}":
+                own = wish.get("selectors") or []
+                wish["selectors"] = [*own, selector_for(WIREGUARD_ATTRIBUTE)]
 
 
 def _parse(text: Raw) -> Json:

@@ -17,8 +17,9 @@ from dra_driver.controller.work_queue import ObjectKey
 from dra_driver.domains.members import KEY_FIELD, MAX_MEMBERS, MEMBER_LABEL, parse_key
 from dra_driver.domains.network import guest_capacity
 from dra_driver.domains.spec import check_spec, checked_subnet
+from dra_driver.kinds.tap.claim_status import is_tap
 from dra_driver.kube import resources
-from dra_driver.kube.claims import owner_pod, reserving_pods
+from dra_driver.kube.claims import owner_pod, reserving_pods, results_of
 from dra_driver.kube.objects.core import ContainerStatus, Event, PlacedPod, StateDetail
 from dra_driver.kube.objects.domain import Domain, DomainSpec, DomainStatus
 from dra_driver.kube.objects.dra import AllocatedClaim, ConfiguredClaim
@@ -70,6 +71,7 @@ class SpecView:
     size: int | None
     problem: str | None  # with any part but the template
     template: WantedTemplate | None
+    has_network: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +94,9 @@ class DomainView:
             spec = last.spec
         else:
             domain = Domain(found.metadata, decode(found.spec, DomainSpec))
-            spec = SpecView(fingerprint, domain.spec.size, _problem(domain), _wanted(domain, check))
+            problem, wanted = _problem(domain), _wanted(domain, check)
+            has_network = domain.spec.network is not None
+            spec = SpecView(fingerprint, domain.spec.size, problem, wanted, has_network)
         return cls(
             ref=found.ref,
             generation=found.metadata.generation,
@@ -147,6 +151,7 @@ class ClaimView:
     pod_uid: str | None  # The pod that it makes a member.
     created: str
     public_key: str = ""  # That pod's.
+    has_tap: bool = False
 
     @classmethod
     def of(cls, claim: ConfiguredClaim) -> "ClaimView":
@@ -168,6 +173,7 @@ class ClaimView:
             # A tenant can name any pod as a claim's owner, and give the claim to a second pod. Only
             # the scheduler says which pods use it.
             public_key=_public_key(claim) if reserving_pods(claim) == {pod} else "",
+            has_tap=any(is_tap(result.device) for result in results_of(claim, DRIVER)),
         )
 
 
@@ -187,6 +193,7 @@ class PodView:
     ordinal: int | None = None
     prepared: bool = False  # Whether the pod's claims have been prepared.
     started: bool = False  # Whether any of its containers has ever run.
+    running: bool = False  # Whether all its containers have been made, and one runs.
     finished: bool = False
     ready: bool = False
     obstacle: str = ""  # Why it has not started, if its status says so.
@@ -208,6 +215,7 @@ class PodView:
             # A hostNetwork pod has an IP address before its claims are prepared.
             prepared=running or (bool(status.pod_ip) and not pod.spec.host_network),
             started=started,
+            running=running,
             finished=pod.has_ended,
             ready=ready,
             obstacle="" if started else _obstacle(pod),

@@ -30,6 +30,8 @@ DECOMPRESS_ATTRIBUTE = "decompress"
 REGISTRIES_ATTRIBUTE = "registries"
 EGRESS_ATTRIBUTE = "egress"
 CLOUD_INIT_ATTRIBUTE = "cloudInit"
+# By this one a tap says that its node can encrypt a Domain's network.
+WIREGUARD_ATTRIBUTE = "wireguard"
 
 # Digests of the `egress` that passed lately, so that a burst of Prepares checks a long one once.
 _valid_egress: deque[bytes] = deque(maxlen=64)

@@ -68,6 +68,9 @@ TAINT_RULES = tuple(
     Resource(DRA_GROUP, "devicetaintrules", version, object_type=DeviceTaintRule)
     for version in ("v1", "v1beta2", "v1alpha3")
 )
+# These two are only for rights. From Kubernetes 1.36, a write to `status.devices` needs both.
+CLAIM_STATUS = Resource[Json](DRA_GROUP, "resourceclaims/status")
+CLAIM_DRIVER = Resource[Json](DRA_GROUP, "resourceclaims/driver")  # Its names are drivers' names.
 CLAIM_TEMPLATES = Resource(DRA_GROUP, "resourceclaimtemplates", object_type=ResourceClaimTemplate)
 DOMAINS = Resource(DRIVER, "domains", "v1alpha1", page=20, object_type=Domain)  # each may be large
 NODE_DOMAINS = DOMAINS.read_as(NodeDomain)

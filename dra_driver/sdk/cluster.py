@@ -15,18 +15,30 @@ from dra_driver.kube.objects.core import ConfigMap
 from dra_driver.kube.objects.dra import AllocatedClaim, DeviceStatus, NetworkData
 from dra_driver.kube.objects.meta import ApiObject, BareMetadata, Fields
 from dra_driver.kube.own_node import DEFAULT_PODS, OwnNode
-from dra_driver.kube.resources import ALLOCATED_CLAIMS, CONFIG_MAPS, EVENTS, NODES, Resource
+from dra_driver.kube.resources import (
+    ALLOCATED_CLAIMS,
+    CLAIM_DRIVER,
+    CLAIM_STATUS,
+    CONFIG_MAPS,
+    EVENTS,
+    NODES,
+    SLICES,
+    Resource,
+)
 from dra_driver.kube.transport import ApiError
 from dra_driver.model.names import API_VERSION, Json
 
 __all__ = [
     "ALLOCATED_CLAIMS",
     "API_VERSION",
+    "CLAIM_DRIVER",
+    "CLAIM_STATUS",
     "CONFIG_MAPS",
     "DEFAULT_PODS",
     "EVENTS",
     "NODES",
     "REPEAT_INTERVAL",
+    "SLICES",
     "AllocatedClaim",
     "Api",
     "ApiError",

@@ -33,6 +33,7 @@ from dra_driver.domains.spec import (
     EGRESS_ATTRIBUTE,
     NETWORK_ATTRIBUTE,
     REGISTRIES_ATTRIBUTE,
+    WIREGUARD_ATTRIBUTE,
     check_spec,
     selector_for,
 )
@@ -53,6 +54,7 @@ __all__ = [
     "NETWORK_ATTRIBUTE",
     "NODE_DOMAINS",
     "REGISTRIES_ATTRIBUTE",
+    "WIREGUARD_ATTRIBUTE",
     "ArtifactSettings",
     "ClaimFiles",
     "Domain",

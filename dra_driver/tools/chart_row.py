@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 from pydantic import BaseModel
 
+from dra_driver.kube.resources import CLAIM_DRIVER
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import DRIVER, Json
 from dra_driver.sdk.description import HostPath, KindDescription, WhenSet
@@ -58,6 +59,7 @@ def _rules(kind: type[Kind]) -> list[Json]:
             verbs.setdefault((resource.group, resource.plural), []).append(verb)
     return [
         {"apiGroups": [group], "resources": [plural], "verbs": listed}
+        | ({"resourceNames": [DRIVER]} if plural == CLAIM_DRIVER.plural else {})
         for (group, plural), listed in verbs.items()
     ]
 

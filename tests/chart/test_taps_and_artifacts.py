@@ -78,7 +78,7 @@ def test_taps_alone_bring_the_controller_and_agents_may_read_only_its_one_config
     ("kinds", "kubernetes", "granted", "confined"),
     [({}, "1.34.0", False, False), (TAP, "1.34.0", True, True), (TAP, "1.29.0", True, False)],
 )
-def test_only_taps_let_the_agent_create_events_on_pods(kinds, kubernetes, granted, confined):
+def test_only_taps_let_the_agent_write_events_and_claims(kinds, kubernetes, granted, confined):
     objects = render({"agent": {"config": {"kinds": kinds}}}, kubernetes=kubernetes)
 
     rules = of_kind("ClusterRole", objects)["dra-driver-agent"]["rules"]
@@ -86,3 +86,7 @@ def test_only_taps_let_the_agent_create_events_on_pods(kinds, kubernetes, grante
     assert verbs == (["create"] if granted else [])
     bindings = of_kind("ValidatingAdmissionPolicyBinding", objects)
     assert ("dra-driver-agent-pod-events" in bindings) == confined
+    # The right to write claims never comes without its policy.
+    on_claims = [name for rule in rules for name in rule["resources"] if "claims/" in name]
+    assert on_claims == (["resourceclaims/status", "resourceclaims/driver"] if confined else [])
+    assert ("dra-driver-agent-claim-status" in bindings) == confined

@@ -7,7 +7,7 @@ import pytest
 
 from dra_driver.agent.dra.waking import ANNOTATION
 from dra_driver.kube.events import new_warning
-from dra_driver.kube.resources import CONFIG_MAPS, EVENTS, PODS, Resource
+from dra_driver.kube.resources import CLAIMS, CONFIG_MAPS, EVENTS, PODS, Resource
 from dra_driver.kube.transport import ApiError
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.reasons import Reason
@@ -17,6 +17,8 @@ from tests.chart.test_chart import helm_on_path, render  # noqa: F401
 from tests.contract.real_server import succeeds
 from tests.support.rig import NAMESPACES, uid
 from tests.unit.test_autoscaler import start_autoscaler
+from tests.unit.test_member_keys import entries
+from tests.unit.test_tap import listening_helper
 
 ACCOUNTS = Resource("", "serviceaccounts", "v1")
 PLURALS = {
@@ -123,3 +125,69 @@ def test_an_agent_may_look_for_the_autoscaler_and_read_no_other_config_map(api, 
     assert [uid(one) for one in found] == [uid(status)]
     with pytest.raises(ApiError, match='cannot list resource "configmaps"'):
         listed("")
+
+
+def test_an_agent_may_write_its_own_entries_in_its_own_nodes_claims_and_nothing_else(api, agent):
+    own = {"driver": "dra.hypervisor", "pool": "here", "device": "tap-0"}
+    others = [own | {"driver": "nic.example.com"}, own | {"pool": "there"}]
+
+    def new_claim(name, *devices):
+        claim = api.create_claim({"namespace": "drivers", "name": name}, ["net"])
+        return api.allocate(claim, "here", {"net": devices}) if devices else claim
+
+    def write(claim, client=agent, metadata=None, **status):
+        changes = {"metadata": metadata or {}, "status": status}
+        return client.call("PATCH", f"{client.path_of(CLAIMS, claim)}/status", changes)
+
+    claim, elsewhere = new_claim("own", own, *others), new_claim("elsewhere", *others)
+    write(claim, api, devices=others)
+    wait_for("the role", lambda: succeeds(lambda: write(claim)))
+    wait_for("the policy", lambda: not succeeds(lambda: write(elsewhere)))
+
+    keyed = own | {"data": {"publicKey": "mine"}}
+    for devices in [*others, own], [keyed, *others], others:
+        assert len(write(claim, devices=devices)["status"]["devices"]) == len(devices)
+    for client, target in (agent, elsewhere), (agent, new_claim("new")), (with_token(api), claim):
+        with pytest.raises(ApiError, match="claims that have a device of its own node"):
+            write(target, client)
+    for changes in (
+        {"devices": None},
+        {"devices": [others[0], keyed | others[1]]},
+        {"devices": [keyed | others[0], others[1]]},
+        {"allocation": None},
+        {"reservedFor": [{"resource": "pods", "name": "mine", "uid": "1"}]},
+        {"metadata": {"generateName": "mine"}},
+    ):
+        with pytest.raises(ApiError, match="nothing in a claim but its own entries"):
+            write(claim, **changes)
+    assert "labels" not in write(claim, metadata={"labels": {"a": "b"}})["metadata"]
+    with pytest.raises(ApiError, match='cannot patch resource "resourceclaims"'):
+        agent.call("PATCH", agent.path_of(CLAIMS, claim), {"metadata": {"labels": {"a": "b"}}})
+
+
+def test_a_running_agent_publishes_and_withdraws_a_tap_with_the_charts_rights(api, agent, rig):
+    pod = new_pod(api, "on-the-rig", rig.name)
+    bound = {"kind": "Pod", "name": "on-the-rig", "uid": uid(pod)}
+    with_token(api, boundObjectRef=bound).write_kubeconfig(rig.kubeconfig)
+    rig.host.add_node("/dev/net/tun")
+    with listening_helper(rig.kubelet.root):
+        rig.run(kinds={"tap": {}})
+        claim = rig.claim({"net": "tap-0"})
+        rig.prepare(claim)
+        wait_for("the entry", lambda: entries(rig, claim))
+
+        rig.unprepare(claim)
+        wait_for("it to go", lambda: not entries(rig, claim))
+
+
+def test_an_agent_has_the_right_that_1_36_asks_of_a_driver_only_for_its_own_name(agent):
+    asked = {"group": "resource.k8s.io", "resource": "resourceclaims", "subresource": "driver"}
+    asked |= {"verb": "associated-node:patch", "namespace": "drivers"}
+    path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+
+    def is_allowed(driver):
+        spec = {"resourceAttributes": asked | {"name": driver}}
+        return agent.call("POST", path, {"spec": spec})["status"]["allowed"]
+
+    wait_for("the role", lambda: is_allowed("dra.hypervisor"))
+    assert not is_allowed("nic.example.com")

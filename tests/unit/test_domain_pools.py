@@ -5,6 +5,7 @@ import json
 import pytest
 
 from dra_driver.controller.templates import DIGEST_ANNOTATION, MemberClaim
+from dra_driver.domains.spec import selector_for
 from dra_driver.kube.objects.domain import Domain
 from dra_driver.kube.objects.meta import decode
 from dra_driver.kube.resources import CLAIM_TEMPLATES, CLAIMS, DOMAINS, PODS
@@ -166,6 +167,24 @@ def test_new_members_are_kept_off_agents_that_cannot_serve_a_field(rig, field, v
         f'"{attribute}" in device.attributes["dra.hypervisor"]' for attribute in attributes
     ]
     assert rig.api.get(CLAIMS, claim) == claim
+
+
+@pytest.mark.parametrize("spec", [{}, {"network": {"subnet": "198.19.0.0/24"}}])
+def test_only_the_taps_of_a_network_are_kept_to_nodes_that_can_encrypt(spec):
+    tap = {"deviceClassName": "tap.dra.hypervisor"}
+    either = [{"name": "tap", **tap}, {"name": "nic", "deviceClassName": "nic.example.com"}]
+    requests = [
+        {"name": "own", "exactly": tap | {"selectors": [SELECTOR]}},
+        {"name": "either", "firstAvailable": either},
+    ]
+    asked = {"deviceClasses": ["dra.hypervisor", "tap.dra.hypervisor"], "requests": requests}
+
+    *plain, last = devices_of(member_claim(asked, **spec).template("lab", "v1"))["requests"]
+
+    wishes = [*(request["exactly"] for request in plain), *last["firstAvailable"]]
+    added = [selector_for("wireguard")] if spec else []
+    selectors = [wish.get("selectors", []) for wish in wishes]
+    assert selectors == [[], [], added, [SELECTOR, *added], added, []]
 
 
 def test_formed_outlasts_a_member_and_each_peer_has_its_own_readiness(rig, make_rig):

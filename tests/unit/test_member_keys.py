@@ -3,6 +3,7 @@
 import base64
 import json
 import secrets
+import sys
 
 import msgspec
 import pytest
@@ -15,9 +16,17 @@ from dra_driver.kinds.tap.helper_files import HelperFiles, TapId
 from dra_driver.kube.resources import CLAIMS, DOMAINS, PODS
 from dra_driver.testing.api_server import Reply
 from dra_driver.testing.node import wait_for
-from tests.support.members import give_address, member, reserve, start_controller, status
+from tests.support.members import (
+    condition,
+    give_address,
+    member,
+    reserve,
+    start,
+    start_controller,
+    status,
+)
 from tests.support.rig import owned_by, parameters, uid
-from tests.unit.test_controller import read
+from tests.unit.test_controller import ENDLESS_PAUSE, read
 from tests.unit.test_tap import for_request, listening_helper
 
 NETWORK = {"subnet": "198.19.0.0/24"}
@@ -214,6 +223,36 @@ def test_a_key_counts_only_from_our_entry_in_a_claim_that_its_pod_alone_uses(rig
     publish(rig, own, later := new_key())
 
     wait_for_keys(rig, domain, a=key, b=later, c=None)
+
+
+def test_the_status_names_running_members_whose_taps_have_no_key(rig):
+    start_controller(rig)
+    domain = rig.domain(network=NETWORK)
+    pod, claim = member(rig, domain, "a", TAP)
+    give_address(rig, member(rig, domain, "starting", TAP)[0], "192.0.2.2")
+    start(rig, member(rig, domain, "no-tap")[0], "192.0.2.3")
+    start(rig, pod, "192.0.2.1")
+
+    def message():
+        return condition(rig, domain, "Ready").get("message", "")
+
+    wait_for("the note", lambda: "the taps of a have no key" in message())
+    assert "feature gate DRAResourceClaimDeviceStatus" in message()
+    publish(rig, claim, new_key())
+    wait_for("it to go", lambda: "no key" not in message())
+
+
+def test_the_last_key_does_not_wait_for_the_pause_after_a_write(rig):
+    domain, key = rig.domain(network=NETWORK), new_key()
+    pod, claim = member(rig, domain, "a", TAP)
+    give_address(rig, pod, "192.0.2.1")
+    rig.program = [sys.executable, "-c", ENDLESS_PAUSE]
+    start_controller(rig)
+    wait_for_keys(rig, domain, a=None)
+
+    publish(rig, claim, key)
+
+    wait_for_keys(rig, domain, a=key)
 
 
 def test_a_replacement_inherits_the_index_and_not_the_key(rig):

@@ -159,6 +159,34 @@ def test_prepare_waits_for_the_helper_and_repeats_its_faults(harness):
         assert harness.scan()["tap"].problem == "no NAT: load nft_masq"
 
 
+def test_only_an_up_to_date_helper_with_wireguard_gives_the_attribute_which_outlasts_it(harness):
+    def attributes():
+        harness.start("tap", {"slots": 4})
+        return harness.scan()["tap"].attributes
+
+    harness.host.add_node("/dev/net/tun")
+    assert attributes() == {}
+    with listening_helper(harness.kubelet_dir, tunnel_fault="no tunnel: load wireguard"):
+        assert attributes() == {}
+    with listening_helper(harness.kubelet_dir) as helper_files:
+        assert attributes() == {"wireguard": True}
+    assert attributes() == {"wireguard": True}
+    helper_files.status_file.write_text(HelperStatus(version=0).model_dump_json())
+    assert attributes() == {}
+
+
+def test_a_helper_that_starts_later_brings_the_attribute_without_a_periodic_scan(rig):
+    def attributes():
+        return rig.published().get("tap-0", {}).get("attributes", {})
+
+    rig.host.add_node("/dev/net/tun")
+    rig.run(kinds={"tap": {}}, rescanInterval="1h")
+    assert "wireguard" not in wait_for("a tap", attributes)
+
+    with listening_helper(rig.kubelet.root):
+        wait_for("the attribute", lambda: "wireguard" in attributes())
+
+
 def test_the_taps_of_one_claim_may_not_collide(tap_node):
     def prepare(**second):
         configs = for_request("a", ports=[{"port": 80}]), for_request("b", **second)

@@ -7,10 +7,12 @@ from typing import ClassVar
 from dra_driver.kinds.tap.cluster_addresses import CONFIG_MAP, PUBLISHED, published_in
 from dra_driver.kinds.tap.helper_files import HOOK_NAME, NOT_RUNNING, HelperFiles
 from dra_driver.kinds.tap.pod_networks import check_cilium, check_meshes, listing
+from dra_driver.kinds.tap.tunnel_checks import WIREGUARD_FIX, check_tunnels
 from dra_driver.sdk import DRIVER, Resource, excerpt
 from dra_driver.sdk.cluster import CONFIG_MAPS, Api, ApiError, ApiObject, Json
 from dra_driver.sdk.diagnosis import (
     Advice,
+    Attributes,
     Check,
     Diagnostics,
     ExaminedContainer,
@@ -23,6 +25,7 @@ from dra_driver.sdk.diagnosis import (
     ok,
     warning,
 )
+from dra_driver.sdk.domains import WIREGUARD_ATTRIBUTE, selector_for
 from dra_driver.sdk.runtime import DriverState, files
 
 _DAEMON_SETS = Resource("apps", "daemonsets", "v1", object_type=ApiObject)
@@ -110,8 +113,16 @@ class TapDiagnostics(Diagnostics):
         Check("taps", _check_node, _check_cluster),
         Check("tap-services", on_cluster=check_cilium),
         Check("tap-meshes", on_cluster=check_meshes),
+        Check("tap-tunnels", on_cluster=check_tunnels),
     )
     causes: ClassVar = {"tap-failed": "The pod's [tap can't be made](kinds/tap.md#when-it-fails)."}
+
+    def not_selected(self, node: str, selectors: str, device: Attributes) -> Advice | None:
+        selector = selector_for(WIREGUARD_ATTRIBUTE)["cel"]["expression"]
+        if selector not in selectors or WIREGUARD_ATTRIBUTE in device:
+            return None
+        problem = f"the Domain has a network, and {node} can't encrypt it"
+        return Advice(WIREGUARD_FIX, problem, "not-offered")
 
     def not_started(
         self, container: ExaminedContainer, error: str, settings: Mapping[str, Json]

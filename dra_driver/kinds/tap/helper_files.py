@@ -152,11 +152,17 @@ class HelperFiles:
 
     def status(self) -> HelperStatus | None:
         """Return None if no helper is running, or only one that is yet to be upgraded."""
-        if not files.is_listening(self.socket):
-            return None
+        return self._last_status(HelperStatus.of()) if files.is_listening(self.socket) else None
+
+    def can_encrypt(self) -> bool:
+        """Go by what a helper last found, so that the answer stays while that helper restarts."""
+        status = self._last_status(None)
+        return status is not None and not status.tunnel_fault
+
+    def _last_status(self, if_unreadable: HelperStatus | None) -> HelperStatus | None:
         written = files.read_regular(self.status_file, 2**16) or b""
         try:
             status = HelperStatus.model_validate_json(written)
         except ValidationError:
-            return HelperStatus.of()
+            return if_unreadable
         return status if status.version >= _HELPER_VERSION else None

@@ -48,14 +48,16 @@ from dra_driver.sdk import (
     TenantError,
     slot_names,
 )
-from dra_driver.sdk.cluster import DEFAULT_PODS, EVENTS
-from dra_driver.sdk.runtime import Tasks, collecting, files, on_disk, waiting_for
+from dra_driver.sdk.cluster import CLAIM_DRIVER, CLAIM_STATUS, DEFAULT_PODS, EVENTS
+from dra_driver.sdk.domains import WIREGUARD_ATTRIBUTE
+from dra_driver.sdk.runtime import Tasks, collecting, files, on_disk, ticks, waiting_for
 
 TUN = "/dev/net/tun"
 _CLASSIC_SOCKET, _CLASSIC_CDI_SPEC = "dra-tap.sock", f"{DRIVER}-tap.json"
 # A helper that is being restarted or upgraded is back within this time, and Prepare waits for it.
 _HELPER_GRACE_PERIOD = 60.0
 _HELPER_POLL_INTERVAL = 0.2
+_STATUS_POLL_INTERVAL = 2.0
 
 DESCRIPTION = KindDescription(
     device_types=[
@@ -83,7 +85,13 @@ class TapKind(Kind):
     settings_schema = TapSettings
     parameter_schemas = (TapConfig,)
     classic_names = (CLASSIC_NAME,)
-    rights = ((SERVICE_CIDRS, "list"), (SERVICE_CIDRS, "watch"), (EVENTS, "create"))
+    rights = (
+        (SERVICE_CIDRS, "list"),
+        (SERVICE_CIDRS, "watch"),
+        (EVENTS, "create"),
+        (CLAIM_STATUS, "patch"),
+        (CLAIM_DRIVER, "associated-node:patch"),
+    )
 
     def __init__(self, settings: TapSettings, node: Node) -> None:
         self._settings, self._node = settings, node
@@ -102,7 +110,9 @@ class TapKind(Kind):
             problem = status.fault
         elif time.monotonic() - self._helper_seen > _HELPER_GRACE_PERIOD:
             problem = NOT_RUNNING
-        device = Device("tap", "tap", shared=Shared(self._settings.slots), problem=problem)
+        attributes = {WIREGUARD_ATTRIBUTE: True} if self._files.can_encrypt() else {}
+        shared = Shared(self._settings.slots)
+        device = Device("tap", "tap", attributes, shared=shared, problem=problem)
         classic = (self._classic_resource(),) if self._files.classic_firewall.exists() else ()
         return Offer((device,), classic)
 
@@ -113,7 +123,7 @@ class TapKind(Kind):
                 tasks.start("offer taps on the classic route", self._open_classic_route)
                 tasks.start("report failed taps", self._failures.run)
                 tasks.start("publish taps in their claims' status", self._statuses.run)
-                await asyncio.Future()
+                await self._rescan_for_the_helper()
 
     async def prepare(self, grant: Grant) -> State:
         plan = TapPlan.from_state(grant.state) if grant.state else self._plan(grant)
@@ -168,6 +178,14 @@ class TapKind(Kind):
         devices = {one: self._making(TapId(CLASSIC, one), plan) for one in ids}
         spec = CdiSpec(CLASSIC_NAME, _CLASSIC_CDI_SPEC, devices)
         return ClassicResource(CLASSIC_NAME, _CLASSIC_SOCKET, ids, specs=(spec,))
+
+    async def _rescan_for_the_helper(self) -> None:
+        """Members wait for the attribute, which a new or upgraded helper brings."""
+        seen = None
+        async for _ in ticks(every=_STATUS_POLL_INTERVAL):
+            if (version := files.version_of(self._files.status_file)) != seen:
+                seen = version
+                self._node.rescan()
 
     async def _open_classic_route(self) -> None:
         """Allocate can't wait as Prepare does, so a new node has no ids until it can make taps."""

@@ -101,7 +101,7 @@ def listing(resource: Resource[Any]) -> Iterator[None]:
 
 
 @dataclass
-class _Budget:
+class Budget:
     """Lists objects, and asks for no more pages once it has given MAX_OBJECTS in all."""
 
     api: Api
@@ -112,9 +112,10 @@ class _Budget:
         return self.used >= MAX_OBJECTS
 
     async def items(
-        self, resource: Resource[T], namespace: str = "", fields: str = ""
+        self, resource: Resource[T], namespace: str = "", fields: str = "", labels: str = ""
     ) -> AsyncIterator[T]:
-        query = {"fieldSelector": fields} if fields else {}
+        selectors = {"fieldSelector": fields, "labelSelector": labels}
+        query = {key: value for key, value in selectors.items() if value}
         with listing(resource):
             async with aclosing(self.api.pages(resource, namespace, query)) as pages:
                 while not self.is_spent and (page := await anext(pages, None)):
@@ -125,7 +126,7 @@ class _Budget:
 
 async def check_cilium(api: Api, pools: Sequence[ExaminedPool]) -> list[Verdict]:
     """A guest's packets are only forwarded by its pod, so they pass through no socket there."""
-    named = _Budget(api).items(CONFIG_MAPS, fields="metadata.name=cilium-config")
+    named = Budget(api).items(CONFIG_MAPS, fields="metadata.name=cilium-config")
     found = []
     async for config in named:
         on = {key for key, value in config.data.items() if value.lower() in ("true", "t", "1")}
@@ -146,7 +147,7 @@ async def check_cilium(api: Api, pools: Sequence[ExaminedPool]) -> list[Verdict]
 
 async def check_meshes(api: Api, pools: Sequence[ExaminedPool]) -> list[Verdict]:
     """No selector finds the pods with taps, so a large cluster is read only in part."""
-    claims, everywhere, near_claims = _Budget(api), _Budget(api), _Budget(api)
+    claims, everywhere, near_claims = Budget(api), Budget(api), Budget(api)
     taps = await _claimed_taps(claims)
     passes = [(everywhere, "")]
     passes += [(near_claims, it) for it in sorted({pod.namespace for pod in taps})[:MAX_NAMESPACES]]
@@ -167,14 +168,20 @@ async def check_meshes(api: Api, pools: Sequence[ExaminedPool]) -> list[Verdict]
     return found or [ok("no guest's connections miss its pod's Istio or Linkerd proxy")]
 
 
-async def _claimed_taps(budget: _Budget) -> dict[ObjectRef, set[str]]:
-    """Return the names of each pod's taps. A PodGroup's are under its claim's name, with no UID."""
+async def has_dra(api: Api) -> bool:
     try:
-        await budget.api.dra_version()
+        await api.dra_version()
     except ApiError as error:
         if error.status == 404:
-            return {}
+            return False
         raise CannotTellError(f"can't tell whether the cluster has DRA: {error}") from None
+    return True
+
+
+async def _claimed_taps(budget: Budget) -> dict[ObjectRef, set[str]]:
+    """Return the names of each pod's taps. A PodGroup's are under its claim's name, with no UID."""
+    if not await has_dra(budget.api):
+        return {}
     taps = defaultdict(set)
     async for claim in budget.items(ALLOCATED_CLAIMS):
         with suppress(TenantError):  # Such a claim can't be prepared.

@@ -76,6 +76,13 @@ tap:
   - apiGroups: ['']
     resources: [events]
     verbs: [create]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status]
+    verbs: [patch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/driver]
+    verbs: ['associated-node:patch']
+    resourceNames: [dra.hypervisor]
 vfio:
   hostPaths:
     dev: {path: /dev, type: Directory}

@@ -31,8 +31,10 @@ rules:
     verbs: [list]
   {{- end }}
   {{- range include "dra-driver.kinds" . | fromJson }}
-  {{- with .rules }}
-  {{- toYaml . | nindent 2 }}
+  {{- range .rules }}
+  {{- if or (not (has "resource.k8s.io" .apiGroups)) (include "dra-driver.hasAdmissionPolicies" $) }}
+  {{- list . | toYaml | nindent 2 }}
+  {{- end }}
   {{- end }}
   {{- end }}
 ---

@@ -237,4 +237,6 @@ def test_doctor_checks_the_helper_the_hook_and_the_kernel(release: Release) -> N
     printed = release.in_agent("node-2", "sh", "-c", "dra-driver doctor -o json || true")
 
     [taps] = [check for check in json.loads(printed)["checks"] if check["check"] == "taps"]
-    assert taps["status"] == "ok", taps
+    # The lab's nodes have this machine's kernel, which may lack the module.
+    lacks_wireguard = taps["status"] == "warning" and "wireguard" in json.dumps(taps)
+    assert taps["status"] == "ok" or lacks_wireguard, taps

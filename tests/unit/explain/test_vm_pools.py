@@ -66,6 +66,16 @@ def test_an_older_agent_is_named_for_a_field_that_it_would_ignore(world, attribu
     assert_names(world.explain(), "not-offered", "upgrade that node's agent")
 
 
+def test_a_node_that_cannot_encrypt_is_named_with_the_module(world):
+    world.node("a", Device("tap", "tap", shared=Shared(2)), kinds={"tap": {}})
+
+    tap = wish("tap.dra.hypervisor", selector_for("wireguard")["cel"]["expression"])
+
+    answer = world.asking(tap)
+    assert_names(answer, "not-offered", "a can't encrypt it")
+    assert answer.fix.startswith("load the kernel module wireguard")
+
+
 def test_a_container_with_a_vfio_device_is_told_that_it_lacks_a_memory_limit(world):
     entry = {"name": "nic", "vendor": "8086", "device": "10d3", "classicName": "example.com/nic"}
     world.node("a", kinds={"vfio": {"devices": [entry]}})

@@ -59,6 +59,7 @@ _NEWER_FIELDS = (
     "spec.cloudInit",
     "spec.claimTemplate.requests",
     "status.formed",
+    "status.members.publicKey",
 )
 
 _READ_ON = "see docs/autoscaling.md"

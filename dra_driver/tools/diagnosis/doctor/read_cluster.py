@@ -18,8 +18,10 @@ from dra_driver.kube.objects.dra import AllocatedClaim
 from dra_driver.kube.objects.meta import Fields
 from dra_driver.kube.resources import (
     ALLOCATED_CLAIMS,
+    CLAIM_DRIVER,
     CLAIMS,
     CONFIG_MAPS,
+    DRA_GROUP,
     EVENTS,
     NODES,
     SLICES,
@@ -115,7 +117,8 @@ def needed_rights(kinds: Iterable[KindConfig], *, dra: bool, wakes_pods: bool) -
         rights += [(CLAIMS, "get"), (CLAIMS, "list")]
         rights += [(_POD_STATUS, "patch")] if wakes_pods else []
     served = [one for one in kinds if dra or not isinstance(one.settings, ClaimOnlySettings)]
-    rights += [right for config in served for right in config.kind.rights]
+    of_kinds = (right for config in served for right in config.kind.rights)
+    rights += [right for right in of_kinds if dra or right[0].group != DRA_GROUP]
     return [*{(str(resource), verb): (resource, verb) for resource, verb in rights}.values()]
 
 
@@ -143,6 +146,7 @@ async def _review(api: Api, who: str, subject: Json, rights: list[Right]) -> Rev
     async def is_allowed(resource: Resource[Any], verb: str) -> bool:
         plural, _, part = resource.plural.partition("/")
         asked = {"group": resource.group, "resource": plural, "subresource": part, "verb": verb}
+        asked |= {"name": DRIVER} if resource == CLAIM_DRIVER else {}
         answer = await api.review(reviews, {"resourceAttributes": asked, **subject})
         if answer.status is None:
             raise ApiError("the API server's answer has no status")

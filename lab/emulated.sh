@@ -71,18 +71,24 @@ _unpack_images() { # VAR-LIB TAR...
 
 # Without tsc=reliable the kernel reads the time from an emulated HPET, which takes most of the CPU.
 # With two CPUs under QEMU 7.2, the kernel has been seen to spin for good on both.
-boot_emulated() { # NODE
-  local node=$1 dir=$LAB/$1 n=${1#node-}
-  local machine=(
+describe_machine() { # DIRECTORY, into $machine
+  machine=(
     -accel tcg -smp 1 -m 4096 -M q35,kernel-irqchip=split -cpu EPYC,+svm,+npt
     -nodefaults -display none -serial stdio -no-reboot
+    -kernel "$KERNEL"/boot/vmlinuz-* -initrd "$1/initrd"
+    -append "console=ttyS0 quiet panic=-1 intel_iommu=on iommu=pt mitigations=off tsc=reliable init_on_alloc=0 norandmaps net.ifnames=0 node_dir=$1"
+    -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap
+    -virtfs "local,path=$1,mount_tag=node,security_model=none"
+    -drive "file=$1/disk.img,if=virtio,format=raw,cache=unsafe"
+  )
+}
+
+boot_emulated() { # NODE
+  local node=$1 dir=$LAB/$1 n=${1#node-} machine
+  describe_machine "$dir"
+  machine+=(
     -monitor "tcp:127.0.0.1:$(monitor_port "$node"),server=on,wait=off"
     -device intel-iommu,intremap=on,caching-mode=on
-    -kernel "$KERNEL"/boot/vmlinuz-* -initrd "$dir/initrd"
-    -append "console=ttyS0 quiet panic=-1 intel_iommu=on iommu=pt mitigations=off tsc=reliable init_on_alloc=0 norandmaps net.ifnames=0 node_dir=$dir"
-    -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap
-    -virtfs "local,path=$dir,mount_tag=node,security_model=none"
-    -drive "file=$dir/disk.img,if=virtio,format=raw,cache=unsafe"
     -netdev "tap,id=lab,ifname=$node,script=no,downscript=no"
     -device "virtio-net-pci,netdev=lab,romfile=,mac=$(printf 02:00:00:00:01:%02x "$n")"
     -device pcie-root-port,id=port1,chassis=1 -device e1000e,id=nic,bus=port1,romfile=
@@ -98,8 +104,28 @@ boot_emulated() { # NODE
 
 is_booted_or_dead() { on_emulated "$1" true || grep -q "Kernel panic" "$LAB/$1/qemu.log"; }
 
-_start_emulated_node() { # NODE
-  hostname "$1"
+# The command sees this machine's files, and its changes to them are dropped. It has no network.
+on_debian_kernel() { # CMD...
+  local machine
+  install_emulator
+  scratch=$(mktemp -d)
+  trap 'rm -r "$scratch"' EXIT
+  write_initramfs "$scratch"
+  mkdir -p "$scratch/disk/var-lib"
+  mkfs.ext4 -q -d "$scratch/disk" "$scratch/disk.img" 4G >/dev/null
+  {
+    declare -px PATH LAB_TOOLS CI 2>/dev/null || true
+    printf '%q _mount_system && modprobe tun && ip link set lo up && cd %q && ' "$self" "$PWD"
+    printf '%q ' "$@"
+    printf '2>&1 | cat\necho ${PIPESTATUS[0]} >%q\nbusybox poweroff -f\n' "$scratch/status"
+  } >"$scratch/init"
+  describe_machine "$scratch"
+  qemu-system-x86_64 "${machine[@]}" </dev/null
+  [ -s "$scratch/status" ] || die "the emulated machine stopped before the command ended"
+  return "$(cat "$scratch/status")"
+}
+
+_mount_system() {
   mount -t sysfs sysfs /sys
   mount -t cgroup2 cgroup2 /sys/fs/cgroup
   mount -t tmpfs -o mode=755 tmpfs /run
@@ -110,6 +136,11 @@ _start_emulated_node() { # NODE
   ln -s /proc/self/fd /dev/fd
   mount --bind "$KERNEL/lib/modules" /lib/modules
   mount --make-rshared /
+}
+
+_start_emulated_node() { # NODE
+  hostname "$1"
+  _mount_system
   modprobe -a kvm_amd tun vhost_net vhost_vsock xhci_pci ftdi_sio e1000e nvme vfio_pci vfio_iommu_type1
   chown "0:$KVM_GROUP" /dev/kvm
   chmod 660 /dev/kvm

@@ -63,6 +63,11 @@ class Pod(BaseModel):
         return min(found, key=len, default="cluster.local")
 
 
+def listed_addresses(request: Request) -> list[str]:
+    """Return those in its hosts file, where the kubelet lists the pod's primary address first."""
+    return [words[0] for words in _lines(request.hosts)]
+
+
 def _lines(text: str) -> Iterator[list[str]]:
     for line in text.lower().splitlines():
         if len(words := re.split("[#;]", line)[0].split()) > 1:

@@ -19,12 +19,12 @@ from dra_driver.kinds.tap.helper_files import HelperFiles, HelperStatus, TapId
 from dra_driver.kinds.tap.plan import TapPlan
 from dra_driver.model.errors import DriverError, InputError, describe
 from dra_driver.model.host import Host
-from dra_driver.tap_helper.peers import Tunnels
 from dra_driver.tap_helper.requests import OK, received
 from dra_driver.tap_helper.running import RunningTaps
 from dra_driver.tap_helper.self_test import self_test
 from dra_driver.tap_helper.supervisor import Supervisor
 from dra_driver.tap_helper.taps import TapMaker, recorded
+from dra_driver.tap_helper.tunnels import Tunnels
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,8 @@ class Helper:
             self._hook_program = options.hook_source.read_bytes()
         except OSError as error:
             raise InputError([f"--hook: {describe(error)}: the agent's image has it"]) from None
-        self._listener = socket.socket(socket.AF_UNIX)
+        by_priority = self._files.socket, self._files.member_socket
+        self._listeners = {path: socket.socket(socket.AF_UNIX) for path in by_priority}
         self._tested: HelperStatus | None = None
         self._status: HelperStatus | None = None
 
@@ -77,18 +78,15 @@ class Helper:
                 self._upkeep()
                 self._serve_until(time.monotonic() + _UPKEEP_INTERVAL)
         finally:
+            self._tunnels.finish()
             self._running.finish()
 
     def _serve_until(self, end: float) -> None:
-        while (left := end - time.monotonic()) > 0:
-            intervals = (part.interval for part in (self._running, self._tunnels) if part)
-            self._answer_hook(min([left, *intervals]))
+        while (now := time.monotonic()) < end:
+            parts = (part for part in (self._running, self._tunnels) if part)
+            self._answer_hook(max(0, min([end, *(one.updates.next_round for one in parts)]) - now))
             self._running.follow()
-            self._tunnels.follow(between=self._between_tunnels)
-
-    def _between_tunnels(self) -> None:
-        self._answer_hook(0)
-        self._running.follow()
+            self._tunnels.follow()
 
     def _upkeep(self) -> None:
         """Put back whatever has gone missing, and look again at any fault."""
@@ -106,31 +104,35 @@ class Helper:
             for fault in filter(None, status.model_dump(exclude={"version"}).values()):
                 log.warning("%s", fault)
         files.replace(self._files.status_file, status.model_dump_json().encode())
-        if not (self._listener.getsockname() and self._files.socket.exists()):
-            self._listen()
-        self._tunnels.forget_ended()
+        if not all(one.getsockname() and path.exists() for path, one in self._listeners.items()):
+            for path in reversed(self._listeners):  # The first tells the agent that all is ready.
+                self._listen(path)
+            log.info("ready to make taps, and following %d", len(self._running))
+        self._tunnels.upkeep()
         self._running.upkeep()
 
     def _plan_of(self, tap: TapId) -> TapPlan | None:
         prepared = recorded(self._files, tap)
-        return prepared[0] if prepared else None
+        return prepared.plan if prepared else None
 
-    def _listen(self) -> None:
-        self._listener.close()
-        self._listener = socket.socket(socket.AF_UNIX)
-        self._files.socket.unlink(missing_ok=True)
-        self._listener.bind(str(self._files.socket))
-        os.chmod(self._files.socket, 0o600)
-        self._listener.listen(socket.SOMAXCONN)
-        log.info("ready to make taps, and following %d", len(self._running))
+    def _listen(self, path: Path) -> None:
+        self._listeners[path].close()
+        listener = self._listeners[path] = socket.socket(socket.AF_UNIX)
+        path.unlink(missing_ok=True)
+        listener.bind(str(path))
+        os.chmod(path, 0o600)
+        listener.listen(socket.SOMAXCONN)
 
     def _answer_hook(self, timeout: float) -> None:
         waiting = select.poll()
-        waiting.register(self._listener, select.POLLIN)
-        if not waiting.poll(timeout * 1000):
+        for listener in self._listeners.values():
+            waiting.register(listener, select.POLLIN)
+        if not (ready := dict(waiting.poll(timeout * 1000))):
             return
-        connection, _ = self._listener.accept()
-        with connection:
+        connection, _ = next(
+            one for one in self._listeners.values() if one.fileno() in ready
+        ).accept()
+        with connection, self._tunnels.giving_way():
             connection.settimeout(_HOOK_TIMEOUT)
             answer = self._answer(connection)
             with suppress(OSError):  # the runtime has given up on the container

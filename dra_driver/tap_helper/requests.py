@@ -34,6 +34,7 @@ class Request:
     resolv_conf: str  # the text of the container's /etc/resolv.conf, which the pod may have chosen
     hosts: str = ""  # and that of its /etc/hosts
     pod_name: str | None = None
+    pod_uids: frozenset[str] = frozenset()  # the runtime's word, and any that the pod has added
 
     @property
     def is_node_network(self) -> bool:
@@ -89,7 +90,8 @@ def _request(hook: socket.socket, alias: bytes, descriptors: list[int]) -> Reque
         raise ClaimError("the container runtime gave the hook no bundle: use runc or crun")
     resolv_conf, hosts = _mounted(hook, state.bundle, "/etc/resolv.conf", "/etc/hosts")
     pod_name = state.container.pod if state.container else None
-    return Request(tap, pod_network, node_network, tun, gid_map, resolv_conf, hosts, pod_name)
+    about_pod = resolv_conf, hosts, pod_name, state.pod_uids
+    return Request(tap, pod_network, node_network, tun, gid_map, *about_pod)
 
 
 def _mounted(hook: socket.socket, bundle: str, *paths: str) -> list[str]:

@@ -31,7 +31,8 @@ def tables(plan: TapPlan, egress: str, addresses: Sequence[IPv4Address]) -> dict
     if plan.segment:
         frames += tunnel.switching(plan)
         packets += tunnel.admission(plan)
-    return {f"netdev {plan.table}": frames, f"ip {plan.table}": packets}
+    own = {f"netdev {plan.table}": frames, f"ip {plan.table}": packets}
+    return own | tunnel.ONLY_VXLAN_INSIDE if plan.segment else own
 
 
 def _frames(plan: TapPlan) -> str:
@@ -74,6 +75,7 @@ def _filter(plan: TapPlan) -> str:
             iif {tap} jump egress
             iifgroup {taps} ip daddr {plan.subnet} goto refuse comment "from another tap"
             iif != "lo" ip daddr {plan.subnet} drop comment "the subnet exists only in this pod"
+            iif != "lo" ip saddr {plan.subnet} drop comment "a stranger that poses as a guest"
         }}
         chain forward {{
             type filter hook forward priority filter

@@ -7,11 +7,10 @@ file in which the container runtime keeps the pod's namespace, so the next helpe
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -22,6 +21,7 @@ from dra_driver.kinds.tap import guest_facts
 from dra_driver.kinds.tap.helper_files import HelperFiles, TapId
 from dra_driver.model.errors import describe
 from dra_driver.sdk.network_namespaces import entered
+from dra_driver.tap_helper.following import Follower, Updates
 from dra_driver.tap_helper.pod_network import has_link
 from dra_driver.tap_helper.policies import PolicyFiles
 from dra_driver.tap_helper.running_tap import RunningTap, TapNote
@@ -30,19 +30,29 @@ from dra_driver.tap_helper.supervisor import Supervisor
 log = logging.getLogger(__name__)
 
 _NOTES = ".running"
-_INTERVAL, _INTERVAL_WHILE_UPDATING, _REPORT_INTERVAL = 0.2, 0.05, 1.0
+_INTERVAL, _REPORT_INTERVAL = 0.2, 1.0
 _UPDATERS = 8  # Each `nft` mostly waits for the kernel.
 
 
 @dataclass(eq=False)
-class _Followed:
+class _Followed(Follower):
     tap: RunningTap
-    sources: PolicyFiles
+    policies: PolicyFiles
     notes: list[Path] = field(default_factory=list)  # several if classic containers share the tap
-    versions: object = None  # of the sources, as last read
     reported: object = None
-    updating: Future[None] | None = None
-    last_error: str = ""
+
+    def __str__(self) -> str:
+        return f"the tap of {self.notes[0]}"
+
+    @property
+    def sources(self) -> Sequence[str]:
+        return self.policies.paths
+
+    def read(self) -> Callable[[], None]:
+        return partial(self.tap.update, self.policies.read())
+
+    def is_over(self) -> bool:
+        return self.tap.has_ended() or not any(map(Path.exists, self.notes))
 
     @property
     def folders(self) -> list[Path]:
@@ -53,16 +63,11 @@ class RunningTaps:
     def __init__(self, helper_files: HelperFiles, netns_dir: Path, supervisor: Supervisor) -> None:
         self._files, self._netns_dir, self._supervisor = helper_files, netns_dir, supervisor
         self._followed: dict[str, _Followed] = {}  # by the name of its notes: <tap>@<namespace>
-        self._updaters = ThreadPoolExecutor(_UPDATERS)
-        self._next_round = self._next_report = 0.0
+        self.updates = Updates(_INTERVAL, _UPDATERS)
+        self._next_report = 0.0
 
     def __len__(self) -> int:
         return len(self._followed)
-
-    @property
-    def interval(self) -> float:
-        is_updating = any(followed.updating for followed in self._followed.values())
-        return _INTERVAL_WHILE_UPDATING if is_updating else _INTERVAL
 
     @contextmanager
     def starting(self, tap: TapId, note: TapNote, namespace: str) -> Iterator[RunningTap]:
@@ -108,25 +113,9 @@ class RunningTaps:
 
     def follow(self) -> None:
         """If it is time, start to update the taps whose files have changed, and report."""
-        if (now := time.monotonic()) < self._next_round:
-            return
-        self._next_round = now + self.interval
-        version_of = cache(files.version_of)  # many taps share a file
-        updated = []
-        for followed in self._followed.values():
-            with self._logging(followed):
-                if followed.updating and followed.updating.done():
-                    future, followed.updating = followed.updating, None
-                    future.result()
-                    followed.last_error = ""
-                    updated.append(followed)
-                versions = list(map(version_of, followed.sources.paths))
-                if versions != followed.versions and not followed.updating:
-                    policies, followed.versions = followed.sources.read(), versions
-                    followed.updating = self._updaters.submit(followed.tap.update, policies)
-        if updated:
+        if updated := self.updates.follow(self._followed.values()):
             self._show_generations(updated)
-        if now >= self._next_report:
+        if (now := time.monotonic()) >= self._next_report:
             self._next_report = now + _REPORT_INTERVAL
             self.report()
 
@@ -137,15 +126,14 @@ class RunningTaps:
             if followed.tap.has_ended() or not followed.notes:
                 self._forget(key)
             elif not followed.updating:
-                with self._logging(followed):
+                with followed.logging():
                     if (state := followed.tap.check_refusals()) != followed.reported:
                         self._report(followed, state)
 
     def finish(self) -> None:
         """Write every note for the next helper, even of a tap that is being updated."""
-        self._updaters.shutdown(cancel_futures=True)
-        for followed in self._followed.values():
-            followed.updating = None
+        for followed in reversed(self._followed.values()):
+            followed.finish()
         self.report()
 
     def upkeep(self) -> None:
@@ -155,8 +143,7 @@ class RunningTaps:
         files.replace(self._files.traffic, traffic)
         self._show_generations(self._followed.values())
         for followed in self._followed.values():
-            if followed.last_error:
-                followed.versions = None
+            followed.retry()
 
     def _resume(self, path: Path) -> _Followed | None:
         """Return None if its tap has gone."""
@@ -191,27 +178,16 @@ class RunningTaps:
             only = next(iter(domains.values())) if len(domains) == 1 else None
             shown = files.as_json({"generation": only, "domains": domains})
             agreed = (one for one in followed.folders if all(g == domains for g in in_force[one]))
-            with self._logging(followed):
+            with followed.logging():
                 _publish(agreed, "egress.json", shown)
 
     def _forget(self, key: str) -> None:
         if followed := self._followed.pop(key, None):
             self._supervisor.drop(followed.tap)
-            wait(filter(None, [followed.updating]))
+            followed.finish()
             followed.tap.close()
             for note in followed.notes:
                 note.unlink(missing_ok=True)
-
-    @contextmanager
-    def _logging(self, followed: _Followed) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, ValueError) as error:
-            is_over = followed.tap.has_ended() or not any(map(Path.exists, followed.notes))
-            if describe(error) != followed.last_error and not is_over:
-                what = f"the tap of {followed.notes[0]}"
-                log.warning("can't update %s, and will keep trying: %s", what, describe(error))
-            followed.last_error = describe(error)
 
 
 def _publish(folders: Iterable[Path], name: str, content: bytes, mode: int = 0o644) -> None:

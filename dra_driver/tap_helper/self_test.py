@@ -13,12 +13,11 @@ from dra_driver.kinds.tap.plan import plan_tap
 from dra_driver.kinds.tap.settings import Port, TapConfig, TapSettings
 from dra_driver.model.errors import describe
 from dra_driver.sdk.network_namespaces import entered
-from dra_driver.tap_helper import nftables, rules
+from dra_driver.tap_helper import nftables, rules, tunnel
 from dra_driver.tap_helper.egress import TapEgress
 from dra_driver.tap_helper.netfilter import Netfilter
 from dra_driver.tap_helper.pod import Pod
 from dra_driver.tap_helper.policies import Policies, Policy, surroundings
-from dra_driver.tap_helper.taps import create_tunnel
 
 _USAGE_STATUS = 2
 
@@ -39,8 +38,8 @@ def self_test(hook: Path) -> HelperStatus:
         ),
         tunnel_fault=_fault(
             lambda: _try_rules(member),
-            "the kernel refuses the tunnel of a Domain's network ({}): load the modules vxlan and "
-            "nft_fwd_netdev",
+            "the kernel refuses the tunnel of a Domain's network ({}): load the modules "
+            "wireguard, vxlan, nft_fwd_netdev and nft_limit",
         ),
     )
 
@@ -69,6 +68,6 @@ def _try_rules(member: dict[str, str] | None) -> None:
     egress = TapEgress(plan, pod, policies, {"UDP": 53, "TCP": 53}).chains()
     with entered(None), IPRoute() as netlink, closing(Netfilter(plan.table)) as netfilter:
         if member:
-            create_tunnel(netlink, plan, TapId("self-test", "tap"))
+            tunnel.create(netlink, plan, TapId("self-test", "tap"))
         nftables.install(rules.tables(plan, egress, addresses))
         list(netfilter.connections_from(plan.guest.packed))

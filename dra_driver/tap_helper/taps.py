@@ -7,6 +7,7 @@ import struct
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from pyroute2 import IPRoute
 
@@ -14,30 +15,36 @@ from dra_driver.agent.claims.records import Records
 from dra_driver.infra import files
 from dra_driver.kinds.tap.helper_files import HelperFiles, TapId
 from dra_driver.kinds.tap.plan import TapPlan, check_fits_beside
+from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import ClaimError
 from dra_driver.sdk.network_namespaces import entered
 from dra_driver.tap_helper import nftables, rules, tunnel
-from dra_driver.tap_helper.peers import Tunnels
-from dra_driver.tap_helper.pod import Pod
+from dra_driver.tap_helper.pod import Pod, listed_addresses
 from dra_driver.tap_helper.pod_network import PodNetwork
 from dra_driver.tap_helper.requests import Request
 from dra_driver.tap_helper.running import RunningTaps
 from dra_driver.tap_helper.running_tap import TapNote
+from dra_driver.tap_helper.tunnels import Tunnels
 
 _TUNSETIFF, _TUNSETPERSIST, _TUNSETGROUP = 0x400454CA, 0x400454CB, 0x400454CE
 _IFF_TAP, _IFF_MULTI_QUEUE, _IFF_NO_PI, _IFF_TUN_EXCL = 0x0002, 0x0100, 0x1000, 0x8000
 
 
-def recorded(helper_files: HelperFiles, tap: TapId) -> tuple[TapPlan, tuple[str, ...]] | None:
-    """Return the tap's plan and the UIDs of its claim's Domains, if the agent has prepared it."""
+class Prepared(NamedTuple):
+    plan: TapPlan
+    domain_uids: tuple[str, ...] = ()  # those of its claim's Domains
+    owner: ObjectRef | None = None  # the pod that owns the claim
+
+
+def recorded(helper_files: HelperFiles, tap: TapId) -> Prepared | None:
     if tap.is_classic:
         written = files.read_regular(helper_files.classic_plan(tap), 2**20)
-        return (TapPlan.model_validate_json(written), ()) if written else None
+        return Prepared(TapPlan.model_validate_json(written)) if written else None
     record = Records(helper_files.state.claims).peek(tap.claim_uid)
     if not (record and record.prepared and (state := record.states.get(f"{tap.request} tap"))):
         return None
     domains = {slot["uid"] for key, slot in record.states.items() if key.endswith(" domain")}
-    return TapPlan.from_state(state), tuple(sorted(domains))
+    return Prepared(TapPlan.from_state(state), tuple(sorted(domains)), record.claim.pod)
 
 
 @dataclass(frozen=True)
@@ -61,7 +68,12 @@ class TapMaker:
         tap = request.tap
         if (prepared := recorded(self.helper_files, tap)) is None:
             raise ClaimError(f"{tap} has no prepared tap: delete the pod")
-        plan, domain_uids = prepared
+        plan, domain_uids, owner = prepared
+        if plan.segment and owner and request.pod_uids - {owner.uid}:
+            raise ClaimError(
+                f"the claim makes pod {owner.name} a member of a Domain, and no other pod can have "
+                "its tap: use the Domain's template in place of that claim"
+            )
         gid = request.gid_on_node(plan.gid)
         namespace = _name_in(self.netns_dir, request.pod_network)
         if namespace is None:
@@ -77,11 +89,14 @@ class TapMaker:
                 netlink.link("property_add", index=classic[0].index, altname=tap.alias)
                 return plan
             pod = Pod.of(request, network)
-            check_fits_beside(plan, self._other_taps(network, tap))
+            check_fits_beside(plan, others := self._other_taps(network, tap))
             network.check_room_for(plan, pod.routed_resolvers)
+            if plan.segment:
+                tunnel.check_fits_beside(plan, others)
+                network.check_room_for_tunnel(netlink, plan, listed_addresses(request))
 
             link = _create_tap(netlink, request.tun, plan, gid)
-            tunnel_link = create_tunnel(netlink, plan, tap) if plan.segment else None
+            tunnel_link = tunnel.create(netlink, plan, tap) if plan.segment else None
             note = TapNote(alias=tap.alias, plan=plan, domain_uids=domain_uids, pod=pod)
             with self.running.starting(tap, note, namespace) as running:
                 self._install(rules.tables(plan, running.egress.chains(), pod.addresses))
@@ -99,7 +114,7 @@ class TapMaker:
 
     def _other_taps(self, pod: PodNetwork, own: TapId) -> list[TapPlan]:
         others = {link.tap for link in pod.links if link.tap and link.tap != own}
-        return [found[0] for tap in others if (found := recorded(self.helper_files, tap))]
+        return [found.plan for tap in others if (found := recorded(self.helper_files, tap))]
 
     def _install(self, tables: dict[str, str]) -> None:
         forwarding = self.sysctls / "ipv4/ip_forward"
@@ -140,18 +155,6 @@ def _keep_in_pod(netlink: IPRoute, mark: int) -> None:
     netlink.route("replace", table=table, oif=socket.if_nametoindex("lo"), **everything)
     if not any(rule.get("fwmark") == mark for rule in netlink.get_rules(family=socket.AF_INET)):
         netlink.rule("add", table=table, fwmark=mark, fwmask=mark)
-
-
-def create_tunnel(netlink: IPRoute, plan: TapPlan, tap: TapId) -> int:
-    assert plan.segment
-    name = tunnel.link_name(plan)
-    with suppress(OSError):  # an attempt that did not finish may have left it
-        netlink.link("del", index=socket.if_nametoindex(name))
-    vxlan = {"vxlan_id": plan.segment.vni, "vxlan_port": plan.tunnel_port, "vxlan_learning": 0}
-    netlink.link("add", ifname=name, kind="vxlan", mtu=plan.mtu, **vxlan)
-    index = socket.if_nametoindex(name)
-    netlink.link("set", index=index, ifalias=tap.alias)
-    return index
 
 
 def _name_in(directory: Path, descriptor: int) -> str | None:

@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 
 from dra_driver.testing.api_server import ApiServer
+from tests.network.members import Segment, wait_for_each_other
 from tests.network.name_server import NameServer
 from tests.network.node import TapNode, build_hook
 from tests.support.needs import lacks
@@ -12,7 +13,7 @@ from tests.support.needs import lacks
 
 @pytest.fixture(scope="session")
 def hook(tmp_path_factory):
-    programs = ("busybox", "cc", "ip", "nft", "nsenter", "pgrep", "setpriv")
+    programs = ("busybox", "cc", "ip", "nft", "nsenter", "pgrep", "setpriv", "wg", "wireguard-go")
     if os.geteuid() != 0 or not all(map(shutil.which, programs)):
         lacks(f"needs root and {', '.join(programs)}")
     return build_hook(tmp_path_factory.mktemp("hook"))
@@ -32,6 +33,15 @@ def node(api, hook):
     node = TapNode(api, hook, allowLinkLocal=["169.254.20.10"])
     yield node
     node.close()
+
+
+@pytest.fixture(scope="module")
+def three(node):
+    """The pods and the guests of a Domain's members."""
+    network = Segment(node)
+    members = [network.join(index) for index in range(3)]
+    wait_for_each_other(*members)
+    return members
 
 
 @pytest.fixture

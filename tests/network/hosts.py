@@ -20,6 +20,7 @@ from tests.network.attach_tap import TUNSETIFF
 IFF_TAP, IFF_MULTI_QUEUE, IFF_NO_PI = 0x0002, 0x0100, 0x1000
 NODE_ADDRESS, SERVER, OTHER_SERVER, RESOLVER = (f"192.0.2.{n}" for n in (1, 80, 81, 53))
 PRIVATE_SERVER = "198.18.250.80"  # Its range is private, and that of the three above is not.
+_NODE_IPV6 = "2001:db8::1"
 # How long to listen before concluding that nothing arrives. Each such test also sees it arrive.
 SILENCE = 0.3
 _numbers = itertools.count(2)
@@ -95,28 +96,35 @@ class Router(Namespace):
         super().__init__(directory)
         servers = SERVER, OTHER_SERVER, RESOLVER, PRIVATE_SERVER
         self.ip(*(f"addr add {address}/32 dev lo" for address in servers))
-        self.run("sh", "-c", "echo 1 >/proc/sys/net/ipv4/ip_forward")
+        settings = "ipv4/ip_forward", "ipv6/conf/all/forwarding"
+        self.run("tee", *(f"/proc/sys/net/{name}" for name in settings), stdin="1")
+        self.run("tee", "/proc/sys/net/ipv6/conf/default/accept_dad", stdin="0")
 
 
 class Pod(Namespace):
     """Wired as the `ptp` CNI plugin does it."""
 
-    def __init__(self, directory, node, mtu=1500):
+    def __init__(self, directory, node, mtu=1500, versions=(4,), address=None):
+        """`versions` are those of its addresses, and the first is its primary one."""
         super().__init__(directory)
-        self.address = f"198.18.{self.number // 200}.{self.number % 200 + 2}"
-        self.link = f"veth{self.number}"
-        node.ip(
+        ipv4 = address or f"198.18.{self.number // 200}.{self.number % 200 + 2}"
+        self.addresses = [{4: ipv4, 6: f"2001:db8::{self.number:x}"}[one] for one in versions]
+        self.address, self.link = self.addresses[0], f"veth{self.number}"
+        on_node = [
             f"link add {self.link} mtu {mtu} type veth peer eth0 mtu {mtu} netns {self.path}",
-            f"addr add {NODE_ADDRESS}/32 dev {self.link}",
             f"link set {self.link} up",
-            f"route add {self.address}/32 dev {self.link}",
-        )
-        self.ip(
-            f"addr add {self.address}/32 dev eth0",
-            "link set eth0 up",
-            f"route add {NODE_ADDRESS}/32 dev eth0",
-            f"route add default via {NODE_ADDRESS}",
-        )
+        ]
+        in_pod = ["link set eth0 up"]
+        for own in self.addresses:
+            gateway, flags = (_NODE_IPV6, "nodad") if ":" in own else (NODE_ADDRESS, "")
+            on_node += [
+                f"addr add {gateway} dev {self.link} {flags}",
+                f"route add {own} dev {self.link}",
+            ]
+            in_pod += [f"addr add {own} dev eth0 {flags}", f"route add {gateway} dev eth0"]
+            in_pod += [f"route add default via {gateway}"]
+        node.ip(*on_node)
+        self.ip(*in_pod)
 
 
 def attach(pod, name, groups, flags=0):

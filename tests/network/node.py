@@ -7,12 +7,11 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from dra_driver.domains.members import MEMBER_LABEL, mac_address
-from dra_driver.kube.resources import DOMAINS
 from dra_driver.testing.node import wait_for
+from tests.network import wireguard_go
 from tests.network.hosts import RESOLVER, Guest, Pod, Router
 from tests.support.fixtures import REPOSITORY
-from tests.support.rig import Rig, owned_by, parameters, uid
+from tests.support.rig import Rig, parameters
 
 CAPABILITIES = (  # as in the chart
     "-all,+net_admin,+sys_admin,+net_bind_service,+sys_chroot,+setuid,+setgid,+setpcap,+kill"
@@ -53,7 +52,7 @@ class TapNode:
         self.hook, self._stack = hook, ExitStack()
         self.rig = rig = Rig(api)
         self._stack.callback(rig.close)
-        rig.program = program or rig.program
+        rig.program = program or wireguard_go.program()
         self.netns_dir = rig.root / "netns"
         self.netns_dir.mkdir()
         self.network = self._own(Router(self.netns_dir))
@@ -83,8 +82,8 @@ class TapNode:
         rig.program = program
         return helper
 
-    def pod(self, **options):
-        return self._own(Pod(self.netns_dir, self.network, **options))
+    def pod(self, sort=Pod, **options):
+        return self._own(sort(self.netns_dir, self.network, **options))
 
     def claim(self, **config):
         return self.rig.claim({"net": "tap-0"}, parameters("TapConfig", **config))
@@ -141,50 +140,3 @@ class TapNode:
     def domain(self, **spec):
         self._domains += 1
         return self.rig.domain(f"net-{self._domains}", **spec)
-
-    def segment(self, subnet="198.19.0.0/24"):
-        return Segment(self, self.domain(network={"subnet": subnet}))
-
-
-class Segment:
-    """A Domain with a network. The test writes its status, as the controller would."""
-
-    def __init__(self, node, domain):
-        self._node, self.domain, self.members = node, domain, {}
-
-    def publish(self):
-        status = {"members": list(self.members.values())}
-        self._node.rig.api.patch(DOMAINS, self.domain, {"status": status})
-
-    def prepare(self, index, **config):
-        rig, name = self._node.rig, self.domain["metadata"]["name"]
-        owner = rig.pod(f"{name}-{index}")
-        self.members[index] = {"index": index, "pod": f"{name}-{index}", "podUID": uid(owner)}
-        self.members[index]["mac"] = mac_address(uid(self.domain), index)
-        self.publish()
-        configs = parameters("DomainConfig", domain=name), parameters("TapConfig", **config)
-        metadata = {"labels": {MEMBER_LABEL: name}, "ownerReferences": owned_by(owner)}
-        return rig.run_claim(rig.claim({"net": "tap-0", "slot": "domain-0"}, *configs, **metadata))
-
-    def start(self, index, container, **pod_options):
-        """Give the member a sandbox and its tap, but don't publish its address yet."""
-        pod = self._node.pod(**pod_options)
-        self._node.start_container(pod, container)
-        self.members[index]["address"] = pod.address
-        return pod, self._node.boot(pod, container)
-
-    def join(self, index, **config):
-        pod, guest = self.start(index, self.prepare(index, **config))
-        self.publish()
-        return pod, guest
-
-
-def wait_for_peers(pod, *peers):
-    """Wait until the pod's tunnel floods to exactly these pods."""
-
-    def matches():
-        entries = json.loads(pod.run("bridge", "-j", "fdb"))
-        flooded = {entry["dst"] for entry in entries if entry["mac"] == "00:00:00:00:00:00"}
-        return flooded == {peer.address for peer in peers}
-
-    wait_for("the tunnel's peers", matches)

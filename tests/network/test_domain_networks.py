@@ -1,53 +1,33 @@
-"""The guests of a Domain's members share one Ethernet segment, and nobody else does."""
+"""The guests of a Domain's members share one Ethernet segment, as members come and go."""
 
-import os
+import json
 import signal
 import socket
-import struct
+import time
 
 import pytest
 
 from dra_driver.kube.resources import DOMAINS
-from dra_driver.testing.node import wait_for
+from dra_driver.model.errors import DriverError
+from dra_driver.testing.node import COMMAND, wait_for
+from tests.network import wireguard_go
+from tests.network.frames import Capture, mac
 from tests.network.hosts import SERVER, arrives, reaches, received
-from tests.network.node import HookError, wait_for_peers
-
-TUNNEL_PORT = 4797
-
-
-def mac(text):
-    return bytes.fromhex(text.replace(":", ""))
+from tests.network.members import MemberPod, Segment, wait_for_each_other, wait_for_peers
+from tests.network.node import HookError, TapNode, bind_mount, containerd_annotations
+from tests.network.wireguard_go import LINK
+from tests.support import members
 
 
-def udp_frame(source_mac, source, guest, port, mark):
-    header = struct.pack("!BBHIBB", 0x45, 0, 28 + len(mark), 0, 64, socket.IPPROTO_UDP)
-    addresses = socket.inet_aton(source) + socket.inet_aton(guest.address)
-    total = sum(struct.unpack("!9H", header + addresses))
-    checksum = ~(total % 0xFFFF) & 0xFFFF
-    packet = header + checksum.to_bytes(2) + addresses
-    packet += struct.pack("!HHHH", 9, port, 8 + len(mark), 0) + mark
-    return mac(guest.mac) + mac(source_mac) + b"\x08\x00" + packet
+def broadcaster(guest):
+    sender = guest.udp()
+    sender.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
+    return sender
 
 
-def arp_frame(source_mac, claimed_mac, claimed_address, mark):
-    sender = mac(claimed_mac) + socket.inet_aton(claimed_address)
-    arp = struct.pack("!HHBBH", 1, 0x0800, 6, 4, 2) + sender + bytes(10)
-    return b"\xff" * 6 + mac(source_mac) + b"\x08\x06" + arp + mark
-
-
-def send_into_tunnel(sender, pod, frame):
-    [tunnel] = [link for name, link in pod.links().items() if name.startswith("dra-vx")]
-    header = struct.pack("!II", 1 << 27, tunnel["linkinfo"]["info_data"]["id"] << 8)
-    sender.udp().sendto(header + frame, (pod.address, TUNNEL_PORT))
-
-
-@pytest.fixture(scope="module")
-def three(node):
-    network = node.segment()
-    members = [network.join(index) for index in range(3)]
-    for pod, _ in members:
-        wait_for_peers(pod, *(other for other, _ in members if other is not pod))
-    return members
+def assert_talk(first, second):
+    for one, other in (first, second), (second, first):
+        assert reaches(one.udp(), other.udp(other.address)) == one.address
 
 
 def test_guests_reach_each_other_by_their_own_addresses_and_still_get_out(node, three):
@@ -58,84 +38,39 @@ def test_guests_reach_each_other_by_their_own_addresses_and_still_get_out(node, 
             assert reaches(guest.udp(), other.udp(other.address)) == guest.address
 
 
-def test_full_frames_and_broadcasts_cross_the_tunnel(three):
+def test_full_frames_broadcasts_and_multicast_cross_the_tunnel(three):
     (_, first), (_, second), (_, third) = three
     server = second.tcp_server(second.address)
     first.connect(*server.getsockname()).sendall(bytes(20_000))
     assert len(server.accept()[0].makefile("rb").read(20_000)) == 20_000
 
-    sender, listeners = first.udp(), [guest.udp(port=6000) for guest in (second, third)]
-    sender.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
-    sender.sendto(b"all", ("198.19.0.255", 6000))
-    assert [received(listener, b"all", 20) for listener in listeners] == [first.address] * 2
+    listeners = [guest.udp(port=6000) for guest in (second, third)]
+    for listener in listeners:
+        group = socket.inet_aton("239.1.2.3") + bytes(4)
+        listener.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, group)
+    for everyone in "198.19.0.255", "239.1.2.3":
+        broadcaster(first).sendto(b"all", (everyone, 6000))
+        assert [received(listener, b"all", 20) for listener in listeners] == [first.address] * 2
 
 
-def test_traffic_with_the_gateway_never_crosses_the_tunnel(node, three):
+def test_traffic_with_the_gateway_and_arp_never_cross_the_tunnel(node, three):
     (pod, first), (_, second), _ = three
     first.ip("neigh flush all")
     pod.ip("neigh flush all")
-    second.frames.clear()
+    inside = Capture(pod, LINK)
 
     assert reaches(first.udp(), node.network.udp(SERVER))
     assert reaches(pod.udp(), first.udp(first.address))
     assert reaches(first.udp(), second.udp(second.address))
 
-    from_first = [frame for frame in second.frames if socket.inet_aton(first.address) in frame]
-    assert from_first
-    assert not any(socket.inet_aton(first.gateway) in frame for frame in from_first)
-
-
-def test_a_frame_is_accepted_only_with_the_mac_and_address_of_the_member_that_sent_it(node, three):
-    (first_pod, first), (second_pod, second), (_, third) = three
-    listener = second.udp(second.address)
-
-    def accepted(sender, source_mac, source, within=0.3):
-        mark = os.urandom(8)
-        frame = udp_frame(source_mac, source, second, listener.getsockname()[1], mark)
-        send_into_tunnel(sender, second_pod, frame)
-        return received(listener, mark, within)
-
-    assert accepted(first_pod, first.mac, first.address, within=20)
-    assert not accepted(first_pod, third.mac, first.address)
-    assert not accepted(first_pod, first.mac, third.address)
-    assert not accepted(first_pod, third.mac, third.address)
-    assert not accepted(node.pod(), first.mac, first.address), "a pod that is no member"
-
-
-def test_a_member_cannot_claim_anothers_address_by_arp(three):
-    (first_pod, first), (second_pod, second), (_, third) = three
-    forged = [
-        arp_frame(first.mac, first.mac, third.address, b"forged"),
-        arp_frame(first.mac, first.mac, first.gateway, b"forged"),
-        arp_frame(first.mac, third.mac, first.address, b"forged"),
-        arp_frame(third.mac, third.mac, third.address, b"forged"),
-    ]
-    for frame in forged:
-        os.write(first.tap, frame)
-        send_into_tunnel(first_pod, second_pod, frame)
-    os.write(first.tap, arp_frame(first.mac, first.mac, first.address, b"honest"))
-
-    wait_for("the honest frame", lambda: any(b"honest" in frame for frame in second.frames))
-    assert not any(b"forged" in frame for frame in second.frames)
-
-
-def test_a_frame_from_the_tunnel_goes_to_the_tap_and_never_to_the_pod(three):
-    (first_pod, first), (second_pod, second), _ = three
-    listener = second_pod.udp()
-    gateway = type("Gateway", (), {"mac": "06:00:c6:13:00:01", "address": second.gateway})
-
-    frame = udp_frame(first.mac, first.address, gateway, listener.getsockname()[1], b"gateway")
-    send_into_tunnel(first_pod, second_pod, frame)
-
-    wait_for("the frame at the tap", lambda: frame in second.frames)
-    assert not received(listener, b"gateway")
+    [only] = inside.packets()
+    assert mac(second.mac) + mac(first.mac) + b"\x08\x00" in only
 
 
 def test_another_domain_with_the_same_subnet_is_another_segment(node, three):
-    network = node.segment()
-    (pod, stranger), (other_pod, neighbour) = network.join(0), network.join(1)
-    wait_for_peers(pod, other_pod)
-    wait_for_peers(other_pod, pod)
+    network = Segment(node)
+    wait_for_each_other(*(others := [network.join(0), network.join(1)]))
+    (_, stranger), (_, neighbour) = others
     listener = three[1][1].udp(port=6001)
 
     assert reaches(stranger.udp(), neighbour.udp(neighbour.address, 6001))
@@ -144,39 +79,141 @@ def test_another_domain_with_the_same_subnet_is_another_segment(node, three):
     assert not any(mac(stranger.mac) in frame for _, guest in three for frame in guest.frames)
 
 
-def test_the_tunnel_must_fit_the_pods_mtu(node):
-    network = node.segment()
+def test_two_pods_can_be_members_of_the_same_two_domains(node):
+    lan, wan = Segment(node), Segment(node, "198.19.1.0/24")
+    pods, guests = [node.pod(MemberPod), node.pod(MemberPod)], {lan: [], wan: []}
+    for network, name in (lan, "tap0"), (wan, "tap1"):
+        for index, pod in enumerate(pods):
+            guests[network].append(network.start(index, network.prepare(index, name=name), pod)[1])
+        network.publish()
 
-    with pytest.raises(HookError, match=r"1280 plus the tunnel's 50 bytes .* at most 1250"):
-        network.start(0, network.prepare(0), mtu=1300)
+    def wait_for_addresses(count):
+        for pod in pods:
+            allowed = pod.of_peers
+            wait_for("both", lambda of=allowed: str(of("allowed-ips")).count("/32") == count)
+        wait_for_each_other(*zip(pods, guests[lan], strict=True))
+
+    wait_for_addresses(2)
+    assert_talk(*guests[lan])
+    assert_talk(*guests[wan])
+
+    node.rig.api.delete(DOMAINS, wan.domain)
+    wait_for_addresses(1)
+    assert_talk(*guests[lan])
+    assert not arrives(guests[wan][0].udp(), guests[wan][1].udp(guests[wan][1].address))
+
+
+@pytest.mark.parametrize("versions", [(6, 4), (6,)])
+def test_members_connect_over_ipv6_with_no_byte_to_spare(node, versions):
+    network = Segment(node)
+    two = [network.start(n, network.prepare(n), versions=versions, mtu=1410) for n in range(2)]
+    network.publish()
+    wait_for_each_other(*two)
+    (pod, first), (_, second) = two
+    outside, listener, full = Capture(pod, "eth0"), second.udp(second.address), bytes(1280 - 28)
+
+    first.udp().sendto(full, listener.getsockname())
+
+    assert received(listener, full, 20) == first.address
+    assert 1410 in map(len, outside.packets())
+
+
+@pytest.mark.parametrize(("versions", "more"), [((4,), 110), ((4, 6), 110), ((6, 4), 130)])
+def test_the_tunnel_must_fit_the_mtu_of_the_pods_primary_address(node, tmp_path, versions, more):
+    network, pod = Segment(node), node.pod(MemberPod, versions=versions, mtu=1389)
+    hosts = tmp_path / "hosts"
+    hosts.write_text("::1 localhost\n" + "".join(f"{one}\tit\n" for one in pod.addresses))
+    bundle = node.bundle(mounts=[bind_mount(hosts, "/etc/hosts")])
+
+    with pytest.raises(HookError, match=rf"tunnel's {more} bytes .* at most {1389 - more}"):
+        node.start_container(pod, network.prepare(0), bundle=bundle)
+
+
+def test_only_the_pod_that_owns_a_members_claim_gets_its_tap(node):
+    network = Segment(node)
+    container = network.prepare(0)
+    name, owner = network.members[0]["pod"], network.members[0]["podUID"]
+    posing = containerd_annotations("ci", "other", "its-uid") | {"io.kubernetes.pod.uid": owner}
+
+    with pytest.raises(HookError, match=f"makes pod {name} a member of a Domain"):
+        node.start_container(node.pod(MemberPod), container, annotations=posing)
+
+    own = containerd_annotations("ci", name, owner)
+    node.start_container(node.pod(MemberPod), container, annotations=own)
 
 
 def test_members_that_join_move_and_leave_are_followed_across_helpers(own_node):
     node = own_node
-    network = node.segment()
-    pod, guest = network.join(0)
+    network = Segment(node)
+    (pod, guest), (staying_pod, staying) = network.join(0), network.join(2)
     container = network.prepare(1)
-    first_sandbox, other = network.start(1, container)
+    first_sandbox, first_guest = network.start(1, container)
     network.publish()
-    wait_for_peers(pod, first_sandbox)
-    assert reaches(guest.udp(), other.udp(other.address))
+    wait_for_each_other((pod, guest), (staying_pod, staying), (first_sandbox, first_guest))
+    assert_talk(guest, first_guest)
+    key = network.members[2]["publicKey"]
+    session = pod.of_peers("latest-handshakes")[key]
 
     new_sandbox, other = network.start(1, container)
     node.helper.stop(signal.SIGKILL)
     network.publish()
+    time.sleep(1)  # A handshake's time is shown in seconds.
     node.start_helper()
-    wait_for_peers(pod, new_sandbox)
-    assert reaches(other.udp(), guest.udp(guest.address))
-    assert first_sandbox.address + " " not in pod.rules()
+    wait_for_each_other((pod, guest), (staying_pod, staying), (new_sandbox, other))
+    assert_talk(guest, other)
+    assert not arrives(first_guest.udp(), guest.udp(guest.address))
+    assert pod.of_peers("latest-handshakes")[key] == session
+    assert network.members[1]["publicKey"] in json.dumps(network.claim_status(1))
 
     del network.members[1]
     network.publish()
-    wait_for_peers(pod)
+    wait_for_peers(pod, staying_pod)
     assert not arrives(other.udp(), guest.udp(guest.address))
+    assert other.mac not in pod.run("bridge", "fdb") + pod.ip("neigh")
+    assert_talk(guest, staying)
+
+
+def test_a_key_goes_from_the_helper_through_the_controller_to_the_other_members(own_node):
+    node, rig = own_node, own_node.rig
+    members.start_controller(rig)
+    domain, both = node.domain(network={"subnet": "198.19.0.0/24"}), []
+    for name in "first", "second":
+        owner, claim = members.member(rig, domain, name, {"net": "tap-0"})
+        pod, container = node.pod(MemberPod), rig.run_claim(claim)
+        node.start_container(pod, container)
+        members.start(rig, owner, pod.address)
+        both.append((pod, node.boot(pod, container)))
+
+    wait_for_each_other(*both)
+
+    assert_talk(both[0][1], both[1][1])
+    private = pod.wg("show", LINK, "private-key").strip().encode()
+    stored = b"".join(path.read_bytes() for path in rig.state.rglob("*") if path.is_file())
+    assert pod.wg("show", LINK, "public-key").strip().encode() in stored
+    assert private not in stored + json.dumps(members.status(rig, domain)).encode()
+
+
+def test_a_full_domain_connects_and_its_broadcasts_are_bounded(node):
+    network = Segment(node, "198.19.0.0/21")
+    network.list_absent_members(range(1, 1023))
+    (pod, first), (last_pod, last) = network.join(0), network.join(1023)
+    for one in pod, last_pod:
+        wait_for("all the peers", lambda one=one: len(one.of_peers("endpoints")) == 1023)
+    assert_talk(first, last)
+    counting = "chain c { type filter hook postrouting priority 0; oif dra-wg counter; }"
+    pod.run("nft", f"table ip copies {{ {counting}; }}")
+
+    sender, started = broadcaster(first), time.monotonic()
+    for _ in range(100):
+        sender.sendto(b"all", ("198.19.7.255", 6000))
+    assert_talk(first, last)
+
+    copies = int(pod.run("nft", "list table ip copies").partition("packets")[2].split()[0])
+    assert 1023 <= copies <= 2 * 1024 + 10 + 10_000 * (time.monotonic() - started)
 
 
 def test_a_deleted_domains_segment_closes(node):
-    network = node.segment()
+    network = Segment(node)
     (pod, guest), (other_pod, _) = network.join(0), network.join(1)
     wait_for_peers(pod, other_pod)
 
@@ -187,7 +224,7 @@ def test_a_deleted_domains_segment_closes(node):
 
 
 def test_the_helper_does_not_keep_an_ended_pods_namespace_alive(node):
-    network = node.segment()
+    network = Segment(node)
     (pod, guest), (other_pod, _) = network.join(0), network.join(1)
     wait_for_peers(pod, other_pod)
     assert pod.link in node.network.links()
@@ -196,5 +233,15 @@ def test_the_helper_does_not_keep_an_ended_pods_namespace_alive(node):
     pod.close()
 
     wait_for("the namespace to end", lambda: pod.link not in node.network.links())
-    notes = node.rig.state.glob
-    wait_for("its note to go", lambda: not list(notes(f"claims/*/_taps/.*/*@{pod.path.name}")))
+
+
+def test_a_node_without_wireguard_refuses_a_member_and_names_the_module(api, hook):
+    if not wireguard_go.is_needed():
+        pytest.skip("this kernel has WireGuard")
+    node = TapNode(api, hook, program=COMMAND)
+    try:
+        with pytest.raises(DriverError, match="load the modules wireguard"):
+            Segment(node).prepare(0)
+        assert reaches(node.vm()[1].udp(), node.network.udp(SERVER))
+    finally:
+        node.close()

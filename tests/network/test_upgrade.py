@@ -1,20 +1,20 @@
 """Taps that the released agent and helper made, under today's."""
 
+import json
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
 from dra_driver.testing.node import wait_for
+from tests.network import wireguard_go
 from tests.network.hosts import OTHER_SERVER, PRIVATE_SERVER, SERVER, arrives, reaches
+from tests.network.members import Segment, wait_for_each_other
 from tests.network.name_server import NameServer, resolve
-from tests.network.node import TapNode, build_hook, wait_for_peers
+from tests.network.node import TapNode, build_hook
 from tests.network.test_egress import ANYWHERE, reachable
 from tests.support.releases import LAST_RELEASE, check_out, released_program
-
-TODAY = [sys.executable, "-m", "dra_driver"]
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def released_node(api, hook, tmp_path):
 def upgrade(node, hook, **settings):
     node.rig.stop()
     node.helper.stop()
-    node.rig.program, node.hook = TODAY, hook
+    node.rig.program, node.hook = wireguard_go.program(), hook
     node.rig.run(kinds={"tap": settings})
     node.start_helper().wait_for_log("ready to make taps")
 
@@ -59,21 +59,43 @@ def test_a_tap_keeps_its_rules_and_gets_the_new_default_with_its_next_sandbox(
     assert (pod.rules(), reachable(node, guest)) == (rules, everything)
 
 
-def test_a_tunnel_goes_on_following_its_members(released_node, hook):
-    network = released_node.segment()
-    (pod, guest), (leaving_pod, leaving) = network.join(0), network.join(1)
-    wait_for_peers(pod, leaving_pod)
+def wait_for_plain_peers(pod, *peers):
+    def matches():
+        entries = json.loads(pod.run("bridge", "-j", "fdb"))
+        flooded = {entry["dst"] for entry in entries if entry["mac"] == "00:00:00:00:00:00"}
+        return flooded == {peer.address for peer in peers}
 
-    upgrade(released_node, hook)
-    new_pod, newcomer = network.join(2)
+    wait_for("the tunnel's peers", matches)
 
-    wait_for_peers(pod, leaving_pod, new_pod)
-    for other in (leaving, newcomer):
-        assert reaches(other.udp(), guest.udp(guest.address))
-    del network.members[1]
+
+def test_a_plain_tunnel_drops_members_that_leave_and_takes_no_new_ones(released_node, hook):
+    node = released_node
+    network = Segment(node)
+    containers = [network.prepare(index) for index in range(3)]
+    pods = [node.pod() for _ in containers]
+    for index, (pod, container) in enumerate(zip(pods, containers, strict=True)):
+        node.start_container(pod, container)
+        network.members[index]["address"] = pod.address
     network.publish()
-    wait_for_peers(pod, new_pod)
-    assert not arrives(leaving.udp(), guest.udp(guest.address))
+    guest, staying, leaving = map(node.boot, pods, containers)
+    for pod in pods:
+        wait_for_plain_peers(pod, *set(pods) - {pod})
+
+    upgrade(node, hook)
+    new_pod, newcomer = network.join(3)
+    assert reaches(leaving.udp(), guest.udp(guest.address))
+    del network.members[2]
+    network.publish()
+
+    wait_for_plain_peers(pods[0], pods[1])
+    assert reaches(staying.udp(), guest.udp(guest.address))
+    for other in (leaving, newcomer):
+        assert not arrives(other.udp(), guest.udp(guest.address))
+
+    restarted = network.start(0, containers[0])
+    network.publish()
+    wait_for_each_other(restarted, (new_pod, newcomer))
+    assert reaches(restarted[1].udp(), newcomer.udp(newcomer.address))
 
 
 def test_a_container_that_waits_through_an_upgrade_or_a_rollback_gets_its_tap(released_node, hook):
@@ -81,7 +103,7 @@ def test_a_container_that_waits_through_an_upgrade_or_a_rollback_gets_its_tap(re
     container = node.rig.run_claim(node.claim())
     is_running = ["pgrep", "--full", f"^{container.hooks[0]['path']} "]
 
-    for version in (TODAY, hook), (node.rig.program, node.hook):
+    for version in (wireguard_go.program(), hook), (node.rig.program, node.hook):
         pod = node.pod()
         node.helper.stop()
         node.rig.program, node.hook = version

@@ -11,7 +11,7 @@ from dra_driver.sdk.settings import is_dns_label, is_uid
 
 HOOK_NAME = "dra-tap-hook"
 CLASSIC = "classic"  # stands in a TapId for the claim that the classic route lacks
-_HELPER_VERSION = 1  # raised when an older helper would make taps that allow more than they should
+_HELPER_VERSION = 2  # raised when an older helper would make taps that allow more than they should
 _TAPS = "_taps"  # in a claim's directory, where no Domain's folder can have an underscore
 NOT_RUNNING = (
     "the tap helper does not run on this node: check the pod of the chart's DaemonSet whose name "

@@ -204,7 +204,8 @@ class TapKind(Kind):
 
     def _making(self, tap: TapId, plan: TapPlan) -> Edits:
         hook = str(self._files.hook(self._settings.hook_dir))
-        arguments = (hook, str(self._files.socket), plan.name, tap.alias)
+        socket = self._files.member_socket if plan.segment else self._files.socket
+        arguments = (hook, str(socket), plan.name, tap.alias)
         return Edits(
             nodes=(DeviceNode(TUN, mode=0o666),),
             hooks=(Hook("createRuntime", hook, arguments),),

@@ -31,6 +31,11 @@ class OciState(msgspec.Struct, frozen=True):
             return None
 
     @property
+    def pod_uids(self) -> frozenset[str]:
+        said = (self.annotations.get(f"{prefix}uid") for prefix, _ in (_CONTAINERD, _CRI_O))
+        return frozenset(filter(None, said))
+
+    @property
     def container(self) -> PodContainer | None:
         """Return None if the runtime does not say, or if the pod's annotations contradict it.
 

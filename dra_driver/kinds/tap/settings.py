@@ -46,7 +46,7 @@ class TapSettings(KindSettings):
     subnet: Subnet = IPv4Network("203.0.113.0/24")
     """The subnet of a tap whose claim names none."""
     mtu: Annotated[Integer, Field(ge=576, le=65_000)] = 1280
-    """The MTU of every tap. It must fit the pods' own, with 50 bytes more in a Domain's network."""
+    """The MTU of every tap. It must fit the pods' own, with a Domain's tunnel if there is one."""
     egress: Egress = Egress()
     """[Where a guest may connect](kinds/tap.md#what-a-guest-can-reach), by default."""
     private_ranges: Ranges = PRIVATE_RANGES

@@ -120,8 +120,8 @@ on_debian_kernel() { # CMD...
     printf '2>&1 | cat\necho ${PIPESTATUS[0]} >%q\nbusybox poweroff -f\n' "$scratch/status"
   } >"$scratch/init"
   describe_machine "$scratch"
-  qemu-system-x86_64 "${machine[@]}" </dev/null
-  [ -s "$scratch/status" ] || die "the emulated machine stopped before the command ended"
+  qemu-system-x86_64 "${machine[@]}" </dev/null 2>"$scratch/qemu.log"
+  [ -s "$scratch/status" ] || die "the emulated machine stopped before the command ended: $(cat "$scratch/qemu.log")"
   return "$(cat "$scratch/status")"
 }
 

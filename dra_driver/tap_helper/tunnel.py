@@ -31,6 +31,7 @@ _INNER_ADDRESSES = "0.0.4.0-0.255.255.255"
 # VXLAN takes its port on all the pod's addresses, and nothing else uses this one. It is the source
 # port too, which no container can then send from.
 _INNER_PORT = 4
+_LINK_SCOPE = 253
 _COPIES_PER_SECOND = 10_000
 
 # The fields of the tunnelled frame, as offsets and lengths in bits from the start of the UDP header
@@ -96,8 +97,8 @@ def create(netlink: IPRoute, plan: TapPlan, tap: TapId) -> int:
             device.make_key()
     lower = socket.if_nametoindex(wireguard.LINK)
     netlink.link("set", index=lower, mtu=plan.mtu + _VXLAN_OVERHEAD, ifalias=tap.alias, state="up")
-    netlink.addr("replace", index=lower, address=own, mask=32, scope="link")
-    netlink.route("replace", dst=str(inner), oif=lower, scope="link")
+    netlink.addr("replace", index=lower, address=own, mask=32, scope=_LINK_SCOPE)
+    netlink.route("replace", dst=str(inner), oif=lower, scope=_LINK_SCOPE)
 
     with suppress(OSError):
         netlink.link("del", index=socket.if_nametoindex(name))

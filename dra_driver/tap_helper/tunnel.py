@@ -28,9 +28,8 @@ MEMBERS = "members"  # the name of a set
 # No pod network uses these, and Linux routes them from 5.3. The first 1,024 are left out.
 _INNER = IPv4Network("0.0.0.0/8")
 _INNER_ADDRESSES = "0.0.4.0-0.255.255.255"
-# VXLAN takes its port on all the pod's addresses, and nothing else uses this one. It is the source
-# port too, which no container can then send from.
-_INNER_PORT = 4
+_INNER_PORT = 4  # VXLAN takes it on all the pod's addresses, and it is assigned to nothing else.
+_FROM_TAP = 0x0040_0000  # a packet's mark, which an unprivileged container can't set
 _LINK_SCOPE = 253
 _COPIES_PER_SECOND = 10_000
 
@@ -39,7 +38,7 @@ _VNI = "@th,96,24"
 _GROUP_BIT, _DESTINATION_MAC, _DESTINATION = "@th,135,1", "@th,128,48", "@th,368,32"
 _SOURCE_MAC, _ETHER_TYPE, _SOURCE = "@th,176,48", "@th,224,16", "@th,336,32"
 
-_IS_VXLAN = f"ip daddr {_INNER_ADDRESSES} udp sport {_INNER_PORT} udp dport {_INNER_PORT}"
+_IS_VXLAN = f"ip daddr {_INNER_ADDRESSES} udp dport {_INNER_PORT}"
 
 # Anything else in WireGuard would get round the pod's NetworkPolicy.
 ONLY_VXLAN_INSIDE = {
@@ -56,7 +55,7 @@ ONLY_VXLAN_INSIDE = {
         }}
         chain leaving {{
             type filter hook output priority raw
-            oif "{wireguard.LINK}" {_IS_VXLAN} notrack accept
+            oif "{wireguard.LINK}" {_IS_VXLAN} meta mark {_FROM_TAP:#x} notrack accept
             oif "{wireguard.LINK}" drop
             ip daddr {_INNER_ADDRESSES} drop comment "never in the clear, whatever the routes say"
         }}
@@ -111,7 +110,6 @@ def create(netlink: IPRoute, plan: TapPlan, tap: TapId) -> int:
         vxlan_link=lower,
         vxlan_local=own,
         vxlan_port=_INNER_PORT,
-        vxlan_port_range={"low": _INNER_PORT, "high": _INNER_PORT + 1},
         vxlan_learning=0,
         vxlan_proxy=1,  # It answers ARP itself, or each request would start a handshake with all.
     )
@@ -132,7 +130,7 @@ def switching(plan: TapPlan) -> str:
             ip daddr {plan.gateway} drop
             ip daddr 255.255.255.255 udp dport 67 accept comment "DHCP"
             ip protocol igmp drop comment "every guest gets all multicast anyway"
-            fwd to "{link_name(plan)}"
+            meta mark set {_FROM_TAP:#x} fwd to "{link_name(plan)}"
         }}
         chain from-tunnel {{
             type filter hook ingress device "{link_name(plan)}" priority filter

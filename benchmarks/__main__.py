@@ -22,6 +22,7 @@ from benchmarks.rows import (
     large_objects,
     memory,
     neighbours,
+    network,
     pod_start,
     prepare,
     profile,
@@ -55,11 +56,16 @@ ON_LOOPBACK = {
     "artifacts": artifacts.measure,
     "images": images.measure,
     "taps": taps.measure,
+    "network": network.measure,
     "guest-dns": guest_dns.measure,
     "egress-edits": egress_edits.measure,
     "profile": profile.measure,
 }
-ON_THE_LAB = {"pod-start": pod_start.measure, "image-pods": image_pods.measure}
+ON_THE_LAB = {
+    "pod-start": pod_start.measure,
+    "image-pods": image_pods.measure,
+    "network-emulated": network.measure_emulated,
+}
 ROWS = [*ON_LOOPBACK, *ON_THE_LAB]
 _TABLE = [row for row in ROWS if row != "profile"]
 

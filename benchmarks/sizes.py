@@ -35,6 +35,9 @@ class Sizes:
     large_answers: int = 9  # of 256 addresses, which is more than a guest may have open
     tap_idle_seconds: float = 30
     guests: int = 64  # in one Domain's network
+    network_members: int = 1000
+    members_at_once: int = 24  # on one node
+    set_up_rounds: int = 7
     stream_seconds: float = 1
     quiet_seconds: float = 1  # with no work for this long, an agent has settled
 
@@ -67,6 +70,9 @@ SMOKE = Sizes(
     large_answers=1,
     tap_idle_seconds=0.1,
     guests=3,
+    network_members=4,
+    members_at_once=2,
+    set_up_rounds=1,
     stream_seconds=0.05,
     quiet_seconds=0.05,
 )

@@ -11,20 +11,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.node import ALLOCATOR
-from benchmarks.server import Server
 from benchmarks.sizes import Sizes
 from benchmarks.table import Line
 from benchmarks.usage import private_bytes, with_descendants
 from dra_driver.model.names import Json
-from dra_driver.testing.node import COMMAND
+from dra_driver.testing.api_client import ApiClient
 from dra_driver.testing.runtime import Container
+from tests.network import wireguard_go
 from tests.network.hosts import RESOLVER, Namespace, Pod, attach
 from tests.network.node import SEARCH, TapNode, build_hook
 from tests.support.rig import parameters
 
 GATEWAY, GUEST, MTU = "203.0.113.1", "203.0.113.2", 1280
-_GATEWAY_MAC, _GUEST_MAC = "06:00:cb:00:71:01", "06:00:cb:00:71:02"
-_PROGRAMS = "cc", "coredns", "nft", "tc"
+_PROGRAMS = "cc", "coredns", "nft", "tc", "wg", "wireguard-go"
 _RESCAN_INTERVAL = "30s"  # the default. At each rescan the agent calls the helper.
 _MEMORY, _MEMORY_FOR_A_TAP = 80 * 2**20, 1.5 * 2**20
 
@@ -38,9 +37,9 @@ class Vm:
 
 
 class WiredNode(TapNode):
-    def __init__(self, server: Server, hook: Path) -> None:
+    def __init__(self, api: ApiClient, hook: Path) -> None:
         variables = (f"{name}={value}" for name, value in ALLOCATOR.items())
-        super().__init__(server.admin, hook, ["/usr/bin/env", *variables, *COMMAND])
+        super().__init__(api, hook, ["/usr/bin/env", *variables, *wireguard_go.program()])
 
     def bundle(self, resolver: str = RESOLVER) -> Path:
         """Like a pod's, its resolv.conf names one server."""
@@ -54,21 +53,22 @@ class WiredNode(TapNode):
         claim = self.rig.claim({"net": "tap-0", "slot": "domain-0"}, config)
         pod, container = self.pod(), self.rig.run_claim(claim)
         self.start_container(pod, container)
-        return Vm(claim, pod, self.wire(pod, container.groups), container)
+        return Vm(claim, pod, self.wire(pod, container), container)
 
-    def wire(self, pod: Pod, groups: list[int]) -> Namespace:
+    def wire(self, pod: Pod, container: Container) -> Namespace:
         """Return a new guest behind the pod's tap."""
-        guest = self._own(Namespace(self.netns_dir))
-        self._stack.callback(os.close, attach(pod, "tap0", groups))  # which gives it its carrier
+        guest, env = self._own(Namespace(self.netns_dir)), container.env
+        gateway_mac = pod.links()["tap0"]["address"]
+        self._stack.callback(os.close, attach(pod, "tap0", container.groups))  # for its carrier
         pod.ip(
             f"link add wire type veth peer eth0 netns {guest.path}",
             # With another MAC than the tap's, the kernel would take the frames for another host's.
-            *(f"link set {name} address {_GATEWAY_MAC} up" for name in ("wire", "tap0")),
+            *(f"link set {name} address {gateway_mac} up" for name in ("wire", "tap0")),
         )
         guest.ip(
-            f"link set eth0 address {_GUEST_MAC} mtu {MTU} up",
-            f"addr add {GUEST}/24 dev eth0",
-            f"route add default via {GATEWAY}",
+            f"link set eth0 address {env['DRA_GUEST_MAC']} mtu {MTU} up",
+            f"addr add {env['DRA_GUEST_ADDRESS']} dev eth0",
+            f"route add default via {env['DRA_GUEST_GATEWAY']}",
         )
         redirect = "protocol all u32 match u32 0 0 action mirred"
         commands = (
@@ -90,14 +90,14 @@ class WiredNode(TapNode):
 Part = Callable[[WiredNode, Sizes], Iterator[Line]]
 
 
-def on_new_nodes(row: str, server: Server, sizes: Sizes, *parts: Part) -> Iterator[Line]:
+def on_new_nodes(row: str, api: ApiClient, sizes: Sizes, *parts: Part) -> Iterator[Line]:
     if os.geteuid() != 0 or not all(map(shutil.which, _PROGRAMS)):
         yield Line(row, f"not measured: it needs root and {', '.join(_PROGRAMS)}")
         return
     with tempfile.TemporaryDirectory() as directory:
         hook = build_hook(Path(directory))
         for part in parts:
-            node = WiredNode(server, hook)
+            node = WiredNode(api, hook)
             try:
                 node.rig.wait_until_ready()
                 node.rig.reload(kinds={"tap": {}}, rescanInterval=_RESCAN_INTERVAL)

@@ -1,5 +1,6 @@
 """What a process has used."""
 
+import os
 import subprocess
 import time
 from pathlib import Path
@@ -9,6 +10,12 @@ def cpu_seconds(pid: int) -> float:
     """In all its threads, those that have ended too."""
     # The clock that clock_getcpuclockid(3) gives, which Python does not wrap.
     return time.clock_gettime(~pid << 3 | 2)
+
+
+def children_cpu_seconds(pid: int) -> float:
+    """In its children that have ended."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
 
 
 def private_bytes(pid: int) -> int:

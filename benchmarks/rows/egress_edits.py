@@ -29,7 +29,7 @@ _FEW_RULES = 5
 
 
 def measure(server: Server, sizes: Sizes) -> Iterator[Line]:
-    return on_new_nodes("An edit of `spec.egress`", server, sizes, _edits)
+    return on_new_nodes("An edit of `spec.egress`", server.admin, sizes, _edits)
 
 
 def _edits(node: WiredNode, sizes: Sizes) -> Iterator[Line]:

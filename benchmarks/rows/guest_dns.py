@@ -37,7 +37,7 @@ _HOSTILE_RULE = {"name": "*.example", "ports": [{"port": port} for port in range
 
 
 def measure(server: Server, sizes: Sizes) -> Iterator[Line]:
-    return on_new_nodes("A guest's DNS", server, sizes, _queries)
+    return on_new_nodes("A guest's DNS", server.admin, sizes, _queries)
 
 
 def _queries(node: WiredNode, sizes: Sizes) -> Iterator[Line]:

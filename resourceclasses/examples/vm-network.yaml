@@ -1,5 +1,5 @@
 # Three guests, spread over the nodes, share one Ethernet segment and greet each other by name.
-# Needs the kind tap, and the image of vm-image/Dockerfile.
+# Needs the kind tap, nodes whose kernel has WireGuard, and the image of vm-image/Dockerfile.
 #   kubectl logs lan-0
 apiVersion: dra.hypervisor/v1alpha1
 kind: Domain
@@ -33,8 +33,7 @@ spec:
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
-          whenUnsatisfiable: DoNotSchedule
-          nodeTaintsPolicy: Honor
+          whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: {app: lan}
       securityContext:

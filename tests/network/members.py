@@ -81,13 +81,17 @@ class Segment:
         self.claims[index] = rig.claim({"net": "tap-0", "slot": "domain-0"}, *configs, **metadata)
         return rig.run_claim(self.claims[index])
 
-    def start(self, index, container, pod=None, **pod_options):
+    def give_tap(self, index, container, pod=None, **pod_options):
         """Give the member a sandbox and its tap, but don't publish its address and key yet."""
         pod = pod or self._node.pod(MemberPod, **pod_options)
         self._node.start_container(pod, container)
         key = pod.wg("show", LINK, "public-key").strip()
         wait_for("the key in the claim", lambda: key in json.dumps(self.claim_status(index)))
         self.members[index] |= {"address": pod.address, "publicKey": key}
+        return pod
+
+    def start(self, index, container, pod=None, **pod_options):
+        pod = self.give_tap(index, container, pod, **pod_options)
         return pod, self._node.boot(pod, container)
 
     def join(self, index, **config):

@@ -102,17 +102,27 @@ class TapNode:
     ):
         """Run the container's hooks as runc does, and raise HookError with what one printed."""
         bundle = bundle or self.bundle(resolver)
+        with self.creating(pod, bundle, user_namespace, annotations) as start:
+            for hook in container.hooks:
+                error = (process := start(hook)).communicate()[1]
+                if process.returncode:
+                    raise HookError(error.decode())
+
+    @contextmanager
+    def creating(self, pod, bundle=None, user_namespace=None, annotations=None):
+        """Yield what starts one of a new container's hooks."""
+        bundle = bundle or self.bundle()
         with self._container_process(pod, bundle, user_namespace) as pid:
             state = {"annotations": MISLEADING | (annotations or {}), "pid": pid}
             state |= {"ociVersion": "1.2.0", "bundle": str(bundle)}
-            for hook in container.hooks:
+            (stored := bundle / "state.json").write_text(json.dumps(state))
+
+            def start(hook):
                 assert (hook["hookName"], hook["args"][0]) == ("createRuntime", hook["path"])
-                command = [*self.network.enter, *hook["args"]]
-                done = subprocess.run(
-                    command, input=json.dumps(state).encode(), capture_output=True
-                )
-                if done.returncode:
-                    raise HookError(done.stderr.decode())
+                with stored.open() as stdin, self.network.inside():
+                    return subprocess.Popen(hook["args"], stdin=stdin, stderr=subprocess.PIPE)
+
+            yield start
 
     @contextmanager
     def _container_process(self, pod, bundle, gid_map):

@@ -112,11 +112,3 @@ def fetch(namespace: Namespace, url: str) -> str:
         with attempt:
             page = namespace.sh("client", f"timeout 5 wget -qO- {url}")
     return page
-
-
-def assert_guests_greet_each_other(namespace: Namespace) -> None:
-    """For examples/vm-network.yaml."""
-    greetings = [f"guest-{index}.lan is lan-{index}" for index in range(3)]
-    for index in range(3):
-        wait_for_log(namespace, f"lan-{index}", *greetings)
-    assert len({member["node"] for member in namespace.get("domain/lan")["status"]["members"]}) == 2

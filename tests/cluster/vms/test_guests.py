@@ -8,9 +8,12 @@ from ..harness.manifests import example_pod, shipped
 from ..harness.namespace import Namespace, new_namespace
 from ..harness.release import merged
 from ..harness.waiting import eventually
+from ..test_explain import assert_named
+from ..test_fixes import assert_run, domain, recreate
 from .pods import (
     fetch,
     on_emulated_nodes,
+    python_pod,
     wait_for_log,
     wait_for_slots,
 )
@@ -85,6 +88,50 @@ def test_microsandbox_boots_its_own_kernel_with_a_hypervisor_claim(
 
     wait_for_log(namespace, "hypervisor", "42 says Linux ")
     assert emulated.sh("uname -r") not in namespace.output("hypervisor")
+
+
+def greet_each_other(namespace: Namespace) -> set[str]:
+    """Run examples/vm-network.yaml, and return its members' nodes."""
+    objects = on_emulated_nodes(shipped("examples/vm-network.yaml"))
+    namespace.create(*objects, *shipped("policies/domain-network.yaml"))
+    for index in range(3):
+        wait_for_log(namespace, f"lan-{index}", *(f"guest-{n}.lan is lan-{n}" for n in range(3)))
+    return {member["node"] for member in namespace.get("domain/lan")["status"]["members"]}
+
+
+def test_the_three_guests_of_the_example_reach_each_other_by_name(namespace: Namespace) -> None:
+    greet_each_other(namespace)
+
+    members = namespace.get("domain/lan")["status"]["members"]
+    claims = namespace.get("resourceclaims")["items"]
+    published = [entry for claim in claims for entry in claim["status"]["devices"]]
+    assert {
+        one["networkData"]["hardwareAddress"]: one["data"]["publicKey"] for one in published
+    } == {member["mac"]: member["publicKey"] for member in members}
+
+
+@pytest.mark.slow
+def test_those_guests_reach_each_other_across_nodes(emulated: Node, namespace: Namespace) -> None:
+    with emulated.lab.emulated_node("node-9", "vm-image") as second:
+        wait_for_slots(namespace.cluster, second.name, "hypervisor", "tap", seconds=600)
+
+        assert greet_each_other(namespace) == {emulated.name, second.name}
+
+
+@pytest.mark.slow
+def test_explain_says_why_a_domains_network_cannot_be_made(
+    emulated: Node, namespace: Namespace
+) -> None:
+    def member_of(name: str, subnet: str) -> Object:
+        namespace.create(domain(name, "tap.dra.hypervisor", network={"subnet": subnet}))
+        return python_pod("member", emulated.name, name, "import time; time.sleep(3600)")
+
+    namespace.create(member_of("overlap", "198.18.8.0/24"))
+    namespace.kubectl("wait", "pod/member", "--for=jsonpath={.status.phase}=Failed", "--timeout=3m")
+    assert_named(namespace, {"domain/overlap": ("tap-failed", "with another network.subnet")})
+
+    recreate(namespace, member_of("apart", "198.19.0.0/24"))
+    assert_run(namespace, "member")
 
 
 @pytest.mark.slow

@@ -17,7 +17,6 @@ from ..test_explain import assert_named
 from ..test_fixes import assert_run, domain, recreate
 from .pods import (
     VM_POOL,
-    assert_guests_greet_each_other,
     fetch,
     python_pod,
     tap_template,
@@ -109,13 +108,14 @@ def test_a_guest_serves_behind_a_service_and_reaches_it_by_name(namespace: Names
     wait_for_log(namespace, "caller", f"got {page}")
 
 
-@pytest.mark.usefixtures("vm_image")
-def test_three_guests_on_two_nodes_reach_each_other_by_name(namespace: Namespace) -> None:
-    objects = under_emulation(shipped("examples/vm-network.yaml"), ["node-1", "node-2"])
+def test_a_member_is_not_put_on_a_node_without_wireguard(namespace: Namespace, node: Node) -> None:
+    if node.sh("unshare --net ip link add it type wireguard 2>&1 || true") == "":
+        pytest.skip("this machine's kernel has WireGuard")
 
-    namespace.create(*objects, *shipped("policies/domain-network.yaml"))
+    namespace.create(domain("lan", "tap.dra.hypervisor", network={"subnet": "198.19.0.0/24"}))
+    namespace.create(python_pod("member", node.name, "lan", STAY))
 
-    assert_guests_greet_each_other(namespace)
+    assert_named(namespace, {"member": ("not-offered", "wireguard")})
 
 
 def test_containers_of_any_user_share_several_taps_and_leave_nothing(
@@ -170,20 +170,6 @@ def test_describe_and_explain_say_why_a_tap_cannot_be_made(namespace: Namespace)
     namespace.create(tap_template("mended", subnet="10.200.0.0/30", ports=[{"port": 7000}]))
     recreate(namespace, python_pod("overlap", "node-1", "mended", STAY))
     assert_run(namespace, "overlap")
-
-
-@pytest.mark.slow
-def test_explain_says_why_a_domains_network_cannot_be_made(namespace: Namespace) -> None:
-    def member_of(name: str, subnet: str) -> dict:
-        namespace.create(domain(name, "tap.dra.hypervisor", network={"subnet": subnet}))
-        return python_pod("member", "node-1", name, STAY)
-
-    namespace.create(member_of("overlap", "198.18.1.0/24"))
-    namespace.kubectl("wait", "pod/member", "--for=jsonpath={.status.phase}=Failed", "--timeout=2m")
-    assert_named(namespace, {"domain/overlap": ("tap-failed", "with another network.subnet")})
-
-    recreate(namespace, member_of("apart", "198.19.0.0/24"))
-    assert_run(namespace, "member")
 
 
 @pytest.mark.slow

@@ -52,6 +52,7 @@ jobs:
       matrix:
         include:
           - targets: chart-test contract-test network-test
+          - targets: kernel-test
           - targets: classic-test
           - targets: gates-test
           - targets: lab-test

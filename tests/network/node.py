@@ -57,10 +57,12 @@ class TapNode:
         self.netns_dir.mkdir()
         self.network = self._own(Router(self.netns_dir))
         rig.host.add_node("/dev/net/tun")
-        rig.run(kinds={"tap": settings}, environ={"POD_NAMESPACE": rig.namespace})
+        rig.run(
+            kinds={"tap": settings}, rescanInterval="1s", environ={"POD_NAMESPACE": rig.namespace}
+        )
         self._domains = 0
         self.helper = self.start_helper()
-        wait_for("the helper", lambda: self.helper.log)
+        wait_for("the helper", lambda: self.helper.log, 300)  # An emulated CPU takes a minute.
 
     def close(self, *, print_logs=True):
         logs = [process.log for process in self.rig.processes]

@@ -61,5 +61,5 @@ jobs:
         with: {persist-credentials: false, fetch-depth: 0}
       - uses: mamba-org/setup-micromamba@v2
         with: {micromamba-binary-path: /usr/local/bin/micromamba, init-shell: none}
-      - run: apt-get update -qq && apt-get install -qq --yes busybox
+      - run: apt-get update -qq && apt-get install -qq --yes --no-install-recommends busybox wireguard-go wireguard-tools
       - run: make ${{ matrix.targets }}

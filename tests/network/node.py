@@ -75,12 +75,12 @@ class TapNode:
         self._stack.callback(namespace.close)
         return namespace
 
-    def start_helper(self, *flags, capabilities=CAPABILITIES):
+    def start_helper(self, *flags, capabilities=CAPABILITIES, environ=None):
         rig, program = self.rig, self.rig.program
         limits = [f"--bounding-set={capabilities}", "--no-new-privs"]
         rig.program = [shutil.which("unshare"), "--net", "setpriv", *limits, *program]
         own = [f"--kubelet-dir={rig.kubelet.root}", f"--netns-dir={self.netns_dir}"]
-        helper = rig.start("tap-helper", f"--hook={self.hook}", *own, *flags)
+        helper = rig.start("tap-helper", f"--hook={self.hook}", *own, *flags, environ=environ)
         rig.program = program
         return helper
 

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import shutil
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ import pytest
 from dra_driver.kube.resources import NODES
 from dra_driver.testing.node import wait_for
 from tests.network.hosts import NODE_ADDRESS, SERVER, Pod, reaches
+from tests.network.members import MemberPod, Segment, wait_for_each_other
 from tests.network.node import HookError
 from tests.support.commands import command
 from tests.support.members import start_controller_with_its_config_map
@@ -138,29 +140,30 @@ def test_later_containers_start_without_the_helper_and_a_new_sandbox_waits_for_i
     assert reaches(node.boot(new_sandbox, container).udp(), node.network.udp(SERVER))
 
 
-def test_a_helper_that_is_killed_halfway_leaves_the_tap_to_its_successor(own_node):
-    node = own_node
-    network = node.segment()
-    pod, container = node.pod(), network.prepare(0)
-    # The helper blocks when it reads the peers, which is after it has made the tap and its rules.
-    peers = (
-        node.rig.state / "domains" / network.domain["metadata"]["uid"] / "peers.json"
-    ).resolve()
-    node.rig.stop()
-    peers.rename(peers.with_name("kept"))
-    os.mkfifo(peers)
+def test_a_helper_that_is_killed_halfway_leaves_the_tap_to_its_successor(own_node, tmp_path):
+    node, network = own_node, Segment(own_node)
+    pod, container = node.pod(MemberPod), network.prepare(0)
+    # With this in the place of nft, the helper stops when it has made the tap and its rules.
+    stopping = f'"{shutil.which("nft")}" "$@" && if [ -e "$0.stop" ]; then kill -STOP $PPID; fi'
+    (tmp_path / "nft").write_text(f"#!/bin/sh\n{stopping}\n")
+    (tmp_path / "nft").chmod(0o700)
+    node.helper.stop()
+    first = node.start_helper(environ={"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    first.wait_for_log("ready to make taps")
+    (tmp_path / "nft.stop").touch()
     node.start_helper().wait_for_log("ready to take over")
 
     with ThreadPoolExecutor() as pool:
-        starting = pool.submit(node.start_container, pod, container)
+        starting = pool.submit(network.start, 0, container, pod)
         wait_for("the tap's rules", lambda: "masquerade" in pod.rules())
         assert not starting.done()
-        peers.with_name("kept").rename(peers)
-        node.helper.stop(signal.SIGKILL)
-        starting.result()
+        first.stop(signal.SIGKILL)
+        _, guest = starting.result()
 
-    assert reaches(node.boot(pod, container).udp(), node.network.udp(SERVER)) == pod.address
+    assert reaches(guest.udp(), node.network.udp(SERVER)) == pod.address
     assert pod.rules().count("masquerade") == 1
+    wait_for_each_other((pod, guest), other := network.join(1))
+    assert reaches(other[1].udp(), guest.udp(guest.address))
 
 
 def test_doctor_sees_the_helper_and_a_hook_that_cannot_run_and_clear_node_removes_it(own_node):

@@ -15,8 +15,9 @@ import yaml
 
 from dra_driver.testing.node import wait_for
 from tests.network.hosts import OTHER_SERVER, RESOLVER, SERVER, arrives, reaches
+from tests.network.members import Segment, wait_for_each_other
 from tests.network.name_server import NameServer, ask, resolve
-from tests.network.node import SEARCH, bind_mount, containerd_annotations, wait_for_peers
+from tests.network.node import SEARCH, bind_mount, containerd_annotations
 
 WEB = "web.ci.svc.cluster.local"
 
@@ -85,10 +86,9 @@ def test_the_longest_search_list_is_cut_to_fit_and_its_end_is_still_searched(nod
 
 
 def test_in_a_domains_network_each_guest_has_only_its_own_dhcp_server(node, tmp_path):
-    network = node.segment()
-    (pod, guest), (other_pod, other) = network.join(0), network.join(1)
-    wait_for_peers(pod, other_pod)
-    wait_for_peers(other_pod, pod)
+    network = Segment(node)
+    wait_for_each_other(*(two := [network.join(0), network.join(1)]))
+    (_, guest), (_, other) = two
     assert reaches(other.udp(), guest.udp(guest.address))
     with guest.udp(guest.address, 68) as client:
         assert not arrives(other.udp(port=67), client)

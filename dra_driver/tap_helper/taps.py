@@ -1,5 +1,6 @@
 """Makes one tap in a pod's network namespace."""
 
+import ctypes
 import fcntl
 import os
 import socket
@@ -142,7 +143,7 @@ class TapMaker:
 def _create_tap(netlink: IPRoute, tun: int, plan: TapPlan, gid: int) -> int:
     flags = _IFF_TAP | _IFF_NO_PI | _IFF_TUN_EXCL | (_IFF_MULTI_QUEUE if plan.multi_queue else 0)
     fcntl.ioctl(tun, _TUNSETIFF, struct.pack("16sH22x", plan.name.encode(), flags))
-    fcntl.ioctl(tun, _TUNSETGROUP, gid)
+    fcntl.ioctl(tun, _TUNSETGROUP, ctypes.c_int(gid).value)  # the kubelet maps ids up to 2**32
     index = socket.if_nametoindex(plan.name)
     netlink.link("set", index=index, address=plan.gateway_mac, mtu=plan.mtu, group=rules.TAP_GROUP)
     return index

@@ -45,9 +45,9 @@ def test_a_multi_queue_tap_takes_several_queues(node):
 def test_in_a_user_namespace_the_tap_belongs_to_the_group_as_the_node_knows_it(node):
     pod, container = node.pod(), node.rig.run_claim(node.claim())
 
-    node.start_container(pod, container, user_namespace="0 200000 65536")
+    node.start_container(pod, container, user_namespace="0 3000000000 65536")
 
-    assert attach(pod, "tap0", [200000 + gid for gid in container.groups])
+    assert attach(pod, "tap0", [3_000_000_000 + gid for gid in container.groups])
 
 
 def test_the_guest_reaches_servers_and_pods_with_its_pods_address(node):

@@ -120,7 +120,8 @@ mount_private_cgroups() {
 # The kubelet sets these at start: give it private copies to write to, and a boot id of its own.
 mask_machine_wide_sysctls() {
   local key
-  mkdir /run/masked
+  mkdir /run/masked /run/whole-proc
+  mount -t proc proc /run/whole-proc # a pod in a user namespace gets a /proc only if the node has a whole one
   for key in vm/overcommit_memory vm/panic_on_oom kernel/panic kernel/panic_on_oops \
     kernel/keys/root_maxkeys kernel/keys/root_maxbytes kernel/random/boot_id; do
     [ -f "/proc/sys/$key" ] || continue
@@ -152,6 +153,9 @@ enable_cdi = $(<"$LAB/$1/cdi")
 restrict_oom_score_adj = true
 disable_hugetlb_controller = true
 cni = {bin_dir = "$LAB_TOOLS/common/lib/cni", conf_dir = "/etc/cni/lab"}
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+options = {BinaryName = "$OCI_RUNTIME"}
 TOML
   daemon "$1/containerd" containerd --config "$LAB/$1/containerd.toml"
   until_ok 30 ctr version

@@ -9,11 +9,23 @@ install_programs() {
   install_from_conda "$K8S" kubelet "kubernetes-server=$K8S" "kubernetes-node=$K8S"
   install_from_conda dns coredns coredns
   ln -sf ../../dns/bin/coredns "$LAB_TOOLS/common/bin/coredns"
-  install_from_conda crun crun crun
-  ln -sf ../../crun/bin/crun "$LAB_TOOLS/common/bin/crun"
-  unpack_from_trixie debian containerd etcd-server busybox-static
-  unpack_from_trixie promtool promtool
+  install_crun
+  unpack_from_debian trixie debian containerd etcd-server busybox-static
+  [ "$CONTAINERD" != 2 ] || unpack_from_debian forky containerd-2 containerd
+  unpack_from_debian trixie promtool promtool
   ln -sf ../../promtool/usr/bin/promtool "$LAB_TOOLS/common/bin/promtool"
+}
+
+# conda-forge's build lacks the system calls that user namespaces need, and Debian's needs its own libc.
+install_crun() {
+  local root=$LAB_TOOLS/debian-crun libraries
+  [ ! -x "$root/bin/crun" ] || return 0
+  unpack_from_debian trixie debian-crun crun patchelf libc6 libcap2 libseccomp2 libsystemd0 libyajl2 \
+    libstdc++6 libgcc-s1
+  libraries=$(echo "$root"/usr/lib/*-linux-gnu)
+  mkdir -p "$root/bin"
+  "$libraries"/ld-linux* --library-path "$libraries" "$root/usr/bin/patchelf" --output "$root/bin/crun" \
+    --set-interpreter "$libraries"/ld-linux* --force-rpath --set-rpath "$libraries" "$root/usr/bin/crun"
 }
 
 install_system_packages() { # PROGRAM:PACKAGE...
@@ -53,13 +65,13 @@ private_apt() ( # RELEASE DIRECTORY ARGUMENT...
     -o APT::Sandbox::User="$(id -un)" "${@:3}"
 )
 
-# CDI needs containerd 1.7, which Debian has from trixie on. Its programs run on bookworm too.
-unpack_from_trixie() { # DIRECTORY PACKAGE...
-  local target=$LAB_TOOLS/$1 apt=$LAB_TOOLS/apt deb
+# CDI needs containerd 1.7, which Debian has from trixie on. These programs run on bookworm too.
+unpack_from_debian() { # RELEASE DIRECTORY PACKAGE...
+  local target=$LAB_TOOLS/$2 apt=$LAB_TOOLS/apt deb
   [ ! -d "$target" ] || return 0
   rm -rf "$apt"
-  private_apt trixie "$apt" update
-  private_apt trixie "$apt" download "${@:2}"
+  private_apt "$1" "$apt" update
+  private_apt "$1" "$apt" download "${@:3}"
   for deb in "$apt"/*.deb; do dpkg-deb -x "$deb" "$apt/root"; done
   mv "$apt/root" "$target"
   rm -rf "$apt"

@@ -7,7 +7,7 @@ FROM ${HOOK_IMAGE} AS hook
 RUN apt-get update && apt-get install --yes --no-install-recommends linux-libc-dev musl-tools nftables
 COPY hook /src
 # They run on the node itself, so they are static. musl has no kernel headers of its own.
-RUN mkdir /hooks && for name in tap-hook memlock-hook; do \
+RUN mkdir /hooks && for name in device-hook memlock-hook tap-hook; do \
     musl-gcc -static -Os -s -Wall -Wextra -Werror -o "/hooks/$name" "/src/$name.c" \
     -idirafter /usr/include -idirafter "/usr/include/$(gcc -dumpmachine)" || exit; done
 # nft brings its own libraries and loader, so that it runs on any base.

@@ -8,7 +8,7 @@ OPTIONAL_FEATURES = DRAConsumableCapacity=true,DRADeviceTaints=true,DRAExtendedR
 WITH_LAB = K8S=$(K8S) lab/lab install && PATH="$$(K8S=$(K8S) lab/lab path):$$PATH"
 
 .PHONY: bench demo test lint crash-test crash-soak install-test contract-test chart-test cluster-test gates-test matrix protos
-.PHONY: lab-test classic-test guest-test network-test kernel-test scale slow-test kubernetes-upgrade-test generate version package release
+.PHONY: lab-test classic-test guest-test network-test kernel-test runtime-test scale slow-test kubernetes-upgrade-test generate version package release
 
 demo: .venv/run ## The whole job on this machine: no cluster, no root
 	@$(BIN)/dra-driver demo
@@ -59,6 +59,9 @@ network-test: .venv/dev ## The tap hook and helper on this machine's kernel. Nee
 
 kernel-test: .venv/dev ## The tests of Domains' networks, on an emulated kernel that has WireGuard
 	lab/lab kernel $(BIN)/pytest -q --timeout 600 tests/network/test_domain_*.py
+
+runtime-test: .venv/dev ## The device hook under runc and crun. Needs root
+	$(WITH_LAB) $(BIN)/pytest -q --timeout 240 tests/runtime
 
 slow-test: .venv/dev ## On the lab: the cluster tests that CI has no time for
 	K8S=$(K8S) $(BIN)/pytest -q -m 'slow and not guest' tests/cluster

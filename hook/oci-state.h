@@ -1,24 +1,32 @@
 /* The state that a container runtime gives a hook on its standard input. */
 #include <stdio.h>
-#include <string.h>
 
-/* Returns the state's JSON text. */
-static const char *read_state(void)
+#include "json.h"
+
+static const char *read_all(FILE *file)
 {
-    char *state = NULL;
+    char *text = NULL;
     size_t size;
-    return getdelim(&state, &size, '\0', stdin) > 0 ? state : "";
+    return file && getdelim(&text, &size, '\0', file) > 0 ? text : "";
+}
+
+/* Returns the container's process id, or 0 if the state has none. */
+static long container_pid(const char *state)
+{
+    return json_number(state, "pid", 0);
 }
 
 /*
- * Returns the container's process id, or 0 if the state has none. Every other value in the state
- * is a string, so only the real key is followed by a number, whatever a pod's annotations say.
+ * Returns the state's JSON text. For a container with devices and a user namespace, crun before
+ * 1.27 gives "/" as the bundle. The real one is then still the container's working directory.
  */
-static long container_pid(const char *state)
+static const char *read_state(void)
 {
-    long pid;
-    for (const char *key = state; (key = strstr(key, "\"pid\"")); key++)
-        if (sscanf(key, "\"pid\" : %ld", &pid) == 1 && pid > 0)
-            return pid;
-    return 0;
+    const char *state = read_all(stdin), *bundle = json_member(state, "bundle");
+    char *mended;
+    if (strcmp(json_text(state, "bundle"), "/") ||
+        asprintf(&mended, "%.*s\"/proc/%ld/cwd\"%s", (int)(bundle - state), state,
+                 container_pid(state), json_end(bundle)) < 0)
+        return state;
+    return mended;
 }

@@ -51,7 +51,7 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - targets: chart-test contract-test network-test
+          - targets: chart-test contract-test network-test runtime-test
           - targets: kernel-test
           - targets: classic-test
           - targets: gates-test

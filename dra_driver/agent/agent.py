@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -27,6 +27,7 @@ from dra_driver.infra.probes import KEY_VARIABLE, serving_probes
 from dra_driver.infra.signals import Signal, at_most, ticks, until
 from dra_driver.infra.state import DriverState
 from dra_driver.infra.tasks import Loop, Tasks, in_background, running
+from dra_driver.infra.threads import on_disk
 from dra_driver.kube.api import Api
 from dra_driver.kube.connection import connect
 from dra_driver.model.errors import DriverError, InputError
@@ -100,7 +101,9 @@ class Agent:
         own, self._domains = self._offering.own, self._offering.domains
         self._control_plane = ControlPlane(api, own, DraSupport(api)) if api and own else None
         self._inventory = self._offering.inventory
-        answers = ClassicAnswers(fixed.cdi_dir, self._offering.host_paths)
+        answers = ClassicAnswers(
+            fixed.cdi_dir, self._offering.host_paths, self._offering.device_hook
+        )
         self._classic = ClassicShim(self._inventory, fixed.classic_dir, answers, instance.number)
         self._drivers: dict[str, Driver] = {}
         self._cleanups = _Cleanups(self._drivers, self._domains)
@@ -137,6 +140,8 @@ class Agent:
         self._reconfigured.notify()
 
     async def run(self) -> None:
+        with suppress(OSError):  # the leader's loop reports it
+            await on_disk(self._offering.device_hook.install)  # before the first spec is written
         # The classic route can't overlap with the next agent's, so it is the last thing to stop.
         async with running("serve classic resources", self._serve_classic), Tasks() as tasks:
             async for _ in ticks(self._instance.settled, self._reconfigured):
@@ -151,6 +156,11 @@ class Agent:
         loops: dict[str, Loop] = {
             "offer devices": self._offering.run,
             "take the lead on this node": self._take_the_lead,
+            "install the device hook": partial(
+                self._offering.device_hook.keep_installed,
+                lambda: self._instance.leads,
+                self._inventory.changes.notify,
+            ),
         }
         if plane := self._control_plane:
             loops["find the cluster's DRA version"] = partial(plane.dra.run, rescans)

@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from dra_driver.infra import files
+from dra_driver.infra.hook_program import HookProgram
+from dra_driver.infra.state import DriverState
 from dra_driver.model.claims import Claim
 from dra_driver.model.edits import DeviceNode, Edits, Hook, Mount, merged
 from dra_driver.model.names import Json, is_uid
@@ -14,10 +16,16 @@ from dra_driver.model.names import Json, is_uid
 _KEYS = {"cdiVersion", "kind", "devices"}  # and sometimes containerEdits
 
 
+def device_hook(kubelet_dir: Path) -> HookProgram:
+    """It gives nodes their owner and mode where the runtime does not. See hook/device-hook.c."""
+    return HookProgram(DriverState(kubelet_dir), "hooks", "device-hook")
+
+
 class ClaimSpecs:
     """One spec for each claim, with one CDI device for each allocation result."""
 
-    def __init__(self, cdi_dir: Path, driver: str) -> None:
+    def __init__(self, cdi_dir: Path, driver: str, hook: HookProgram | None) -> None:
+        self._hook = hook
         self._directory, self._kind, self._prefix = cdi_dir, f"{driver}/claim", f"{driver}-claim-"
 
     def device_id(self, claim_uid: str, position: int) -> str:
@@ -27,7 +35,8 @@ class ClaimSpecs:
         names = [self._name(claim.ref.uid, position) for position in range(len(claim.results))]
         devices = {name: edits[position] for position, name in enumerate(names)}
         requests = [result.main_request for result in claim.results]
-        files.replace(self._path(claim.ref.uid), render_spec(self._kind, devices, requests))
+        spec = render_spec(self._kind, devices, requests, self._hook)
+        files.replace(self._path(claim.ref.uid), spec)
 
     def remove(self, claim_uid: str) -> None:
         path = self._path(claim_uid)
@@ -48,9 +57,16 @@ class ClaimSpecs:
         return f"claim-{claim_uid}-{position}"
 
 
-def render_spec(kind: str, devices: Mapping[str, Edits], requests: Sequence[str] = ()) -> bytes:
+def render_spec(
+    kind: str,
+    devices: Mapping[str, Edits],
+    requests: Sequence[str] = (),
+    hook: HookProgram | None = None,
+) -> bytes:
     """For a claim, `requests` names each device's request. A container takes whole requests."""
     own, common = _split_hooks(devices, requests)
+    if hook and (paths := {node.path for edits in devices.values() for node in edits.nodes}):
+        common = (*hook.if_runnable(*sorted(paths)), *common)  # one run serves all of the nodes
     spec: Json = {
         "cdiVersion": _lowest_version(kind, devices),
         "kind": kind,
@@ -106,7 +122,9 @@ def _lowest_version(kind: str, devices: Mapping[str, Edits]) -> str:
     if "." in kind.partition("/")[2]:
         return "0.6.0"
     moved = any(node.host_path for edits in devices.values() for node in edits.nodes)
-    return "0.5.0" if moved or any(name[0].isdigit() for name in devices) else "0.3.0"
+    if moved or any(name[0].isdigit() for name in devices):
+        return "0.5.0"
+    return "0.4.0" if any(edits.mounts for edits in devices.values()) else "0.3.0"
 
 
 def _without_blanks(fields: Json) -> Json:
@@ -141,7 +159,8 @@ def _node(node: DeviceNode) -> Json:
 
 def _mount(mount: Mount) -> Json:
     paths = {"hostPath": mount.host_path, "containerPath": mount.container_path}
-    return {**paths, "options": list(mount.options)}
+    # In a pod with a user namespace, crun crashes on a mount that has no type.
+    return {**paths, "type": "bind", "options": list(mount.options)}
 
 
 def _hook(hook: Hook) -> Json:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
+from dra_driver.agent.cdi import device_hook
 from dra_driver.agent.claims.records import claimed_devices
 from dra_driver.agent.classic.holders import ClassicHolders
 from dra_driver.agent.config import DriverConfig
@@ -47,6 +48,7 @@ class Offering:
         self._leadership = instance.changes if instance else Signal()
         state, in_pod = DriverState(config.kubelet_dir), "KUBERNETES_SERVICE_HOST" in environ
         self.host_paths = HostPathCheck(self._host, state.root, in_pod)
+        self.device_hook = device_hook(config.kubelet_dir)
         self.own = OwnNode(api, config.node_name) if api else None
         self.domains = HeldDomains(api, DomainDirectories(state))
         self.inventory = Inventory(self._node)

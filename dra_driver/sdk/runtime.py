@@ -5,6 +5,7 @@ A release may change this module, and its changelog then says how.
 
 from dra_driver.infra import files
 from dra_driver.infra.holds import Holds
+from dra_driver.infra.hook_program import HookProgram
 from dra_driver.infra.locks import Locks
 from dra_driver.infra.metrics import collecting
 from dra_driver.infra.signals import Signal, ticks, until
@@ -24,6 +25,7 @@ from dra_driver.model.errors import describe
 __all__ = [
     "DriverState",
     "Holds",
+    "HookProgram",
     "KeyedSemaphore",
     "Locks",
     "Notes",

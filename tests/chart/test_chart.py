@@ -193,6 +193,7 @@ def test_mounts_follow_the_kubelets_root_except_for_the_classic_socket() -> None
         "/k0s/pod-resources": "/k0s/pod-resources:ro",
         "/var/lib/kubelet/device-plugins": "/var/lib/kubelet/device-plugins",
         "/etc/cdi": "/var/run/cdi",
+        "/proc/1/mountinfo": "/run/host-mountinfo:ro",
         "/dev": "/host/dev:ro",
         "/sys": "/host/sys:ro",
         "/proc/cpuinfo": "/host/proc/cpuinfo:ro",

@@ -136,6 +136,16 @@ def dra(cluster: Cluster, cdi: None) -> None:
 
 
 @pytest.fixture(scope="session")
+def user_namespaces(cluster: Cluster) -> None:
+    for node in cluster.items("nodes"):
+        if not any(
+            handler.get("features", {}).get("userNamespaces")
+            for handler in node["status"].get("runtimeHandlers", [])
+        ):
+            pytest.skip("needs a runtime for `hostUsers: false`: on the lab, set CONTAINERD=2")
+
+
+@pytest.fixture(scope="session")
 def kvm(release: Release) -> None:
     """Waits until every node that has /dev/kvm offers it."""
     nodes = [pod["spec"]["nodeName"] for pod in release.agents()]

@@ -54,6 +54,14 @@ ROWS = {
         pytest=["-m", "not (slow or kubernetes_upgrade)"],
     ),
     "1.34-no-cdi": Row({"K8S": NEWEST, "CDI": "off"}),
+    **{
+        f"1.34-{runtime}": Row(
+            {"K8S": NEWEST, "CONTAINERD": "2", "OCI_RUNTIME": runtime},
+            dra=True,
+            pytest=["-k", "own_users or test_device_access or test_hypervisor_claims"],
+        )
+        for runtime in ("runc", "crun")
+    },
 }
 
 
@@ -87,7 +95,8 @@ def problem(row: Row, counts: Counter[str], status: int) -> str | None:
 def run(row: Row) -> tuple[Counter[str], int]:
     # The caller's variables must not turn a row into another, nor point it at another cluster.
     unset = dict.fromkeys(("GATES", "RUNTIME_CONFIG", "CDI", "DRA_TEST_KUBECONFIG"), "")
-    env = {**os.environ, **unset, "DRA_TEST_IMAGE": "", "CI": "true", **row.lab}
+    unset |= dict.fromkeys(("CONTAINERD", "OCI_RUNTIME", "DRA_TEST_IMAGE"), "")
+    env = {**os.environ, **unset, "CI": "true", **row.lab}
     with tempfile.TemporaryDirectory() as directory:
         report = Path(directory, "report.xml")
         command = [sys.executable, "-m", "pytest", f"--junitxml={report}", *row.pytest]

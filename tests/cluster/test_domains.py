@@ -37,6 +37,20 @@ def test_the_example_pod_reads_its_domain_and_sees_an_edit(namespace: Namespace)
     assert namespace.sh(POD, "cd /run/domains/lab/files; ls; cat new") == "new\ntext"
 
 
+@pytest.mark.usefixtures("user_namespaces")
+def test_a_pod_with_its_own_users_reads_its_domain(namespace: Namespace) -> None:
+    create_domain_and_template(namespace)
+    edit = {"spec": {"cloudInit": {"userData": "#cloud-config\n"}}}
+    namespace.kubectl("patch", "domain", "lab", "--type=merge", "--patch", json.dumps(edit))
+    pod = example_pod("domain-pod.yaml")
+    pod["spec"]["hostUsers"] = False
+    namespace.create(pod)
+    namespace.running(POD)
+
+    read = namespace.sh(POD, "cd $DRA_DOMAIN_DIR; cat seed.iso *.json >/dev/null && cat files/*")
+    assert read == "vcpus = 2"
+
+
 def test_a_pod_learns_who_it_is_and_cannot_change_the_files(namespace: Namespace) -> None:
     create_domain_and_template(namespace)
     namespace.create(example_pod("domain-pod.yaml"))

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from dra_driver.agent.cdi import kind_if_ours, render_spec
-from dra_driver.model.edits import DeviceNode, Edits
+from dra_driver.model.edits import DeviceNode, Edits, Mount
 
 PLAIN = Edits(nodes=(DeviceNode("/dev/kvm"),))
 
@@ -12,6 +12,7 @@ PLAIN = Edits(nodes=(DeviceNode("/dev/kvm"),))
     ("kind", "name", "edits", "version"),
     [
         ("dra.hypervisor/claim", "a", PLAIN, "0.3.0"),
+        ("dra.hypervisor/claim", "a", Edits(mounts=(Mount("/a", "/b"),)), "0.4.0"),
         ("dra.hypervisor/claim", "0", PLAIN, "0.5.0"),
         ("dra.hypervisor/claim", "a", Edits(nodes=(DeviceNode("/dev/a", "/dev/b"),)), "0.5.0"),
         ("example.com/a.b", "a", PLAIN, "0.6.0"),

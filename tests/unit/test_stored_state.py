@@ -81,7 +81,8 @@ def test_the_last_releases_domain_artifact_and_tap_outlast_the_upgrade(rig, imag
         wait_for("the spec", lambda: list(rig.cdi_dir.glob("*-claim-*.json")))
         after = rig.container(ids)
         assert after.env.items() >= before.env.items()
-        assert (after.nodes, after.mounts) == (before.nodes, before.mounts)
+        typed = {path: mount | {"type": "bind"} for path, mount in before.mounts.items()}
+        assert (after.nodes, after.mounts) == (before.nodes, typed)
         for mount, earlier in files.items():
             assert contents(after.mounted(mount)).items() >= earlier.items()
         assert (after.mounted("/run/domains/lab") / "artifacts/disk").read_bytes() == b"a disk"

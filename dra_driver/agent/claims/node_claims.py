@@ -12,6 +12,7 @@ from dra_driver.agent.config import DriverConfig
 from dra_driver.agent.host_paths import HostPathCheck
 from dra_driver.agent.kubelet.pod_resources import PodResources
 from dra_driver.agent.routes.ledger_keeper import LedgerKeeper
+from dra_driver.infra.hook_program import HookProgram
 from dra_driver.infra.state import DriverState
 from dra_driver.infra.threads import on_disk
 from dra_driver.kube.api import Api
@@ -29,13 +30,14 @@ class NodeClaims:
         keeper: LedgerKeeper,
         host_paths: HostPathCheck,
         on_release: Callable[[], None] = lambda: None,
+        device_hook: HookProgram | None = None,
     ) -> None:
         self._inventory = inventory = keeper.inventory
         self.planner = planner = Planner(
             driver, config.node_name, inventory, host_paths, config.device_metadata
         )
         state, pods = DriverState(config.kubelet_dir, driver), PodResources(config.kubelet_dir)
-        self.store = store = ClaimStore(state, config.cdi_dir, driver)
+        self.store = store = ClaimStore(state, config.cdi_dir, driver, device_hook)
         self.unpreparer = unpreparer = Unpreparer(store, inventory, on_release)
         self.cleanup = Cleanup(api, planner, store, unpreparer, pods)
         self.preparer = Preparer(api, keeper, planner, store, unpreparer, self.cleanup)

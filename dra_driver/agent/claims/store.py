@@ -15,6 +15,7 @@ from dra_driver.agent.claims.plan import Plan, Step, no_longer_offered
 from dra_driver.agent.claims.records import NewerRecordError, Record, RecordedChange, Records
 from dra_driver.agent.routes.gate import RouteRecords
 from dra_driver.infra import files
+from dra_driver.infra.hook_program import HookProgram
 from dra_driver.infra.state import DriverState
 from dra_driver.model.claims import Claim, Result
 from dra_driver.model.edits import Edits, merged
@@ -47,8 +48,10 @@ class ClaimSnapshot:
 
 
 class ClaimStore:
-    def __init__(self, state: DriverState, cdi_dir: Path, driver: str) -> None:
-        self.specs = ClaimSpecs(cdi_dir, driver)
+    def __init__(
+        self, state: DriverState, cdi_dir: Path, driver: str, hook: HookProgram | None = None
+    ) -> None:
+        self.specs = ClaimSpecs(cdi_dir, driver, hook)
         self.records = Records(state.claims)
         self.holds = state.holds
         self.allocated: dict[str, tuple[Result, ...]] = {}  # by claim, for health and slot limits

@@ -10,6 +10,7 @@ from dra_driver.agent.host_paths import HostPathCheck
 from dra_driver.agent.inventory.catalog import ServedResource
 from dra_driver.agent.kubelet.wire import classic_pb2 as wire
 from dra_driver.infra import files
+from dra_driver.infra.hook_program import HookProgram
 from dra_driver.model.devices import CdiSpec
 from dra_driver.model.edits import ClassicAnswer, Edits, merged
 from dra_driver.model.errors import ClaimError, WaitError, first_few, quoted
@@ -36,6 +37,7 @@ class ClassicAnswers:
 
     cdi_dir: Path
     host_paths: HostPathCheck
+    device_hook: HookProgram | None = None
 
     def write_specs(self, served: ServedResource) -> None:
         """A device whose paths are missing is left out of any spec that has to be written.
@@ -44,7 +46,7 @@ class ClassicAnswers:
         """
         for spec in _specs(served):
             path = self.cdi_dir / spec.file
-            if files.has_content(path, render_spec(spec.kind, spec.devices)):
+            if files.has_content(path, render_spec(spec.kind, spec.devices, hook=self.device_hook)):
                 continue
             usable = {
                 name: edits
@@ -53,7 +55,7 @@ class ClassicAnswers:
             }
             if usable:
                 with _writing_shared:
-                    files.replace(path, render_spec(spec.kind, usable))
+                    files.replace(path, render_spec(spec.kind, usable, hook=self.device_hook))
 
     def allocate(self, served: ServedResource, ids: list[str]) -> wire.ContainerAllocateResponse:
         grant = _grant(served, ids)

@@ -91,7 +91,13 @@ class Driver:
         self._after_gap = instance.leads  # no pod has waited for an agent that overlaps another
         self._annotates = config.wake_pods
         self.claims = claims = NodeClaims(
-            name, config, api, offering.keeper, offering.host_paths, self._on_release
+            name,
+            config,
+            api,
+            offering.keeper,
+            offering.host_paths,
+            self._on_release,
+            offering.device_hook,
         )
         self._store = store = claims.store
         self._publisher = Publisher(

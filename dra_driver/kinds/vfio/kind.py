@@ -19,7 +19,7 @@ from dra_driver.kinds.vfio.groups import (
     why_not_handed_on,
     why_withheld,
 )
-from dra_driver.kinds.vfio.memlock import MemlockDiagnostics, MemlockHook
+from dra_driver.kinds.vfio.memlock import MemlockDiagnostics, memlock_hook
 from dra_driver.kinds.vfio.settings import VfioSettings
 from dra_driver.sdk import (
     DRIVER,
@@ -47,9 +47,7 @@ from dra_driver.sdk import (
     shortened,
 )
 from dra_driver.sdk.hardware import pci_attributes, pci_numa_node
-from dra_driver.sdk.runtime import on_disk, ticks
 
-_HOOK_CHECK_INTERVAL = 10.0
 _CONTAINER = "/dev/vfio/vfio"
 _IOMMUFD = "/dev/iommu"
 
@@ -93,7 +91,7 @@ class VfioKind(HostChangingKind):
             for name, resource in self._resources.items()
         }
         self._serves_claims = settings.serves(Route.DRA)
-        self._hook = MemlockHook(node.state)
+        self._hook = memlock_hook(node.state)
         self._seen: dict[str, SeenGroup] = {}
         self._companions = Companions({}, {})
         # PCI addresses: those that the last scan withheld, and those moved since it began.
@@ -169,12 +167,7 @@ class VfioKind(HostChangingKind):
         return {name: ",".join(addresses) for name, addresses in lists.items()}
 
     async def watch(self) -> None:
-        async for _ in ticks(every=_HOOK_CHECK_INTERVAL):
-            if self._node.leads():
-                before = await on_disk(self._hook.if_runnable)
-                await on_disk(self._hook.install)
-                if before != await on_disk(self._hook.if_runnable):
-                    self._node.rescan()
+        await self._hook.keep_installed(self._node.leads, self._node.rescan)
 
     def plan_change(self, grant: Grant) -> Change:
         """This is the last moment at which a disk that came after the last scan can be seen."""

@@ -99,6 +99,7 @@ spec:
             - {name: pod-resources, mountPath: {{ printf "%s/pod-resources" $kubeletDir | quote }}, readOnly: true}
             - {name: device-plugins, mountPath: {{ clean .devicePluginDir | quote }}}
             - {name: cdi, mountPath: /var/run/cdi}
+            - {name: mount-table, mountPath: /run/host-mountinfo, readOnly: true}
             {{- range $name, $source := $hostPaths }}
             - name: host-{{ $name }}
               mountPath: {{ clean (print "/host" $source.path) }}
@@ -144,6 +145,9 @@ spec:
           hostPath: {path: {{ clean .devicePluginDir | quote }}, type: Directory}
         - name: cdi
           hostPath: {path: {{ clean .cdiDir | quote }}, type: DirectoryOrCreate}
+        # It tells whether the host can run the hooks in `state`: a pod's own mounts hide `noexec`.
+        - name: mount-table
+          hostPath: {path: /proc/1/mountinfo, type: File}
         {{- range $name, $source := $hostPaths }}
         - name: host-{{ $name }}
           hostPath: {{ dict "path" (get $moved $source.path | default $source.path) "type" $source.type | toJson }}

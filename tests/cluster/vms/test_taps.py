@@ -83,6 +83,16 @@ def helpers(cluster: Cluster) -> dict[str, str]:
     return {pod["metadata"]["name"]: pod["spec"]["nodeName"] for pod in pods}
 
 
+@pytest.mark.usefixtures("user_namespaces")
+def test_a_pod_with_its_own_users_attaches_its_tap(namespace: Namespace) -> None:
+    pod = python_pod("mapped", "node-1", "tap", STAY)
+    pod["spec"]["hostUsers"] = False
+    namespace.create(tap_template("tap"), pod)
+
+    assert ask_gateways(namespace, "mapped") == DEFAULT_GATEWAY
+    assert namespace.sh("mapped", "cat /proc/self/uid_map").split()[1] != "0"
+
+
 @pytest.mark.usefixtures("vm_image")
 @pytest.mark.slow
 def test_a_guest_serves_behind_a_service_and_reaches_it_by_name(namespace: Namespace) -> None:

@@ -12,8 +12,10 @@ import pytest
 from dra_driver.agent.classic.holders import CHECKPOINT
 from dra_driver.agent.kubelet.rpc import handlers, target
 from dra_driver.agent.kubelet.wire import cri_pb2, registration_pb2
+from dra_driver.infra.files import replace
 from dra_driver.infra.state import DriverState
 from dra_driver.kinds.registry import load_kind
+from dra_driver.kinds.tap.helper_files import HelperFiles
 from dra_driver.kube.resources import SLICES
 from dra_driver.model.host import Host
 from dra_driver.model.names import DRIVER
@@ -112,6 +114,7 @@ def test_a_device_with_no_driver_behind_it_is_broken(clinic, rig):
         ("containerd://1.7.24", {}, "skipped", "can't be seen from here"),
         ("containerd://1.6.33", {}, "broken", "upgrade containerd"),
         ("cri-o://1.34.0", {CONTAINERD: ""}, "ok", "CRI-O"),
+        ("cri-o://1.23.5", {}, "broken", "upgrade CRI-O"),
         ("containerd://1.7.24", {CONTAINERD: "version = 2"}, "broken", "enable_cdi = true"),
         ("containerd://2.1.0", {CONTAINERD: "version = 2"}, "ok", "leaves CDI on"),
         ("", {CONTAINERD: "version = 2"}, "warning", "off until containerd 2.0"),
@@ -172,6 +175,43 @@ def test_a_closed_device_that_has_no_cdi_name_warns_even_with_cdi(clinic, rig, m
     close_node(rig, "/dev/nitro_enclaves", 0o660, monkeypatch)
 
     clinic.expect("device-access", "warning", "/dev/nitro_enclaves is 0:993 0660")
+
+
+@pytest.mark.parametrize(
+    ("runtime", "hook_mode", "status", "words"),
+    [
+        ("cri-o://1.30.14", None, "broken", "run the agent from its image"),
+        ("cri-o://1.31.10", 0o600, "broken", "gives devices to root"),
+        ("cri-o://1.32.6-2.rhaos4.19.el9", 0o600, "broken", "with `exec`"),
+        ("cri-o://1.33.2", 0o700, "ok", "through CDI"),
+        ("cri-o://1.31.11", None, "ok", "through CDI"),
+        ("cri-o://1.33.3", 0o600, "warning", "hostUsers: false"),
+    ],
+)
+def test_the_device_hook_matters_most_on_old_cri_o(clinic, rig, runtime, hook_mode, status, words):
+    clinic.node_has(containerRuntimeVersion=runtime)
+    if hook_mode:
+        (rig.state / "hooks").mkdir(parents=True)
+        (rig.state / "hooks/dra-device-hook").touch(hook_mode)
+
+    clinic.expect("device-access", status, words)
+
+
+@pytest.mark.parametrize(
+    ("runtime", "status", "words"),
+    [
+        ("containerd://1.7.15", "broken", "upgrade to containerd 1.7.16"),
+        ("cri-o://1.29.9", "broken", "no pod that has tap starts"),
+        ("cri-o://1.30.0", "ok", "CRI-O"),
+    ],
+)
+def test_taps_need_a_runtime_that_reads_their_specs(clinic, rig, runtime, status, words):
+    clinic.node_has(containerRuntimeVersion=runtime)
+    rig.host.add_node("/dev/net/tun")
+    rig.configure(kinds={"tap": {}})
+    replace(HelperFiles(DriverState(rig.kubelet.root)).classic_firewall, b"{}")
+
+    clinic.expect("cdi", status, words)
 
 
 def test_a_wrong_root_is_named_with_the_right_one_where_that_shows(clinic, rig):

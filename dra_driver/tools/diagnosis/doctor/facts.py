@@ -219,7 +219,10 @@ class NodeFacts:
     config: Config
     knows_kinds: bool  # False: `config` has the default kinds, which may not be the agent's
     scan: Scan
+    runtime: str  # the Node's containerRuntimeVersion, or empty
     cdi: Cdi
+    device_hook_fault: Fact[str | None]
+    has_device_hook: Fact[bool]  # whether or not it can run
     has_agent: Fact[bool]
     kubelet: Fact[Kubelet]
     rivals: Fact[list[Rival]]

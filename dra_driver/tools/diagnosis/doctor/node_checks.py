@@ -29,7 +29,12 @@ from dra_driver.tools.diagnosis.doctor.facts import (
     Rival,
     is_running,
 )
-from dra_driver.tools.diagnosis.doctor.runtime import Cdi, cdi_by_version
+from dra_driver.tools.diagnosis.doctor.runtime import (
+    Cdi,
+    applies_cdi_before_the_user,
+    cdi_by_version,
+    version_needed_for_groups,
+)
 from dra_driver.tools.diagnosis.installation import node_of
 
 _SET_ROOT = "set the chart's kubeletDir (--kubelet-dir) to"
@@ -188,7 +193,21 @@ def cdi(facts: Facts) -> list[Verdict]:
         theirs = facts.node.cdi.directories
         message = f"the runtime reads CDI specs in {', '.join(theirs)}, and not in {ours}"
         return [broken(message, f"set the chart's cdiDir (--cdi-dir) to {theirs[-1]}")]
+    if facts.node.cdi.on is not False and (too_old := _too_old_for_groups(facts.node)):
+        return too_old
     return [_cdi(facts, facts.node.cdi)]
+
+
+def _too_old_for_groups(node: NodeFacts) -> list[Verdict]:
+    needed = version_needed_for_groups(node.runtime)
+    return [
+        broken(
+            f"{node.runtime} can't read CDI 0.7.0, so no pod that has {status.key} starts",
+            f"upgrade to {needed} or later",
+        )
+        for status, resource in node.scan.classic
+        if needed and any(it.groups for spec in resource.specs for it in spec.devices.values())
+    ]
 
 
 def _cdi(facts: Facts, found: Cdi, node: str | None = None) -> Verdict:
@@ -207,11 +226,30 @@ def _cdi(facts: Facts, found: Cdi, node: str | None = None) -> Verdict:
 
 
 def device_access(facts: Facts) -> list[Verdict]:
-    """Whether a pod that is not root can open the devices of the classic resources."""
-    if facts.node.cdi.pod_owns_devices:
-        return [ok("the runtime gives each device to the pod's user")]
-    found = [_closed(device, facts.node.cdi) for device in facts.node.closed_devices.value]
+    """Whether a pod can open its devices, if it is not root or has a user namespace."""
+    node = facts.node
+    found = [_closed(device, node.cdi) for device in node.closed_devices.value]
+    if node.cdi.on is not False and (fault := node.device_hook_fault.value):
+        found += _without_device_hook(node, fault)
+    if node.cdi.pod_owns_devices:
+        return found or [ok("the runtime gives each device to the pod's user")]
     return found or [ok("every classic device is open to all, or gets its owner through CDI")]
+
+
+def _without_device_hook(node: NodeFacts, fault: str) -> list[Verdict]:
+    is_installed = node.has_device_hook.value
+    fix = "mount that directory with `exec`" if is_installed else "run the agent from its image"
+    if applies_cdi_before_the_user(node.runtime):
+        effect = f"{node.runtime} gives devices to root, and a pod's other users can't open them"
+        return [
+            broken(
+                f"{fault}, so {effect}",
+                f"upgrade CRI-O to 1.31.11, 1.32.7, 1.33.3 or a later patch, or {fix}",
+            )
+        ]
+    effect = "under runc a pod with `hostUsers: false` gets devices with the host's owner and mode"
+    # Only the image has the hook, so its absence is no fault of the node's.
+    return [warning(f"{fault}, so {effect}", f"{fix}, or use crun")] if is_installed else []
 
 
 def _closed(device: ClosedDevice, runtime: Cdi) -> Verdict:

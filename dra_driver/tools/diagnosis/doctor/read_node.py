@@ -10,6 +10,7 @@ from pathlib import Path
 
 import aiohttp
 
+from dra_driver.agent.cdi import device_hook
 from dra_driver.agent.claims.records import StoredClaim, stored_claims
 from dra_driver.agent.classic.holders import ClassicHolders
 from dra_driver.agent.classic.plugin import listener, rival_of
@@ -69,16 +70,21 @@ async def read_node(
         config, environ = replace(config, kinds=theirs.kinds), theirs.environ
     agent, host = config.agent, Host(config.agent.host_root)
     state = DriverState(agent.kubelet_dir)
+    info = next((node.status.node_info for node in snapshot.nodes), NodeInfo())
+    hook = device_hook(agent.kubelet_dir)
     statuses, cdi = await asyncio.gather(
         survey(config, environ, reader.api if reader else None),
-        find_cdi(host, next((node.status.node_info for node in snapshot.nodes), NodeInfo())),
+        find_cdi(host, info),
     )
     scan = Scan(statuses)
     return NodeFacts(
         config=config,
         knows_kinds=configured or theirs is not None,
         scan=scan,
+        runtime=info.container_runtime_version,
         cdi=cdi,
+        device_hook_fault=Fact.of(hook.fault),
+        has_device_hook=Fact.of(hook.path.exists),
         # An agent holds a lock for as long as it runs, even one that has no socket to serve.
         has_agent=Fact.of(state.locks.any_held),
         kubelet=Fact.of(lambda: _kubelet(agent, host, scan)),

@@ -35,6 +35,12 @@ _USUAL_SOCKET = "/run/containerd/containerd.sock"
 _SECTIONS = {1: "cri", 2: "io.containerd.grpc.v1.cri", 3: "io.containerd.cri.v1.runtime"}
 _OWNERSHIP = "device_ownership_from_security_context"
 _CRI_O_APPLIES_CDI = "CRI-O always applies CDI"
+_CRI_O_SETS_USER_FIRST: dict[tuple[int, ...], tuple[int, ...]] = {
+    (1, 31): (1, 31, 11),
+    (1, 32): (1, 32, 7),
+    (1, 33): (1, 33, 3),
+}
+_READS_GROUPS = {"containerd": (1, 7, 16), "cri-o": (1, 30)}
 
 
 @dataclass(frozen=True)
@@ -122,6 +128,8 @@ def cdi_by_version(runtime: str) -> Cdi:
     """All that a Node's containerRuntimeVersion tells."""
     name, version = runtime.partition(":")[0], version_of(runtime)
     if name == "cri-o" and version:
+        if version < (1, 24):
+            return Cdi(False, "CRI-O before 1.24 has no CDI", "upgrade CRI-O")
         return Cdi(True, _CRI_O_APPLIES_CDI)
     if name != "containerd" or not version:
         return Cdi(None, f"the runtime is {runtime}" if runtime else "no runtime is in sight")
@@ -130,6 +138,19 @@ def cdi_by_version(runtime: str) -> Cdi:
         return Cdi(False, evidence, "upgrade containerd")
     default = "off unless it was turned on" if version < (2,) else "on unless it was turned off"
     return Cdi(None, f"containerd {version[0]}.{version[1]} has CDI {default}")
+
+
+def applies_cdi_before_the_user(runtime: str) -> bool:
+    """Such a runtime gives root a device node that is meant for the container's user."""
+    name, version = runtime.partition(":")[0], version_of(runtime)
+    return name == "cri-o" and () < version < _CRI_O_SETS_USER_FIRST.get(version[:2], (1, 34))
+
+
+def version_needed_for_groups(runtime: str) -> str | None:
+    """The release to upgrade to, if this one voids a spec of CDI 0.7.0, as any with groups is."""
+    name, version = runtime.partition(":")[0], version_of(runtime)
+    needed = _READS_GROUPS.get(name, ())
+    return f"{name} {'.'.join(map(str, needed))}" if () < version < needed else None
 
 
 def _candidates(host: Host, node: NodeInfo) -> list[Runtime]:

@@ -35,7 +35,7 @@ class MemberPod(Pod):
 
     def of_peers(self, column):
         """A column of `wg show`, by the peers' keys."""
-        return dict(line.split("\t") for line in self.wg("show", LINK, column).splitlines())
+        return dict(line.split("\t", 1) for line in self.wg("show", LINK, column).splitlines())
 
     def close(self):
         if self.stand_in and self.stand_in.poll() is None:

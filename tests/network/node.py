@@ -61,8 +61,12 @@ class TapNode:
             kinds={"tap": settings}, rescanInterval="1s", environ={"POD_NAMESPACE": rig.namespace}
         )
         self._domains = 0
+        self.run_helper()
+
+    def run_helper(self):
+        """A busy emulated CPU takes a minute to start it."""
         self.helper = self.start_helper()
-        wait_for("the helper", lambda: self.helper.log, 300)  # An emulated CPU takes a minute.
+        wait_for("the helper", lambda: self.helper.log, 300)
 
     def close(self, *, print_logs=True):
         logs = [process.log for process in self.rig.processes]

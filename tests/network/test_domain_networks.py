@@ -25,6 +25,10 @@ def broadcaster(guest):
     return sender
 
 
+def received_bytes(pod, key):
+    return int(pod.of_peers("transfer")[key].split()[0])
+
+
 def assert_talk(first, second):
     for one, other in (first, second), (second, first):
         assert reaches(one.udp(), other.udp(other.address)) == one.address
@@ -152,17 +156,18 @@ def test_members_that_join_move_and_leave_are_followed_across_helpers(own_node):
     wait_for_each_other((pod, guest), (staying_pod, staying), (first_sandbox, first_guest))
     assert_talk(guest, first_guest)
     key = network.members[2]["publicKey"]
-    session = pod.of_peers("latest-handshakes")[key]
+    for _ in range(5):
+        assert_talk(guest, staying)
+    before = received_bytes(pod, key)  # A peer that was made anew would start again from 0.
 
     new_sandbox, other = network.start(1, container)
     node.helper.stop(signal.SIGKILL)
     network.publish()
-    time.sleep(1)  # A handshake's time is shown in seconds.
-    node.start_helper()
+    node.run_helper()
     wait_for_each_other((pod, guest), (staying_pod, staying), (new_sandbox, other))
     assert_talk(guest, other)
     assert not arrives(first_guest.udp(), guest.udp(guest.address))
-    assert pod.of_peers("latest-handshakes")[key] == session
+    assert received_bytes(pod, key) >= before
     assert network.members[1]["publicKey"] in json.dumps(network.claim_status(1))
 
     del network.members[1]

@@ -166,7 +166,8 @@ def _throughput(node: WiredNode, sizes: Sizes) -> Iterator[Line]:
         wait_for("a datagram", partial(arrives, guests[0].udp(), guests[1].udp(address)))
         return partial(send, *guests, address, sizes.stream_seconds)
 
-    rate, base = map(median, in_turns([stream(ours), stream(by_hand)], range(sizes.rounds)))
+    # Single streams vary by a fifth.
+    rate, base = map(median, in_turns([stream(ours), stream(by_hand)], range(4 * sizes.rounds)))
     result = rates(rate, base, "the same tunnel made by hand")
     yield Line(
         "TCP between two guests", result, f"at least {_MIN_SHARE} times", rate >= _MIN_SHARE * base
@@ -179,7 +180,13 @@ def _connect_by_hand(pods: list[MemberPod], group: int) -> None:
         if not pod.stand_in:
             pod.ip(f"link add {LINK} type wireguard")
         pod.wg(
-            "set", LINK, "listen-port", "4797", "private-key", "/dev/stdin", stdin=pod.wg("genkey")
+            "set",
+            LINK,
+            "listen-port",
+            "4797",
+            "private-key",
+            "/proc/self/fd/0",
+            stdin=pod.wg("genkey"),
         )
     for own, (pod, other) in enumerate([pods, pods[::-1]], 1):
         key, remote = other.wg("show", LINK, "public-key").strip(), f"10.9.0.{3 - own}"
@@ -197,7 +204,7 @@ def _connect_by_hand(pods: list[MemberPod], group: int) -> None:
 if __name__ == "__main__":
     api = ApiServer()
     api.start()
-    patient = replace(Sizes(), set_up_rounds=3, stream_seconds=2)
+    patient = replace(Sizes(), set_up_rounds=3)
     for measured in on_new_nodes(_ROW, api.client, patient, _set_up, _throughput):
         print(json.dumps(asdict(measured)), flush=True)
     api.stop()

@@ -48,16 +48,18 @@ class HookProgram:
     def fault(self) -> str | None:
         if os.access(self.path, os.X_OK):
             if self._noexec is None:
-                self._noexec = _is_noexec_on_host(self.path)
+                self._noexec = is_noexec_on_host(self.path)
             if not self._noexec:
                 return None
         cause = "is on a noexec mount" if self.path.exists() else "has not been installed"
         return f"{self.path} {cause}"
 
 
-def _is_noexec_on_host(path: Path) -> bool:
+def is_noexec_on_host(path: Path) -> bool:
+    """A path that this pod does not see is judged by its name alone."""
     try:
-        table, device = HOST_MOUNTS.read_text(errors="replace"), path.stat().st_dev
+        table = HOST_MOUNTS.read_text(errors="replace")
+        device = path.stat().st_dev if path.exists() else None
     except OSError:  # outside a pod, our own mounts are the host's
         return False
     above: dict[str, bool] = {}

@@ -5,7 +5,7 @@ A release may change this module, and its changelog then says how.
 
 from dra_driver.infra import files
 from dra_driver.infra.holds import Holds
-from dra_driver.infra.hook_program import HookProgram
+from dra_driver.infra.hook_program import HookProgram, is_noexec_on_host
 from dra_driver.infra.locks import Locks
 from dra_driver.infra.metrics import collecting
 from dra_driver.infra.signals import Signal, ticks, until
@@ -36,6 +36,7 @@ __all__ = [
     "describe",
     "files",
     "in_background",
+    "is_noexec_on_host",
     "keep_trying",
     "may_hang",
     "on_disk",

@@ -8,6 +8,7 @@ from unittest.mock import ANY
 import pytest
 import yaml
 
+from dra_driver.infra import hook_program
 from dra_driver.infra.state import DriverState
 from dra_driver.kinds.tap.helper_files import HelperFiles, HelperStatus
 from dra_driver.model.errors import ClaimError, InputError
@@ -247,6 +248,20 @@ def test_doctor_names_what_the_helper_found(rig):
     assert [status for status, _ in taps()] == ["broken"]
     with listening_helper(rig.kubelet.root, hook_fault="noexec: set hookDir", tunnel_fault="a: b"):
         assert taps() == [("broken", "set hookDir"), ("warning", "b"), ("warning", ANY)]
+
+
+def test_no_tap_is_offered_while_the_host_cannot_run_the_hook(rig, tmp_path, monkeypatch):
+    monkeypatch.setattr(hook_program, "HOST_MOUNTS", tmp_path / "mountinfo")
+    mounts = "1 0 0:0 / / rw,noexec - ext4 disk rw", "2 1 0:1 / /opt rw - ext4 other rw"
+    hook_program.HOST_MOUNTS.write_text("\n".join(mounts))
+
+    with listening_helper(rig.kubelet.root):
+        rig.run(kinds={"tap": {}})
+        rig.agent.wait_for_log("is on a noexec mount: set kinds.tap.hookDir")
+        assert "tap-0" not in rig.published()
+
+        rig.reload(kinds={"tap": {"hookDir": "/opt/hooks"}})
+        wait_for("the tap", lambda: "tap-0" in rig.published())
 
 
 def test_clear_node_removes_a_hook_that_was_installed_elsewhere(rig):

@@ -39,7 +39,7 @@ async def _check_node(node: ExaminedNode) -> list[Verdict]:
     if status is None:
         return [_verdict(Status.BROKEN, NOT_RUNNING)]
     faults = [
-        (Status.BROKEN, status.hook_fault),
+        (Status.BROKEN, status.hook_fault or helper_files.noexec_fault(node.settings.hook_dir)),
         (Status.BROKEN, status.kernel_fault),
         (Status.BROKEN, status.responder_fault),
         (Status.WARNING, status.tunnel_fault),

@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from dra_driver.sdk import DRIVER
-from dra_driver.sdk.runtime import DriverState, Locks, files
+from dra_driver.sdk.runtime import DriverState, Locks, files, is_noexec_on_host
 from dra_driver.sdk.settings import is_dns_label, is_uid
 
 HOOK_NAME = "dra-tap-hook"
@@ -128,6 +128,12 @@ class HelperFiles:
 
     def hook(self, hook_dir: str | None) -> Path:
         return Path(hook_dir or self.directory) / HOOK_NAME
+
+    def noexec_fault(self, hook_dir: str | None) -> str | None:
+        """The helper's own trial can't show this, since a pod's mounts lose that flag."""
+        if not is_noexec_on_host(hook := self.hook(hook_dir)):
+            return None
+        return f"{hook} is on a noexec mount: set kinds.tap.hookDir to a directory that is not"
 
     def home(self, tap: TapId) -> Path:
         """This has the folder that the tap's containers mount, and hidden files for the helper."""

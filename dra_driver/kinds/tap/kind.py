@@ -107,7 +107,7 @@ class TapKind(Kind):
         problem = None
         if status := self._files.status():
             self._helper_seen = time.monotonic()
-            problem = status.fault
+            problem = status.fault or self._files.noexec_fault(self._settings.hook_dir)
         elif time.monotonic() - self._helper_seen > _HELPER_GRACE_PERIOD:
             problem = NOT_RUNNING
         attributes = {WIREGUARD_ATTRIBUTE: True} if self._files.can_encrypt() else {}

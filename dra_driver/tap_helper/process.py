@@ -1,4 +1,4 @@
-"""The helper's main loop. It makes one tap at a time, and may be killed at any moment."""
+"""The helper's main loop. It makes taps in one thread, and may be killed at any moment."""
 
 import logging
 import os
@@ -7,6 +7,7 @@ import select
 import socket
 import sys
 import time
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -124,30 +125,40 @@ class Helper:
         listener.listen(socket.SOMAXCONN)
 
     def _answer_hook(self, timeout: float) -> None:
-        waiting = select.poll()
-        for listener in self._listeners.values():
-            waiting.register(listener, select.POLLIN)
-        if not (ready := dict(waiting.poll(timeout * 1000))):
-            return
-        connection, _ = next(
-            one for one in self._listeners.values() if one.fileno() in ready
-        ).accept()
-        with connection, self._tunnels.giving_way():
+        if listener := _first_ready(self._listeners.values(), timeout):
+            with self._tunnels.giving_way():
+                self._serve(listener)
+
+    def _serve(self, listener: socket.socket) -> None:
+        def let_a_plain_tap_pass() -> None:
+            plain = self._listeners[self._files.socket]
+            if listener is not plain and _first_ready([plain], 0):
+                self._serve(plain)
+
+        with listener.accept()[0] as connection:
             connection.settimeout(_HOOK_TIMEOUT)
-            answer = self._answer(connection)
+            answer = self._answer(connection, let_a_plain_tap_pass)
             with suppress(OSError):  # the runtime has given up on the container
                 connection.sendall(answer)
 
-    def _answer(self, connection: socket.socket) -> bytes:
+    def _answer(self, connection: socket.socket, between_steps: Callable[[], None]) -> bytes:
         claim = "a claim"
         try:
             with received(connection) as request:
                 if request:
                     claim = str(request.tap)
-                    plan = self._maker.make(request)
+                    plan = self._maker.make(request, between_steps)
                     log.info("made tap %s with subnet %s for %s", plan.name, plan.subnet, claim)
         except Exception as error:
             bug = None if isinstance(error, DriverError | OSError | NetlinkError) else error
             log.warning("can't make the tap of %s: %s", claim, describe(error), exc_info=bug)
             return describe(error).encode()
         return OK
+
+
+def _first_ready(listeners: Collection[socket.socket], timeout: float) -> socket.socket | None:
+    waiting = select.poll()
+    for listener in listeners:
+        waiting.register(listener, select.POLLIN)
+    ready = dict(waiting.poll(timeout * 1000))
+    return next((listener for listener in listeners if listener.fileno() in ready), None)

@@ -5,6 +5,7 @@ import fcntl
 import os
 import socket
 import struct
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,10 +57,11 @@ class TapMaker:
     netns_dir: Path
     sysctls: Path  # /proc/sys/net, which shows the namespace that the reader is in
 
-    def make(self, request: Request) -> TapPlan:
+    def make(self, request: Request, between_steps: Callable[[], None]) -> TapPlan:
         """Until its last step the tap exists only while the hook holds it open.
 
         So if the helper fails or is killed, no tap is left for a container to start with.
+        `between_steps` may make another pod's tap.
         """
         if request.is_node_network:
             raise ClaimError(
@@ -89,6 +91,7 @@ class TapMaker:
                 self.running.share(tap, plan.name, namespace)
                 netlink.link("property_add", index=classic[0].index, altname=tap.alias)
                 return plan
+            between_steps()
             pod = Pod.of(request, network)
             check_fits_beside(plan, others := self._other_taps(network, tap))
             network.check_room_for(plan, pod.routed_resolvers)
@@ -97,10 +100,13 @@ class TapMaker:
                 network.check_room_for_tunnel(netlink, plan, listed_addresses(request))
 
             link = _create_tap(netlink, request.tun, plan, gid)
+            between_steps()
             tunnel_link = tunnel.create(netlink, plan, tap) if plan.segment else None
+            between_steps()
             note = TapNote(alias=tap.alias, plan=plan, domain_uids=domain_uids, pod=pod)
             with self.running.starting(tap, note, namespace) as running:
                 self._install(rules.tables(plan, running.egress.chains(), pod.addresses))
+                between_steps()
                 if plan.ports:
                     _keep_in_pod(netlink, rules.TO_PROXY)
                 self._set_sysctls(plan, network)

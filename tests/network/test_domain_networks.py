@@ -4,6 +4,7 @@ import json
 import signal
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -12,7 +13,7 @@ from dra_driver.model.errors import DriverError
 from dra_driver.testing.node import COMMAND, wait_for
 from tests.network import wireguard_go
 from tests.network.frames import Capture, mac
-from tests.network.hosts import SERVER, arrives, reaches, received
+from tests.network.hosts import SERVER, Pod, arrives, reaches, received
 from tests.network.members import MemberPod, Segment, wait_for_each_other, wait_for_peers
 from tests.network.node import HookError, TapNode, bind_mount, containerd_annotations
 from tests.network.wireguard_go import LINK
@@ -215,6 +216,20 @@ def test_a_full_domain_connects_and_its_broadcasts_are_bounded(node):
 
     copies = int(pod.run("nft", "list table ip copies").partition("packets")[2].split()[0])
     assert 1023 <= copies <= 2 * 1024 + 10 + 10_000 * (time.monotonic() - started)
+
+
+def test_members_and_plain_taps_that_start_at_once_each_get_their_own_tap(node):
+    network = Segment(node)
+    containers = [network.prepare(index) for index in range(3)]
+    containers += [node.rig.run_claim(node.claim()) for _ in range(3)]
+    pods = [node.pod(MemberPod if number < 3 else Pod) for number in range(6)]
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(node.start_container, pods, containers))
+
+    for pod, container in zip(pods, containers, strict=True):
+        assert reaches(node.boot(pod, container).udp(), node.network.udp(SERVER)) == pod.address
+        assert ("dra.tunnels" in pod.rules()) == isinstance(pod, MemberPod)
 
 
 def test_a_deleted_domains_segment_closes(node):

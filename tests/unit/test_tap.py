@@ -254,6 +254,7 @@ def test_no_tap_is_offered_while_the_host_cannot_run_the_hook(rig, tmp_path, mon
     monkeypatch.setattr(hook_program, "HOST_MOUNTS", tmp_path / "mountinfo")
     mounts = "1 0 0:0 / / rw,noexec - ext4 disk rw", "2 1 0:1 / /opt rw - ext4 other rw"
     hook_program.HOST_MOUNTS.write_text("\n".join(mounts))
+    rig.host.add_node("/dev/net/tun")
 
     with listening_helper(rig.kubelet.root):
         rig.run(kinds={"tap": {}})

@@ -79,6 +79,7 @@ class MemberTap:
                 closing(Netfilter(self.plan.table)) as sets,
                 closing(Netlink(socket.NETLINK_ROUTE, "the tunnel's entries")) as netlink,
             ):
+                batches.give_way()
                 added = ((self._element(index), None) for index in new)
                 sets.change_sets(delete=map(self._element, gone), add=added)
                 for batch in batches(gone):
@@ -164,6 +165,7 @@ class Tunnel(Follower):
         ):
             for tap, members in others.items():
                 tap.keep_only({member.index for member in members}, self._batches)
+            self._batches.give_way()
             new = self._set_peers(device, _peers_of(others))
             for batch in self._batches(new[:_MAX_GREETINGS] if is_known else ()):
                 device.greet(batch)

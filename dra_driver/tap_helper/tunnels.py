@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 _NOTES = ".tunnels"  # Each is called <tap>@<namespace>, and has the tap's alias.
 _INTERVAL = 0.1
-_LONGEST_PAUSE = 0.1  # so that a member that has left is shut out however many pods start
+_LONGEST_PAUSE = 1.0  # for one slow tap. Between any two taps the work goes on by a step.
 
 
 class Tunnels:

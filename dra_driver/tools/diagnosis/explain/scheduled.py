@@ -243,7 +243,8 @@ def _domains_found(snapshot: PodSnapshot) -> Iterator[Evidence]:
                 where = "`dra-driver claims` on the node shows which are cached"
                 yield Step("artifacts", f"{named.name} names {names}; {where}")
         elif snapshot.is_prepared:
-            yield Step("domain", f"{named.name} has been deleted; the pod keeps its last files")
+            effects = "the pod keeps its last files, and any network of its guests has stopped"
+            yield Step("domain", f"{named.name} has been deleted; {effects}")
 
 
 def _domain_is_missing(snapshot: PodSnapshot) -> Problem | None:

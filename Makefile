@@ -60,7 +60,7 @@ network-test: .venv/dev ## The tap hook and helper on this machine's kernel. Nee
 kernel-test: .venv/dev ## The tests of Domains' networks, on an emulated kernel that has WireGuard
 	lab/lab kernel $(BIN)/pytest -q --timeout 600 tests/network/test_domain_*.py
 
-runtime-test: .venv/dev ## The device hook under runc and crun. Needs root
+runtime-test: .venv/dev ## The device hook under runc and crun, and the locked-memory hook. Needs root
 	$(WITH_LAB) $(BIN)/pytest -q --timeout 240 tests/runtime
 
 slow-test: .venv/dev ## On the lab: the cluster tests that CI has no time for

@@ -62,6 +62,7 @@ def test_the_pool_in_the_docs_serves_classic_names_and_publishes_no_slice(rig):
     rig.run()
     rig.wait_for_devices(SHARED)
 
+    rig.host.add_node("/dev/net/tun")
     rig.reload(**yaml.safe_load(example)["pools"][-1]["config"])
 
     wait_for("no slice, not even an empty one", lambda: not rig.api.slices(rig.name))

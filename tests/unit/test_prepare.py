@@ -79,9 +79,12 @@ def test_the_claims_config_beats_the_classs_and_applies_only_to_its_requests(rig
 
 def emptied(rig, devices, config, *requests, source="FromClaim"):
     """A claim as the scheduler of 1.37 allocates it, if the config covers all of its requests."""
-    claim = rig.claim(devices, opaque(config, source=source))
-    written = [opaque(config, *requests)] if source == "FromClaim" else []
-    return rig.api.patch(CLAIMS, claim, {"spec": {"devices": {"config": written}}})
+    wanted = [{"name": name, "exactly": {"deviceClassName": "dra.hypervisor"}} for name in devices]
+    written = {"requests": list(requests), "opaque": opaque(config)["opaque"]}
+    spec = {"devices": {"requests": wanted, "config": [written] if source == "FromClaim" else []}}
+    metadata = {"namespace": rig.namespace, "name": "emptied"}
+    claim = rig.api.create(CLAIMS, {"metadata": metadata, "spec": spec})
+    return rig.api.allocate(claim, rig.name, devices, [opaque(config, source=source)])
 
 
 @pytest.mark.parametrize("source", ["FromClaim", "FromClass"])
@@ -98,7 +101,7 @@ def test_a_config_of_the_wrong_kind_is_refused_though_the_scheduler_empties_its_
 
 def test_a_config_may_fit_nothing_if_its_author_named_no_request(rig):
     rig.run()
-    claim = emptied(rig, {"vm/kvm": "kvm-0"}, parameters("DomainConfig", domain="lab"))
+    claim = emptied(rig, {"vm": "kvm-0"}, parameters("DomainConfig", domain="lab"))
 
     assert list(rig.run_claim(claim).nodes) == ["/dev/kvm"]
 

@@ -181,7 +181,8 @@ def test_members_that_join_move_and_leave_are_followed_across_helpers(own_node):
 
 def test_a_key_goes_from_the_helper_through_the_controller_to_the_other_members(own_node):
     node, rig = own_node, own_node.rig
-    members.start_controller(rig)
+    controller = members.start_controller(rig)
+    wait_for("the controller", lambda: "watching" in controller.log, 300)
     domain, both = node.domain(network={"subnet": "198.19.0.0/24"}), []
     for name in "first", "second":
         owner, claim = members.member(rig, domain, name, {"net": "tap-0"})

@@ -96,9 +96,7 @@ class Helper:
         if self._hook_dir:
             files.replace(self._files.hook_dir_note, self._hook_dir.encode(), durable=True)
         files.replace(self._hook, self._hook_program, durable=True, mode=0o700)
-        if self._tested != HelperStatus.of():
-            self._tested = self_test(self._hook)
-        assert self._tested
+        self._tested = self_test(self._hook, self._tested)
         status = self._tested.model_copy(update={"responder_fault": responder_fault})
         if status != self._status:
             self._status = status

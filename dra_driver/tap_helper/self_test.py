@@ -3,6 +3,7 @@
 import subprocess
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from ipaddress import IPv4Address
 from pathlib import Path
 
@@ -22,26 +23,29 @@ from dra_driver.tap_helper.policies import Policies, Policy, surroundings
 _USAGE_STATUS = 2
 
 
-def self_test(hook: Path) -> HelperStatus:
+def self_test(hook: Path, last: HelperStatus | None) -> HelperStatus:
+    """Try only what has not passed yet. A node may lack WireGuard for good."""
     member = {"uid": "self-test", "index": "0", "subnet": "198.19.0.0/24"}
-    return HelperStatus.of(
-        hook_fault=_fault(
-            lambda: _run_hook(hook),
+    trials = {
+        "hook_fault": (
+            partial(_run_hook, hook),
             "the tap hook can't be run ({}): if its directory is mounted noexec, set "
             "kinds.tap.hookDir to one that is not",
         ),
-        kernel_fault=_fault(
-            lambda: _try_rules(None),
+        "kernel_fault": (
+            partial(_try_rules, None),
             "a tap's rules can't be loaded ({}): use nft 1.0.6 and Linux 5.10 or later, and load "
             "the modules nf_tables, nft_ct, nft_chain_nat, nft_nat, nft_masq, nft_fib_ipv4, "
             "nft_reject_ipv4 and nf_conntrack_netlink",
         ),
-        tunnel_fault=_fault(
-            lambda: _try_rules(member),
+        "tunnel_fault": (
+            partial(_try_rules, member),
             "the kernel refuses the tunnel of a Domain's network ({}): load the modules "
             "wireguard, vxlan, nft_fwd_netdev and nft_limit",
         ),
-    )
+    }
+    due = (name for name in trials if last is None or getattr(last, name))
+    return HelperStatus.of(**{name: _fault(*trials[name]) for name in due})
 
 
 def _fault(attempt: Callable[[], None], message: str) -> str | None:

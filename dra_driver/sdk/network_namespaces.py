@@ -7,6 +7,7 @@ import ctypes
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 _CLONE_NEWNET = 0x40000000
 _libc = ctypes.CDLL(None, use_errno=True)  # `os.setns` came with Python 3.12
@@ -33,3 +34,10 @@ def entered(descriptor: int | None) -> Iterator[None]:
         finally:
             if _libc.setns(own.fileno(), _CLONE_NEWNET) != 0:
                 raise SystemExit("can't leave another network namespace")
+
+
+@contextmanager
+def entered_at(path: Path) -> Iterator[None]:
+    """Run inside the namespace that is kept in this file."""
+    with path.open("rb") as file, entered(file.fileno()):
+        yield

@@ -22,7 +22,7 @@ from dra_driver.domains.network import guest_capacity
 from dra_driver.infra import files
 from dra_driver.kinds.tap.helper_files import HelperFiles, TapId
 from dra_driver.kinds.tap.plan import TapPlan
-from dra_driver.sdk.network_namespaces import entered
+from dra_driver.sdk.network_namespaces import entered_at
 from dra_driver.tap_helper import tunnel, wireguard
 from dra_driver.tap_helper.following import Follower
 from dra_driver.tap_helper.netfilter import Element, Netfilter
@@ -159,8 +159,7 @@ class Tunnel(Follower):
         is_known = any(tap.indexes is None or tap in self._published for tap in taps)
         others = {tap: tap.others() for tap in taps}
         with (
-            self.namespace.open("rb") as file,
-            entered(file.fileno()),
+            entered_at(self.namespace),
             closing(wireguard.WireGuard(taps[0].plan.tunnel_port)) as device,
         ):
             for tap, members in others.items():

@@ -10,7 +10,7 @@ from pyroute2 import IPRoute
 
 from dra_driver.domains.files import DELETED, PEERS
 from dra_driver.kinds.tap.plan import TapPlan
-from dra_driver.sdk.network_namespaces import entered
+from dra_driver.sdk.network_namespaces import entered_at
 from dra_driver.tap_helper import tunnel
 from dra_driver.tap_helper.following import Follower
 from dra_driver.tap_helper.netfilter import Element, Netfilter
@@ -40,7 +40,7 @@ class PlainTunnel(Follower):
     def _update(self) -> None:
         listed, deleted = self.sources
         members = [] if deleted.exists() else json.loads(listed.read_bytes())
-        with self._namespace.open("rb") as file, entered(file.fileno()), IPRoute() as netlink:
+        with entered_at(self._namespace), IPRoute() as netlink:
             link = socket.if_nametoindex(tunnel.link_name(self._plan))
             entries, self._entries = self._entries, None  # in case this fails halfway
             if entries is None:

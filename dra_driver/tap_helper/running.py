@@ -20,7 +20,7 @@ from dra_driver.infra import files
 from dra_driver.kinds.tap import guest_facts
 from dra_driver.kinds.tap.helper_files import HelperFiles, TapId
 from dra_driver.model.errors import describe
-from dra_driver.sdk.network_namespaces import entered
+from dra_driver.sdk.network_namespaces import entered_at
 from dra_driver.tap_helper.following import Follower, Updates
 from dra_driver.tap_helper.pod_network import has_link
 from dra_driver.tap_helper.policies import PolicyFiles
@@ -151,7 +151,7 @@ class RunningTaps:
         if not namespace.exists():
             return None
         note = TapNote.model_validate_json(path.read_bytes())
-        with namespace.open("rb") as file, entered(file.fileno()):
+        with entered_at(namespace):
             if not (has_link(note.plan.name, note.alias) and (tap := TapId.from_alias(note.alias))):
                 return None
             sources = PolicyFiles.of(self._files, tap, note.plan, note.domain_uids)

@@ -14,7 +14,7 @@ from dra_driver.infra import files
 from dra_driver.kinds.tap.helper_files import HelperFiles, TapId
 from dra_driver.kinds.tap.plan import TapPlan
 from dra_driver.model.errors import DriverError, describe
-from dra_driver.sdk.network_namespaces import entered
+from dra_driver.sdk.network_namespaces import entered_at
 from dra_driver.tap_helper import plain_tunnel, tunnel
 from dra_driver.tap_helper.following import Follower, Updates
 from dra_driver.tap_helper.peers import Batches, MemberTap, Tunnel
@@ -93,7 +93,7 @@ class Tunnels:
         assert plan.segment
         if not (namespace := self._netns_dir / _namespace_of(note)).exists():
             return
-        with namespace.open("rb") as file, entered(file.fileno()):
+        with entered_at(namespace):
             if not has_link(tunnel.link_name(plan), tap.alias):
                 return
         if note.parent.name == _NOTES:

@@ -10,10 +10,10 @@ import struct
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
-from dra_driver.sdk.network_namespaces import entered
+from dra_driver.sdk.network_namespaces import entered_at
 from tests.network import attach_tap
 from tests.network.attach_tap import TUNSETIFF
 
@@ -50,10 +50,8 @@ class Namespace:
     def rules(self):
         return self.run("nft", "list", "ruleset")
 
-    @contextmanager
     def inside(self):
-        with self.path.open("rb") as file, entered(file.fileno()):
-            yield
+        return entered_at(self.path)
 
     def socket(self, *kind):
         with self.inside():

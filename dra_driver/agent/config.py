@@ -24,7 +24,7 @@ from dra_driver.kinds.registry import (
     load_kind,
 )
 from dra_driver.model.errors import DriverError, InputError, describe, quoted
-from dra_driver.sdk.description import DeviceType
+from dra_driver.model.kind_description import DeviceType
 from dra_driver.sdk.interface import Kind, Node
 from dra_driver.sdk.settings import EntrySettings, KindSettings
 

@@ -17,7 +17,7 @@ from dra_driver.agent.inventory.inventory import Inventory
 from dra_driver.agent.inventory.scanner import KindStatus
 from dra_driver.domains.artifacts.cache import MANIFEST, Item, State
 from dra_driver.domains.held import HeldDomains
-from dra_driver.infra.probes import Check
+from dra_driver.model.checks import Check
 from dra_driver.model.devices import Route, Trouble
 from dra_driver.model.errors import first_few
 from dra_driver.model.reasons import DEVICES_ANNOTATION, KIND_ANNOTATION, Reason

@@ -4,6 +4,8 @@ Each command has a module, which is imported only when that command is named. A 
 pays for no other's imports: the agent holds none of the tools, and `--help` answers at once.
 """
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Mapping
@@ -43,6 +45,7 @@ _SUMMARIES = {
     "tap_helper": "Make this node's taps, keep their rules up to date, and answer DHCP and DNS.",
 }
 _ONLY_IN_KUBECTL = ("artifact", "cluster_claims", "cluster_devices")
+_SERVERS = ("controller", "nvidia_mps", "run", "tap_helper")
 
 
 class LazyGroup(click.Group):
@@ -63,6 +66,10 @@ class LazyGroup(click.Group):
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")
         os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
         module = self._modules[name]
+        if module not in _SERVERS:
+            # Looking for cycles, during imports and at the exit, would take a fifth of its time.
+            gc.set_threshold(100_000)
+            atexit.register(gc.freeze)
         command: click.Command = getattr(import_module(f"{__name__}.{module}"), module)
         return command
 

@@ -1,6 +1,6 @@
 """How commands print: tables for people, JSON for programs, and colour only on a terminal.
 
-`--help` and the agent load this module too, so PyYAML and tabulate are imported on use.
+`--help` and the agent load this module too, so PyYAML is imported on use.
 """
 
 import json
@@ -80,7 +80,10 @@ def print_table(
     headers: Sequence[str], rows: Iterable[Sequence[str]], colours: dict[str, str] | None = None
 ) -> None:
     """Columns as kubectl prints them. A cell whose whole text is a key of `colours` is coloured."""
-    from tabulate import tabulate
+    table = [[printable(cell) for cell in row] for row in (headers, *rows)]
+    widths = [max(map(len, column)) + 2 for column in zip(*table, strict=True)]
 
-    cells = [[coloured(cell, (colours or {}).get(cell)) for cell in row] for row in rows]
-    click.echo(tabulate(cells, headers, tablefmt="plain", disable_numparse=True))
+    def padded(cell: str, width: int) -> str:
+        return coloured(cell, (colours or {}).get(cell)) + " " * (width - len(cell))
+
+    click.echo("\n".join("".join(map(padded, row, widths)).rstrip() for row in table))

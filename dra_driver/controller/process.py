@@ -17,13 +17,14 @@ from dra_driver.controller.claim_checks import ClaimChecks
 from dra_driver.controller.leader_election import LeaderElection
 from dra_driver.controller.reconciler import Reconciler
 from dra_driver.infra.logs import configure_logs
-from dra_driver.infra.probes import Check, serving_probes
+from dra_driver.infra.probes import serving_probes
 from dra_driver.infra.process_config import ProcessConfig
 from dra_driver.infra.schema import ObjectName, Seconds
 from dra_driver.infra.tasks import keep_trying, running
 from dra_driver.kube.api import Api, NoDraError
 from dra_driver.kube.connection import connect
 from dra_driver.kube.credentials import own_namespace
+from dra_driver.model.checks import Check
 from dra_driver.model.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -7,36 +7,18 @@ Any pod can reach these pages. So text that could name a tenant's object is serv
 import hmac
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 
 from aiohttp import web
 from prometheus_client import Metric, generate_latest
 
 from dra_driver.infra import metrics
 from dra_driver.infra.process_config import split_address
-from dra_driver.model.devices import Trouble
+from dra_driver.model.checks import Check
 from dra_driver.model.errors import DriverError
 
 KEY_VARIABLE = "POD_UID"
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
-
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    detail: str
-    ok: bool = True
-    trouble: Trouble | None = None
-    # On a DRA driver's check: how many unhealthy devices or slots it has, by their `kind`.
-    unhealthy: dict[str, int] | None = None
-    # What anyone may read in place of `detail`, if that has text that a kind or a holder supplied.
-    public: str | None = None
-    reason: str | None = None  # a `Reason`, as text because a newer agent may have others
-
-    def for_anyone(self) -> "Check":
-        detail = self.detail if self.public is None else self.public
-        trouble = self.trouble and Trouble(self.trouble.cause, detail, self.trouble.rival)
-        return replace(self, detail=detail, trouble=trouble)
 
 
 @dataclass(frozen=True)

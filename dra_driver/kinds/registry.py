@@ -15,8 +15,8 @@ from pkgutil import resolve_name
 
 from dra_driver.infra.schema import Schema, key_path, suggestion
 from dra_driver.model.errors import InputError, quoted
+from dra_driver.model.kind_description import ENTRY_POINTS, KindDescription
 from dra_driver.model.names import is_object_name
-from dra_driver.sdk.description import KindDescription
 from dra_driver.sdk.diagnosis import Diagnostics
 from dra_driver.sdk.interface import Kind
 from dra_driver.sdk.settings import KindSettings
@@ -43,7 +43,6 @@ ON_BY_DEFAULT = ("hypervisor", "domain")
 SWITCHES = {"nitroCpu": "ENCLAVE_CPU_ADVERTISEMENT"}
 
 
-GROUP = "dra_driver.kinds"
 # A key is used in file names and labels, and a dot would make it look like an entry of a list.
 KEY_PATTERN = "[A-Za-z][-_A-Za-z0-9]{0,62}"
 _MAX_DRIVER_NAME = 63
@@ -93,7 +92,7 @@ def load_all_kinds() -> dict[str, type[Kind]]:
 def _installed_kinds() -> Mapping[str, Sequence[EntryPoint]]:
     """Return the entry points by key, without importing them."""
     found: dict[str, list[EntryPoint]] = {}
-    for entry in entry_points(group=GROUP):
+    for entry in entry_points(group=ENTRY_POINTS):
         if entry.name in KINDS:
             problem = f"{entry.name} is a built-in kind, which a package can't replace"
         elif not re.fullmatch(KEY_PATTERN, entry.name):

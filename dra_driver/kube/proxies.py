@@ -7,43 +7,12 @@ the proxy, and match no CIDR.
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
-from typing import Any
 
-import aiohttp_socks
-from aiohttp.connector import Connection
 from yarl import URL
 
 from dra_driver.model.errors import InputError, quoted
 
 _SCHEMES = ("http", "https", "socks5", "socks5h")
-_SOCKS_PORT = 1080
-
-
-class SocksConnector(aiohttp_socks.ProxyConnector):
-    """Connects through a SOCKS5 proxy, such as the one that `ssh -D` opens.
-
-    The proxy resolves the server's name, as it does for kubectl. Errors are aiohttp's own.
-    """
-
-    def __init__(self, proxy: URL) -> None:
-        super().__init__(
-            host=proxy.raw_host or "",
-            port=proxy.port or _SOCKS_PORT,
-            username=proxy.user,
-            password=proxy.password,
-            rdns=True,
-            limit=0,
-        )
-
-    async def connect(self, *arguments: Any, **options: Any) -> Connection:
-        try:
-            return await super().connect(*arguments, **options)
-        except (
-            aiohttp_socks.ProxyError,
-            aiohttp_socks.ProxyConnectionError,
-            aiohttp_socks.ProxyTimeoutError,
-        ) as error:
-            raise ConnectionError(str(error)) from None
 
 
 def choose_proxy(server: URL, proxy_url: str, environ: Mapping[str, str]) -> URL | None:

@@ -196,8 +196,8 @@ class Transport:
 def _new_session(proxy: URL | None) -> aiohttp.ClientSession:
     headers = {"User-Agent": "dra-driver"}
     if proxy and proxy.scheme.startswith("socks"):
-        # Imported here: an agent in a pod has no use for it.
-        from dra_driver.kube.proxies import SocksConnector
+        # Imported here: few have a use for it.
+        from dra_driver.kube.socks import SocksConnector
 
         return aiohttp.ClientSession(connector=SocksConnector(proxy), headers=headers)
     connector = aiohttp.TCPConnector(limit=0)

@@ -53,14 +53,7 @@ from dra_driver.model.errors import (
     quoted,
 )
 from dra_driver.model.host import Host
-from dra_driver.model.names import (
-    DRIVER,
-    as_variable,
-    kubernetes_architecture,
-    label_for,
-    shortened,
-)
-from dra_driver.sdk.description import (
+from dra_driver.model.kind_description import (
     EACH_ENTRY,
     HOST_DEV,
     HOST_ROOT,
@@ -70,6 +63,13 @@ from dra_driver.sdk.description import (
     KindDescription,
     NodeLabel,
     WhenSet,
+)
+from dra_driver.model.names import (
+    DRIVER,
+    as_variable,
+    kubernetes_architecture,
+    label_for,
+    shortened,
 )
 from dra_driver.sdk.hardware import node_identities, pci_identity
 from dra_driver.sdk.interface import Change, Grant, HostChangingKind, Kind, Node, State

@@ -16,8 +16,8 @@ from dra_driver.kube.api import Api
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.errors import DriverError
 from dra_driver.model.host import Host
+from dra_driver.model.kind_description import DeviceType
 from dra_driver.model.names import Json
-from dra_driver.sdk.description import DeviceType
 
 Attributes = Mapping[str, object]  # of a device, as its slice has them
 

@@ -16,8 +16,8 @@ from dra_driver.model.claims import Claim
 from dra_driver.model.devices import ClassicHold, ClassicResource, Device, Offer
 from dra_driver.model.edits import ClassicAnswer, Edits
 from dra_driver.model.host import Host
+from dra_driver.model.kind_description import KindDescription
 from dra_driver.model.names import DRIVER
-from dra_driver.sdk.description import KindDescription
 from dra_driver.sdk.diagnosis import Diagnostics
 from dra_driver.sdk.settings import KindSettings
 

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from dra_driver.kube.resources import CLAIM_DRIVER
 from dra_driver.model.errors import DriverError
+from dra_driver.model.kind_description import HostPath, KindDescription, WhenSet
 from dra_driver.model.names import DRIVER, Json
-from dra_driver.sdk.description import HostPath, KindDescription, WhenSet
 from dra_driver.sdk.interface import Kind
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import yaml
 
 from dra_driver.kinds.registry import ON_BY_DEFAULT
-from dra_driver.sdk.description import DeviceType, KindDescription
+from dra_driver.model.kind_description import DeviceType, KindDescription
 from dra_driver.sdk.interface import Kind
 from dra_driver.tools.chart_row import chart_row
 

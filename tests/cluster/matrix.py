@@ -12,7 +12,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import click
-from tabulate import tabulate
+
+from dra_driver.cli.output import print_table
 
 from .harness.commands import REPOSITORY
 
@@ -120,8 +121,9 @@ def main(names: Sequence[str]) -> None:
         counts, status = run(ROWS[name])
         minutes = (time.monotonic() - start) / 60
         result = problem(ROWS[name], counts, status) or "ok"
-        table.append([name, *(counts[each] for each in COUNTS), f"{minutes:.1f}", result])
-    click.echo("\n" + tabulate(table, ["row", *COUNTS, "minutes", "result"], disable_numparse=True))
+        table.append([name, *(str(counts[each]) for each in COUNTS), f"{minutes:.1f}", result])
+    click.echo()
+    print_table(["row", *COUNTS, "minutes", "result"], table)
     sys.exit(any(line[-1] != "ok" for line in table))
 
 

@@ -1,5 +1,6 @@
 """`dra-driver` and `kubectl dra` import only the command that is named."""
 
+import os
 import subprocess
 import sys
 
@@ -43,4 +44,23 @@ def test_the_agent_holds_no_other_command():
 
     others = {f"dra_driver.cli.{name.replace('-', '_')}" for name in commands.commands}
     assert loaded & others == {"dra_driver.cli.run"}
-    assert not loaded & {"dra_driver.tools", "dra_driver.testing", "kubernetes", "tabulate"}
+    assert not loaded & {"dra_driver.tools", "dra_driver.testing", "kubernetes"}
+
+
+@pytest.mark.parametrize("command", ["claims", "devices"])
+def test_a_table_of_the_cluster_starts_without_the_kinds_and_their_schemas(command):
+    loaded = modules_after("kubectl.main", command, "--help")
+
+    assert "dra_driver.tools.diagnosis.views" in loaded
+    assert not loaded & {"dra_driver.sdk", "pydantic", "grpc", "aiohttp.web", "aiohttp_socks"}
+
+
+@pytest.mark.parametrize("given", [None, "/etc/ours.pem"])
+def test_the_users_certificates_still_count_after_a_command_is_imported(given, monkeypatch):
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    if given:
+        monkeypatch.setenv("SSL_CERT_FILE", given)
+
+    plugin.load("artifact")
+
+    assert os.environ.get("SSL_CERT_FILE") == given

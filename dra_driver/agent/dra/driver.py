@@ -17,12 +17,12 @@ from dra_driver.agent.instance import Instance
 from dra_driver.agent.inventory.catalog import KnownDevice
 from dra_driver.agent.kubelet.pod_resources import PodResources
 from dra_driver.agent.offering import Offering
-from dra_driver.infra.probes import Check
 from dra_driver.infra.signals import Signal, at_most, ticks, until
 from dra_driver.infra.tasks import Loop, Tasks, in_background
 from dra_driver.infra.threads import on_disk
 from dra_driver.kube.api import Api, NoDraError
 from dra_driver.kube.own_node import OwnNode
+from dra_driver.model.checks import Check
 from dra_driver.model.names import DRIVER
 from dra_driver.model.reasons import Reason
 

@@ -138,6 +138,8 @@ class Client:
         own = self._authorization if self.permit.is_registry(address) else {}
         layers = (_HEADERS, self.permit.headers_for(address), own, headers)
         url = URL(address.requested, encoded=True)
+        proxy = _proxy_for(url)
+        has_tls = "https" in (url.scheme, proxy and proxy.scheme)
         with self._network_errors():
             async with asyncio.timeout(self._stall_timeout):
                 return await self._session.request(
@@ -146,8 +148,8 @@ class Client:
                     data=form,
                     headers={name.title(): one[name] for one in layers for name in one},
                     allow_redirects=False,
-                    proxy=_proxy_for(url),
-                    ssl=self._tls() if url.scheme == "https" else True,
+                    proxy=proxy,
+                    ssl=self._tls() if has_tls else True,
                 )
 
     def _tls(self) -> ssl.SSLContext:

@@ -4,17 +4,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import TYPE_CHECKING
 
-from dra_driver.agent.config import DriverConfig, kinds_of
-from dra_driver.infra.schema import validate
-from dra_driver.infra.yaml_file import parse_yaml
-from dra_driver.kinds.registry import KindConfig
 from dra_driver.kube.objects.core import ContainerStatus, Node, StateDetail
 from dra_driver.kube.objects.meta import ApiObject, condition
 from dra_driver.kube.objects.workloads import Pod, PodTemplate, Workload
 from dra_driver.model.errors import InputError, excerpt
 from dra_driver.model.names import DRIVER, Json
 from dra_driver.tools.diagnosis.known_kinds import KnownKind, known_kinds
+
+if TYPE_CHECKING:
+    from dra_driver.kinds.registry import KindConfig
 
 CHART_LABEL = "app.kubernetes.io/name"
 COMPONENT_LABEL = "app.kubernetes.io/component"
@@ -36,7 +36,7 @@ class PoolConfig:
     """The config of a pool's agents, as the chart writes it into their pods."""
 
     environ: Mapping[str, str]
-    kinds: Mapping[str, KindConfig]  # those that are on
+    kinds: Mapping[str, "KindConfig"]  # those that are on
     wakes_pods: bool
     fault: str | None = None  # why this release can't read the kinds, as those of a newer one
 
@@ -59,6 +59,11 @@ def config_of(agent: Pod | PodTemplate) -> PoolConfig:
 
 @cache  # A pool's pods all have the same.
 def _parse_config(text: str, variables: tuple[tuple[str, str], ...]) -> PoolConfig:
+    # These take a third of a command's time, and many questions need no config.
+    from dra_driver.agent.config import DriverConfig, kinds_of
+    from dra_driver.infra.schema import validate
+    from dra_driver.infra.yaml_file import parse_yaml
+
     environ, wakes_pods = dict(variables), False
     try:
         document = parse_yaml(text.encode())

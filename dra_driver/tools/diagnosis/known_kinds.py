@@ -1,19 +1,72 @@
 """What ties a DeviceClass to a classic name, and both to a kind and its key in the config.
 
 No slice can say that of a device that is unhealthy, is served on the other route, or belongs to a
-kind that is off. So it is read from the kinds' descriptions.
+kind that is off. So it is read from the kinds' descriptions. To import every built-in kind would
+double a command's time, so `make generate` writes what is needed of them into a file.
 """
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from dra_driver.kinds.registry import load_all_kinds
+from msgspec.json import decode
+
+from dra_driver.model.kind_description import (
+    EACH_ENTRY,
+    ENTRY_POINTS,
+    DeviceType,
+    KindDescription,
+    WhenSet,
+)
 from dra_driver.model.names import DRIVER, Json
-from dra_driver.sdk.description import EACH_ENTRY, DeviceType, KindDescription, WhenSet
-from dra_driver.sdk.diagnosis import Diagnostics
 
-all_kinds = cache(load_all_kinds)
+if TYPE_CHECKING:
+    from dra_driver.sdk.diagnosis import Diagnostics
+    from dra_driver.sdk.interface import Kind
+
+BUILT_IN_OUTLINES = Path(__file__).with_name("built_in_kinds.json")
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What the commands know of a kind without its code."""
+
+    driver: str
+    description: KindDescription  # only its device types
+    classic_prefixes: Mapping[str, str]
+    always_healthy: Sequence[str]
+    has_entries: bool  # each of which gets a DeviceClass of its name
+
+    @classmethod
+    def of(cls, kind: type["Kind"]) -> "Outline":
+        described, diagnostics = kind.description, kind.diagnostics
+        additions = [WhenSet(it.setting, device_types=it.device_types) for it in described.when_set]
+        types = KindDescription(device_types=described.device_types, when_set=additions)
+        return cls(
+            kind.driver,
+            types,
+            diagnostics.classic_prefixes,
+            sorted(diagnostics.always_healthy),
+            EACH_ENTRY in additions,
+        )
+
+
+@cache
+def all_kinds() -> Mapping[str, Outline]:
+    if entry_points(group=ENTRY_POINTS):
+        from dra_driver.kinds.registry import load_all_kinds
+
+        return {key: Outline.of(kind) for key, kind in load_all_kinds().items()}
+    return decode(BUILT_IN_OUTLINES.read_bytes(), type=dict[str, Outline])
+
+
+def diagnostics_of(key: str) -> "Diagnostics":
+    from dra_driver.kinds.registry import load_kind
+
+    return load_kind(key).diagnostics
 
 
 @dataclass(frozen=True)
@@ -30,8 +83,8 @@ class KnownKind:
         return self.device_type.attributes
 
     @property
-    def diagnostics(self) -> Diagnostics:
-        return all_kinds()[self.key.partition(".")[0]].diagnostics
+    def diagnostics(self) -> "Diagnostics":
+        return diagnostics_of(self.key.partition(".")[0])
 
     @property
     def setting(self) -> str:

@@ -12,9 +12,8 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
-from pydantic import BaseModel
+from msgspec import Struct, convert
 
-from dra_driver.infra.probes import Check
 from dra_driver.kube import resources
 from dra_driver.kube.api import NoDraError
 from dra_driver.kube.connection import Cluster
@@ -23,6 +22,7 @@ from dra_driver.kube.objects.meta import ApiObject
 from dra_driver.kube.objects.workloads import Pod, Workload
 from dra_driver.kube.resources import CLASSES, EVENTS, NODES, SLICES, TAINT_RULES, Resource
 from dra_driver.kube.transport import ApiError
+from dra_driver.model.checks import Check
 from dra_driver.model.errors import DriverError
 from dra_driver.tools.diagnosis.installation import http_port
 
@@ -71,8 +71,8 @@ class Listed(Generic[T]):
         return next(iter(self.items), None)
 
 
-class StatusPage(BaseModel):
-    checks: list[Check]
+class _StatusPage(Struct):
+    checks: tuple[Check, ...]
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,10 @@ class Report:
 
     checks: tuple[Check, ...] = ()
     error: Exception | None = None  # A ValueError means that the answer was not an agent's.
+
+    @classmethod
+    def of(cls, page: object) -> "Report":
+        return cls(convert(page, _StatusPage).checks)
 
 
 class Reader:
@@ -235,7 +239,7 @@ class Reader:
             try:
                 async with asyncio.timeout(seconds):
                     page = await self.api.read(path, {"key": agent.uid})
-                return Report(tuple(StatusPage.model_validate(page).checks))
+                return Report.of(page)
             except (ApiError, TimeoutError, ValueError) as error:
                 self._note(error, "pods/proxy")
                 return Report(error=error)

@@ -180,10 +180,10 @@ async def read_holdings(reader: Reader, or_else_in: str = "") -> Listed[list[Hol
 
 async def with_taint_rules(reader: Reader, cluster: Snapshot) -> Snapshot:
     """Add the rules, from the newest version of the API that has any."""
-    rules = Listed[DeviceTaintRule]()
-    for resource in TAINT_RULES if cluster.slices else ():
-        if (rules := await reader.list(resource)) or not rules.is_known:
-            break
+    if not cluster.slices:
+        return cluster
+    versions = await asyncio.gather(*map(reader.list, TAINT_RULES))
+    rules = next((it for it in versions if it or not it.is_known), versions[0])
     return replace(cluster, taint_rules=rules)
 
 

@@ -5,17 +5,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import chain
 
 from dra_driver.kube.claims import owner_groups, owner_pod, reserving_groups
 from dra_driver.kube.objects.dra import ResourceClaim
 from dra_driver.kube.objects.meta import ApiObject
-from dra_driver.kube.objects.workloads import Pod
+from dra_driver.kube.objects.workloads import Pod, PodTemplate
 from dra_driver.kube.resources import CLAIMS, NODES, SLICES
 from dra_driver.model.claims import ObjectRef
 from dra_driver.model.devices import Route
 from dra_driver.model.quantities import parse_quantity
-from dra_driver.tools.diagnosis.installation import PoolConfig, config_of, is_down
+from dra_driver.tools.diagnosis.installation import config_of, is_down
 from dra_driver.tools.diagnosis.known_kinds import all_kinds, known_kinds, our_drivers
 from dra_driver.tools.diagnosis.reader import PODS, Listed, Reader, Scope
 from dra_driver.tools.diagnosis.requests import (
@@ -38,22 +39,24 @@ _AGENTS_TIMEOUT = 2
 _AGENTS_AT_ONCE = 16
 
 
-class _ClassicNames:
-    """The classic names of every kind, and those that these configs add."""
+def _kind_of(resource: str, agents: Iterable[Pod | PodTemplate]) -> str | None:
+    """Return the `kind` attribute of the resource's devices, or None if it is not ours.
 
-    def __init__(self, configs: Iterable[PoolConfig]) -> None:
-        known = chain(known_kinds({}), *(config.known_kinds for config in configs))
-        self._kinds = {name: it.attributes["kind"] for it in known for name in it.classic_names}
-
-    def kind_of(self, resource: str) -> str | None:
-        """Return the `kind` attribute of the resource's devices, or None if it is not ours."""
-        by_prefix = (
-            name
-            for kind in all_kinds().values()
-            for prefix, name in kind.diagnostics.classic_prefixes.items()
-            if resource.startswith(prefix)
-        )
-        return self._kinds.get(resource) or next(by_prefix, None)
+    The agents' configs are read only for a name that no kind has by itself.
+    """
+    configured = (kind for agent in agents for kind in config_of(agent).known_kinds)
+    named = (
+        kind.attributes["kind"]
+        for kind in chain(known_kinds({}), configured)
+        if resource in kind.classic_names
+    )
+    by_prefix = (
+        name
+        for kind in all_kinds().values()
+        for prefix, name in kind.classic_prefixes.items()
+        if resource.startswith(prefix)
+    )
+    return next(chain(named, by_prefix), None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,10 +89,10 @@ async def list_claims(reader: Reader, scope: Scope) -> list[ClaimRow]:
         raise scope.forbidden_error(PODS)
     rows = await _with_group_pods(reader, scope, claims.items)
     rows = await _with_labels(reader, scope, rows) if scope.labels else rows
-    names = _ClassicNames(config_of(pool.spec.template) for pool in pools)
+    kind_of = cache(partial(_kind_of, agents=[pool.spec.template for pool in pools]))
     for row in chain.from_iterable(classic):
         # Without the pools' config, any name could be ours.
-        if not pools.is_known or names.kind_of(row.resource or ""):
+        if not pools.is_known or kind_of(row.resource or ""):
             rows.append(row)
     return sorted(rows, key=lambda row: (row.namespace, row.pods, row.claim or row.resource))
 
@@ -215,7 +218,7 @@ class _Counts:
 
 
 def _always_healthy() -> set[str]:
-    return {name for kind in all_kinds().values() for name in kind.diagnostics.always_healthy}
+    return {name for kind in all_kinds().values() for name in kind.always_healthy}
 
 
 @dataclass
@@ -283,14 +286,14 @@ async def list_devices(reader: Reader, node_labels: str) -> DeviceTable:
 
 
 def _classic_device_rows(cluster: Snapshot, users: Listed[ClassicUser]) -> Iterator[DeviceRow]:
-    names = _ClassicNames(map(config_of, cluster.agents))
+    kind_of = cache(partial(_kind_of, agents=cluster.agents))
     usage: dict[str, Counter[str]] = defaultdict(Counter)
     for user in users:
         usage[user.node].update(user.amounts)
     for node in cluster.nodes:
         allocatable = classic_amounts(node.status.allocatable)
         for resource, total in classic_amounts(node.status.capacity).items():
-            if total and (kind := names.kind_of(resource)):
+            if total and (kind := kind_of(resource)):
                 healthy, used = allocatable[resource], usage[node.name][resource]
                 yield DeviceRow(
                     node=node.name,

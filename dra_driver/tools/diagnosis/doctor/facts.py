@@ -17,7 +17,6 @@ from dra_driver.agent.claims.records import StoredClaim
 from dra_driver.agent.config import Config
 from dra_driver.agent.inventory.catalog import Catalog
 from dra_driver.agent.inventory.scanner import KindStatus
-from dra_driver.infra.probes import Check
 from dra_driver.kinds.registry import KindConfig
 from dra_driver.kube.objects.core import ConfigMap, Node
 from dra_driver.kube.objects.dra import DeviceClass
@@ -25,6 +24,7 @@ from dra_driver.kube.objects.meta import Fields
 from dra_driver.kube.objects.workloads import Pod, Workload
 from dra_driver.kube.resources import CLASSES, NODES, SLICES, Resource
 from dra_driver.kube.transport import ApiError
+from dra_driver.model.checks import Check
 from dra_driver.model.devices import ClassicResource, Device, Route
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import DRIVER

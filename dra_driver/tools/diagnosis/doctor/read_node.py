@@ -44,7 +44,7 @@ from dra_driver.tools.diagnosis.doctor.facts import (
 from dra_driver.tools.diagnosis.doctor.host import host_processes, processes, resolve
 from dra_driver.tools.diagnosis.doctor.runtime import Cdi, find_cdi
 from dra_driver.tools.diagnosis.installation import config_of
-from dra_driver.tools.diagnosis.reader import Reader, Report, StatusPage
+from dra_driver.tools.diagnosis.reader import Reader, Report
 from dra_driver.tools.diagnosis.snapshot import Snapshot
 from dra_driver.tools.diagnosis.survey import survey
 
@@ -106,8 +106,7 @@ async def ask_own_agent(agent: DriverConfig, key: str) -> dict[str, Report]:
         async with aiohttp.request(
             "GET", url, params={"key": key}, timeout=_AGENT_DEADLINE
         ) as response:
-            page = StatusPage.model_validate_json(await response.read())
-            return {agent.node_name: Report(tuple(page.checks))}
+            return {agent.node_name: Report.of(await response.json())}
     return {}
 
 

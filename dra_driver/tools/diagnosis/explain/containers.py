@@ -35,7 +35,7 @@ from dra_driver.tools.diagnosis.explain.subjects import (
     TemplateOwner,
 )
 from dra_driver.tools.diagnosis.installation import last_termination
-from dra_driver.tools.diagnosis.known_kinds import KnownKind, all_kinds, kinds_named
+from dra_driver.tools.diagnosis.known_kinds import KnownKind, all_kinds, diagnostics_of, kinds_named
 from dra_driver.tools.diagnosis.requests import classic_limits
 
 # A shell that opens a missing device for writing says that it can't create it.
@@ -211,8 +211,8 @@ def _kind_knows_why_it_cannot_start(container: _Container) -> Problem | None:
     for key, values in config.settings.items() if config else ():
         settings[key.partition(".")[0]][key] = values
     advice = (
-        kind.diagnostics.not_started(container.examined, error, settings[key])
-        for key, kind in all_kinds().items()
+        diagnostics_of(key).not_started(container.examined, error, settings[key])
+        for key in all_kinds()
     )
     return advised(Problem(f"{container} can't start: {excerpt(error)}"), advice)
 

@@ -5,11 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from dra_driver.infra.probes import Check
+from dra_driver.model.checks import Check
 from dra_driver.model.errors import excerpt, first_few
 from dra_driver.model.names import DRIVER
 from dra_driver.model.reasons import Reason
-from dra_driver.sdk.description import EACH_ENTRY
 from dra_driver.tools.diagnosis.explain import findings as cause
 from dra_driver.tools.diagnosis.explain.claims import REFUSAL, Refusal
 from dra_driver.tools.diagnosis.explain.findings import (
@@ -75,7 +74,7 @@ def _no_such_class(name: str) -> Problem:
         setting = kinds[0].setting
         fix = f"turn on {setting} for a pool whose nodes have the device, with `helm upgrade`"
     elif name.endswith(f".{DRIVER}"):
-        key = next(key for key, it in all_kinds().items() if EACH_ENTRY in it.description.when_set)
+        key = next(key for key, it in all_kinds().items() if it.has_entries)
         fix = f"{correct}, or add an entry of that name to kinds.{key}"
     else:
         fix = f"{correct}, or install the driver that has this class"

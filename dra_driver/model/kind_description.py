@@ -11,6 +11,8 @@ from typing import Literal
 
 from dra_driver.model.names import DRIVER, Json
 
+ENTRY_POINTS = "dra_driver.kinds"  # the group in which other packages register their kinds
+
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 

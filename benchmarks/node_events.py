@@ -1,6 +1,6 @@
-"""How long pods go without their device: after a reboot, a kubelet's restart and an upgrade.
+"""How long pods go without their device: after a kubelet's restart, and in an upgrade.
 
-.venv/bin/python -m benchmarks.node_events [reboot] [upgrade] [restart]
+.venv/bin/python -m benchmarks.node_events [upgrade] [restart]
 
 It starts a lab of its own, so it needs what the cluster tests need.
 """
@@ -73,18 +73,6 @@ def timed(title, release, node, event):
         print(f"{title}: {seconds('claim')}, {classic}, rejected {dict(rejected)}", flush=True)
 
 
-def reboot(release, lab):
-    annotated, healthy, plain = lab.nodes.values()
-    with timed("reboot, not woken", release, plain, lambda _: plain.reboot()):
-        with timed("reboot, wakePods", release, annotated, lambda _: annotated.reboot()):
-            pass
-        with (
-            kubelet.configured(release, healthy, kubelet.FOLLOWS_HEALTH),
-            timed("reboot, health stream", release, healthy, lambda _: healthy.reboot()),
-        ):
-            pass
-
-
 def restart(release, lab):
     node = lab.nodes["node-2"]
 
@@ -128,7 +116,7 @@ def upgrade(release, lab):
 
 
 def main():
-    known = {"reboot": reboot, "upgrade": upgrade, "restart": restart}
+    known = {"upgrade": upgrade, "restart": restart}
     if unknown := set(sys.argv[1:]) - known.keys():
         sys.exit(f"unknown measurement {min(unknown)}: name {' or '.join(known)}")
     with ExitStack() as stack:

@@ -40,7 +40,7 @@ def measure(server: Server, sizes: Sizes) -> Iterator[Line]:
     if not shutil.which("curl"):
         yield Line("Artifacts", "not measured: it needs curl")
         return
-    with _served_file(sizes.artifact_bytes) as artifact, Node(server, sizes) as node:
+    with served_file(sizes.artifact_bytes) as artifact, Node(server, sizes) as node:
         settings = {"sources": [{"prefix": artifact["url"]}], "minFreePercent": 0}
         SimulatedNode.configure(node, kinds={"domain": {"artifacts": settings}})
         agent = node.serve()
@@ -145,7 +145,7 @@ def by_hand(node: Node, script: str, artifact: Json, _: int) -> float:
 
 
 @contextmanager
-def _served_file(size: int) -> Iterator[Json]:
+def served_file(size: int) -> Iterator[Json]:
     """The file is random, so that it has no holes."""
     with tempfile.TemporaryDirectory() as directory, Path(directory, "disk").open("wb") as file:
         subprocess.run(["head", f"--bytes={size}", "/dev/urandom"], stdout=file, check=True)

@@ -1,127 +1,83 @@
-"""Pods with a hypervisor, with a tap too, and with no claim, in turn, on the lab's real kubelet.
+"""Pods of each sort and pods that use no device, in turn, on the lab's real kubelets.
 
-It times from a pod's creation until it is Running, in the lab, with claims made from templates. It
-takes the mean of 20 pods, spread evenly over the kubelet's 1 s polling interval.
+One pod is timed from its creation until it is Running. That is the mean of 20 pods, spread evenly
+over the kubelet's 1 s polling interval. Many at once are timed until the last one's command runs,
+as a median of 3. Their Domain's disk of 4 MiB is then new to both nodes.
 """
 
-import os
-import shutil
-import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
-from queue import Empty, Queue
 from statistics import mean, median
-from threading import Thread
 
+from benchmarks.lab import Seen, Site, pod, tenant, until_the_last_runs, vm_domain
 from benchmarks.sizes import Sizes
 from benchmarks.table import Line, compared
 from benchmarks.turns import in_turns
-from dra_driver.model.errors import DriverError
 from tests.cluster.harness.cluster import Object
-from tests.cluster.harness.commands import CommandError
-from tests.cluster.harness.lab import IMAGE, Lab
-from tests.cluster.harness.manifests import example_pod, shipped
-from tests.cluster.harness.namespace import Namespace, create_namespace, new_namespace
-from tests.cluster.harness.release import NAMESPACE, Release
+from tests.cluster.harness.manifests import shipped
+from tests.cluster.harness.namespace import Namespace
+from tests.support.rig import HYPERLIGHT
 
-_NAME = "Pod start on a real kubelet, with a claim"
 _RELIST = 1.0  # the kubelet looks at its containers this often
-_TIMEOUT = 120
+_PLAIN = "plain"
+_VM = "with a Domain, a hypervisor and a tap"
 
-Seen = Callable[[str, str], float]  # waits for a pod to be in a phase, and says when it was
+
+def _classic(name: str, **options: str | None) -> Object:
+    made = pod(name, **options)
+    made["spec"]["containers"][0]["resources"] = {"limits": {HYPERLIGHT: 1}}
+    return made
 
 
-def measure(sizes: Sizes) -> Iterator[Line]:
-    tools = all(map(shutil.which, ("micromamba", "apt-get")))
-    if os.geteuid() != 0 or not tools or not os.path.exists("/dev/kvm"):
-        yield Line(_NAME, "not measured: it needs root, Debian, micromamba and /dev/kvm")
-        return
-    try:
-        with (
-            running_lab({"tap": {}}) as lab,
-            new_namespace(lab.cluster) as namespace,
-            watch(namespace) as seen,
-        ):
-            with_tap = shipped("examples/web-vm.yaml")[0]
-            namespace.create(*shipped("templates/hypervisor.yaml"), with_tap)
-            templates = "hypervisor", with_tap["metadata"]["name"], None
-            sides = [partial(_start, namespace, seen, sizes, template) for template in templates]
-            in_turns(sides, [sizes.pods])  # to warm up
-            times = in_turns(sides, range(sizes.pods))
-    except CommandError as error:
-        raise DriverError(f"the lab failed: {' '.join(str(error).split())}") from None
-    ours, tap, base = ([*zip(*side, strict=True)] for side in times)
-    yield compared(_NAME, mean(ours[0]), mean(base[0]), "a pod without", 1.1)
-    name = "The same, until its command runs"
-    yield compared(name, median(ours[1]), median(base[1]), "a pod without", None)
-    only = "a pod with only a hypervisor"
-    yield compared("Pod start with a tap too", mean(tap[0]), mean(ours[0]), only, 1.1)
-    yield compared(name, median(tap[1]), median(ours[1]), only, None)
+_SORTS = {
+    _PLAIN: pod,
+    "with a classic limit": _classic,
+    "with a claim for a hypervisor": partial(pod, template="hypervisor"),
+    _VM: partial(pod, template="lab", script="test -e /sys/class/net/$DRA_TAP_NAME"),
+}
+
+
+def measure(site: Site, sizes: Sizes) -> Iterator[Line]:
+    with vm_domain(site.cluster) as domain, tenant(site.cluster, domain) as (namespace, seen):
+        namespace.create(*shipped("templates/hypervisor.yaml"))
+        sides = [partial(_start, namespace, seen, sizes, *it) for it in enumerate(_SORTS.values())]
+        in_turns(sides, [sizes.pods])  # to warm up
+        times = dict(zip(_SORTS, map(mean, in_turns(sides, range(sizes.pods))), strict=True))
+    base = times.pop(_PLAIN)
+    for sort, seconds in times.items():
+        yield compared(f"A pod {sort} is Running", seconds, base, "a plain pod", 1.1)
 
 
 def _start(
-    namespace: Namespace, seen: Seen, sizes: Sizes, template: str | None, number: int
-) -> tuple[float, float]:
-    """The seconds from a pod's creation until it is seen Running, and until its command runs."""
-    name = f"{template or 'plain'}-{number}"
-    script = "date +%s.%N; exec sleep 1d"
-    pod = example_pod("hypervisor-pod.yaml", name=name, template=template, script=script)
-    if not template:
-        del pod["spec"]["resourceClaims"], pod["spec"]["containers"][0]["resources"]
+    namespace: Namespace,
+    seen: Seen,
+    sizes: Sizes,
+    sort: int,
+    make: Callable[[str], Object],
+    number: int,
+) -> float:
+    name = f"pod-{sort}-{number}"
     # The last pod was seen just after a relist, so this spreads the starts evenly between two.
     time.sleep(_RELIST * number / sizes.pods)
-    namespace.create(pod)
-    created, running = seen(name, "Pending"), seen(name, "Running")
-    return running - created, float(namespace.kubectl("logs", name)) - created
+    namespace.create(make(name))
+    created = seen(name, "Pending")
+    return seen(name, "Running") - created
 
 
-@contextmanager
-def running_lab(kinds: Object, image_command: str = "base-image") -> Iterator[Lab]:
-    with tempfile.TemporaryDirectory(prefix="dra-lab-") as directory:
-        lab = Lab(Path(directory))
-        try:
-            archives = [lab.archive(command) for command in (image_command, "image")]
-            lab.run("up", "1")
-            lab.run("load", *archives)
-            create_namespace(lab.cluster, NAMESPACE, "privileged")
-            repository, _, tag = IMAGE.partition(":")
-            image, config = {"repository": repository, "tag": tag}, {"kinds": kinds}
-            release = Release(lab.cluster, {"image": image, "agent": {"config": config}})
-            release.install()
-            release.wait_until_rolled_out()
-            os.sync()  # or the images are written out under the first pods
-            yield lab
-        finally:
-            lab.down()
+def measure_many(site: Site, sizes: Sizes) -> Iterator[Line]:
+    def start(make: Callable[..., Object], _: int) -> float:
+        pods = [make(f"pod-{number}", node=None) for number in range(sizes.pods_at_once)]
+        with tenant(site.cluster, domain) as (namespace, seen):
+            namespace.create(*shipped("templates/hypervisor.yaml"))
+            return until_the_last_runs(namespace, seen, pods)
 
-
-@contextmanager
-def watch(namespace: Namespace) -> Iterator[Seen]:
-    events: Queue[tuple[list[str], float]] = Queue()
-
-    def read() -> None:
-        for line in kubectl.stdout:
-            events.put((line.split(), time.time()))
-
-    def seen(pod: str, phase: str) -> float:
-        try:
-            while (event := events.get(timeout=_TIMEOUT))[0] != [pod, phase]:
-                pass
-        except Empty:
-            raise DriverError(f"gave up waiting for pod {pod} to be {phase}") from None
-        return event[1]
-
-    cluster = namespace.cluster
-    command = [*cluster.prefix, "kubectl", f"--namespace={namespace.name}", "get", "pods"]
-    command += ["--watch", "--output=custom-columns=NAME:metadata.name,PHASE:status.phase"]
-    kubectl = subprocess.Popen(command, env=cluster.env, stdout=subprocess.PIPE, text=True)
-    Thread(target=read, daemon=True).start()
-    try:
-        yield seen
-    finally:
-        kubectl.kill()
-        kubectl.wait()
+    with vm_domain(site.cluster) as domain:
+        sides = [partial(start, make) for make in _SORTS.values()]
+        times = dict(
+            zip(_SORTS, map(median, in_turns(sides, range(sizes.cold_rounds))), strict=True)
+        )
+    base = times.pop(_PLAIN)
+    for sort, seconds in times.items():
+        name = f"{sizes.pods_at_once} pods {sort} run, on two nodes"
+        yield compared(name, seconds, base, "plain pods", 1.15)

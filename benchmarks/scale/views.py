@@ -1,28 +1,29 @@
-"""`make scale`: the time and memory of each view, in a cluster whose pods all run.
+"""The time and memory of each command of `kubectl dra`, in a cluster whose pods all run.
 
 Each node has 110 slots, an agent's pod from the chart, and 10 running pods with a claim each. One
-pod on each node has the five Events of a recent start. The pods' statuses are shorter than a
-kubelet's, and no agent answers. The API server reads a list's later pages from etcd, as it does
-before 1.34 and after a compaction. Each time is the median of five runs, and memory is the highest
-resident size.
+pod on each node has the five Events of a recent start, and one for ten nodes is stuck. The pods'
+statuses are shorter than a kubelet's, and no agent answers. The API server reads a list's later
+pages from etcd, as it does before 1.34 and after a compaction. Each time is a median: of 11 runs on
+a small cluster, and of 3 on a large one. Memory is the highest resident size.
 """
 
-import os
 import signal
 import subprocess
-import sys
 import tempfile
-import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from statistics import median
 
 import click
 import yaml
 
 from benchmarks.hardware import Machine
+from benchmarks.programs import BARE_PYTHON, Cost, Program, race
 from benchmarks.scale.forms import FORMS
 from benchmarks.scale.population import NO_TAINTS, add_classes, add_nodes
+from benchmarks.server import Server
+from benchmarks.sizes import Sizes
+from benchmarks.table import Line, compared, markdown, mebibytes
 from dra_driver.kube.resources import CLAIMS, DOMAINS, EVENTS, PODS
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import API_VERSION, DRIVER, Json
@@ -30,26 +31,20 @@ from dra_driver.testing.api_client import ApiClient
 from tests.contract.real_server import RealServer
 from tests.support.fixtures import REPOSITORY
 
-_HEAD = (
-    "| Command | Time | Against `kubectl get resourceclaims -A -o json` | Peak memory | |\n"
-    + "|---" * 5
-    + "|"
-)
 _NAMESPACE = "default"
-_STUCK_PODS = 100
-_TURNS = 5
 # On 1.34, a list's later pages come from the cache only until etcd is next compacted. Without this,
 # the times would depend on whether that has happened.
 _PAGES_FROM_ETCD = "ListFromCacheSnapshot=false"
 _STARTING_EVENTS = ("Scheduled", "Pulling", "Pulled", "Created", "Started")
-_MOST_SECONDS, _MOST_MIB = 10, 200
-_COMMANDS = {  # with the exit status that each should have
-    "claims -A": 0,
-    "claims -A -o json": 0,
-    "devices": 0,
-    "explain domain/lab": 1,
-    "explain stuck-0": 1,
-    "explain -A": 1,
+_MOST_SECONDS, _MOST_BYTES, _MOST_RATIO = 10, 200 * 2**20, 1.4
+_COMMANDS = {  # with the exit status that each should have, and what kubectl shows of the same
+    "claims -A": (0, "get resourceclaims,pods -A"),
+    "devices": (0, "get nodes,resourceslices,resourceclaims -A -o json"),
+    "explain vm-0-0": (0, "describe pod/vm-0-0 resourceclaim/vm-0-0"),
+    "explain stuck-0": (1, "describe pod/stuck-0 resourceclaim/stuck-0"),
+    "explain domain/lab": (1, "describe domain lab"),
+    "explain -A": (1, "get pods,events -A"),
+    "doctor": (1, "get nodes,daemonsets,resourceslices,deviceclasses -A"),
 }
 _RUNNING = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
 _REFUSED = {"type": "PodScheduled", "status": "False", "message": "cannot allocate all claims"}
@@ -62,7 +57,7 @@ def populate(api: ApiClient, nodes: int, claims: int) -> None:
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda number: _add_agent(api, agent, number), range(nodes)))
         list(pool.map(lambda number: _add_holder(api, *divmod(number, nodes)), range(claims)))
-    for number in range(_STUCK_PODS):
+    for number in range(max(nodes // 10, 1)):
         pod, _ = _add_pod(api, f"stuck-{number}", f"mshv.{DRIVER}")
         api.patch(PODS, pod, {"status": {"conditions": [_REFUSED]}})
     domain: Json = {"metadata": {"namespace": _NAMESPACE, "name": "lab"}, "spec": {"size": 2}}
@@ -118,40 +113,43 @@ def _add_pod(api: ApiClient, name: str, device_class: str, **more: str) -> tuple
     return api.create(PODS, {"metadata": metadata, "spec": spec | more}), claim
 
 
-def _run(command: list[str], kubeconfig: Path, expected_status: int) -> tuple[float, float]:
-    """Return its seconds and its peak resident memory in MiB."""
-    started = time.monotonic()
-    with subprocess.Popen(
-        [*command, f"--kubeconfig={kubeconfig}"], stdout=subprocess.PIPE
-    ) as process:
-        assert process.stdout
-        printed = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if os.waitstatus_to_exitcode(status) != expected_status or not printed:
-        raise DriverError(f"`{' '.join(command)}` failed")
-    return time.monotonic() - started, usage.ru_maxrss / 1024
-
-
-def measure_views(nodes: int, claims: int) -> list[str]:
-    plugin = str(Path(sys.executable).with_name("kubectl-dra"))
+def _races(nodes: int, claims: int, turns: int) -> Iterator[tuple[str, str, list[Cost]]]:
+    """Yield our command, kubectl's, and the costs of those two and of a bare Python."""
     with (
         tempfile.TemporaryDirectory(prefix="dra-scale-") as directory,
         RealServer(Path(directory), NO_TAINTS, f"--feature-gates={_PAGES_FROM_ETCD}") as server,
     ):
         populate(server.client, nodes, claims)
         server.client.write_kubeconfig(kubeconfig := Path(directory, "kubeconfig"))
-        listing = ["kubectl", "get", "resourceclaims", "-A", "-ojson", f"--cache-dir={directory}"]
-        baseline = median(_run(listing, kubeconfig, 0)[0] for _ in range(_TURNS))
-        lines = []
-        for command, status in _COMMANDS.items():
-            turns = [_run([plugin, *command.split()], kubeconfig, status) for _ in range(_TURNS)]
-            seconds, memory = median(turn[0] for turn in turns), max(turn[1] for turn in turns)
-            verdict = "met" if seconds < _MOST_SECONDS and memory < _MOST_MIB else "**missed**"
-            ratio = f"{seconds / baseline:.2f} times"
-            lines.append(
-                f"| `{command}` | {seconds:.1f} s | {ratio} | {memory:.0f} MiB | {verdict} |"
-            )
-        return lines
+        environ = {"KUBECONFIG": str(kubeconfig), "HOME": directory}
+        programs = {
+            f"kubectl dra {ours}": (["kubectl-dra", *ours.split()], status, theirs)
+            for ours, (status, theirs) in _COMMANDS.items()
+        }
+        complete = ["kubectl_complete-dra", "explain", "vm-"], 0, "__complete describe pod vm-"
+        for name, (ours, status, theirs) in (programs | {"explain vm-<TAB>": complete}).items():
+            sides = (ours, status), (["kubectl", *theirs.split()], 0), (BARE_PYTHON, 0)
+            yield name, theirs, race([Program(*side, environ) for side in sides], turns)
+
+
+def measure(_: Server, sizes: Sizes) -> Iterator[Line]:
+    nodes = sizes.viewed_nodes
+    for name, theirs, (ours, kubectl, bare) in _races(nodes, 10 * nodes, sizes.rounds):
+        most = _MOST_RATIO if name.startswith("kubectl") and "doctor" not in name else None
+        name = f"`{name}` with {nodes} nodes"
+        yield compared(name, ours.seconds, bare.seconds, "a bare Python", most)
+        yield compared("The same", ours.seconds, kubectl.seconds, f"`kubectl {theirs}`", None)
+
+
+def _measure_large(nodes: int, claims: int) -> Iterator[Line]:
+    for name, theirs, (ours, kubectl, _) in _races(nodes, claims, 3):
+        line = compared(f"`{name}`", ours.seconds, kubectl.seconds, f"`kubectl {theirs}`", None)
+        yield Line(
+            line.measure,
+            f"{line.result}; {mebibytes(ours.memory)}",
+            f"under {_MOST_SECONDS} s and {mebibytes(_MOST_BYTES)}",
+            ours.seconds < _MOST_SECONDS and ours.memory < _MOST_BYTES,
+        )
 
 
 @click.command(context_settings={"max_content_width": 100, "show_default": True})
@@ -162,7 +160,7 @@ def views(nodes: int, claims: int) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that what it started is stopped
     machine = Machine()
     try:
-        click.echo("\n".join([_HEAD, *measure_views(nodes, claims)]))
+        click.echo(markdown(_measure_large(nodes, claims)))
     except DriverError as error:
         raise click.ClickException(str(error)) from None
     click.echo(f"\n{nodes:,} nodes and {claims:,} claims. {machine}")

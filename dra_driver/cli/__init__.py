@@ -8,7 +8,8 @@ import atexit
 import gc
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -48,6 +49,24 @@ _ONLY_IN_KUBECTL = ("artifact", "cluster_claims", "cluster_devices")
 _SERVERS = ("controller", "nvidia_mps", "run", "tap_helper")
 
 
+@contextmanager
+def _in_a_hurry() -> Iterator[None]:
+    """Spare a command that soon ends two costs, each about a fifth of its time.
+
+    Python would look for cycles among the imported objects, and again at the exit. And on import,
+    aiohttp would parse the system's certificates, though each request of ours brings its own.
+    """
+    gc.set_threshold(500_000)
+    atexit.register(gc.freeze)
+    was_set = "SSL_CERT_FILE" in os.environ
+    os.environ.setdefault("SSL_CERT_FILE", os.devnull)
+    try:
+        yield
+    finally:
+        if not was_set:
+            del os.environ["SSL_CERT_FILE"]
+
+
 class LazyGroup(click.Group):
     """Lists, suggests and completes its commands by their summaries, without importing them."""
 
@@ -66,11 +85,8 @@ class LazyGroup(click.Group):
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")
         os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
         module = self._modules[name]
-        if module not in _SERVERS:
-            # Looking for cycles, during imports and at the exit, would take a fifth of its time.
-            gc.set_threshold(100_000)
-            atexit.register(gc.freeze)
-        command: click.Command = getattr(import_module(f"{__name__}.{module}"), module)
+        with nullcontext() if module in _SERVERS else _in_a_hurry():
+            command: click.Command = getattr(import_module(f"{__name__}.{module}"), module)
         return command
 
     def resolve_command(

@@ -1,7 +1,9 @@
+"""`explain`. Its rules are imported on use, so that completing a name does not wait for them."""
+
 import sys
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -16,13 +18,10 @@ from dra_driver.cli.scope import (
 from dra_driver.kube.resources import DOMAINS, Resource
 from dra_driver.model.errors import InputError, counted, first_few, quoted
 from dra_driver.model.names import Json, is_object_name
-from dra_driver.tools.diagnosis.explain.explanation import (
-    Explanation,
-    StuckPods,
-    explain_one,
-    find_stuck_pods,
-)
 from dra_driver.tools.diagnosis.reader import PODS, WORKLOADS
+
+if TYPE_CHECKING:
+    from dra_driver.tools.diagnosis.explain.explanation import Explanation, StuckPods
 
 _KINDS: dict[str, Resource[Any]] = {"Pod": PODS, **WORKLOADS, "Domain": DOMAINS}
 _SHORT_NAMES = {
@@ -80,6 +79,8 @@ def explain(pod: str | None, output: str, **flags: Any) -> None:
 
 
 def _explain_one(target: str, output: str, flags: dict[str, Any]) -> None:
+    from dra_driver.tools.diagnosis.explain.explanation import explain_one
+
     kind, name = _parse_target(target)
     explanation, unseen = read_cluster(
         flags, lambda reader, scope: explain_one(reader, kind, scope.namespace, name)
@@ -98,6 +99,8 @@ def _explain_one(target: str, output: str, flags: dict[str, Any]) -> None:
 
 
 def _explain_many(output: str, flags: dict[str, Any]) -> None:
+    from dra_driver.tools.diagnosis.explain.explanation import find_stuck_pods
+
     found, unseen = read_cluster(flags, find_stuck_pods)
     if output in DOCUMENT_FORMATS:
         causes = [
@@ -116,7 +119,7 @@ def _explain_many(output: str, flags: dict[str, Any]) -> None:
     sys.exit(1 if found.by_cause or found.not_examined else 0)
 
 
-def _as_document(explanation: Explanation) -> Json:
+def _as_document(explanation: "Explanation") -> Json:
     finding = explanation.finding
     return {
         "kind": explanation.kind,
@@ -130,7 +133,7 @@ def _as_document(explanation: Explanation) -> Json:
     }
 
 
-def _print_finding(explanation: Explanation, indent: str = "") -> None:
+def _print_finding(explanation: "Explanation", indent: str = "") -> None:
     finding = explanation.finding
     headline = coloured(explanation.headline, _COLOURS[finding.cause.verdict])
     click.echo(f"{indent}{headline}: {printable(finding.text)}.")
@@ -140,7 +143,7 @@ def _print_finding(explanation: Explanation, indent: str = "") -> None:
         click.echo(f"{indent}Fix: {printable(finding.fix)}.")
 
 
-def _print_groups(found: StuckPods, *, every_pod: bool) -> None:
+def _print_groups(found: "StuckPods", *, every_pod: bool) -> None:
     for cause, pods in found.by_cause.items():
         click.echo(f"{cause}: {counted(len(pods), 'pod')}")
         for pod in pods if every_pod else pods[:1]:

@@ -1,6 +1,5 @@
 """The programs that kubectl runs for `kubectl dra`, and to complete its arguments in a shell."""
 
-import os
 import sys
 
 import click
@@ -11,25 +10,10 @@ from dra_driver.cli.output import printable
 
 # The last line of a completion is one of Cobra's directives.
 _NO_FILE_NAMES, _NO_SPACE_OR_FILE_NAMES, _FILE_NAMES = ":4", ":6", ":0"
-_CERTIFICATES = "SSL_CERT_FILE"
-
-
-class _Plugin(LazyGroup):
-    def load(self, name: str) -> click.Command:
-        """On import, aiohttp would parse all of the system's certificates, which takes a fifth of
-        a command's time. It has no use for them, since each request brings its own TLS context.
-        """
-        certificates = os.environ.get(_CERTIFICATES)
-        os.environ[_CERTIFICATES] = os.devnull
-        try:
-            return super().load(name)
-        finally:
-            del os.environ[_CERTIFICATES]
-            os.environ |= {_CERTIFICATES: certificates} if certificates else {}
 
 
 @click.group(
-    cls=_Plugin,
+    cls=LazyGroup,
     modules={
         "artifact": "artifact",
         "claims": "cluster_claims",

@@ -32,7 +32,9 @@ def test_the_installed_command_runs_the_demo(tmp_path, package):
 
     assert "Paths left: 0" in run("venv/bin/dra-driver", "demo", cwd=tmp_path)
     assert "Usage: kubectl dra [OPTIONS]" in run("venv/bin/kubectl-dra", "--help", cwd=tmp_path)
-    # With no variables it has no cluster, and finds that out only after all its imports.
+    # With no variables it has no cluster, and finds that out only after its imports.
     command = ["venv/bin/kubectl-dra", "explain", "pod"]
     done = subprocess.run(command, cwd=tmp_path, env={}, capture_output=True, text=True)
     assert (done.returncode, "no cluster to ask" in done.stderr) == (2, True), done.stderr
+    outlines = "from dra_driver.tools.diagnosis.known_kinds import *; print(*all_kinds())"
+    assert "hypervisor" in run("venv/bin/python", "-c", outlines, cwd=tmp_path)

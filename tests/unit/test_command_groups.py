@@ -47,11 +47,11 @@ def test_the_agent_holds_no_other_command():
     assert not loaded & {"dra_driver.tools", "dra_driver.testing", "kubernetes"}
 
 
-@pytest.mark.parametrize("command", ["claims", "devices"])
-def test_a_table_of_the_cluster_starts_without_the_kinds_and_their_schemas(command):
+@pytest.mark.parametrize("command", ["claims", "devices", "explain"])
+def test_a_view_of_the_cluster_starts_without_the_kinds_and_their_schemas(command):
     loaded = modules_after("kubectl.main", command, "--help")
 
-    assert "dra_driver.tools.diagnosis.views" in loaded
+    assert "dra_driver.tools.diagnosis.reader" in loaded
     assert not loaded & {"dra_driver.sdk", "pydantic", "grpc", "aiohttp.web", "aiohttp_socks"}
 
 

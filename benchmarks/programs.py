@@ -1,0 +1,57 @@
+"""The time and the memory of whole programs, which take turns."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from benchmarks.turns import in_turns
+from dra_driver.model.errors import DriverError
+
+BARE_PYTHON = [sys.executable, "-c", "import aiohttp, click, msgspec"]
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float  # the median
+    memory: int  # the highest resident size, in bytes
+
+
+@dataclass(frozen=True)
+class Program:
+    """Ours are found beside this Python. It must print something, unless it is the bare Python."""
+
+    command: Sequence[str | Path]
+    status: int = 0
+    environ: Mapping[str, str] | None = None
+
+    def __call__(self, _turn: int) -> Cost:
+        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        environ = {"PATH": path, "HOME": "/nonexistent", **(self.environ or {})}
+        started = time.monotonic()
+        with (
+            tempfile.TemporaryFile() as errors,
+            subprocess.Popen(
+                self.command, env=environ, stdout=subprocess.PIPE, stderr=errors
+            ) as it,
+        ):
+            printed = it.stdout.read() or self.command == BARE_PYTHON
+            _, status, usage = os.wait4(it.pid, 0)
+            if os.waitstatus_to_exitcode(status) != self.status or not printed:
+                errors.seek(0)
+                raise DriverError(
+                    f"{self.command} failed: {errors.read(2000)} {str(printed)[:2000]}"
+                )
+        return Cost(time.monotonic() - started, usage.ru_maxrss * 1024)
+
+
+def race(programs: Sequence[Program], turns: int) -> list[Cost]:
+    return [
+        Cost(median(it.seconds for it in costs), max(it.memory for it in costs))
+        for costs in in_turns(programs, range(turns))
+    ]

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
 from itertools import chain
 
 from dra_driver.kube.claims import owner_groups, owner_pod, reserving_groups
@@ -39,24 +38,22 @@ _AGENTS_TIMEOUT = 2
 _AGENTS_AT_ONCE = 16
 
 
-def _kind_of(resource: str, agents: Iterable[Pod | PodTemplate]) -> str | None:
-    """Return the `kind` attribute of the resource's devices, or None if it is not ours.
+class _ClassicNames:
+    """The classic names of every kind, and those that these agents' configs add."""
 
-    The agents' configs are read only for a name that no kind has by itself.
-    """
-    configured = (kind for agent in agents for kind in config_of(agent).known_kinds)
-    named = (
-        kind.attributes["kind"]
-        for kind in chain(known_kinds({}), configured)
-        if resource in kind.classic_names
-    )
-    by_prefix = (
-        name
-        for kind in all_kinds().values()
-        for prefix, name in kind.classic_prefixes.items()
-        if resource.startswith(prefix)
-    )
-    return next(chain(named, by_prefix), None)
+    def __init__(self, agents: Iterable[Pod | PodTemplate] = ()) -> None:
+        known = chain(known_kinds({}), *(config_of(agent).known_kinds for agent in agents))
+        self._kinds = {name: it.attributes["kind"] for it in known for name in it.classic_names}
+
+    def kind_of(self, resource: str) -> str | None:
+        """Return the `kind` attribute of the resource's devices, or None if it is not ours."""
+        by_prefix = (
+            name
+            for kind in all_kinds().values()
+            for prefix, name in kind.classic_prefixes.items()
+            if resource.startswith(prefix)
+        )
+        return self._kinds.get(resource) or next(by_prefix, None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,10 +86,12 @@ async def list_claims(reader: Reader, scope: Scope) -> list[ClaimRow]:
         raise scope.forbidden_error(PODS)
     rows = await _with_group_pods(reader, scope, claims.items)
     rows = await _with_labels(reader, scope, rows) if scope.labels else rows
-    kind_of = cache(partial(_kind_of, agents=[pool.spec.template for pool in pools]))
-    for row in chain.from_iterable(classic):
+    held, names = list(chain.from_iterable(classic)), _ClassicNames()
+    if not all(names.kind_of(row.resource or "") for row in held):  # A config is slow to read.
+        names = _ClassicNames(pool.spec.template for pool in pools)
+    for row in held:
         # Without the pools' config, any name could be ours.
-        if not pools.is_known or kind_of(row.resource or ""):
+        if not pools.is_known or names.kind_of(row.resource or ""):
             rows.append(row)
     return sorted(rows, key=lambda row: (row.namespace, row.pods, row.claim or row.resource))
 
@@ -286,14 +285,14 @@ async def list_devices(reader: Reader, node_labels: str) -> DeviceTable:
 
 
 def _classic_device_rows(cluster: Snapshot, users: Listed[ClassicUser]) -> Iterator[DeviceRow]:
-    kind_of = cache(partial(_kind_of, agents=cluster.agents))
+    names = _ClassicNames(cluster.agents)
     usage: dict[str, Counter[str]] = defaultdict(Counter)
     for user in users:
         usage[user.node].update(user.amounts)
     for node in cluster.nodes:
         allocatable = classic_amounts(node.status.allocatable)
         for resource, total in classic_amounts(node.status.capacity).items():
-            if total and (kind := kind_of(resource)):
+            if total and (kind := names.kind_of(resource)):
                 healthy, used = allocatable[resource], usage[node.name][resource]
                 yield DeviceRow(
                     node=node.name,

@@ -193,3 +193,13 @@ def test_a_selector_that_the_server_refuses_gets_one_line(world, command):
     done = subprocess.run(words, env={}, capture_output=True, text=True)
 
     assert (done.returncode, done.stderr) == (1, "error: unable to parse requirement (HTTP 400)\n")
+
+
+def test_a_name_that_an_entry_has_taken_from_a_kind_that_is_off_is_the_entrys(world):
+    name = "devices.kubevirt.io/tun"
+    entry = {"name": "tunnel", "paths": ["/dev/net/tun"], "classicName": name}
+    world.node("a", classic={name: "4"}, kinds={"hostDevices": [entry]})
+
+    rows = json.loads(world.kubectl_dra("devices", "-o", "json").stdout)["devices"]
+
+    assert [row["kind"] for row in rows if row["resource"] == name] == ["tunnel"]

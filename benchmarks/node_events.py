@@ -10,7 +10,7 @@ import statistics
 import sys
 import tempfile
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
@@ -54,9 +54,9 @@ def classic_gaps(log):
     ]
 
 
-@contextmanager
-def timed(title, release, node, event):
-    """The block runs once the node serves again, while its claim pod may still be waiting."""
+def restart(release, lab):
+    """The pods are replaced while the kubelet is stopped."""
+    node = lab.nodes["node-2"]
     with new_namespace(release.cluster) as namespace:
         for route in workloads.EXAMPLES:
             workloads.keep_running(namespace, node, route)
@@ -66,26 +66,16 @@ def timed(title, release, node, event):
             pod = workloads.running_pod(namespace, route, after=before[route])
             return f"{route} pod {first_output_at(namespace, pod) - kubelet.started_at(node):.1f} s"
 
-        event(namespace)
-        classic = seconds("classic")
-        yield
-        rejected = Counter(workloads.rejections(workloads.pods_of(namespace, "classic")))
-        print(f"{title}: {seconds('claim')}, {classic}, rejected {dict(rejected)}", flush=True)
-
-
-def restart(release, lab):
-    node = lab.nodes["node-2"]
-
-    def replace_pods_under_a_stopped_kubelet(namespace):
         with node.kubelet_stopped():
             namespace.kubectl("delete", "pods", "--all", "--force", "--wait=false")
             for attempt in eventually():
                 with attempt:
                     pods = namespace.get("pods")["items"]
                     assert sum("nodeName" in pod["spec"] for pod in pods) == 2
-
-    with timed("kubelet restart, new pods", release, node, replace_pods_under_a_stopped_kubelet):
-        pass
+        classic = seconds("classic")
+        rejected = dict(Counter(workloads.rejections(workloads.pods_of(namespace, "classic"))))
+        times = f"{seconds('claim')}, {classic}"
+        print(f"kubelet restart, new pods: {times}, rejected {rejected}", flush=True)
 
 
 def upgrade(release, lab):

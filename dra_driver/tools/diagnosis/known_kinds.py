@@ -63,6 +63,7 @@ def all_kinds() -> Mapping[str, Outline]:
     return decode(BUILT_IN_OUTLINES.read_bytes(), type=dict[str, Outline])
 
 
+@cache
 def diagnostics_of(key: str) -> "Diagnostics":
     from dra_driver.kinds.registry import load_kind
 

@@ -141,7 +141,7 @@ def measure(_: Server, sizes: Sizes) -> Iterator[Line]:
         yield compared("The same", ours.seconds, kubectl.seconds, f"`kubectl {theirs}`", None)
 
 
-def _measure_large(nodes: int, claims: int) -> Iterator[Line]:
+def measure_large(nodes: int, claims: int) -> Iterator[Line]:
     for name, theirs, (ours, kubectl, _) in _races(nodes, claims, 3):
         line = compared(f"`{name}`", ours.seconds, kubectl.seconds, f"`kubectl {theirs}`", None)
         yield Line(
@@ -160,7 +160,7 @@ def views(nodes: int, claims: int) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that what it started is stopped
     machine = Machine()
     try:
-        click.echo(markdown(_measure_large(nodes, claims)))
+        click.echo(markdown(measure_large(nodes, claims)))
     except DriverError as error:
         raise click.ClickException(str(error)) from None
     click.echo(f"\n{nodes:,} nodes and {claims:,} claims. {machine}")

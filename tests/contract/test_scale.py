@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.scale.__main__ import measure
 from benchmarks.scale.forms import FORMS
-from benchmarks.scale.views import measure_views
+from benchmarks.scale.views import measure_large
 
 
 @pytest.mark.parametrize(("form", "slices"), [("shared", "1"), ("slots", "2")])
@@ -15,4 +15,4 @@ def test_a_real_scheduler_places_pods_on_copies_of_an_agents_slices(form, slices
 
 
 def test_every_view_runs_against_a_real_api_server():
-    assert len(measure_views(nodes=3, claims=6)) == 6  # and it raises on a wrong exit status
+    assert len(list(measure_large(nodes=3, claims=6))) == 8  # and a wrong exit status raises

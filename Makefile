@@ -8,7 +8,7 @@ OPTIONAL_FEATURES = DRAConsumableCapacity=true,DRADeviceTaints=true,DRAExtendedR
 WITH_LAB = K8S=$(K8S) lab/lab install && PATH="$$(K8S=$(K8S) lab/lab path):$$PATH"
 
 .PHONY: bench demo test lint crash-test crash-soak install-test contract-test chart-test cluster-test gates-test matrix protos
-.PHONY: lab-test classic-test guest-test network-test kernel-test runtime-test scale slow-test kubernetes-upgrade-test generate version package release
+.PHONY: lab-test classic-test guest-test network-test kernel-test runtime-test scale slow-test kubernetes-upgrade-test release-upgrade-test generate version package release
 
 demo: .venv/run ## The whole job on this machine: no cluster, no root
 	@$(BIN)/dra-driver demo
@@ -41,7 +41,7 @@ cluster-test: .venv/dev ## On a real cluster: see docs/dev/lab.md
 	K8S=$(K8S) $(BIN)/pytest -q tests/cluster
 
 lab-test: .venv/dev ## The same on the lab, with the quicker tests of real guests
-	K8S=$(K8S) $(BIN)/pytest -q -m 'not (gates or slow or kubernetes_upgrade)' tests/cluster
+	K8S=$(K8S) $(BIN)/pytest -q -m 'not (gates or slow or own_lab)' tests/cluster
 
 classic-test: .venv/dev ## On the lab, with a Kubernetes that has no DRA
 	K8S=1.29.4 $(BIN)/pytest -q -m 'classic and not slow' tests/cluster
@@ -68,7 +68,10 @@ slow-test: .venv/dev ## On the lab: the cluster tests that CI has no time for
 
 kubernetes-upgrade-test: .venv/dev ## On the lab: from 1.33 without DRA to K8S, under running pods
 	K8S=$(K8S) lab/lab install
-	K8S=1.33.4 K8S_NEXT=$(K8S) $(BIN)/pytest -q -m kubernetes_upgrade tests/cluster
+	K8S=1.33.4 K8S_NEXT=$(K8S) $(BIN)/pytest -q -m own_lab tests/cluster/test_kubernetes_upgrade.py
+
+release-upgrade-test: .venv/dev ## On the lab: from the last release, under running guests
+	K8S=$(K8S) $(BIN)/pytest -q -m own_lab tests/cluster/test_release_upgrade.py
 
 matrix: .venv/dev ## The cluster tests on every supported version, or on ROWS="1.32 1.34-no-cdi"
 	$(BIN)/python -m tests.cluster.matrix $(ROWS)

@@ -52,7 +52,7 @@ ROWS = {
     "1.34-features": Row(
         {"K8S": NEWEST, **turned_on(FEATURES, ["v1alpha3"])},
         dra=True,
-        pytest=["-m", "not (slow or kubernetes_upgrade)"],
+        pytest=["-m", "not (slow or own_lab)"],
     ),
     "1.34-no-cdi": Row({"K8S": NEWEST, "CDI": "off"}),
     **{

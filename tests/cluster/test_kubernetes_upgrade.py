@@ -13,7 +13,7 @@ from .harness.namespace import Namespace
 from .harness.release import Release, is_ready
 from .harness.waiting import eventually
 
-pytestmark = [pytest.mark.kubernetes_upgrade, pytest.mark.usefixtures("kvm")]
+pytestmark = [pytest.mark.own_lab, pytest.mark.usefixtures("kvm")]
 
 READINESS = """
 import urllib.request

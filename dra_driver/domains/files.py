@@ -5,7 +5,6 @@ links to those files and its `identity.json`. Everything here blocks.
 """
 
 import hashlib
-import json
 import logging
 from collections import deque
 from contextlib import suppress
@@ -155,7 +154,7 @@ class ClaimFiles:
             shared = projected(self._directories.path(slot.domain.uid))
             # If the shared files were lost, the claim keeps its links until the watch is back.
             if peers := shared.get(PEERS):
-                identity = as_json(slot.identity(json.loads(peers.read_bytes())))
+                identity = as_json(slot.identity(msgspec.json.decode(peers.read_bytes())))
                 project(self.directory(slot), {**shared, "identity.json": identity})
 
     def update_all(self, domain_uid: str) -> None:

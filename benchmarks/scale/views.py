@@ -44,9 +44,8 @@ _COMMANDS = {  # with the exit status that each should have, and what kubectl sh
     "explain stuck-0": (1, "describe pod/stuck-0 resourceclaim/stuck-0"),
     "explain domain/lab": (1, "describe domain lab"),
     "explain -A": (1, "get pods,events -A"),
-    "doctor": (1, "get nodes,daemonsets,resourceslices,deviceclasses -A"),
+    "doctor": (0, "get nodes,daemonsets,resourceslices,deviceclasses -A"),
 }
-_RUNNING = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
 _REFUSED = {"type": "PodScheduled", "status": "False", "message": "cannot allocate all claims"}
 
 
@@ -78,7 +77,14 @@ def _agent_template() -> Json:
 def _add_agent(api: ApiClient, template: Json, number: int) -> None:
     metadata = template["metadata"] | {"namespace": "kube-system", "name": f"agent-{number}"}
     spec = template["spec"] | {"nodeName": f"node-{number:05}"}
-    api.patch(PODS, api.create(PODS, {"metadata": metadata, "spec": spec}), {"status": _RUNNING})
+    _mark_running(api, api.create(PODS, {"metadata": metadata, "spec": spec}))
+
+
+def _mark_running(api: ApiClient, pod: Json) -> None:
+    running = {"ready": True, "state": {"running": {}}}
+    containers = [running | {"name": one["name"]} for one in pod["spec"]["containers"]]
+    status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+    api.patch(PODS, pod, {"status": status | {"containerStatuses": containers}})
 
 
 def _add_holder(api: ApiClient, slot: int, node_number: int) -> None:
@@ -88,7 +94,7 @@ def _add_holder(api: ApiClient, slot: int, node_number: int) -> None:
     user = {"resource": "pods", "name": pod["metadata"]["name"], "uid": pod["metadata"]["uid"]}
     status = {"allocation": {"devices": {"results": [result]}}, "reservedFor": [user]}
     api.patch(CLAIMS, claim, {"status": status})
-    api.patch(PODS, pod, {"status": _RUNNING})
+    _mark_running(api, pod)
     if slot == 0:  # Events last an hour, and this pod has started within it.
         for reason in _STARTING_EVENTS:
             _add_event(api, pod, reason)

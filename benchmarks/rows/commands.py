@@ -20,13 +20,14 @@ from benchmarks.sizes import Sizes
 from benchmarks.table import Line, compared, mebibytes
 from dra_driver.model.names import Json
 from tests.support.fixtures import REPOSITORY
+from tests.support.installed_kind import install
 from tests.support.migration import daemon_set
 from tests.support.rig import HYPERLIGHT
 
 _CHART = REPOSITORY / "helm/dra-driver"
 _BARE = "a bare Python"
 
-Race = tuple[str, list[str | Path], str, list[str | Path]]  # a name and a command, twice
+Race = tuple[str, Program, str, list[str | Path]]  # our name and program, and the other's
 
 
 def measure(server: Server, sizes: Sizes) -> Iterator[Line]:
@@ -40,15 +41,23 @@ def measure(server: Server, sizes: Sizes) -> Iterator[Line]:
 
 def _timed(races: Iterator[Race], sizes: Sizes) -> Iterator[Line]:
     for name, ours, of, theirs in races:
-        costs = race([Program(ours), Program(theirs)], sizes.rounds)
+        costs = race([ours, Program(theirs)], sizes.rounds)
         yield compared(name, *(cost.seconds for cost in costs), of, None)
 
 
 def _without_input() -> Iterator[Race]:
-    yield "`kubectl dra --help`", ["kubectl-dra", "-h"], "kubectl's", ["kubectl", "-h"]
+    yield "`kubectl dra --help`", Program(["kubectl-dra", "-h"]), "kubectl's", ["kubectl", "-h"]
     theirs = ["kubectl", "__complete", "desc"]
-    yield "Completing a command's name", ["kubectl_complete-dra", "ex"], "kubectl's", theirs
-    yield "`demo`", ["dra-driver", "demo"], _BARE, BARE_PYTHON
+    yield (
+        "Completing a command's name",
+        Program(["kubectl_complete-dra", "ex"]),
+        "kubectl's",
+        theirs,
+    )
+    yield "`demo`", Program(["dra-driver", "demo"]), _BARE, BARE_PYTHON
+    with tempfile.TemporaryDirectory() as site:
+        ours = Program(["dra-driver", "chart-values", "fpga"], environ=install(Path(site)))
+        yield "`chart-values`", ours, _BARE, BARE_PYTHON
 
 
 def _on_files(directory: Path, many: int) -> Iterator[Race]:
@@ -64,16 +73,17 @@ def _on_files(directory: Path, many: int) -> Iterator[Race]:
         file = written("manifests.yaml", *documents)
         name = f"`{' '.join(['migrate', *flags])}` on {many} workloads"
         theirs = ["kubectl", "annotate", "--local", "-oyaml", "-f", file, "a=b"]
-        yield name, ["dra-driver", "migrate", *flags, file], "`kubectl annotate --local`", theirs
+        ours = Program(["dra-driver", "migrate", *flags, file])
+        yield name, ours, "`kubectl annotate --local`", theirs
 
     entries = [{"name": f"port-{n}", "paths": [f"/dev/ttyS{n}"]} for n in range(max(many // 4, 1))]
     config = {"kinds": {"hostDevices": entries}}
-    ours = ["dra-driver", "check-config", written("config.yaml", config)]
+    ours = Program(["dra-driver", "check-config", written("config.yaml", config)])
     theirs = ["helm", "template", _CHART, "-f", written("v.yaml", {"agent": {"config": config}})]
     yield f"`check-config` with {len(entries)} host devices", ours, "`helm template`", theirs
 
     pools = [{"name": f"p{n}", "nodeSelector": {"p": str(n)}} for n in range(max(many // 10, 1))]
-    ours = ["helm", "template", _CHART, "-f", written("pools.yaml", {"pools": pools})]
+    ours = Program(["helm", "template", _CHART, "-f", written("pools.yaml", {"pools": pools})])
     theirs = ["helm", "template", least_chart(directory)]
     yield f"`helm template` with {len(pools)} pools", ours, "a chart of one DaemonSet", theirs
 
@@ -90,7 +100,7 @@ def _workload(number: int) -> Json:
 def _on_a_download(size: int) -> Iterator[Race]:
     with served_file(size) as artifact:
         theirs = ["sh", "-c", 'curl --fail --silent "$0" | sha256sum', artifact["url"]]
-        ours = ["kubectl-dra", "artifact", artifact["url"]]
+        ours = Program(["kubectl-dra", "artifact", artifact["url"]])
         yield f"`artifact` for {mebibytes(size)}", ours, "`curl` into `sha256sum`", theirs
 
 
@@ -102,8 +112,9 @@ def _on_a_node(server: Server, sizes: Sizes, many: int) -> Iterator[Race]:
         flags = [f"--node-name={node.name}", f"--host-root={node.host.root}"]
         flags += [f"--kubelet-dir={node.kubelet.root}", f"--cdi-dir={node.cdi_dir}"]
         flags += [f"--kubeconfig={kubeconfig}"]
-        for command in ("devices", "claims", "clear-node --dry-run --force"):
+        for command in ("devices", "claims", "doctor", "clear-node --dry-run --force"):
             if command.startswith("clear-node"):
                 node.agent.stop()
-            ours = ["dra-driver", *command.split(), *flags]
+            status = int(command == "doctor")  # It finds that this cluster has no DeviceClass.
+            ours = Program(["dra-driver", *command.split(), *flags], status)
             yield f"`dra-driver {command}` with {many} claims", ours, _BARE, BARE_PYTHON

@@ -114,6 +114,9 @@ def test_the_three_guests_of_the_example_reach_each_other_by_name(namespace: Nam
 def test_those_guests_reach_each_other_across_nodes(emulated: Node, namespace: Namespace) -> None:
     with emulated.lab.emulated_node("node-9", "vm-image") as second:
         wait_for_slots(namespace.cluster, second.name, "hypervisor", "tap", seconds=600)
+        for attempt in eventually():  # Taps are offered before the helper has tried the kernel.
+            with attempt:
+                assert "wireguard" in str(namespace.cluster.slices(second.name))
 
         assert greet_each_other(namespace) == {emulated.name, second.name}
 

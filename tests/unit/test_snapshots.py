@@ -9,7 +9,7 @@ import yaml
 from dra_driver.kinds import hypervisor
 from dra_driver.kube.objects.dra import Attribute, DeviceFields
 from dra_driver.testing.host import add_vm_devices
-from dra_driver.tools.diagnosis.explain.cel import matches_selector
+from dra_driver.tools.diagnosis.explain.selectors import matches_selector
 from tests.support.fixtures import REPOSITORY
 
 XEON = {

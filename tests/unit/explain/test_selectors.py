@@ -2,7 +2,7 @@ import pytest
 from msgspec import convert
 
 from dra_driver.kube.objects.dra import DeviceFields
-from dra_driver.tools.diagnosis.explain.cel import (
+from dra_driver.tools.diagnosis.explain.selectors import (
     CannotEvaluateError,
     MissingKeyError,
     matches_selector,

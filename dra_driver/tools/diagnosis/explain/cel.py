@@ -18,12 +18,12 @@ from celpy import Environment
 from celpy.celparser import CELParseError
 from celpy.celtypes import BoolType, DoubleType, IntType, ListType, MapType, StringType
 from celpy.evaluation import Activation, CELEvalError, Evaluator
-from msgspec.json import encode
 
 from dra_driver.kube.objects.dra import Attribute, DeviceFields
 from dra_driver.kube.objects.meta import decode
 from dra_driver.model.errors import DriverError
 from dra_driver.model.quantities import parse_quantity
+from dra_driver.tools.diagnosis.explain.selectors import CannotEvaluateError, MissingKeyError
 
 _MAX_STEPS = 2000  # The API server accepts selectors that would keep celpy busy for minutes.
 _MACROS = {"has", "all", "exists", "exists_one", "filter", "map", "bind", "dyn"}
@@ -44,28 +44,8 @@ _NUMBER = "(0|[1-9][0-9]*)"
 _SEMVER = re.compile(rf"{_NUMBER}\.{_NUMBER}\.{_NUMBER}(?:-([-.\w]+))?(?:\+[-.\w]+)?", re.ASCII)
 
 
-class CannotEvaluateError(DriverError):
-    """This evaluator can't evaluate the expression, although the scheduler may be able to."""
-
-
-class MissingKeyError(DriverError):
-    """The expression reads a key that the device lacks, which fails in the scheduler too."""
-
-
-def matches_selector(expression: str, driver: str, device: DeviceFields) -> bool:
-    """Return whether a device of this driver matches the selector.
-
-    Raise MissingKeyError if the scheduler would fail too, and CannotEvaluateError if its answer is
-    not known.
-    """
-    # celpy takes milliseconds, and most of a cluster's devices are alike.
-    if isinstance(outcome := _evaluate(expression, driver, encode(device)), bool):
-        return outcome
-    raise outcome.with_traceback(None)
-
-
-@cache
-def _evaluate(expression: str, driver: str, device: bytes) -> bool | DriverError:
+@cache  # celpy takes milliseconds, and most of a cluster's devices are alike.
+def evaluate(expression: str, driver: str, device: bytes) -> bool | DriverError:
     try:
         variables = {"device": _device_variable(driver, device)}
         evaluator = _Evaluator(_parse(expression), Activation(functions=_FUNCTIONS), count())

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from dra_driver.kube.objects.core import ContainerStatus, StateDetail
+from dra_driver.kube.objects.dra import DeviceRequest
 from dra_driver.kube.objects.workloads import Container
 from dra_driver.model.errors import excerpt, first_few
-from dra_driver.model.names import Json
+from dra_driver.model.names import DRIVER, Json
 from dra_driver.model.reasons import CONTAINER_ANNOTATION, Reason
 from dra_driver.sdk.diagnosis import ExaminedContainer
 from dra_driver.tools.diagnosis.explain import findings as cause
@@ -105,17 +106,9 @@ class _Container:
         return {use.request for use in self.spec.resources.claims if use.name == claim.name}
 
     def _kinds_in(self, claim: PodClaim, *, listed: bool) -> Iterator[KnownKind]:
-        """A claim's kinds are narrowed to those that the node publishes.
-
-        A program may probe for each hypervisor in turn, so a missing one matters only if the node
-        has it.
-        """
-        driver, classes = self.snapshot.driver, self.snapshot.cluster.class_specs
         for request in claim.requests:
             if bool(self.listed_requests(claim) & {"", request.name}) == listed:
-                names = [way.device_class_name for way in request.alternatives]
-                possible = kinds_requested(names, classes, driver.kinds)
-                yield from kinds_published(driver.devices, possible) or possible
+                yield from _kinds_of(self.snapshot, claim, request)
 
     @cached_property
     def claimed(self) -> list[KnownKind]:
@@ -138,6 +131,23 @@ class _Container:
     @cached_property
     def lines_on_other_devices(self) -> list[str]:
         return [line for line in self.lines if not _find("", self.given, [line])]
+
+
+def _kinds_of(snapshot: PodSnapshot, claim: PodClaim, request: DeviceRequest) -> list[KnownKind]:
+    """Go by the devices that it got, or else by its classes and what the node publishes.
+
+    A program may probe for each hypervisor in turn, so a missing one matters only if the node
+    has it.
+    """
+    driver = snapshot.driver
+    results = (it for it in claim.results if it.request.partition("/")[0] == request.name)
+    got = {result.device for result in results if result.driver == DRIVER}
+    devices = [device for device in driver.devices if not got.isdisjoint(device.names)]
+    if kinds := kinds_published(devices, (it for it in driver.kinds if not it.is_classic_only)):
+        return kinds
+    names = [way.device_class_name for way in request.alternatives]
+    possible = kinds_requested(names, snapshot.cluster.class_specs, driver.kinds)
+    return kinds_published(driver.devices, possible) or possible
 
 
 def _containers_of(snapshot: PodSnapshot) -> Iterator[_Container]:

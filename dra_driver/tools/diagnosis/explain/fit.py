@@ -12,11 +12,6 @@ from dra_driver.model.errors import DriverError, excerpt, first_few, quoted
 from dra_driver.model.names import UNHEALTHY_TAINT_KEY
 from dra_driver.sdk.diagnosis import Advice
 from dra_driver.tools.diagnosis.explain import findings as cause
-from dra_driver.tools.diagnosis.explain.cel import (
-    CannotEvaluateError,
-    MissingKeyError,
-    matches_selector,
-)
 from dra_driver.tools.diagnosis.explain.findings import Each, Problem, Rule, Table, When, advised
 from dra_driver.tools.diagnosis.explain.matching import (
     class_for,
@@ -27,6 +22,11 @@ from dra_driver.tools.diagnosis.explain.matching import (
     may_match,
     room_for,
     untolerated,
+)
+from dra_driver.tools.diagnosis.explain.selectors import (
+    CannotEvaluateError,
+    MissingKeyError,
+    matches_selector,
 )
 from dra_driver.tools.diagnosis.installation import kubectl_arguments, not_ready_reason
 from dra_driver.tools.diagnosis.known_kinds import KnownKind, classes_of, kinds_named, our_drivers

@@ -20,7 +20,7 @@ from dra_driver.kube.objects.meta import NodeSelector, Requirement, Taint, Toler
 from dra_driver.kube.objects.workloads import Pod
 from dra_driver.model.names import DRIVER
 from dra_driver.model.quantities import parse_quantity
-from dra_driver.tools.diagnosis.explain.cel import (
+from dra_driver.tools.diagnosis.explain.selectors import (
     CannotEvaluateError,
     MissingKeyError,
     matches_selector,

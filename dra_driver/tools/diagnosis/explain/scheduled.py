@@ -347,14 +347,14 @@ def _holds_unhealthy_device(snapshot: PodSnapshot) -> Problem | None:
 def _unhealthy_on_node(snapshot: PodSnapshot) -> Iterator[str]:
     cluster, driver = snapshot.cluster, snapshot.driver
     for claim in snapshot.claims if cluster.slices.is_known else ():
-        message = driver.ill_health(
-            kinds_requested(claim.classes, cluster.class_specs, driver.kinds)
-        )
         for name in claim.our_devices:
+            device = next((device for device in driver.devices if name in device.names), None)
+            if device and not device.is_unhealthy:
+                continue
             # In a cluster without device taints, an unhealthy device is removed from its slice. A
             # renamed device is too, so a missing one counts only if the agent has reported it.
-            device = next((device for device in driver.devices if name in device.names), None)
-            if device.is_unhealthy if device else message:
+            kinds = kinds_requested(claim.classes, cluster.class_specs, driver.kinds)
+            if (message := driver.ill_health(kinds)) or device:
                 yield message or name
     healthy = classic_amounts(snapshot.node.status.allocatable) if snapshot.node else {}
     for resource in classic_requests(snapshot.pod):

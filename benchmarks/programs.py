@@ -19,7 +19,7 @@ BARE_PYTHON = [sys.executable, "-c", "import aiohttp, click, msgspec"]
 @dataclass(frozen=True)
 class Cost:
     seconds: float  # the median
-    memory: int  # the highest resident size, in bytes
+    memory: int  # the highest resident size in bytes, which Linux reports as no less than our own
 
 
 @dataclass(frozen=True)
@@ -35,18 +35,14 @@ class Program:
         environ = {"PATH": path, "HOME": "/nonexistent", **(self.environ or {})}
         started = time.monotonic()
         with (
-            tempfile.TemporaryFile() as errors,
-            subprocess.Popen(
-                self.command, env=environ, stdout=subprocess.PIPE, stderr=errors
-            ) as it,
+            tempfile.TemporaryFile() as output,
+            subprocess.Popen(self.command, env=environ, stdout=output, stderr=output) as it,
         ):
-            printed = it.stdout.read() or self.command == BARE_PYTHON
             _, status, usage = os.wait4(it.pid, 0)
-            if os.waitstatus_to_exitcode(status) != self.status or not printed:
-                errors.seek(0)
-                raise DriverError(
-                    f"{self.command} failed: {errors.read(2000)} {str(printed)[:2000]}"
-                )
+            is_silent = not output.tell() and self.command != BARE_PYTHON
+            if os.waitstatus_to_exitcode(status) != self.status or is_silent:
+                output.seek(0)
+                raise DriverError(f"{self.command} failed: {output.read(4000)}")
         return Cost(time.monotonic() - started, usage.ru_maxrss * 1024)
 
 

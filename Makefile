@@ -99,10 +99,10 @@ release: package
 	helm push dist/dra-driver-$(VERSION).tgz oci://$(REGISTRY)/charts
 	helm push dist/clear-node-$(VERSION).tgz oci://$(REGISTRY)/charts
 
-bench: .venv/dev ## The table in docs/performance.md. ROWS="prepare idle" picks some
+bench: .venv/dev ## The figures in docs/performance.md. ROWS="prepare idle" picks some
 	@$(WITH_LAB) $(BIN)/python -m benchmarks $(ROWS)
 
-scale: .venv/dev ## The large cluster's tables in docs/performance.md
+scale: .venv/dev ## The large cluster's figures in docs/performance.md
 	@$(WITH_LAB) $(BIN)/python -m benchmarks.scale
 	@$(WITH_LAB) $(BIN)/python -m benchmarks.scale.views
 

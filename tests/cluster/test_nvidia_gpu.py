@@ -17,7 +17,7 @@ from tests.support.nvml.hardware import GIB, Gpu, Mig
 from .conftest import LAB_POOLS
 from .harness.cluster import Object
 from .harness.lab import Node
-from .harness.manifests import shipped
+from .harness.manifests import example_pod, shipped
 from .harness.namespace import Namespace
 from .harness.release import NAMESPACE, Release, merged
 from .harness.waiting import eventually
@@ -69,6 +69,12 @@ class GpuNode:
     def use(self, file: str) -> None:
         label = f"nvidia.com/device-plugin.config={file}"
         self.release.cluster.kubectl("label", "--overwrite", "node", self.name, label)
+
+    def start_another_pod(self, namespace: Namespace) -> None:
+        """A kubelet before 1.32 reports its newest pod's GPU for good, and so holds up a change."""
+        if self.release.cluster.minor < 32:
+            namespace.create(example_pod("classic-pod.yaml", node=self.name, script="true"))
+            namespace.output("classic")
 
     def wait_until_offered(self, amounts: dict[str, int]) -> None:
         """By classic resource, or by the kind of published device."""
@@ -155,6 +161,7 @@ def test_pods_run_with_a_gpu_a_mig_profile_and_after_a_change_of_config_a_replic
     assert namespace.sh("stays", f"exec 3<>{CONTROL}; cat {LIBCUDA}") == "CUDA"
     namespace.kubectl("delete", "pod", "stays")
     gpus.wait_until_offered({GPU: 0, SHARED: 6})
+    gpus.start_another_pod(namespace)
 
 
 @pytest.mark.usefixtures("cdi")
@@ -169,6 +176,7 @@ def test_an_xid_takes_one_gpu_out_and_it_returns_after_a_reset(
     gpus.wait_until_offered({GPU: 1, SLICE: 1})
     namespace.create(asking(GPU, "spared"))
     assert gpu_nodes(namespace.output("spared")) == {"/dev/nvidia0"}
+    gpus.start_another_pod(namespace)
     gpus.driver.reset(1)
     gpus.wait_until_offered({GPU: 2, SLICE: 1})
 

@@ -77,7 +77,8 @@ class ClassicHolders:
         """Complete, but with pods that have ended, until the kubelet next writes the file.
 
         The kubelet forgets ended pods when it is asked for `listed`, and writes the file when a
-        plugin sends a device list.
+        plugin sends a device list. Before 1.32 it keeps the pod that it admitted last, even if that
+        has been deleted, and nothing tells such a pod from one whose init container has the device.
         """
         allocations = (await self._read()).allocations or []
         return [

@@ -227,9 +227,10 @@ def _kept_apart(closed: Listing, listing: Listing) -> bool:
 def _still_held(closed: Listing, identity: str) -> str:
     what = "it" if identity.startswith("device/") else _shown(identity)
     route = f"the classic resource {closed.resource}" if closed.resource else "a claim"
+    hint = ", and before Kubernetes 1.32 another has started here" if closed.resource else ""
     return (
         f"{what} may still be held as {closed.device} of kinds.{closed.key}, through {route}: "
-        "it is offered once that pod has ended"
+        f"it is offered once that pod has ended{hint}"
     )
 
 

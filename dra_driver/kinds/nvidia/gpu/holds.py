@@ -39,7 +39,8 @@ def held_by_classic_pods(
             if resource != placement.resource or device_id not in own:
                 reasons[placement.name] = (
                     f"a pod still holds {device_id} as {resource}, from before its sharing or its "
-                    "name was changed: it is offered once that pod has ended"
+                    "name was changed: it is offered once that pod has ended, and before "
+                    "Kubernetes 1.32 another has started here"
                 )
     if reasons:
         with suppress(DriverError, OSError):

@@ -36,13 +36,14 @@ class Program:
         started = time.monotonic()
         with (
             tempfile.TemporaryFile() as output,
-            subprocess.Popen(self.command, env=environ, stdout=output, stderr=output) as it,
+            tempfile.TemporaryFile() as errors,
+            subprocess.Popen(self.command, env=environ, stdout=output, stderr=errors) as it,
         ):
             _, status, usage = os.wait4(it.pid, 0)
             is_silent = not output.tell() and self.command != BARE_PYTHON
             if os.waitstatus_to_exitcode(status) != self.status or is_silent:
-                output.seek(0)
-                raise DriverError(f"{self.command} failed: {output.read(4000)}")
+                said = (os.pread(file.fileno(), 2000, 0) for file in (errors, output))
+                raise DriverError(f"{self.command} failed: {b' '.join(said)}")
         return Cost(time.monotonic() - started, usage.ru_maxrss * 1024)
 
 

@@ -3,16 +3,28 @@
 Ten pods are created at once, in a new namespace, and so on a cold node. The time is that of the
 last one, as a median of 3. Then four pods in as many namespaces wait for downloads of 55 to 140 s,
 so that these end between the kubelet's tries and after its second. The slowest pod is compared with
-the median of 20 pods that have no claim.
+the median of 20 pods that have no claim. So is the slowest of 3 pods whose Domain had the wrong
+digest for a disk of 4 MiB, from the edit that corrects it.
 """
 
+import json
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from statistics import median
 from typing import IO
 
-from benchmarks.lab import SERVER, Site, command_time, pod, serving, tenant, until_the_last_runs
+from benchmarks.lab import (
+    SERVER,
+    Site,
+    command_time,
+    pod,
+    serving,
+    tenant,
+    until_the_last_runs,
+    vm_domain,
+)
 from benchmarks.rows.artifacts import entry
 from benchmarks.rows.images import compressed_image, pipe
 from benchmarks.sizes import Sizes
@@ -31,6 +43,7 @@ def measure(site: Site, sizes: Sizes) -> Iterator[Line]:
         ordinary = _ordinary_start(site.cluster, sizes)
         yield _many_at_once(site.cluster, artifact, sizes)
         yield _after_long_downloads(site.cluster, artifact, sizes, ends, ordinary)
+    yield _after_corrections(site.cluster, sizes, ordinary)
 
 
 def _ordinary_start(cluster: Cluster, sizes: Sizes) -> float:
@@ -72,8 +85,28 @@ def _after_long_downloads(
             if int(took) != seconds:
                 raise DriverError(f"the download of {took} s ended before that of {seconds} s")
             delays.append(command_time(namespace, "pod") - float(ended))
+    return _delays("From the end of a long download", delays, ordinary)
+
+
+def _after_corrections(cluster: Cluster, sizes: Sizes, ordinary: float) -> Line:
+    def delay(right: Object) -> float:
+        with tenant(cluster, {"artifacts": [right | {"sha256": "0" * 64}]}) as (namespace, seen):
+            namespace.create(_member("pod"))
+            namespace.warning("pod", "FailedPrepareDynamicResources")
+            correction = json.dumps({"spec": {"artifacts": [right]}})
+            sent = time.time()
+            namespace.kubectl("patch", "domain/lab", "--type=merge", "--patch", correction)
+            seen("pod", "Running")
+            return command_time(namespace, "pod") - sent
+
+    with vm_domain(cluster) as spec:
+        delays = [delay(*spec["artifacts"]) for _ in range(sizes.cold_rounds)]
+    return _delays("From the correction of a wrong digest", delays, ordinary)
+
+
+def _delays(start: str, delays: list[float], ordinary: float) -> Line:
     return Line(
-        "From the end of a long download until the pod's command runs",
+        f"{start} until the pod's command runs",
         f"{duration(min(delays))} to {duration(max(delays))}; an ordinary pod's start takes "
         f"{duration(ordinary)}",
         f"at most {_MAX_EXTRA_SECONDS} s more",

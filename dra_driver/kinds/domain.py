@@ -173,7 +173,7 @@ class DomainKind(Kind):
             if not any(wanted.values()):
                 return state
             is_prepared = bool(grant.state)
-            if got := await self._artifacts.fetch(claim.ref.uid, wanted, is_prepared=is_prepared):
+            if got := await self._artifacts.fetch(claim.ref, wanted, is_prepared=is_prepared):
                 return {**state, "artifacts": artifacts_to_text(got[_domain_of(claim, state)])}
 
     def restore(self, grant: Grant) -> None:

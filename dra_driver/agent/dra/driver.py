@@ -141,6 +141,7 @@ class Driver:
             loops[f"wake the pods of {self.name}"] = waker.annotate_pods
         if self.name == DRIVER:
             loops["wake pods after downloads"] = waker.annotate_after_downloads
+            loops["wake pods after corrections"] = waker.annotate_after_corrections
         return loops
 
     async def finish_calls(self) -> None:

@@ -78,6 +78,12 @@ class Waker:
         finally:
             self._artifacts.on_unattended_end = lambda claim_uid: None
 
+    async def annotate_after_corrections(self) -> None:
+        """So is one that was refused, though its Domain's entry has been put right."""
+        async for claim in self._artifacts.corrected_claims():
+            with suppress(DriverError, OSError):
+                await self._annotate_pods_of([claim])
+
     def gave_up(self, claim: ObjectRef, after: float) -> None:
         """Note that a Prepare ended after this many seconds, with its wait not over."""
         attempts = self._waits[claim.uid].attempts + 1 if claim.uid in self._waits else 1

@@ -1,8 +1,10 @@
 """The node's artifacts, as the `domain` kind and the agent use them."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
+
+from cachetools import TTLCache
 
 from dra_driver.domains.artifacts import cleanup
 from dra_driver.domains.artifacts.admission import Admission, Wanted
@@ -20,10 +22,11 @@ from dra_driver.infra.threads import on_disk
 from dra_driver.kube.api import retry_transient, skip_on_error
 from dra_driver.kube.objects.domain import Domain
 from dra_driver.model.claims import ObjectRef
-from dra_driver.model.errors import TenantError
+from dra_driver.model.errors import ClaimError, TenantError
 
 _CHECK_INTERVAL = 5.0  # of the disk's free space
 _SWEEP_PAUSE = 0.25  # after a sweep, and again for each Domain that it has read
+_MAX_REFUSED, _FORGET_AFTER = 4096, 600.0  # The kubelet's retries renew a refusal.
 _DELETED = "its Domain was deleted: create it again, and then the claim"
 
 
@@ -38,6 +41,9 @@ class NodeArtifacts:
         self._downloads = Downloads(self.cache, self.space)
         self._waits: dict[str, Wait] = {}  # by the claim's UID
         self._seen: dict[str, int] = {}  # a hash of what each watched Domain names
+        # What each claim's Domains named when it was refused, as in `_seen`.
+        self._refused: TTLCache[ObjectRef, dict[str, int]] = TTLCache(_MAX_REFUSED, _FORGET_AFTER)
+        self._edits = Signal()
         self._to_review: set[str] = set()  # the UIDs of Domains
         self._reviews_all = True
         self._changes = Signal()  # something may have left a file unused, or added the first
@@ -48,17 +54,17 @@ class NodeArtifacts:
 
     # For the kind
 
-    async def fetch(self, claim_uid: str, wanted: Wanted, *, is_prepared: bool) -> Wanted | None:
+    async def fetch(self, claim: ObjectRef, wanted: Wanted, *, is_prepared: bool) -> Wanted | None:
         """Return once each file is whole, checked and held, with the artifacts that they are of.
 
         Return None if the caller must read the Domains again, as when one has changed since.
         """
         domains = {ref: tuple(artifacts) for ref, artifacts in wanted.items()}
-        if not is_prepared and any(
-            self._seen.get(ref.uid) not in (None, hash(named)) for ref, named in domains.items()
-        ):
+        hashes = {ref.uid: hash(named) for ref, named in domains.items()}
+        if not is_prepared and self._is_outdated(hashes):
             return None
-        wait = self._wait_of(claim_uid)
+        self._refused.pop(claim, None)
+        wait = self._wait_of(claim.uid)
         wait.want(domains, is_prepared=is_prepared)
         wait.prepares += 1
         try:
@@ -68,6 +74,9 @@ class NodeArtifacts:
             wait.prepares -= 1
         if wait.task.cancelled():
             raise TenantError("the claim was removed while it waited for its artifacts")
+        if not is_prepared and isinstance(wait.task.exception(), ClaimError):
+            self._refused[claim] = hashes
+            self._edits.notify()  # One may have come just after the failure.
         fetched = wait.task.result()
         return fetched if fetched and fetched.keys() >= wanted.keys() else None
 
@@ -101,6 +110,14 @@ class NodeArtifacts:
 
     def is_waiting(self, claim_uid: str) -> bool:
         return claim_uid in self._waits
+
+    async def corrected_claims(self) -> AsyncIterator[ObjectRef]:
+        """Yield a refused claim, once, when one of its Domains names other artifacts."""
+        async for _ in ticks(self._edits):
+            for claim in [*self._refused]:
+                if self._is_outdated(self._refused.get(claim, {})):
+                    self._refused.pop(claim, None)
+                    yield claim
 
     def review_all(self) -> None:
         self._reviews_all = True
@@ -136,6 +153,9 @@ class NodeArtifacts:
             await until(lambda: self.space.has_files, self._changes)
             await asyncio.sleep(_CHECK_INTERVAL)
 
+    def _is_outdated(self, hashes: Mapping[str, int]) -> bool:
+        return any(self._seen.get(uid, named) != named for uid, named in hashes.items())
+
     def _saw(self, uid: str, named: Named) -> None:
         if self._seen.get(uid) != hash(named):
             self._seen[uid] = hash(named)
@@ -144,6 +164,7 @@ class NodeArtifacts:
     def _edited(self, uid: str, named: Named) -> None:
         for wait in self._waits.values():
             wait.edit(uid, named)
+        self._edits.notify()
         if self._reviews_all or self.space.has_files:
             self._to_review.add(uid)
             self._changes.notify()

@@ -41,7 +41,8 @@ class Node:
         async def fetch():
             artifacts = NodeArtifacts(DomainDirectories(self.state))
             artifacts.configure(self.settings)
-            claim, domain = str(uuid.uuid4()), ObjectRef(namespace, "pool", str(uuid.uuid4()))
+            claim = ObjectRef(namespace, "guest", str(uuid.uuid4()))
+            domain = ObjectRef(namespace, "pool", str(uuid.uuid4()))
             fetched = await artifacts.fetch(claim, {domain: [Artifact(**entry)]}, is_prepared=False)
             [found] = fetched[domain]
             return artifacts.cache.file(key_of(found, namespace))

@@ -185,6 +185,26 @@ def test_removing_all_artifacts_wakes_the_pod_that_waits_for_them(rig, images):
     assert (files_of(rig, claim), holds(rig, claim)) == ({}, [])
 
 
+@pytest.mark.parametrize("mistake", [{"sha256": "0" * 64}, {"url": "https://127.0.0.1:9/disk"}])
+def test_correcting_an_entry_wakes_only_the_pods_that_it_refused(rig, images, mistake):
+    run(rig, images, wakePods=True)
+    artifact = images.add("/ci/disk", CONTENT)
+    domains, claims = {}, {}
+    for name in ("left", "corrected"):
+        domains[name] = rig.domain(name, artifacts=[artifact | mistake])
+        claims[name] = with_pod(rig, rig.domain_claim(name), name)
+        with pytest.raises(ClaimError, match=f'of domain "{name}"'):
+            rig.prepare(claims[name])
+    rig.api.patch(DOMAINS, domains["left"], {"spec": {"settings": {"is": "edited"}}})
+
+    edit(rig, domains["corrected"], artifact)
+
+    rig.agent.wait_for_log(f"woke pod {rig.namespace}/corrected")
+    edit(rig, domains["corrected"], images.add("/ci/next", b"next"))
+    assert files_of(rig, claims["corrected"]) == {"next": b"next"}
+    assert rig.agent.log.count("woke pod") == 1
+
+
 def test_an_edit_between_a_prepares_read_and_its_wait_is_not_missed(rig, images):
     """A member's Prepare waits for its index in between."""
     run(rig, images)

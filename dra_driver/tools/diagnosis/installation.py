@@ -150,7 +150,7 @@ def controller_problem(controller: Controller) -> tuple[str, str] | None:
     deployment = controller.deployments[0]
     arguments = kubectl_arguments(deployment)
     if deployment.spec.replicas == 0:
-        fix = f"run `kubectl scale deployment {arguments} --replicas=1`"
+        fix = f"run `kubectl scale deployment {arguments} --replicas=2`"
         return "the controller is scaled to 0 replicas", fix
     refusal = condition(deployment.status.conditions, "ReplicaFailure").message
     fix = f"mend that; `kubectl describe deployment {arguments}` has more"

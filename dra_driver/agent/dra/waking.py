@@ -79,7 +79,7 @@ class Waker:
             self._artifacts.on_unattended_end = lambda claim_uid: None
 
     async def annotate_after_corrections(self) -> None:
-        """So is one that was refused, though its Domain's entry has been put right."""
+        """A refused Prepare is retried late too, however soon its Domain is put right."""
         async for claim in self._artifacts.corrected_claims():
             with suppress(DriverError, OSError):
                 await self._annotate_pods_of([claim])

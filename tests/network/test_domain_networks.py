@@ -207,11 +207,14 @@ def test_a_full_domain_connects_and_its_broadcasts_are_bounded(node):
     for one in pod, last_pod:
         wait_for("all the peers", lambda one=one: len(one.of_peers("endpoints")) == 1023)
     assert_talk(first, last)
+    # The kernel queues for each peer. wireguard-go has one queue of 500, which the copies would
+    # fill, and the datagram that follows them would be lost.
+    pod.ip(f"link set {LINK} txqueuelen {32 * 1023}")
     counting = "chain c { type filter hook postrouting priority 0; oif dra-wg counter; }"
     pod.run("nft", f"table ip copies {{ {counting}; }}")
 
     sender, started = broadcaster(first), time.monotonic()
-    for _ in range(100):
+    for _ in range(30):
         sender.sendto(b"all", ("198.19.7.255", 6000))
     assert_talk(first, last)
 

@@ -210,8 +210,13 @@ def test_an_address_is_open_for_its_records_lifetime_within_bounds(node, zone):
         assert elements(pod) == {SERVER: pytest.approx(seconds, abs=1)}
 
     ends = talk(node, guest, SERVER)
-    pod.run("nft", "flush", "set", "ip", "dra-tap0", "named-0")  # as the kernel does in the end
-    assert (reachable(node, guest), is_open(ends)) == (set(), True)
+    # The helper's next update would restore the address, since its answer has an hour left.
+    node.helper.process.send_signal(signal.SIGSTOP)
+    try:
+        pod.run("nft", "flush set ip dra-tap0 named-0")  # as the kernel does in the end
+        assert (reachable(node, guest), is_open(ends)) == (set(), True)
+    finally:
+        node.helper.process.send_signal(signal.SIGCONT)
 
 
 def test_a_guest_that_learns_too_many_addresses_loses_the_oldest(node, zone):
